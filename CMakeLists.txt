@@ -1,0 +1,43 @@
+cmake_minimum_required(VERSION 3.25)
+project(cfopt VERSION 0.1.0 LANGUAGES C CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+set(CMAKE_LINK_DEPENDS_NO_SHARED ON)
+if(NOT CMAKE_BUILD_TYPE)
+  # Time goes to generated code and to ATen, so a higher level would only slow the build.
+  add_compile_options(-O1)
+endif()
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+include(cmake/Dependencies.cmake)
+include(cmake/Targets.cmake)
+
+# Analysis, passes, archives, lint and the cf:: operators. Needs libtorch, and neither LLVM nor Python.
+cfopt_sources(core_sources passes src/analysis src/archive src/lint src/ops src/support)
+add_library(cfopt_core SHARED ${core_sources})
+cfopt_uses_torch(cfopt_core)
+
+# The kernel IR and its back ends. Needs LLVM, and not libtorch.
+add_subdirectory(src/codegen)
+
+# From TorchScript to kernels, and running batches.
+add_subdirectory(src/runtime)
+
+cfopt_sources(tool_sources tools/cf-opt)
+add_executable(cf-opt ${tool_sources})
+cfopt_uses_torch(cf-opt)
+target_link_libraries(cf-opt PRIVATE cfopt_core cfopt_runtime)
+
+add_subdirectory(src/python)
+
+if(PROJECT_IS_TOP_LEVEL)
+  enable_testing()
+  add_subdirectory(test)
+endif()

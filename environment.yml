@@ -1,0 +1,35 @@
+name: cfopt
+channels: [conda-forge]
+dependencies:
+  # Build
+  - python=3.13
+  - pytorch=2.14.1=cpu_mkl*
+  - libtorch
+  - llvmdev=22
+  - gxx_linux-64=15
+  - cli11
+  - nlohmann_json
+  - tomlplusplus
+  - pybind11
+  - zlib
+  - zstd
+  - cmake
+  - ninja
+  - ccache
+  - mold
+  # CUDA code generation: ptxas and libdevice, which need no GPU
+  - cuda-nvcc-tools=13
+  - cuda-nvvm-tools=13
+  # Test and benchmark
+  - gtest
+  - pytest
+  - numpy
+  - jsonschema
+  - matplotlib-base
+  - actionlint
+  - pip
+  # Lint
+  - ruff
+  - mypy
+  - clang-format=22
+  - clang-tools=22

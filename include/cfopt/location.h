@@ -1,0 +1,19 @@
+#pragma once
+
+#include <string>
+
+namespace cfopt {
+
+/// A place in the user's Python source.
+struct Location {
+  std::string file;  // Empty if the model holds no source for it.
+  int line = 0;      // From 1; 0 if unknown.
+  int column = 0;    // From 1, in bytes of `text`.
+  int length = 0;    // Of the marked part of `text`.
+  std::string text;  // The whole line.
+
+  /// "file:line"
+  std::string str() const;
+};
+
+}  // namespace cfopt

@@ -1,0 +1,9 @@
+find_package(LLVM 22.1 CONFIG REQUIRED)
+llvm_map_components_to_libnames(llvm_libraries core orcjit passes native NVPTXCodeGen NVPTXDesc NVPTXInfo irreader linker)
+
+cfopt_sources(codegen_sources src/kernel src/codegen)
+add_library(cfopt_codegen SHARED ${codegen_sources})
+target_include_directories(cfopt_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
+target_link_libraries(cfopt_codegen PRIVATE ${llvm_libraries} Threads::Threads ${CMAKE_DL_LIBS})
+# Numba and Triton load their own LLVM, so ours must not be visible.
+target_link_options(cfopt_codegen PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,0 +1,1 @@
+#include "kernel/ir.h"

@@ -1,0 +1,1 @@
+"""Ordinary `if` and `while` on tensor data, under vmap, tracing and export."""

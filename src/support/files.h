@@ -1,0 +1,19 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <ostream>
+#include <string>
+#include <string_view>
+
+namespace cfopt {
+
+/// Replaces `path` with what `write` produces, or throws Error and leaves the old file whole.
+void writeAtomically(const std::filesystem::path& path, const std::function<void(std::ostream&)>& write);
+void writeAtomically(const std::filesystem::path& path, std::string_view contents);
+
+/// Throws Error unless `path` is a file that can be read.
+void requireReadableFile(const std::filesystem::path& path);
+std::string readFile(const std::filesystem::path& path);
+
+}  // namespace cfopt

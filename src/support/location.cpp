@@ -1,0 +1,57 @@
+#include "support/location.h"
+
+#include <algorithm>
+
+namespace cfopt {
+namespace {
+
+using torch::jit::SourceRange;
+
+SourceRange originalRange(SourceRange range) {
+  while (auto earlier = range.findSourceRangeThatGenerated()) range = *earlier;
+  return range;
+}
+
+Location locateRange(const SourceRange& generated) {
+  if (!generated.source()) return {};
+  const SourceRange range = originalRange(generated);
+  const auto& source = range.source();
+  if (!source || !source->filename() || range.start() >= source->size()) return {};
+  const size_t row = source->lineno_for_offset(range.start());
+  std::string text = source->get_line(row).str();
+  while (!text.empty() && (text.back() == '\n' || text.back() == '\r')) text.pop_back();
+  const size_t column = std::min(range.start() - source->offset_for_line(row), text.size());
+  const size_t length = std::min(range.size(), text.size() - column);
+  return {*source->filename(), static_cast<int>(source->lineno_to_source_lineno(row)), static_cast<int>(column) + 1,
+          static_cast<int>(length), std::move(text)};
+}
+
+/// The node's own range, or that of the call which brought it in from one of TorchScript's built-in functions.
+Location ownLocation(const Node* node) {
+  Location location = locateRange(node->sourceRange());
+  if (location.line > 0 || !node->callstack()) return location;
+  const auto frames = (*node->callstack())->vec();
+  for (auto frame = frames.rbegin(); frame != frames.rend() && location.line == 0; ++frame) {
+    location = locateRange(std::get<1>(*frame));
+  }
+  return location;
+}
+
+}  // namespace
+
+std::string Location::str() const {
+  return line > 0 ? file + ":" + std::to_string(line) : "<unknown line>";
+}
+
+Location locate(const Node* node) {
+  // The If on the flag of a break or return has no range: the branch that set the flag stands for it.
+  constexpr int kMaxSteps = 32;
+  for (int step = 0; node != nullptr && step < kMaxSteps; ++step) {
+    if (Location location = ownLocation(node); location.line > 0) return location;
+    const bool hasSource = !node->inputs().empty() && node->input(0)->node()->kind() != prim::Constant;
+    node = hasSource ? node->input(0)->node() : node->owningBlock()->owningNode();
+  }
+  return {};
+}
+
+}  // namespace cfopt
