@@ -1,0 +1,13 @@
+"""What cfopt raises and warns."""
+
+
+class Error(RuntimeError):
+    """cfopt could not do what was asked. The message gives the cause and the remedy."""
+
+
+class Refused(Error):
+    """The program is valid, but cannot be transformed without changing what it computes."""
+
+
+class LoweringWarning(UserWarning):
+    """Part of a program stays as it was, since it cannot be lowered faithfully."""
