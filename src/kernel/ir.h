@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace cfopt::kernel {
@@ -16,6 +17,7 @@ enum class Type : uint8_t { Bool, I32, I64, F32, F64 };
 /// How a buffer holds its elements. Load widens U8, I8 and I16 to I32, and F16 and BF16 to F32; Store narrows.
 enum class Storage : uint8_t { Bool, U8, I8, I16, I32, I64, F16, BF16, F32, F64 };
 
+// clang-format off
 enum class Op : uint8_t {
   Constant,  // `immediate` holds the integer, or the bits of the number as a double.
   // Operands and result have one type. Integers wrap. Min and Max propagate NaN.
@@ -48,6 +50,7 @@ enum class Op : uint8_t {
   // (condition, carried...). Runs while index < trips and the condition holds. The results are the carried values.
   Loop,
 };
+// clang-format on
 
 /// An index into Kernel::types.
 using Value = int32_t;
@@ -94,5 +97,48 @@ struct Kernel {
 };
 
 inline constexpr int64_t kUnboundedTrips = INT64_MAX;
+
+inline bool isFloat(Type type) {
+  return type == Type::F32 || type == Type::F64;
+}
+
+inline bool isInteger(Type type) {
+  return type == Type::I32 || type == Type::I64;
+}
+
+/// Whether the result depends on the operands alone.
+inline bool isPure(Op op) {
+  return op < Op::Load;
+}
+
+/// Whether the result is only promised within a few units in the last place.
+inline bool isApproximate(Op op) {
+  return op >= Op::Exp && op <= Op::Lgamma;
+}
+
+inline bool isComparison(Op op) {
+  return op >= Op::Eq && op <= Op::Le;
+}
+
+/// The type that a Load gives and a Store takes.
+Type loadedType(Storage storage);
+Storage storageOf(Type type);
+int bytesOf(Storage storage);
+/// The number of operands of a pure operation.
+int arityOf(Op op);
+
+std::string_view nameOf(Type type);
+std::string_view nameOf(Storage storage);
+std::string_view nameOf(Op op);
+std::string_view nameOf(Buffer::Role role);
+
+/// Calls `visit` on every instruction below `block`, each before those inside it.
+template <class AnyBlock, class Visit>
+void forEachInstruction(AnyBlock& block, const Visit& visit) {
+  for (auto& instruction : block.instructions) {
+    visit(instruction);
+    for (auto& inner : instruction.blocks) forEachInstruction(inner, visit);
+  }
+}
 
 }  // namespace cfopt::kernel

@@ -1,0 +1,66 @@
+// Kernels as x86-64 code, one sample to a SIMD lane.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "kernel/ir.h"
+
+namespace cfopt::codegen {
+
+struct CpuOptions {
+  std::string cpu;        // As LLVM names it, such as "skylake-avx512". Empty for this machine.
+  bool fastmath = false;  // Allows contraction and reassociation.
+
+  // Overrides of the cost model, for tests and measurements.
+  int lanes = 0;                      // Samples in flight on a thread: a power of two up to 64.
+  std::optional<bool> maskRegisters;  // Masks as bits, as on AVX-512.
+  std::optional<bool> packSurvivors;  // Refill the lanes of a loop whose trip counts diverge.
+};
+
+struct CpuLaunch {
+  /// One for each buffer that is not Private, in order. Strides count elements; those the kernel knows are not read.
+  std::span<void* const> buffers;
+  std::span<const int64_t> sampleStrides;
+  int64_t samples = 0;
+
+  int threads = 1;
+  /// Calls `work` up to `count` times, on as many threads, one of which should be the calling one, and waits for them.
+  /// Not used for a batch that is too small to share.
+  std::function<void(int count, const std::function<void()>& work)> parallel;
+  /// Asked now and then during a long launch, on the launching thread only. True ends the launch. It must not throw.
+  std::function<bool()> interrupted;
+};
+
+struct Outcome {
+  std::optional<int64_t> failedSample;  // The lowest sample that failed a Check.
+  bool interrupted = false;
+};
+
+/// Machine code in this process. Several threads may run it at once.
+class CpuKernel {
+ public:
+  virtual ~CpuKernel() = default;
+
+  virtual Outcome run(const CpuLaunch& launch) const = 0;
+  /// The decisions taken, one to a line.
+  virtual const std::string& explanation() const = 0;
+};
+
+/// Optimises and compiles `kernel`, or finds it in the cache. CFOPT_CACHE_DIR moves the cache; empty, it disables it.
+std::shared_ptr<const CpuKernel> compileForCpu(const kernel::Kernel& kernel, const CpuOptions& options = {});
+
+enum class CpuFormat : uint8_t { Llvm, Assembly, Object };
+
+/// The kernel as a C function called `name`, which needs only the C library. Throws Error for an unknown CPU.
+std::string emitForCpu(const kernel::Kernel& kernel, CpuFormat format, const std::string& name,
+                       const CpuOptions& options = {});
+
+/// The C declaration of that function.
+std::string emitCHeader(const kernel::Kernel& kernel, const std::string& name);
+
+}  // namespace cfopt::codegen

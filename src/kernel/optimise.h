@@ -1,0 +1,11 @@
+#pragma once
+
+#include "kernel/ir.h"
+
+namespace cfopt::kernel {
+
+/// The passes that suit every target. Results keep their bits. Private buffers may go; the others keep their order.
+/// The back ends call this themselves.
+Kernel optimise(Kernel kernel);
+
+}  // namespace cfopt::kernel
