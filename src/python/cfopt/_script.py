@@ -1,13 +1,56 @@
 """Turns whatever a user passes as a model into TorchScript."""
 
 import os
+import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 
+from ._errors import Error
+from ._plain.compiler import Compiler
+from ._plain.numbers import match_numbers_to_tensors
+from ._plain.rewrite import is_static
 
-def resolve(model: Any, example_args: tuple[Any, ...] | None = None) -> Any:
-    """The ScriptModule or ScriptFunction for a script object, a path, a function or a Module."""
+
+def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:
+    """The ScriptModule or ScriptFunction for a script object, a path, a function or a Module.
+
+    The result shares the tensors of a Module, and those that a function takes from an enclosing scope.
+    `example_args` give their types to parameters that have no annotation. A function or a Module among
+    them is compiled in: call the result with `script_arguments(args)`.
+    """
+    if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        return model
     if isinstance(model, str | os.PathLike):
-        return torch.jit.load(os.fspath(model))
-    return torch.jit.script(model)
+        return _load(os.fspath(model))
+    if isinstance(model, torch.ScriptMethod):
+        raise Error(f"expected a whole ScriptModule, not its method '{model.name}'. Pass the module.")
+    if isinstance(model, type) or not callable(model):
+        what = f"the class {model.__name__}" if isinstance(model, type) else f"a value of type {type(model).__name__}"
+        raise Error(f"expected a function, a Module, a script object or the path of a .pt file, not {what}.")
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", message=".*torch.jit.*", category=FutureWarning)
+        warnings.filterwarnings("ignore", message=".*torch.jit.*", category=DeprecationWarning)
+        script = Compiler().script(model, None if example_args is None else tuple(example_args))
+    for graph in _graphs(script):
+        match_numbers_to_tensors(graph)
+    return script
+
+
+def script_arguments(args: Sequence[Any]) -> tuple[Any, ...]:
+    """`args` as a resolved model takes them: with None in the place of each function or Module."""
+    return tuple(None if is_static(each) else each for each in args)
+
+
+def _load(path: str) -> Any:
+    try:
+        return torch.jit.load(path)
+    except (RuntimeError, ValueError) as error:
+        raise Error(f"{path}: cannot be read as TorchScript: {str(error).splitlines()[0]}") from error
+
+
+def _graphs(script: Any) -> list[Any]:
+    if isinstance(script, torch.jit.ScriptFunction):
+        return [script.graph]
+    return [script._c._get_method(name).graph for name in script._c._method_names()]

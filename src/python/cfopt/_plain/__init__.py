@@ -1,0 +1,11 @@
+"""Adapts plain Python to TorchScript, keeping the user's file and lines.
+
+source.py     finds a function's syntax tree and what its free names mean
+rewrite.py    turns that tree into one that TorchScript accepts
+markers.py    stand-ins that the rewrite leaves for the later steps
+repairs.py    learns from TorchScript's complaints which rewrites a function needs
+compiler.py   alternates the two until the function or module compiles
+modules.py    copies a Module without its tensors, and unfolds weight_norm
+numbers.py    gives a number that merges with a tensor that tensor's dtype and shape
+explain.py    words the error for what is left
+"""

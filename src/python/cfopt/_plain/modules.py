@@ -1,0 +1,67 @@
+"""Copies a Module without its tensors, and unfolds the weights that it computes on each use."""
+
+import copy
+import functools
+import linecache
+from typing import Any
+
+import torch
+from torch import nn
+from torch.nn.utils import parametrize
+from torch.nn.utils.weight_norm import WeightNorm
+
+from .._errors import Error
+
+
+def shadow(module: nn.Module, as_class: type | None = None) -> Any:
+    """A module with the same tensors and submodules, whose own attributes may be changed freely."""
+    result: Any = object.__new__(as_class or type(module))
+    for name, value in vars(module).items():
+        vars(result)[name] = copy.copy(value) if isinstance(value, dict | set) else value
+    return result
+
+
+def scriptable_shadow(module: nn.Module) -> Any:
+    """A shadow in which weight_norm and other parametrizations are properties, which TorchScript can compile."""
+    if isinstance(module, parametrize.ParametrizationList):
+        return shadow(module, nn.ModuleList)
+    norms = {key: hook for key, hook in module._forward_pre_hooks.items() if isinstance(hook, WeightNorm)}
+    formulas = {
+        hook.name: f"torch._weight_norm(self.{hook.name}_v, self.{hook.name}_g, {hook.dim})" for hook in norms.values()
+    }
+    if parametrize.is_parametrized(module):
+        chains: Any = module.parametrizations
+        formulas |= {name: _formula(name, chain) for name, chain in chains.items()}
+    if not formulas:
+        return shadow(module)
+    if isinstance(module, nn.RNNBase):
+        raise Error(
+            f"{type(module).__name__} keeps a list of its weights, which TorchScript would not recompute. "
+            "Remove weight_norm or the parametrization from it first, or use the cell in a loop."
+        )
+    base = parametrize.type_before_parametrizations(module)
+    result = shadow(module, _with_properties(base, tuple(formulas.items())))
+    for key, hook in norms.items():
+        del result._forward_pre_hooks[key]
+        vars(result).pop(hook.name, None)
+    return result
+
+
+def _formula(name: str, chain: parametrize.ParametrizationList) -> str:
+    owner = f"self.parametrizations.{name}"
+    originals = ["original"] if chain.is_tensor else [f"original{i}" for i in range(chain.ntensors)]
+    formula = ", ".join(f"{owner}.{each}" for each in originals)
+    for i in range(len(chain)):
+        formula = f"{owner}[{i}]({formula})"
+    return formula
+
+
+@functools.cache
+def _with_properties(base: type, formulas: tuple[tuple[str, str], ...]) -> type:
+    members: dict[str, Any] = {"__module__": base.__module__}
+    for name, formula in formulas:
+        text, file, scope = f"def {name}(self):\n    return {formula}\n", f"<{formula}>", {"torch": torch}
+        linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
+        exec(compile(text, file, "exec"), scope)
+        members[name] = property(scope[name])  # type: ignore[arg-type]
+    return type(base.__name__, (base,), members)
