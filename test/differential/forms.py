@@ -1,0 +1,183 @@
+"""The forms that cf-opt makes of a program, each with its check. A new back end adds a function here.
+
+A check returns if the form is right, and raises cfopt.Refused, NotApplicable, or anything else for a fault.
+"""
+
+import io
+import re
+from functools import cached_property
+
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import cfopt
+
+from .oracle import NotApplicable, as_tuple, buffers_of, loss_of, run
+from .program import IN_DIMS, SAMPLES, take
+
+LANES = 37  # More than any vector holds, and not a multiple of one.
+GRADIENT_SLACK = 10
+FORMS = {}
+GROUPS = {}
+
+
+def form(group):
+    def register(check):
+        FORMS[check.__name__] = check
+        GROUPS.setdefault(group, []).append(check.__name__)
+        return check
+
+    return register
+
+
+class Subject:
+    """One program, and the forms of it that several checks share. `lower` stands for cfopt.lower."""
+
+    def __init__(self, oracle, lower=None):
+        self.oracle, self.program, self.lower = (
+            oracle,
+            oracle.program,
+            lower or (lambda *args, **options: cfopt.lower(*args, **options)),
+        )
+        self.options = {"in_dims": IN_DIMS} | ({"randomness": "different"} if self.program.draws else {})
+
+    @cached_property
+    def _lowering(self):
+        try:
+            return self.lower(self.oracle.script(), strict=True), None
+        except cfopt.Refused as refusal:
+            return self.lower(self.oracle.script()), refusal
+
+    @property
+    def partly_lowered(self):
+        return self._lowering[0]
+
+    @property
+    def lowered(self):
+        if refusal := self._lowering[1]:
+            raise refusal
+        return self.partly_lowered
+
+    def assert_right_gradients(self, module, batched):
+        self.oracle.require_independent_samples()
+        if not (rows := list(self.oracle.sample_gradients)):
+            raise NotApplicable
+        got = self.oracle.gradients(batched, module, rows)
+        self.oracle.assert_same("gradients", got, self.oracle.batch_gradients(rows), GRADIENT_SLACK)
+
+    def assert_trace_is_right(self, module):
+        """Recorded on one sample, and run on all."""
+        if not self.oracle.good_rows:
+            raise NotApplicable
+        for row in self.oracle.good_rows:  # With buffers, whether a sample fails depends on those before it.
+            if run(self.oracle.script(), take(self.oracle.batch, row)).error is None:
+                self.oracle.reset(buffers_of(module))
+                graph = make_fx(lambda *args: module(*args))(*take(self.oracle.batch, row))
+                return self.oracle.assert_right_per_sample(graph, buffers_of(module), functional=True)
+        raise NotApplicable
+
+
+@form("lowering")
+def lowered(subject):
+    module = subject.partly_lowered
+    subject.oracle.assert_right_per_sample(module, buffers_of(module))
+
+
+@form("lowering")
+def saved(subject):
+    module = torch.jit.load(io.BytesIO(subject.partly_lowered.save_to_buffer()))
+    namespaces = set(re.findall(r"= (\w+)::", str(module.inlined_graph)))
+    assert namespaces <= {"aten", "prim"}, f"needs more than stock PyTorch: {namespaces}"
+    subject.oracle.assert_right_per_sample(module, buffers_of(module))
+
+
+@form("lowering")
+def vmap(subject):
+    subject.oracle.assert_right_batched(torch.vmap(subject.lowered, **subject.options), SAMPLES)
+
+
+@form("lowering")
+def nested_vmap(subject):
+    twice = torch.vmap(torch.vmap(subject.lowered, **subject.options), **subject.options)
+
+    def batched(*args):
+        grid = [each if dim is None else each.unflatten(0, (2, -1)) for each, dim in zip(args, IN_DIMS, strict=True)]
+        return [each.flatten(0, 1) for each in as_tuple(twice(*grid))]
+
+    subject.oracle.assert_right_batched(batched, SAMPLES)
+
+
+@form("gradients")
+def backward(subject):
+    module, oracle = subject.partly_lowered, subject.oracle
+    if not oracle.sample_gradients:
+        raise NotApplicable
+    for row, want in list(oracle.sample_gradients.items())[:3]:
+        torch.default_generator.manual_seed(1)
+        oracle.assert_same("gradients", oracle.gradients(module, module, row), want, GRADIENT_SLACK)
+
+
+@form("gradients")
+def vmap_backward(subject):
+    subject.assert_right_gradients(subject.lowered, torch.vmap(subject.lowered, **subject.options))
+
+
+@form("gradients")
+def vmap_of_grad(subject):
+    module, oracle = subject.lowered, subject.oracle
+    oracle.require_independent_samples()
+    if not (rows := list(oracle.sample_gradients)):
+        raise NotApplicable
+
+    def loss(*args):
+        return loss_of(module(*(each.clone() for each in args))) + 0 * args[1]
+
+    floats = tuple(i for i, each in enumerate(oracle.batch) if each.is_floating_point())
+    got = torch.vmap(torch.func.grad(loss, floats), **subject.options)(*take(oracle.batch, rows))
+    want = [torch.stack([oracle.sample_gradients[row][i] for row in rows]) for i in range(len(floats))]
+    oracle.assert_same("gradients", got, want, GRADIENT_SLACK)
+
+
+@form("generated")
+def batch(subject):
+    subject.oracle.assert_right_batched(cfopt.vmap(subject.oracle.script(), **subject.options), LANES)
+
+
+@form("generated")
+def kernel(subject):
+    subject.oracle.require_independent_samples()
+    batched = cfopt.vmap(subject.oracle.script(), fullkernel=True, **subject.options)
+    subject.oracle.assert_right_batched(batched, LANES)
+
+
+@form("compiled")
+def compiled(subject):
+    script = subject.oracle.script()
+    subject.oracle.assert_right_per_sample(cfopt.compile(script), buffers_of(script))
+
+
+@form("compiled")
+def batch_backward(subject):
+    script = subject.oracle.script()
+    subject.assert_right_gradients(script, cfopt.vmap(script, **subject.options))
+
+
+@form("functional")
+def trace(subject):
+    strategy = ("auto", "auto", "select", "functional")[subject.program.seed % 4]
+    subject.assert_trace_is_right(subject.lower(subject.oracle.script(), "trace", strategy, strict=True))
+
+
+@form("functional")
+def lint(subject):
+    """A program that lint calls clean must trace as it is."""
+    if cfopt.lint(subject.oracle.script()):
+        raise NotApplicable
+    subject.assert_trace_is_right(subject.oracle.script())
+
+
+@form("export")
+def export(subject):
+    oracle = subject.oracle
+    module = cfopt.export(oracle.script(), take(oracle.batch, 0)).module()
+    oracle.assert_right_per_sample(module, buffers_of(module), functional=True, own_messages_only=True)

@@ -1,0 +1,89 @@
+"""A random program as source text, with its inputs."""
+
+import math
+import re
+import typing
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+from torch import nn
+
+from .grammar import LENGTH
+
+SAMPLES = 6
+IN_DIMS = (0, 0, 0, 0, None, None)  # x, s, n and m differ between samples; table and weight are shared.
+
+
+@dataclass(frozen=True)
+class Program:
+    """The entry point is `forward`. If that takes `self`, it is a module's, and `inner` is a submodule's forward."""
+
+    source: str
+    seed: int
+    real: str
+    whole: str
+
+    def __str__(self):
+        return f"# seed {self.seed}: x, s, m, table and weight are {self.real}, n is {self.whole}\n{self.source}"
+
+    def mentions(self, pattern):
+        return re.search(pattern, self.source) is not None
+
+    @property
+    def writes_buffers(self):
+        return self.mentions(r"self\.memory(\.mul_|\.data|\[.*\] = )")
+
+    @property
+    def draws(self):
+        return self.mentions(r"torch\.rand")
+
+    @property
+    def results_are_random(self):
+        return self.mentions(r"(?<!\* \()torch\.rand")
+
+    @cached_property
+    def batch(self):
+        generator, real = torch.Generator().manual_seed(self.seed), getattr(torch, self.real)
+
+        def normal(*shape):
+            return torch.randn(shape, generator=generator, dtype=real)
+
+        x, s = normal(SAMPLES, LENGTH), normal(SAMPLES)
+        x[1, 0] = s[2] = 0
+        n = torch.randint(-2, 6, (SAMPLES,), generator=generator, dtype=getattr(torch, self.whole))
+        return x, s, n, normal(SAMPLES, 3, LENGTH), normal(LENGTH), normal(LENGTH, LENGTH) / 2
+
+    def script(self):
+        texts = {text[4 : text.index("(")]: text for text in re.split(r"^(?=def )", self.source, flags=re.M) if text}
+        names = {
+            "ValueError": ValueError,
+            "torch": torch,
+            "math": math,
+            "Tensor": torch.Tensor,
+            "Optional": typing.Optional,
+        }
+        functions = torch._C.CompilationUnit()
+        for name, text in texts.items():
+            if not text.startswith(f"def {name}(self"):
+                functions.define(text, names.get)
+                names[name] = functions.find_function(name)
+        if "forward" in names:
+            return names["forward"]
+        inner = self._module(texts["inner"].replace("def inner", "def forward"), names) if "inner" in texts else None
+        return self._module(texts["forward"], names, inner)
+
+    def _module(self, text, names, inner=None):
+        values = torch.linspace(-1.1, 0.8, LENGTH, dtype=getattr(torch, self.real)) * (1 if inner is None else -1.3)
+        module = nn.Module()
+        module.gain, module.inner = nn.Parameter(values), inner
+        module.register_buffer("memory", values.flip(0))
+        script = torch.jit._recursive.create_script_module(module, lambda _: [], share_types=False, is_tracing=True)
+        script._c._define(script._concrete_type, text, names.get)
+        vars(script)["helpers"] = names  # A method does not keep alive the functions that it calls.
+        return script
+
+
+def take(batch, rows):
+    """Copies of some rows of a batch, or of one sample."""
+    return tuple((each if dim is None else each[rows]).clone() for each, dim in zip(batch, IN_DIMS, strict=True))

@@ -1,0 +1,96 @@
+"""Puts programs through forms, and keeps the score."""
+
+import re
+import warnings
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import torch
+
+import cfopt
+
+from .forms import FORMS, Subject
+from .oracle import Difference, NotApplicable, Oracle, message_of
+
+RIGHT, REFUSED, SKIPPED, KNIFE_EDGE, WRONG = "right", "refused", "not applicable", "knife edge", "WRONG"
+
+
+class Verdict(NamedTuple):
+    status: str
+    cause: str = ""  # The same for failures of one kind.
+    detail: str = ""
+
+
+def _without_particulars(text):
+    return re.sub(r"\d+", "N", text)[:90]
+
+
+def _check(form, subject):
+    try:
+        FORMS[form](subject)
+    except NotApplicable:
+        return Verdict(SKIPPED)
+    except cfopt.Refused as refusal:
+        return Verdict(REFUSED, _without_particulars(str(refusal).strip().partition("\n")[0]), str(refusal))
+    except Difference as difference:
+        return Verdict(WRONG, difference.aspect, str(difference))
+    except Exception as error:
+        return Verdict(WRONG, _without_particulars(message_of(error)), f"raised {message_of(error)}")
+    return Verdict(RIGHT)
+
+
+def judge(program, forms, lower=None):
+    """A Verdict for each form. Raises if the program itself is at fault."""
+    with warnings.catch_warnings(), torch.jit.optimized_execution(False), torch.no_grad():
+        warnings.simplefilter("ignore")
+        subject = Subject(Oracle(program), lower)
+        if not subject.oracle.is_sound:
+            raise RuntimeError(f"this program is not well typed:\n{program}")
+        verdicts = {form: _check(form, subject) for form in forms}
+        # Rounding may flip a branch. That is excused only for a sample on which the interpreter is as fickle.
+        suspects = [form for form, verdict in verdicts.items() if verdict.cause in ("results", "inputs", "gradients")]
+        if suspects and (steady := subject.oracle.without_knife_edges()):
+            for form in suspects:
+                if _check(form, Subject(steady, lower)).status == RIGHT:
+                    verdicts[form] = Verdict(KNIFE_EDGE)
+    return verdicts
+
+
+def is_sound(program):
+    try:
+        return judge(program, []) == {}
+    except RuntimeError:
+        return False
+
+
+def fails_like(program, form, cause, lower=None):
+    try:
+        verdict = judge(program, [form], lower)[form]
+    except RuntimeError:  # An edit that the shrinker tried broke the program.
+        return False
+    return verdict.status == WRONG and verdict.cause == cause
+
+
+class Score:
+    def __init__(self):
+        self.counts = defaultdict(Counter)
+        self.refusals = Counter()
+        self.failures = defaultdict(list)  # (form, cause): seeds
+
+    def add(self, seed, verdicts):
+        for form, verdict in verdicts.items():
+            self.counts[form][verdict.status] += 1
+            if verdict.status == WRONG:
+                self.failures[form, verdict.cause].append(seed)
+        self.refusals.update({verdict.cause for verdict in verdicts.values() if verdict.status == REFUSED})
+
+    def __str__(self):
+        columns = RIGHT, REFUSED, SKIPPED, KNIFE_EDGE, WRONG
+        lines = [f"{'form':16}" + "".join(f"{column:>16}" for column in columns)]
+        for form, counts in self.counts.items():
+            cells = [f"{counts[column]} ({counts[column] / counts.total():.1%})" for column in columns]
+            lines.append(f"{form:16}" + "".join(f"{cell:>16}" for cell in cells))
+        lines += [f"refused {count} times: {cause}" for cause, count in self.refusals.most_common(12)]
+        for (form, cause), seeds in self.failures.items():
+            lines.append(f"WRONG {len(seeds)} times in {form}: {cause} (seeds {' '.join(map(str, seeds[:5]))})")
+        return "\n".join(lines)
