@@ -1,0 +1,1 @@
+"""Programs with data-dependent control flow, put through every part of the public interface."""
