@@ -9,3 +9,6 @@ function(cfopt_test name library)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   add_dependencies(tests ${name})
 endfunction()
+
+cfopt_test(codegen_test cfopt_codegen test/kernel test/codegen)
+set_tests_properties(codegen_test PROPERTIES ENVIRONMENT CFOPT_CACHE_DIR=)

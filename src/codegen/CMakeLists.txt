@@ -7,3 +7,7 @@ target_include_directories(cfopt_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(cfopt_codegen PRIVATE ${llvm_libraries} Threads::Threads ${CMAKE_DL_LIBS})
 # Numba and Triton load their own LLVM, so ours must not be visible.
 target_link_options(cfopt_codegen PRIVATE LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+set_target_properties(cfopt_codegen PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+
+# Most files of the back ends build LLVM IR, whose headers take seconds each time.
+target_precompile_headers(cfopt_codegen PRIVATE <llvm/IR/IRBuilder.h> <llvm/IR/Module.h> <format> <map> <set>)

@@ -14,10 +14,11 @@ namespace cfopt::codegen {
 
 struct CpuOptions {
   std::string cpu;        // As LLVM names it, such as "skylake-avx512". Empty for this machine.
-  bool fastmath = false;  // Allows contraction and reassociation.
+  bool fastmath = false;  // Allows fused products and reciprocals.
 
   // Overrides of the cost model, for tests and measurements.
-  int lanes = 0;                      // Samples in flight on a thread: a power of two up to 64.
+  int lanes = 0;        // Samples in flight on a thread, rounded up to whole vectors. 1 gives scalar code.
+  int vectorBytes = 0;  // 16, 32 or 64.
   std::optional<bool> maskRegisters;  // Masks as bits, as on AVX-512.
   std::optional<bool> packSurvivors;  // Refill the lanes of a loop whose trip counts diverge.
 };

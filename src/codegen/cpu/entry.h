@@ -1,0 +1,15 @@
+#pragma once
+
+#include "codegen/cpu/plan.h"
+
+namespace llvm {
+class Function;
+class Module;
+}  // namespace llvm
+
+namespace cfopt::codegen {
+
+/// Adds the function that each thread of a launch runs: an Entry called kEntryName.
+llvm::Function* emitEntry(llvm::Module& module, const Plan& plan, bool hasAvx2);
+
+}  // namespace cfopt::codegen

@@ -1,0 +1,281 @@
+#include "codegen/cpu/plan.h"
+
+#include <algorithm>
+#include <cmath>
+#include <format>
+#include <utility>
+
+#include "codegen/cpu/layout.h"
+#include "codegen/cpu/math/expand.h"
+#include "kernel/optimise.h"
+#include "kernel/passes/passes.h"
+
+namespace cfopt::codegen {
+namespace {
+
+using kernel::Facts;
+using kernel::Instruction;
+using kernel::Kernel;
+using kernel::Op;
+using kernel::Uniformity;
+
+// Refilling. Costs are for one vector.
+constexpr double kRefillCost = 45;        // Mispredicted branches, and scattering the results.
+constexpr double kRefillCostForRow = 4;   // Packing one value into the queue, and loading it again.
+constexpr double kLeastLoopToRefill = 6;  // The longest run of a loop, in refills.
+constexpr double kMostSlowdown = 1.5;     // Of a trip, once its counters differ between lanes.
+constexpr double kGatherCost = 16;
+constexpr double kUniformShare = 0.25;  // Scalar work runs beside the vectors, and once for all parts.
+
+// Interleaving.
+constexpr double kInstructionsInCycle = 2.5;
+constexpr int kMostParts = 4;
+constexpr double kLargestInterleavedCode = 2400;    // Instructions in all parts together; it bounds compile time.
+constexpr int64_t kMostScratchBytes = 256 << 10;    // For all parts together, to stay in the second-level cache.
+constexpr int64_t kMostLaneScratchBytes = 1 << 20;  // Beyond this, samples run one at a time.
+
+/// A kernel with what is known of it, given the loop to refill.
+struct Study {
+  Study(const Kernel& studied, std::optional<int> packedOrdinal)
+      : kernel(studied),
+        facts(studied),
+        packedLoop(topLevelLoop(studied, packedOrdinal)),
+        uniformity(studied, facts.definitions, packedLoop) {}
+
+  std::vector<bool> varying() const {
+    std::vector<bool> marks(kernel.types.size());
+    for (kernel::Value value = 0; value < std::ssize(marks); ++value) marks[value] = uniformity.varies(value);
+    return marks;
+  }
+
+  bool isVectorWork(const Instruction& instruction) const {
+    const auto varies = [&](kernel::Value value) { return uniformity.varies(value); };
+    return std::ranges::any_of(instruction.operands, varies) || std::ranges::any_of(instruction.results, varies);
+  }
+
+  /// Calls `visit` with each instruction below `block` and the times that it likely runs.
+  template <class Visit>
+  void weigh(std::span<const Instruction> instructions, double repeats, const Visit& visit) const {
+    for (const Instruction& instruction : instructions) {
+      visit(instruction, repeats);
+      const double trips = instruction.op == Op::Loop ? facts.costs.likelyTrips(instruction) : 1;
+      for (const kernel::Block& block : instruction.blocks)
+        weigh(block.instructions, std::min(repeats * trips, 1e30), visit);
+    }
+  }
+
+  double vectorCost(std::span<const Instruction> instructions) const {
+    double total = 0;
+    weigh(instructions, 1, [&](const Instruction& instruction, double repeats) {
+      const bool gathers = isAccess(instruction) && uniformity.varies(instruction.operands[0]);
+      const double cost = gathers ? kGatherCost : facts.costs.ofItself(instruction);
+      total += repeats * cost * (isVectorWork(instruction) ? 1 : kUniformShare);
+    });
+    return total;
+  }
+
+  double tripCost(const Instruction& loop) const { return vectorCost(loop.blocks[0].instructions) + 2; }
+
+  const Kernel& kernel;
+  Facts facts;
+  const Instruction* packedLoop;
+  Uniformity uniformity;
+};
+
+using Path = std::vector<const Instruction*>;
+
+/// The costliest divergent loop that no loop is around, after the Ifs that are.
+Path findDivergentLoop(const Study& study, const kernel::Block& block) {
+  Path best;
+  const auto consider = [&](Path path) {
+    const kernel::Costs& costs = study.facts.costs;
+    if (best.empty() || costs.of(*path.back()) > costs.of(*best.back())) best = std::move(path);
+  };
+  for (const Instruction& instruction : block.instructions) {
+    if (instruction.op == Op::Loop && study.uniformity.diverges(instruction) &&
+        (study.uniformity.varies(instruction.operands[0]) ||
+         study.uniformity.varies(instruction.blocks[0].yields[0]))) {
+      consider({&instruction});
+    }
+    if (instruction.op != Op::If) continue;
+    for (const kernel::Block& side : instruction.blocks) {
+      Path path = findDivergentLoop(study, side);
+      if (path.empty()) continue;
+      path.insert(path.begin(), &instruction);
+      consider(std::move(path));
+    }
+  }
+  return best;
+}
+
+double refillCost(const Study& study) {
+  const Instruction& loop = *study.packedLoop;
+  const std::vector<Layout> layouts = chooseLayouts(study.kernel, study.facts, study.uniformity, false);
+  const Baggage baggage = findBaggage(study.kernel, loop, study.uniformity, layouts);
+  int64_t rows = 2 + std::ssize(loop.results);
+  for (const kernel::Value value : baggage.values) rows += study.uniformity.varies(value) ? 1 : 0;
+  for (const int buffer : baggage.buffers) rows += layouts[buffer].rows;
+  double cost = kRefillCost + kRefillCostForRow * static_cast<double>(rows);
+  for (const Layout& layout : layouts)
+    cost += layout.isFlushed ? kRefillCostForRow * static_cast<double>(layout.rows) : 0;
+  return cost + study.vectorCost({&loop + 1, std::to_address(study.kernel.body.instructions.end())});
+}
+
+/// Moves the loop that is worth refilling, if any, to the top level of `plan.kernel`. Gives a refill's cost in trips.
+double choosePackedLoop(Plan& plan, std::optional<bool> forced) {
+  Kernel lifted = plan.kernel;
+  for (int depthLeft = INT32_MAX;;) {
+    const Study plain(lifted, std::nullopt);
+    const Path path = findDivergentLoop(plain, lifted.body);
+    if (path.empty() || std::ssize(path) >= depthLeft) return 0;
+    depthLeft = static_cast<int>(path.size());
+    if (path.size() > 1) {
+      lifted = liftLoop(lifted, *path[path.size() - 2], *path.back());
+      continue;
+    }
+    const Instruction& loop = *path[0];
+    const auto ordinal = static_cast<int>(std::count_if(std::as_const(lifted).body.instructions.data(), &loop,
+                                                        [](const Instruction& other) { return other.op == Op::Loop; }));
+    const Study packed(lifted, ordinal);
+    const double trips = refillCost(packed) / packed.tripCost(loop);
+    const bool pays =
+        static_cast<double>(plain.facts.ranges.mostTrips(loop)) >= kLeastLoopToRefill * std::max(trips, 1.0) &&
+        packed.tripCost(loop) <= kMostSlowdown * plain.tripCost(loop);
+    if (!forced.value_or(pays)) return 0;
+    plan.packedLoop = ordinal;
+    plan.kernel = std::move(lifted);
+    return trips;
+  }
+}
+
+int chooseLaneBits(const Study& study) {
+  double balance = 0;
+  study.weigh(study.kernel.body.instructions, 1, [&](const Instruction& instruction, double repeats) {
+    if (!isPure(instruction.op) || !study.isVectorWork(instruction)) return;
+    const int bytes = bytesOf(storageOf(study.kernel.types[instruction.operands.back()]));
+    if (bytes > 1) balance += (bytes == 8 ? repeats : -repeats) * study.facts.costs.ofItself(instruction);
+  });
+  return balance > 0 ? 64 : 32;
+}
+
+/// The cycles from the start of `block` until its last result is ready.
+double criticalPath(const Study& study, const kernel::Block& block) {
+  std::map<kernel::Value, double> ready;
+  double longest = 0;
+  for (const Instruction& instruction : block.instructions) {
+    double start = 0, cycles = 1;
+    for (const kernel::Value value : freeValues(instruction)) start = std::max(start, ready[value]);
+    if (!instruction.blocks.empty()) {
+      for (const kernel::Block& inner : instruction.blocks) cycles = std::max(cycles, criticalPath(study, inner));
+    } else if (const double cost = study.facts.costs.ofItself(instruction); cost > 1) {
+      cycles = 2 * cost;
+    } else if (isPure(instruction.op) && instruction.op != Op::Constant && instruction.op != Op::Select &&
+               isFloat(study.kernel.types[instruction.operands[0]])) {
+      cycles = 4;
+    }
+    for (const kernel::Value result : instruction.results) ready[result] = start + cycles;
+    longest = std::max(longest, start + cycles);
+  }
+  return longest;
+}
+
+int64_t laneScratchBytes(const Study& study) {
+  int64_t bytes = 0;
+  const std::vector<Layout> layouts = chooseLayouts(study.kernel, study.facts, study.uniformity, false);
+  for (size_t number = 0; number < layouts.size(); ++number) {
+    if (layouts[number].place != Layout::Place::Rows) continue;
+    bytes += std::min(layouts[number].rows, kMostLaneScratchBytes + 1) * bytesOf(study.kernel.buffers[number].storage);
+  }
+  return bytes;
+}
+
+/// Enough independent vectors to fill the waits of the hottest loop.
+int chooseParts(const Study& study, int partLanes) {
+  const Instruction* hottest = nullptr;
+  double highest = 0, size = 1;
+  study.weigh(study.kernel.body.instructions, 1, [&](const Instruction& instruction, double repeats) {
+    size += study.isVectorWork(instruction) ? study.facts.costs.ofItself(instruction) : 0;
+    if (instruction.op != Op::Loop) return;
+    double own = 0;
+    for (const Instruction& inner : instruction.blocks[0].instructions) {
+      own += inner.op == Op::Loop ? 0 : study.vectorCost({&inner, 1});
+    }
+    own *= repeats * study.facts.costs.likelyTrips(instruction);
+    if (own > highest) std::tie(highest, hottest) = std::pair(own, &instruction);
+  });
+  // Without a loop, the processor overlaps one vector of samples with the next by itself.
+  double parts = 2;
+  if (hottest != nullptr) {
+    parts = std::ceil(criticalPath(study, hottest->blocks[0]) * kInstructionsInCycle / study.tripCost(*hottest));
+  }
+  const auto scratch = static_cast<double>(laneScratchBytes(study) * partLanes + 1);
+  parts = std::min({parts, kLargestInterleavedCode / size, kMostScratchBytes / scratch});
+  return std::clamp(static_cast<int>(parts), 1, kMostParts);
+}
+
+Shape chooseShape(const Study& study, const VectorUnit& unit, const CpuOptions& options) {
+  if (options.lanes == 1 || laneScratchBytes(study) > kMostLaneScratchBytes) return {};
+  Shape shape{.laneBits = chooseLaneBits(study), .bitMasks = options.maskRegisters.value_or(unit.isAvx512)};
+  shape.partLanes = 8 * (options.vectorBytes > 0 ? options.vectorBytes : unit.bytes) / shape.laneBits;
+  shape.parts = options.lanes > 0 ? (std::min(options.lanes, 64) + shape.partLanes - 1) / shape.partLanes
+                                  : chooseParts(study, shape.partLanes);
+  return shape;
+}
+
+std::string explainPlan(const Study& study, const Plan& plan, const VectorUnit& unit) {
+  const Shape& shape = plan.shape;
+  if (shape.isScalar()) return std::format("{}: scalar code, one sample at a time\n", unit.cpu);
+  std::string text = std::format("{}: {} samples at a time, as {} x {} lanes of {} bits\n", unit.cpu, shape.lanes(),
+                                 shape.parts, shape.partLanes, shape.laneBits);
+  const std::set<const Instruction*> setup = study.uniformity.findSetup();
+  std::set<std::string> said;
+  forEachInstruction(study.kernel.body, [&](const Instruction& instruction) {
+    const bool diverges = study.uniformity.diverges(instruction);
+    std::string decision;
+    if (&instruction == study.packedLoop) {
+      decision = std::format("masked loop, refilled after {} trips of dead lanes", plan.toleratedWaste);
+    } else if (setup.contains(&instruction) && study.facts.costs.of(instruction) > 1) {
+      decision = "the same for every sample, so computed once for each thread";
+    } else if (instruction.op == Op::If) {
+      decision = diverges ? "masked branch; a side that no lane takes is skipped" : "branch that all lanes take alike";
+    } else if (instruction.op == Op::Loop && !study.facts.definitions.fixedTrips(instruction)) {
+      decision = diverges ? "masked loop, until the last lane ends" : "loop that all lanes run alike";
+    } else if (isAccess(instruction) && study.uniformity.varies(instruction.operands[0])) {
+      decision = "index that differs between lanes, so each is read or written apart";
+    }
+    if (decision.empty() || instruction.line == 0) return;
+    const std::string line = std::format("line {}: {}\n", instruction.line, decision);
+    if (said.insert(line).second) text += line;
+  });
+  return text;
+}
+
+}  // namespace
+
+const Instruction* topLevelLoop(const Kernel& kernel, std::optional<int> ordinal) {
+  for (const Instruction& instruction : kernel.body.instructions) {
+    if (ordinal && instruction.op == Op::Loop && (*ordinal)-- == 0) return &instruction;
+  }
+  return nullptr;
+}
+
+Plan planForCpu(const Kernel& kernel, const VectorUnit& unit, const CpuOptions& options) {
+  Plan plan{.kernel = optimise(kernel)};
+  if (options.fastmath) plan.kernel = hoist(contract(plan.kernel));
+  const bool isScalar = chooseShape(Study(plan.kernel, std::nullopt), unit, options).isScalar();
+  const double refillTrips =
+      isScalar || options.packSurvivors == false ? 0 : choosePackedLoop(plan, options.packSurvivors);
+  if (!isScalar) plan.kernel = narrowIntegers(plan.kernel, Study(plan.kernel, plan.packedLoop).varying());
+
+  const Study study(plan.kernel, plan.packedLoop);
+  plan.shape = chooseShape(study, unit, options);
+  if (plan.shape.isScalar()) plan.packedLoop.reset();
+  plan.toleratedWaste = static_cast<int64_t>(std::clamp(refillTrips * plan.shape.lanes(), 1.0, 1e9));
+  plan.sampleCost = study.vectorCost(plan.kernel.body.instructions) / plan.shape.partLanes;
+  plan.explanation = explainPlan(study, plan, unit);
+  plan.kernel =
+      expandMath(plan.kernel, isScalar ? std::vector<bool>(plan.kernel.types.size()) : study.varying(), unit.isAvx512);
+  return plan;
+}
+
+}  // namespace cfopt::codegen

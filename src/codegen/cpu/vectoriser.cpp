@@ -1,0 +1,137 @@
+#include "codegen/cpu/vectoriser.h"
+
+#include "codegen/cpu/math/expand.h"
+
+namespace cfopt::codegen {
+
+using kernel::Instruction;
+using kernel::Op;
+using kernel::Type;
+
+Vectoriser::Vectoriser(const kernel::Kernel& kernel, const kernel::Facts& facts, const kernel::Uniformity& uniformity,
+                       Lanes& lanes, Frame& frame, Memory& memory)
+    : kernel_(kernel),
+      facts_(facts),
+      uniformity_(uniformity),
+      lanes_(lanes),
+      ir_(lanes.ir),
+      frame_(frame),
+      memory_(memory),
+      values_(kernel.types.size()),
+      sinceDivergence_{&kernel.body} {}
+
+void Vectoriser::setSamples(const Samples& samples, const Wide& mask) {
+  samples_ = samples;
+  mask_ = mask;
+}
+
+void Vectoriser::emit(const Instruction& instruction) {
+  if (isPure(instruction.op)) return emitPure(instruction);
+  if (isAccess(instruction)) return emitAccess(instruction);
+  if (instruction.op == Op::Check) return emitCheck(instruction);
+  if (instruction.op == Op::Loop) return emitLoop(instruction);
+  return isVarying(instruction.operands[0]) ? emitMaskedBranch(instruction) : emitBranch(instruction);
+}
+
+Bundle Vectoriser::emitBlock(const kernel::Block& block, const Wide& mask, bool diverges) {
+  const Wide outerMask = mask_;
+  mask_ = mask;
+  const std::vector<const kernel::Block*> outerBlocks = sinceDivergence_;
+  if (diverges) sinceDivergence_.clear();
+  sinceDivergence_.push_back(&block);
+  for (const Instruction& instruction : block.instructions) emit(instruction);
+  sinceDivergence_ = outerBlocks;
+  mask_ = outerMask;
+  return valuesOf(block.yields);
+}
+
+Bundle Vectoriser::valuesOf(std::span<const kernel::Value> values) const {
+  Bundle bundle;
+  for (const kernel::Value value : values) bundle.push_back(values_[value]);
+  return bundle;
+}
+
+Bundle Vectoriser::shapedLike(const std::vector<kernel::Value>& models, Bundle values) const {
+  for (const auto& [model, value] : llvm::zip_equal(models, values)) value = lanes_.spreadIf(isVarying(model), value);
+  return values;
+}
+
+void Vectoriser::emitPure(const Instruction& instruction) {
+  const Type type = kernel_.types[instruction.results[0]];
+  const Bundle operands = valuesOf(instruction.operands);
+  Wide& result = values_[instruction.results[0]];
+  if (instruction.op == Op::Constant) {
+    result = {emitConstant(ir_.getContext(), type, instruction.immediate)};
+  } else if (needsLibrary(instruction.op, type)) {
+    result = frame_.callLibrary(instruction.op, type, operands, mask_);
+  } else if (const auto step = maskedSteps_.find(&instruction); step != maskedSteps_.end()) {
+    result = lanes_.addWhere(mask_, operands[step->second], operands[1 - step->second]);
+  } else {
+    result =
+        lanes_.apply(instruction.op, kernel_.types[instruction.operands.back()], operands, type, instruction.immediate);
+  }
+}
+
+void Vectoriser::emitAccess(const Instruction& access) {
+  const int buffer = bufferOf(access);
+  const Wide offset = values_[access.operands[0]];
+  if (access.op == Op::Store) {
+    const bool keepsDeadLanes = !llvm::is_contained(sinceDivergence_, uniformity_.homeOf(buffer));
+    return memory_.store(buffer, offset, values_[access.operands[1]], samples_, mask_, keepsDeadLanes);
+  }
+  const kernel::Value result = access.results[0];
+  // An empty buffer is only read by a sample that has failed.
+  values_[result] = kernel_.buffers[buffer].size == 0
+                        ? lanes_.spreadIf(isVarying(result), lanes_.integer(kernel_.types[result], 0))
+                        : memory_.load(buffer, offset, samples_, mask_);
+}
+
+void Vectoriser::emitCheck(const Instruction& check) {
+  const Wide failed = lanes_.both(mask_, lanes_.negation(values_[check.operands[0]]));
+  const auto report = [&] {
+    const Wide ids = lanes_.select(failed, samples_.ids, lanes_.integer(Type::I32, INT32_MAX));
+    llvm::Value* lowest = ids[0];
+    for (llvm::Value* part : llvm::drop_begin(ids))
+      lowest = ir_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, lowest, part);
+    frame_.lowerStop(ir_.CreateSExt(varies(ids) ? ir_.CreateIntMinReduce(lowest, true) : lowest, ir_.getInt64Ty()));
+  };
+  emitIf(ir_, lanes_.any(failed), "failed", report, Odds::Rare);
+}
+
+void Vectoriser::emitBranch(const Instruction& branch) {
+  const auto side = [&](int which) {
+    return shapedLike(branch.results, emitBlock(branch.blocks[which], mask_, false));
+  };
+  const Bundle results = emitIfElse(
+      ir_, values_[branch.operands[0]][0], "then", [&] { return side(0); }, [&] { return side(1); },
+      isRarePath(branch.blocks[0]) ? Odds::Rare : Odds::Even);
+  for (const auto& [result, value] : llvm::zip_equal(branch.results, results)) values_[result] = value;
+}
+
+// Each side that runs blends its lanes into the results. An empty side goes first, since it needs no blend.
+void Vectoriser::emitMaskedBranch(const Instruction& branch) {
+  const Wide condition = values_[branch.operands[0]];
+  const int firstSide = branch.blocks[1].instructions.empty() ? 1 : 0;
+  Bundle results;
+  for (const kernel::Value result : branch.results)
+    results.push_back(lanes_.spread(lanes_.integer(kernel_.types[result], 0)));
+  for (const int which : {firstSide, 1 - firstSide}) {
+    const kernel::Block& side = branch.blocks[which];
+    if (side.instructions.empty() && which == firstSide) {
+      results = shapedLike(branch.results, valuesOf(side.yields));
+      continue;
+    }
+    const Wide takers = lanes_.both(mask_, which == 0 ? condition : lanes_.negation(condition));
+    const auto run = [&] {
+      Bundle yields = shapedLike(branch.results, emitBlock(side, takers, true));
+      for (size_t i = 0; which != firstSide && i < yields.size(); ++i)
+        yields[i] = lanes_.select(takers, yields[i], results[i]);
+      return yields;
+    };
+    const Odds odds = isRarePath(side) ? Odds::Rare : Odds::Even;
+    results = emitIfElse(ir_, lanes_.any(takers), which == 0 ? "then" : "else", run, [&] { return results; }, odds);
+  }
+  for (const auto& [result, value] : llvm::zip_equal(branch.results, results)) values_[result] = value;
+}
+
+}  // namespace cfopt::codegen

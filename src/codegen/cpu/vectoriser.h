@@ -1,0 +1,76 @@
+// Emits a kernel's instructions for all the lanes of a thread. Its state is the mask of the lanes that are running.
+#pragma once
+
+#include <span>
+
+#include "codegen/cpu/memory.h"
+
+namespace cfopt::codegen {
+
+/// A loop between two rounds. A round is some trips with nothing else in between: no poll and no refill.
+struct LoopState {
+  Wide live;
+  Wide tripsDone;
+  Bundle carried;
+  /// For each carry, the results so far of lanes that have left, where `carried` is uniform and cannot hold them.
+  Bundle kept;
+
+  Bundle flatten() const;
+  void unflatten(const Bundle& flat);
+};
+
+class Vectoriser {
+ public:
+  Vectoriser(const kernel::Kernel& kernel, const kernel::Facts& facts, const kernel::Uniformity& uniformity,
+             Lanes& lanes, Frame& frame, Memory& memory);
+
+  /// Code only ever runs with at least one lane in its mask.
+  void setSamples(const Samples& samples, const Wide& mask);
+  void emit(const kernel::Instruction& instruction);
+  Wide& valueOf(kernel::Value value) { return values_[value]; }
+  bool isVarying(kernel::Value value) const { return !lanes_.shape.isScalar() && uniformity_.varies(value); }
+
+  // In loops.cpp.
+  LoopState startLoop(const kernel::Instruction& loop, bool isPacked);
+  /// With `toleratedWaste`, an i64, the round also ends after that many trips of dead lanes.
+  LoopState emitRound(const kernel::Instruction& loop, LoopState state, llvm::Value* toleratedWaste);
+  void bindResults(const kernel::Instruction& loop, const LoopState& state);
+
+ private:
+  Bundle emitBlock(const kernel::Block& block, const Wide& mask, bool diverges);
+  Bundle valuesOf(std::span<const kernel::Value> values) const;
+  void emitPure(const kernel::Instruction& instruction);
+  void emitAccess(const kernel::Instruction& access);
+  void emitCheck(const kernel::Instruction& check);
+  void emitBranch(const kernel::Instruction& branch);
+  void emitMaskedBranch(const kernel::Instruction& branch);
+  Bundle shapedLike(const std::vector<kernel::Value>& models, Bundle values) const;
+
+  // In loops.cpp.
+  void emitLoop(const kernel::Instruction& loop);
+  bool diverges(const kernel::Instruction& loop) const {
+    return !lanes_.shape.isScalar() && uniformity_.diverges(loop);
+  }
+  bool mayRunLong(const kernel::Instruction& loop) const;
+  double longestRun(const kernel::Block& block) const;
+  void emitTrip(const kernel::Instruction& loop, LoopState& state);
+  Wide nextCarry(const kernel::Instruction& loop, size_t carry, const LoopState& state);
+  bool scalesItself(kernel::Value value, kernel::Value parameter, int depth) const;
+
+  const kernel::Kernel& kernel_;
+  const kernel::Facts& facts_;
+  const kernel::Uniformity& uniformity_;
+  Lanes& lanes_;
+  IrBuilder& ir_;
+  Frame& frame_;
+  Memory& memory_;
+
+  Bundle values_;
+  Samples samples_{};
+  Wide mask_;
+  std::vector<const kernel::Block*> sinceDivergence_;
+  /// The increments of counters that stand still in dead lanes, each with the position of the counter's operand.
+  std::map<const kernel::Instruction*, int> maskedSteps_;
+};
+
+}  // namespace cfopt::codegen

@@ -1,0 +1,41 @@
+// What is the same for all the samples that run together, and so stays scalar.
+#pragma once
+
+#include <set>
+#include <vector>
+
+#include "kernel/analysis/definitions.h"
+
+namespace cfopt::kernel {
+
+class Uniformity {
+ public:
+  /// `packedLoop` is a top-level loop whose lanes are refilled, so that they need not be on the same trip.
+  Uniformity(const Kernel& kernel, const Definitions& definitions, const Instruction* packedLoop = nullptr);
+
+  bool varies(Value value) const { return values_[value]; }
+  bool bufferVaries(int buffer) const { return buffers_[buffer]; }
+  /// Whether lanes may part at an If or a Loop.
+  bool diverges(const Instruction& instruction) const;
+  /// Whether nothing in `instruction` varies.
+  bool isUniform(const Instruction& instruction) const;
+  /// See findHomes.
+  const Block* homeOf(int buffer) const { return homes_[buffer]; }
+
+  /// The top-level instructions that can run once, before the first sample, in place of once for each.
+  std::set<const Instruction*> findSetup() const;
+
+ private:
+  void visit(const Block& block, std::vector<const Block*> sinceDivergence);
+  void mark(std::vector<bool>& set, int64_t member, bool condition);
+  void markRewrittenBuffers();
+
+  const Kernel& kernel_;
+  const Definitions& definitions_;
+  const Instruction* packedLoop_;
+  std::vector<const Block*> homes_;
+  std::vector<bool> values_, buffers_;
+  bool changed_ = true;
+};
+
+}  // namespace cfopt::kernel

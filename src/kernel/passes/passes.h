@@ -1,0 +1,50 @@
+// The passes over the kernel IR, each in the file of its name. All but `contract` keep every bit of every result.
+#pragma once
+
+#include "kernel/ir.h"
+
+namespace cfopt::kernel {
+
+/// Drops unused values, carries and Private buffers, and control flow that is left with nothing to do.
+Kernel removeDeadCode(Kernel kernel);
+
+/// Turns Private buffers that are only indexed by constants into If results and Loop carries: in the whole kernel, or
+/// else across each loop where that holds.
+Kernel promoteBuffers(const Kernel& kernel);
+
+/// Decides what ranges and enclosing conditions can decide, forwards stores to loads, and drops loops of at most one
+/// trip and carries that never change. The flags that stand for `break` and `return` mostly vanish here.
+Kernel simplify(const Kernel& kernel);
+
+/// Runs a cheap side of an If for every sample, and selects the results.
+Kernel speculate(const Kernel& kernel);
+
+/// Moves work out of the loops that it does not depend on, and uniform work to the top level.
+Kernel hoist(const Kernel& kernel);
+
+/// Joins neighbouring element-wise loops, so that their temporaries need no memory.
+Kernel fuseLoops(const Kernel& kernel);
+
+/// Unrolls tiny loops, and the tensor loops inside an iteration, so that their buffers can be promoted.
+Kernel unrollLoops(const Kernel& kernel);
+
+/// Replaces per-sample indexing of a small buffer by selects among its elements.
+Kernel indexBySelects(const Kernel& kernel);
+
+/// Carries what the end of one trip computes and the next trip would compute again:
+///
+///     while abs(f(x)) > tol:          y = f(x)
+///         x -= f(x) / g(x)      ->    while abs(y) > tol:
+///                                         x -= y / g(x); y = f(x)
+Kernel carryRepeatedWork(const Kernel& kernel);
+
+/// Computes and carries in I32 the I64 values that fit and that `wanted` marks.
+Kernel narrowIntegers(const Kernel& kernel, const std::vector<bool>& wanted);
+
+/// Takes `loop` out of `branch`, the If right around it, by splitting the If in two.
+Kernel liftLoop(const Kernel& kernel, const Instruction& branch, const Instruction& loop);
+
+/// For fastmath: fuses products into sums, and multiplies by the reciprocal of a uniform divisor.
+Kernel contract(const Kernel& kernel);
+
+}  // namespace cfopt::kernel
