@@ -37,7 +37,7 @@ class Subject:
         self.oracle, self.program, self.lower = (
             oracle,
             oracle.program,
-            lower or (lambda *args, **options: cfopt.lower(*args, **options)),
+            lower or cfopt.lower,
         )
         self.options = {"in_dims": IN_DIMS} | ({"randomness": "different"} if self.program.draws else {})
 

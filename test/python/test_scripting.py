@@ -5,6 +5,7 @@ import inspect
 import math
 import types
 
+import numpy
 import pytest
 import torch
 from torch import nn
@@ -288,6 +289,37 @@ def test_a_method_of_a_module():
     torch.testing.assert_close(resolve(module.repeat, (x, 2))(x, 2), module.repeat(x, 2))
 
 
+class Repeat(nn.Module):
+    def forward(self, x, times, scale=None):
+        for _ in range(times):
+            x = x * 2 if scale is None else x * scale
+        return x
+
+
+class Configured(Repeat):
+    def __init__(self):
+        super().__init__()
+        self.inner, self.shift, self.settings = nn.ModuleList([Repeat()]), lambda v: v + RATE, SETTINGS
+
+    def forward(self, x):
+        for inner in self.inner:
+            x = inner(x, self.settings.steps, scale=0.3)
+        return self.shift(super().forward(x, 1)) if x.sum() > 0 else 0
+
+
+class Scaler:
+    factor = 3
+
+    def __call__(self, x):
+        return x * self.factor if x.sum() > 0 else 0
+
+
+@pytest.mark.parametrize("model", [Configured(), Scaler()])
+def test_objects_as_people_write_them(model):
+    for (x,) in VECTORS:
+        torch.testing.assert_close(resolve(model)(x), torch.zeros_like(x) + model(x))
+
+
 def line_of(function, text):
     lines, first = inspect.getsourcelines(function)
     return first + next(i for i, line in enumerate(lines) if text in line)
@@ -331,6 +363,10 @@ def appends_outside(x):
     return x
 
 
+def calls_numpy(x):
+    return numpy.sqrt(x)  # here
+
+
 @torch.no_grad()  # here
 def is_decorated(x):
     return x
@@ -344,6 +380,7 @@ def is_decorated(x):
         (falls_off_the_end, "before the branch"),
         (has_loop_else, "flag"),
         (appends_outside, "Return the new values"),
+        (calls_numpy, "same name"),
         (is_decorated, "around the call"),
     ],
 )

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 
 from ._errors import Error
-from ._plain.compiler import Compiler
+from ._plain import compiler
 from ._plain.numbers import match_numbers_to_tensors
-from ._plain.rewrite import is_static
+from ._plain.units import is_static
 
 
 def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:
@@ -32,7 +32,7 @@ def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*torch.jit.*", category=FutureWarning)
         warnings.filterwarnings("ignore", message=".*torch.jit.*", category=DeprecationWarning)
-        script = Compiler().script(model, None if example_args is None else tuple(example_args))
+        script = compiler.script(model, None if example_args is None else tuple(example_args))
     for graph in _graphs(script):
         match_numbers_to_tensors(graph)
     return script

@@ -2,6 +2,7 @@
 
 source.py     finds a function's syntax tree and what its free names mean
 rewrite.py    turns that tree into one that TorchScript accepts
+names.py      the part of it for free names and calls; with units.py and syntax.py
 markers.py    stand-ins that the rewrite leaves for the later steps
 repairs.py    learns from TorchScript's complaints which rewrites a function needs
 compiler.py   alternates the two until the function or module compiles

@@ -2,6 +2,7 @@
 
 import builtins
 import inspect
+import re
 import types
 import typing
 from collections.abc import Callable
@@ -14,21 +15,41 @@ from torch.jit import _recursive, frontend
 from .._errors import Error
 from . import markers, modules, source
 from .explain import explain
-from .rewrite import Draft, Unit, is_static, rewrite
+from .rewrite import rewrite
 from .source import Function
+from .units import Draft, Unit, is_static
 
 _TYPE_NAMES = {**vars(builtins), **vars(typing), "Tensor": torch.Tensor, "NoneType": type(None)}
 _FAILURES = (RuntimeError, OSError, TypeError, ValueError, AttributeError, frontend.FrontendError)
+_MISTYPED_FORWARD = re.compile(
+    r"forward\(\S*\.(\w+) self,.*\nExpected a value of type '.*' for argument '(\w+)' but instead found type '(.*)'"
+)
 
 
 class Closure(nn.Module):
     """Holds the tensors and modules that a function takes from an enclosing scope."""
 
 
+def script(model: Any, arguments: tuple[Any, ...] | None) -> Any:
+    """A submodule is compiled before its caller, so learning one of its parameters' types means starting again."""
+    passed: dict[tuple[str, str], str] = {}
+    while True:
+        try:
+            return Compiler(passed).script(model, arguments)
+        except _FAILURES as error:
+            found = _MISTYPED_FORWARD.search(str(error))
+            if found and (found[1], found[2]) not in passed:
+                passed[found[1], found[2]] = found[3]
+                continue
+            explained = explain(error, repr(getattr(model, "__qualname__", type(model).__name__)))
+            raise explained from (None if explained is error else error)
+
+
 class Compiler:
     """Scripts one model. Whatever the adapter cannot compile is offered to torch.jit.script as it stands."""
 
-    def __init__(self) -> None:
+    def __init__(self, passed: dict[tuple[str, str], str]) -> None:
+        self._passed = passed  # By class and parameter name, the types that callers give to a submodule.
         self._functions: dict[Any, Function | None] = {}
         self._helpers: dict[Any, Any] = {}
         self._methods: dict[Any, Unit] = {}
@@ -39,19 +60,15 @@ class Compiler:
         self._probe: Any = None
 
     def script(self, model: Any, arguments: tuple[Any, ...] | None) -> Any:
-        try:
-            if isinstance(model, nn.Module):
-                return self._module(model, arguments)
-            if inspect.ismethod(model) and isinstance(model.__self__, nn.Module):
-                return self._module(model.__self__, arguments, forward=model.__func__)
-            function = self.read(model) if source.is_adaptable(model) else None
-            if function is None:
-                return torch.jit.script(model)
-            unit = _entry(function, function.node.name, arguments, None)
-            return self._or_as_it_stands(lambda: self._compile([unit], None), model, unit)
-        except _FAILURES as error:
-            explained = explain(error, repr(getattr(model, "__qualname__", type(model).__name__)))
-            raise explained from (None if explained is error else error)
+        if isinstance(model, nn.Module):
+            return self._module(model, arguments)
+        if inspect.ismethod(model) and isinstance(model.__self__, nn.Module):
+            return self._module(model.__self__, arguments, forward=model.__func__)
+        function = self.read(model) if source.is_adaptable(model) else None
+        if function is None:
+            return torch.jit.script(model)
+        unit = _entry(function, function.node.name, arguments, None)
+        return self._or_as_it_stands(lambda: self._compile([unit], None), model, unit)
 
     # Services to the rewrite
 
@@ -133,6 +150,11 @@ class Compiler:
             for name, function in functions.items()
             if function is not None
         ]
+        for unit in units:
+            for name in unit.types.keys() - unit.statics.keys():
+                if unit.name == "forward" and (passed := self._passed.get((type(module).__name__, name))):
+                    is_optional = unit.defaults.get(name, 0) is None
+                    unit.types[name] = f"Optional[{passed}]" if is_optional else passed
         if not units or len(units) < len(entries) or _recursive.get_overload_annotations(module, set()):
             if forward is not None:
                 raise Error(f"'{forward.__name__}' is written for TorchScript: script its module, and pass that.")

@@ -11,6 +11,7 @@ import types
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch import _jit_internal
 from torch._sources import SourceContext
 
@@ -86,11 +87,17 @@ def is_torch_own(thing: Any) -> bool:
     return (getattr(thing, "__module__", None) or "").partition(".")[0] == "torch"
 
 
+def _called_for(thing: Any) -> Any:
+    """The method behind a plain object that can be called."""
+    is_plain = callable(thing) and not isinstance(thing, type | torch.nn.Module)
+    return thing.__call__ if is_plain and inspect.ismethod(thing.__call__) else thing
+
+
 def is_adaptable(function: Any) -> bool:
     """Whether this is a user's function, and not one already written or marked for TorchScript."""
     if isinstance(function, functools.partial):
         return is_adaptable(function.func)
-    function = getattr(function, "__func__", function)
+    function = getattr(_called_for(function), "__func__", function)
     if not inspect.isfunction(function) or is_torch_own(function) or _jit_internal.is_ignored_fn(function):
         return False
     if hasattr(function, "__script_if_tracing_wrapper") or hasattr(function, "__prepare_scriptable__"):
@@ -145,6 +152,7 @@ def read(function: Any) -> Function:
     """The Function for a Python function, a bound method or a functools.partial of either."""
     if isinstance(function, functools.partial):
         return _bind(read(function.func), function.args, function.keywords)
+    function = _called_for(function)
     if inspect.ismethod(function):
         return _bind(read(function.__func__), (function.__self__,), {})
     code = inspect.unwrap(function).__code__
