@@ -20,7 +20,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 # Analysis, passes, archives, lint and the cf:: operators. Needs libtorch, and neither LLVM nor Python.
-cfopt_sources(core_sources passes src/analysis src/archive src/lint src/ops src/support)
+cfopt_sources(core_sources passes src/analysis src/archive src/lint src/ops src/support src/verify)
 add_library(cfopt_core SHARED ${core_sources})
 cfopt_uses_torch(cfopt_core)
 

@@ -25,6 +25,34 @@ bool isInside(const Node* node, const Block* block) {
   return false;
 }
 
+std::vector<Value*> capturedBy(Node* node) {
+  std::vector<Value*> captured;
+  std::unordered_set<const Value*> seen;
+  const std::function<void(Node*)> visit = [&](Node* user) {
+    for (Value* input : user->inputs()) {
+      if (seen.insert(input).second) captured.push_back(input);
+    }
+    for (Block* block : user->blocks()) {
+      seen.insert(block->inputs().begin(), block->inputs().end());
+      for (Node* inner : block->nodes()) visit(inner);
+      visit(block->return_node());
+    }
+    seen.insert(user->outputs().begin(), user->outputs().end());
+  };
+  visit(node);
+  return captured;
+}
+
+Carry carryOf(Node* loop, size_t slot) {
+  Block* body = loop->blocks()[0];
+  return {loop->input(slot + 2), body->inputs()[slot + 1], body->outputs()[slot + 1], loop->output(slot)};
+}
+
+std::vector<Value*> conditionsOf(const Node* node) {
+  if (node->kind() == prim::If) return {node->input(0)};
+  return {node->input(1), node->blocks()[0]->return_node()->input(0), node->input(0)};
+}
+
 bool isPythonNumber(const Value* value) {
   using enum c10::TypeKind;
   const auto kind = value->type()->kind();

@@ -22,11 +22,21 @@ namespace aten = c10::aten;
 namespace attr = c10::attr;
 namespace prim = c10::prim;
 
+inline const Symbol kPrimData = Symbol::prim("data");
+
 /// Every node below `block`, each before those inside it. A copy, so the graph may change during the walk.
 std::vector<Node*> allNodes(Block* block);
 
 /// Whether `node` lies in `block`, at any depth.
 bool isInside(const Node* node, const Block* block);
+
+/// The values from outside `node` that it or its blocks use, each once, in order of first use.
+std::vector<Value*> capturedBy(Node* node);
+
+inline bool isTensorList(const Value* value) {
+  const auto list = value->type()->cast<c10::ListType>();
+  return list && list->getElementType()->cast<c10::TensorType>();
+}
 
 inline bool isTensor(const Value* value) {
   return value->type()->kind() == c10::TypeKind::TensorType;
@@ -35,6 +45,23 @@ inline bool isTensor(const Value* value) {
 inline bool isControlFlow(const Node* node) {
   return node->kind() == prim::If || node->kind() == prim::Loop;
 }
+
+/// The stand-in for a variable that has no value on a path, such as the result before a `return`.
+inline bool isAbsent(const Value* value) {
+  return value->node()->kind() == prim::Uninitialized;
+}
+
+/// The four names of one variable that a prim::Loop carries.
+struct Carry {
+  Value* initial;
+  Value* parameter;
+  Value* next;
+  Value* result;
+};
+Carry carryOf(Node* loop, size_t slot);
+
+/// What decides the path through an If, or the number of trips of a Loop.
+std::vector<Value*> conditionsOf(const Node* node);
 
 /// Python's int, float or bool, or a number that may be any of them.
 bool isPythonNumber(const Value* value);

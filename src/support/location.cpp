@@ -26,8 +26,10 @@ Location locateRange(const SourceRange& generated) {
           static_cast<int>(length), std::move(text)};
 }
 
-/// The node's own range, or that of the call which brought it in from one of TorchScript's built-in functions.
-Location ownLocation(const Node* node) {
+}  // namespace
+
+// The node's own range, or that of the call which brought it in from one of TorchScript's built-in functions.
+Location locateExactly(const Node* node) {
   Location location = locateRange(node->sourceRange());
   if (location.line > 0 || !node->callstack()) return location;
   const auto frames = (*node->callstack())->vec();
@@ -37,8 +39,6 @@ Location ownLocation(const Node* node) {
   return location;
 }
 
-}  // namespace
-
 std::string Location::str() const {
   return line > 0 ? file + ":" + std::to_string(line) : "<unknown line>";
 }
@@ -47,7 +47,7 @@ Location locate(const Node* node) {
   // The If on the flag of a break or return has no range: the branch that set the flag stands for it.
   constexpr int kMaxSteps = 32;
   for (int step = 0; node != nullptr && step < kMaxSteps; ++step) {
-    if (Location location = ownLocation(node); location.line > 0) return location;
+    if (Location location = locateExactly(node); location.line > 0) return location;
     const bool hasSource = !node->inputs().empty() && node->input(0)->node()->kind() != prim::Constant;
     node = hasSource ? node->input(0)->node() : node->owningBlock()->owningNode();
   }

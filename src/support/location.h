@@ -8,4 +8,7 @@ namespace cfopt {
 /// The user's line that `node` came from, through saving, loading and inlining.
 Location locate(const Node* node);
 
+/// The same, but empty for a node that TorchScript made up, such as the If on the flag of a `break`.
+Location locateExactly(const Node* node);
+
 }  // namespace cfopt

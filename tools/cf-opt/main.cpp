@@ -1,1 +1,72 @@
-int main() {}
+#include <algorithm>
+#include <csignal>
+#include <iostream>
+
+#include "archive/libraries.h"
+#include "cfopt/version.h"
+#include "support/errors.h"
+#include "tools/cf-opt/command.h"
+
+namespace cfopt::tool {
+namespace {
+
+ExitCode exitCode = kDone;
+
+/// `cf-opt MODEL.pt -o OUT.pt` is short for `cf-opt lower`.
+void insertDefaultCommand(const CLI::App& app, std::vector<std::string>& arguments) {
+  const auto isOutputFlag = [](const std::string& word) { return word.starts_with("-o") || word.starts_with("--output"); };
+  if (std::ranges::none_of(arguments, isOutputFlag)) return;
+  const auto isFirstWord = [&](const CLI::App* command) { return command->check_name(arguments.front()); };
+  if (app.get_subcommands(isFirstWord).empty()) arguments.insert(arguments.begin(), "lower");
+}
+
+int run(std::vector<std::string> arguments) {
+  CLI::App app("Makes `if` and `while` on tensor data work under vmap, tracing and export.", "cf-opt");
+  app.set_version_flag("--version", CFOPT_VERSION);
+  app.require_subcommand(1);
+  app.footer("`cf-opt MODEL.pt -o OUT.pt` is short for `cf-opt lower`.\n"
+             "Exit status: 0 done or clean; 1 findings or a difference; 2 the command could not do its job.");
+  addLowerCommand(app);
+  addVerifyCommand(app);
+  addExportCommand(app);
+
+  insertDefaultCommand(app, arguments);
+  std::ranges::reverse(arguments);  // The order that CLI11 takes a vector in.
+  try {
+    app.parse(arguments);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kDone : kFailed;
+  }
+  return exitCode;
+}
+
+}  // namespace
+
+CLI::App* addCommand(CLI::App& app, const std::string& name, const std::string& summary, const std::string& example,
+                     std::function<ExitCode(const std::string& method)> run) {
+  auto method = std::make_shared<std::string>();
+  auto libraries = std::make_shared<std::vector<std::string>>();
+  CLI::App* command = app.add_subcommand(name, summary);
+  command->footer("Example:\n  " + example);
+  command->add_option("--method", *method, "The method to work on")->type_name("NAME");
+  command->add_option("--load-library", *libraries, "A library of custom operators to load first; may be repeated")
+      ->type_name("FILE")
+      ->allow_extra_args(false);
+  command->callback([=, run = std::move(run)] {
+    std::ranges::for_each(*libraries, loadOperatorLibrary);
+    exitCode = run(*method);
+  });
+  return command;
+}
+
+}  // namespace cfopt::tool
+
+int main(int argc, char** argv) {
+  std::signal(SIGXFSZ, SIG_IGN);  // A write past the size limit then fails like any other, and is cleaned up.
+  try {
+    return cfopt::tool::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::cerr << "cf-opt: error: " << cfopt::messageOf(error) << '\n';
+    return cfopt::tool::kFailed;
+  }
+}

@@ -1,6 +1,18 @@
 """Ordinary `if` and `while` on tensor data, under vmap, tracing and export."""
 
+import torch  # noqa: F401  # Loads the libraries that _native links to.
+
+from . import _native
 from ._errors import Error, LoweringWarning, Refused
+from ._lower import lower
 from ._script import resolve as script
 
-__all__ = ["Error", "LoweringWarning", "Refused", "script"]
+__version__: str = _native.version
+
+__all__ = [
+    "Error",
+    "LoweringWarning",
+    "Refused",
+    "lower",
+    "script",
+]

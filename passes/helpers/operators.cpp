@@ -1,0 +1,47 @@
+// Helpers that stand for operators which vmap refuses in TorchScript, or which a tracer cannot see through.
+#include "passes/helpers/helpers.h"
+
+namespace cfopt {
+
+const char* const kOperatorHelpers = R"script(
+def count(x: Tensor) -> int:
+    elements = 1
+    for size in x.size():
+        elements *= size
+    return elements
+
+def is_floating(x: Tensor) -> bool:
+    return x.dtype in [FLOAT, DOUBLE, HALF, BFLOAT16, FLOAT8_E5M2, FLOAT8_E4M3FN]
+
+def is_contiguous(x: Tensor) -> bool:
+    return x.contiguous() is x
+
+def stride(x: Tensor, dim: int) -> int:
+    return x.stride()[dim]
+
+def is_mask(x: Tensor) -> bool:
+    return x.dtype == BOOL or x.dtype == UINT8
+
+def fills_by_mask(x: Tensor, index: Tensor, values: Tensor) -> bool:
+    fits = index.size() == x.size()[:index.dim()] and values.dtype == x.dtype and count(values) == 1
+    return index.dtype == BOOL and fits and values.dim() <= x.dim() - index.dim() + 1
+
+def filled_by_mask(x: Tensor, mask: Tensor, values: Tensor) -> Tensor:
+    return torch.where(mask.reshape(mask.size() + [1] * (x.dim() - mask.dim())), values.squeeze(), x)
+
+def store_indexed(x: Tensor, index: Tensor, values: Tensor) -> None:
+    indices: List[Optional[Tensor]] = [index]
+    if fills_by_mask(x, index, values):
+        x.copy_(filled_by_mask(x, index, values))
+    else:
+        x.index_put_(indices, values)
+
+def one_hot(labels: Tensor, classes: int) -> Tensor:
+    if labels.dtype != INT64:
+        fail("one_hot is only applicable to index tensor of type LongTensor.")
+    cf.check((labels >= 0).all(), "Class values must be non-negative.", [])
+    cf.check((labels < classes).all(), "Class values must be smaller than num_classes.", [])
+    return (labels.unsqueeze(-1) == torch.arange(classes, device=labels.device)).to(INT64, False, True)
+)script";
+
+}  // namespace cfopt

@@ -1,0 +1,65 @@
+// Runs the pipeline over the methods of a module.
+#include "cfopt/lower.h"
+
+#include <iomanip>
+#include <set>
+
+#include "archive/methods.h"
+#include "passes/pipeline.h"
+#include "support/progress.h"
+
+namespace cfopt {
+namespace {
+
+void printTimes(std::ostream& stream, const PassTimes& times, Target target) {
+  std::chrono::duration<double> total{};
+  const auto printRow = [&](const std::string& name, std::chrono::duration<double> time) {
+    stream << std::fixed << std::setprecision(2) << std::setw(10) << time.count() * 1e3 << " ms  " << name << '\n';
+  };
+  for (const std::string& name : passNames(target)) {
+    if (!times.contains(name)) continue;
+    printRow(name, times.at(name));
+    total += times.at(name);
+  }
+  printRow("total", total);
+}
+
+}  // namespace
+
+std::string Remark::str() const {
+  return location.str() + ": " + reason + "; " + remedy;
+}
+
+std::vector<Remark> lowerInPlace(torch::jit::Module& module, const LowerOptions& options) {
+  const std::vector<TypedMethod> methods =
+      options.method ? std::vector{TypedMethod{module.type(), &findMethod(module, *options.method).function()}}
+                     : allMethods(module);
+  // Every method is lowered from the originals before any is replaced, since callers inline their callees.
+  std::vector<LoweredGraph> results;
+  PassTimes times;
+  for (const TypedMethod& method : methods) {
+    const std::string& name = method.function->qualname().qualifiedName();
+    reportProgress("lowering method " + std::to_string(results.size() + 1) + " of " + std::to_string(methods.size()));
+    if (options.printAfterAll != nullptr) *options.printAfterAll << "# Method " << name << '\n';
+    results.push_back(lowerGraph(graphOf(*method.function), options, &times));
+  }
+
+  std::vector<Remark> remarks;
+  std::set<std::pair<std::string, int>> reported;
+  for (size_t i = 0; i < methods.size(); ++i) {
+    replaceMethod(methods[i], results[i].changed ? results[i].graph : graphOf(*methods[i].function).copy());
+    for (Remark& remark : results[i].remarks) {
+      if (reported.emplace(remark.location.file, remark.location.line).second) remarks.push_back(std::move(remark));
+    }
+  }
+  if (options.timePasses != nullptr) printTimes(*options.timePasses, times, options.target);
+  return remarks;
+}
+
+Lowered lower(const torch::jit::Module& module, const LowerOptions& options) {
+  Lowered lowered{module.clone(), {}};
+  lowered.remarks = lowerInPlace(lowered.module, options);
+  return lowered;
+}
+
+}  // namespace cfopt

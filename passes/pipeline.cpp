@@ -1,0 +1,123 @@
+#include "passes/pipeline.h"
+
+#include <torch/csrc/jit/api/function_impl.h>
+
+#include <algorithm>
+#include <ostream>
+#include <span>
+
+#include "cfopt/error.h"
+#include "passes/normalise.h"
+#include "passes/passes.h"
+#include "passes/support/cleanup.h"
+
+namespace cfopt {
+namespace {
+
+enum Stage : uint8_t { kNormalise = 1, kVmap = 2, kTrace = 4, kExport = 8 };
+constexpr uint8_t kFunctional = kTrace | kExport;
+constexpr uint8_t kLowering = kVmap | kFunctional;
+constexpr uint8_t kAlways = kNormalise | kLowering;
+
+struct Pass {
+  const char* name;
+  void (*run)(const GraphPtr&, PassContext&);
+  uint8_t stages;
+};
+
+constexpr Pass kPipeline[] = {
+    {"inline-calls", inlineCalls, kAlways},
+    {"expand-operators", expandOperators, kAlways},
+    {"simplify", simplify, kAlways},
+    {"hoist-past-raises", hoistPastRaises, kAlways},
+    {"dissolve-lists", dissolveLists, kAlways},      // First, as a list that was appended to then has a fixed length.
+    {"split-aggregates", splitAggregates, kAlways},  // Merges now hold only tensors and numbers, where they can.
+    {"split-merged-aliases", splitMergedAliases, kAlways},
+
+    {"sink-into-branches", sinkIntoBranches, kLowering},
+    {"raises-as-checks", raisesAsChecks, kLowering},  // Before lifting, which takes the numbers in their messages.
+    {"loops-as-while", loopsAsWhile, kLowering},      // A trip count is then one more condition to lift.
+    {"reread-data-views", rereadDataViews, kLowering},
+    {"lift-numbers", liftNumbers, kLowering},  // Decides what is lowered, and reports what is not.
+    {"replace-opaque-operators", replaceOpaqueOperators, kLowering},
+    {"batch-fresh-tensors", batchFreshTensors, kVmap | kTrace},
+    {"choose-strategy", chooseStrategy, kFunctional},
+    {"writes-as-results", writesAsResults, kFunctional},  // Before selects, which mask the stores that it adds.
+    {"lower-to-selects", lowerToSelects, kLowering},
+    {"outline-regions", outlineRegions, kTrace},
+    {"checks-as-raises", checksAsRaises, kVmap},  // After selects, which mask the checks.
+    {"prepare-for-saving", prepareForSaving, kVmap | kTrace},
+};
+
+Stage stageOf(Target target) {
+  return target == Target::Vmap ? kVmap : kTrace;
+}
+
+std::vector<Pass> passesOf(Stage stage) {
+  std::vector<Pass> passes;
+  std::ranges::copy_if(kPipeline, std::back_inserter(passes), [&](const Pass& pass) { return pass.stages & stage; });
+  return passes;
+}
+
+std::vector<Pass> passesNamed(const std::vector<std::string>& names, Target target) {
+  const std::vector<Pass> known = passesOf(stageOf(target));
+  std::vector<Pass> passes;
+  for (const std::string& name : names) {
+    const auto found = std::ranges::find_if(known, [&](const Pass& pass) { return pass.name == name; });
+    if (found == known.end()) {
+      throw Error("this target has no pass called `" + name + "`; its passes are " + c10::Join(", ", passNames(target)));
+    }
+    passes.push_back(*found);
+  }
+  return passes;
+}
+
+LoweredGraph runPasses(Graph& original, std::span<const Pass> passes, PassContext context,
+                       std::ostream* printAfterAll = nullptr, PassTimes* times = nullptr) {
+  static const bool verifies = std::getenv("CFOPT_VERIFY_PASSES") != nullptr;
+  const GraphPtr graph = original.copy();
+  for (const Pass& pass : passes) {
+    const auto start = std::chrono::steady_clock::now();
+    pass.run(graph, context);
+    if (times != nullptr) (*times)[pass.name] += std::chrono::steady_clock::now() - start;
+    if (printAfterAll != nullptr) *printAfterAll << "# After " << pass.name << '\n' << *graph << '\n';
+    if (verifies) graph->lint();
+  }
+  return {graph, std::move(context.remarks), context.changed};
+}
+
+}  // namespace
+
+std::vector<std::string> passNames(Target target) {
+  std::vector<std::string> names;
+  for (const Pass& pass : passesOf(stageOf(target))) names.emplace_back(pass.name);
+  return names;
+}
+
+Graph& graphOf(torch::jit::Function& function) {
+  function.ensure_defined();
+  return *torch::jit::toGraphFunction(function).graph();
+}
+
+GraphPtr normalisedGraph(torch::jit::Function& function, Operators operators) {
+  std::vector<Pass> passes = passesOf(kNormalise);
+  if (operators == Operators::Keep) std::erase_if(passes, [](const Pass& pass) { return pass.run == expandOperators; });
+  return runPasses(graphOf(function), passes, {}).graph;
+}
+
+LoweredGraph lowerGraph(Graph& graph, const LowerOptions& options, PassTimes* times) {
+  if (options.target == Target::Vmap && options.strategy == Strategy::Functional) {
+    throw Error("the vmap target writes stock operators only, so it cannot be functional; use the trace target");
+  }
+  const auto passes = options.passes ? passesNamed(*options.passes, options.target) : passesOf(stageOf(options.target));
+  const PassContext context{.target = options.target, .strategy = options.strategy, .changed = options.passes.has_value()};
+  return runPasses(graph, passes, context, options.printAfterAll, times);
+}
+
+LoweredGraph functionalGraph(Graph& graph) {
+  LoweredGraph lowered = runPasses(graph, passesOf(kExport), {.target = Target::Trace, .forExport = true});
+  inlineAllCalls(*lowered.graph);
+  return lowered;
+}
+
+}  // namespace cfopt

@@ -1,0 +1,32 @@
+// The one list of passes that the command line, Python, the JIT pass and lint all use.
+#pragma once
+
+#include <ATen/core/function.h>
+
+#include <chrono>
+#include <map>
+
+#include "cfopt/lower.h"
+#include "support/jit.h"
+
+namespace cfopt {
+
+struct LoweredGraph {
+  GraphPtr graph;
+  std::vector<Remark> remarks;
+  bool changed = false;  // If not, the original serves as well.
+};
+
+using PassTimes = std::map<std::string, std::chrono::duration<double>>;
+
+/// A lowered copy of the graph. Adds the time in each pass to `times`, if given.
+LoweredGraph lowerGraph(Graph& graph, const LowerOptions& options = {}, PassTimes* times = nullptr);
+
+/// The trace pipeline up to the point where regions would become cf:: operators, with every helper inlined. Each
+/// data-dependent If or Loop left has an aten::Bool for a condition, and no effect outside itself but cf::check.
+LoweredGraph functionalGraph(Graph& graph);
+
+/// The function's own graph, not a copy.
+Graph& graphOf(torch::jit::Function& function);
+
+}  // namespace cfopt

@@ -1,0 +1,146 @@
+#include "passes/support/cleanup.h"
+
+#include <torch/csrc/jit/ir/constants.h>
+
+#include <ranges>
+
+#include "analysis/copy_hazards.h"
+#include "analysis/effects.h"
+#include "ops/symbols.h"
+#include "passes/helpers/helpers.h"
+#include "passes/support/emitter.h"
+
+namespace cfopt {
+namespace {
+
+bool mustRun(const Node* node) {
+  if (isHelperCall(node)) return !helperCalledBy(node).isPure;
+  if (node->kind() == cf::size) return false;
+  const Effect effect = effectOf(node);
+  return cf::isOurs(node->kind()) || (effect != Effect::None && effect != Effect::Random) || !writtenBy(node).empty();
+}
+
+/// libtorch's own pass revisits nested loops until nothing changes, and takes every call to have effects.
+class Liveness {
+ public:
+  explicit Liveness(Graph& graph) {
+    keep(graph.return_node());
+    for (Node* node : allNodes(graph.block())) {
+      if (mustRun(node)) keep(node);
+    }
+    while (!pending_.empty()) {
+      Value* value = pending_.back();
+      pending_.pop_back();
+      keepDefinition(value);
+    }
+  }
+
+  void sweep(Block* block) const {
+    for (Node* node = block->return_node()->prev(); node != block->param_node();) {
+      Node* current = std::exchange(node, node->prev());
+      if (!nodes_.contains(current)) {
+        current->destroy();
+      } else if (isControlFlow(current)) {
+        sweepControlFlow(current);
+      }
+    }
+  }
+
+ private:
+  void need(Value* value) {
+    if (values_.insert(value).second) pending_.push_back(value);
+  }
+
+  void keep(Node* node) {
+    for (; node != nullptr && nodes_.insert(node).second; node = node->owningBlock()->owningNode()) {
+      for (Value* input : isControlFlow(node) ? conditionsOf(node) : capturedBy(node)) need(input);
+    }
+  }
+
+  void keepDefinition(Value* value) {
+    Node* merge = mergingNode(value);
+    keep(merge != nullptr ? merge : value->node());
+    if (merge == nullptr) return;
+    if (merge->kind() == prim::If) {
+      for (Block* side : merge->blocks()) need(side->outputs()[value->offset()]);
+    } else if (value->node() == merge || value->offset() > 0) {
+      const Carry carry = carryOf(merge, value->offset() - (value->node() == merge ? 0 : 1));
+      for (Value* name : {carry.initial, carry.next, carry.result}) need(name);
+    }
+  }
+
+  void sweepControlFlow(Node* node) const {
+    const bool isLoop = node->kind() == prim::Loop;
+    std::vector<size_t> dead;
+    for (size_t slot = node->outputs().size(); slot-- > 0;) {
+      if (values_.contains(node->output(slot))) continue;
+      node->eraseOutput(slot);
+      for (Block* block : node->blocks()) block->eraseOutput(slot + (isLoop ? 1 : 0));
+      if (isLoop) dead.push_back(slot);
+    }
+    for (Block* block : node->blocks()) sweep(block);
+    for (size_t slot : dead) {
+      node->blocks()[0]->eraseInput(slot + 1);
+      node->removeInput(slot + 2);
+    }
+  }
+
+  std::unordered_set<const Node*> nodes_;
+  std::unordered_set<const Value*> values_;
+  std::vector<Value*> pending_;
+};
+
+bool isDefinedOutside(const Value* value, const Node* node) {
+  return std::ranges::none_of(node->blocks(), [&](const Block* block) { return isInside(value->node(), block); });
+}
+
+/// What a result of an If equals on both paths, or null.
+Value* sameOnBothSides(Node* branch, size_t slot) {
+  Value* first = branch->blocks()[0]->outputs()[slot];
+  Value* second = branch->blocks()[1]->outputs()[slot];
+  const auto firstFlag = first->type()->cast<c10::BoolType>() ? torch::jit::toIValue(first) : std::nullopt;
+  const auto secondFlag = second->type()->cast<c10::BoolType>() ? torch::jit::toIValue(second) : std::nullopt;
+  if (firstFlag && secondFlag && branch->output(slot)->type()->cast<c10::BoolType>()) {
+    const Emitter emit = Emitter::before(branch);
+    if (firstFlag->toBool() == secondFlag->toBool()) return emit.constant(*firstFlag);
+    return firstFlag->toBool() ? branch->input() : emit.op(aten::__not__, {branch->input()});
+  }
+  if (isAbsent(first)) std::swap(first, second);
+  if (isAbsent(first)) return Emitter::before(branch).absent(branch->output(slot)->type());
+  return (first == second || isAbsent(second)) && isDefinedOutside(first, branch) ? first : nullptr;
+}
+
+/// What a variable of a Loop equals on every trip, or null.
+Value* sameOnEveryTrip(Node* loop, size_t slot) {
+  const Carry carry = carryOf(loop, slot);
+  if (carry.next == carry.parameter || carry.next == carry.initial) return carry.initial;
+  return isAbsent(carry.initial) && isDefinedOutside(carry.next, loop) ? carry.next : nullptr;
+}
+
+}  // namespace
+
+void removeDeadCode(Graph& graph) {
+  Liveness(graph).sweep(graph.block());
+}
+
+bool pruneMerges(Graph& graph) {
+  bool found = false;
+  const std::function<void(Block*)> visit = [&](Block* block) {
+    for (Node* node : block->nodes()) {
+      if (!isControlFlow(node)) continue;
+      for (Block* inner : node->blocks()) visit(inner);
+      for (size_t slot = node->outputs().size(); slot-- > 0;) {
+        Value* same = node->kind() == prim::If ? sameOnBothSides(node, slot) : sameOnEveryTrip(node, slot);
+        if (same == nullptr || *same->type() != *node->output(slot)->type()) continue;
+        node->output(slot)->replaceAllUsesWith(same);
+        if (node->kind() == prim::Loop) carryOf(node, slot).parameter->replaceAllUsesWith(same);
+        eraseSlot(node, slot);
+        found = true;
+      }
+    }
+  };
+  visit(graph.block());
+  return found;
+}
+
+}  // namespace cfopt

@@ -1,0 +1,153 @@
+#include "passes/support/lane_guards.h"
+
+#include "analysis/effects.h"
+#include "ops/symbols.h"
+
+namespace cfopt {
+namespace {
+
+const char* helperFor(StandIn standIn, const Value* operand) {
+  if (standIn == StandIn::Index && operand->type()->cast<c10::ListType>()) return "safe_indices";
+  if (!isTensor(operand)) return nullptr;
+  switch (standIn) {
+    case StandIn::Index: return "safe_index";
+    case StandIn::Divisor: return "safe_divisor";
+    case StandIn::Matrix: return "safe_matrix";
+    case StandIn::Probability: return "safe_probability";
+    case StandIn::None: break;
+  }
+  return nullptr;
+}
+
+/// Normalisation updates these without saying so in its schema, and must not be given copies.
+bool isRunningStatistic(const Node* node, const Value* operand) {
+  return operand == argumentNamed(node, "running_mean") || operand == argumentNamed(node, "running_var");
+}
+
+/// The helpers that pass gradients; the rest work on numbers, which have none.
+bool isDifferentiableHelper(const Node* call) {
+  const std::string& name = call->input(0)->type()->expectRef<c10::FunctionType>().function()->name();
+  return name == "batched_like" || name == "scaled" || name == "as_row" || name == "filled_by_mask";
+}
+
+}  // namespace
+
+LaneGuards::LaneGuards(Graph& graph, bool batchIsData) : aliases_(graph), dependence_(graph, aliases_, batchIsData) {
+  for (Node* node : allNodes(graph.block())) {
+    const auto isShared = [&](Value* input) { return !holdsTensors(input->type()) || fromWeightsAlone_.contains(input); };
+    const bool computes = node->kind().is_aten() && effectOf(node) == Effect::None && std::ranges::all_of(node->inputs(), isShared);
+    if (node->kind() != prim::GetAttr && !computes) continue;
+    for (Value* output : node->outputs()) {
+      if (!aliases_.mayChange(output)) fromWeightsAlone_.insert(output);
+    }
+  }
+}
+
+void LaneGuards::guard(Node* node, const Mask& mask) {
+  if (effectOf(node) == Effect::GradMode) cuts_.clear();
+  if (node->kind() == cf::check) {
+    const Emitter emit = Emitter::before(node);
+    node->replaceInput(0, emit.op(aten::__or__, {node->input(0), emit.op(aten::logical_not, {mask.live})}));
+    return;
+  }
+  const std::vector<Value*> operands = node->inputs().vec();
+  const std::vector<Value*> written = writtenBy(node);
+  guardGradients(node, written, mask);
+  guardValues(node, operands, mask);
+  for (Value* target : written) {
+    if (isTensor(target) && !aliases_.isLocalTo(target, mask.region)) guardWrite(node, target, mask);
+  }
+}
+
+void LaneGuards::finish() {
+  for (const auto& [product, mask] : products_) {
+    wrapUses(product, [&] { return Emitter::after(product->node()).helper("cut", {product, mask.live, mask.partial}); });
+  }
+  for (Node* node : replaced_) node->destroy();
+}
+
+bool LaneGuards::passesGradient(Value* value) const {
+  if (!dependence_.elementsFollow(value)) return false;
+  const Node* source = value->node();
+  return aliases_.mayChange(value) || (isHelperCall(source) ? isDifferentiableHelper(source) : !has(source, kNoGradient));
+}
+
+bool LaneGuards::needsCut(Value* value, const Mask& mask) const {
+  const auto found = cutWithin_.find(value);
+  return passesGradient(value) && (found == cutWithin_.end() || found->second != mask.region);
+}
+
+Value* LaneGuards::cut(Value* value, Node* user, const Mask& mask) {
+  const char* helper = isTensor(value)                                               ? "cut"
+                       : isTensorList(value)                                         ? "cut_list"
+                       : value->type()->isSubtypeOf(*c10::OptionalType::ofTensor()) ? "cut_optional"
+                                                                                     : nullptr;
+  if (helper == nullptr) return value;
+  Value*& known = cuts_[{value, user->owningBlock()}];
+  if (known == nullptr || aliases_.mayChange(value) || !isTensor(value)) {
+    known = Emitter::before(user).helper(helper, {value, mask.live, mask.partial});
+  }
+  return known;
+}
+
+// A dead lane's gradient is zero when it enters the region, and a nonlinear operator may turn it into NaN. So it is
+// cut off again at the operands of each such operator, unless an earlier one in the region has seen to that.
+void LaneGuards::guardGradients(Node* node, const std::vector<Value*>& written, const Mask& mask) {
+  const bool isHelper = isHelperCall(node);
+  if (isHelper ? !isDifferentiableHelper(node) : !node->kind().is_aten() || has(node, kNoGradient)) return;
+  if (node->outputs().empty() || std::ranges::none_of(node->outputs(), [](Value* v) { return holdsTensors(v->type()); })) return;
+  Value* result = node->outputs()[0];
+  const bool isView = written.empty() && !aliases_.sources(result).empty();
+  const bool isShared = mask.isGuarded && fromWeightsAlone_.contains(result);
+  const bool isWrittenLater = aliases_.mayChange(result);
+  if (isView || isShared || (!written.empty() && !isTensor(written[0]))) return;
+  if (has(node, kLinear) && written.empty() && !isWrittenLater) return;
+
+  if (has(node, kBilinear)) {
+    const Emitter emit = Emitter::before(node);
+    const auto factors = emit.unpack(emit.helper("fill_smaller", {node->input(0), node->input(1), mask.live, mask.partial}));
+    for (size_t i : {0, 1}) node->replaceInput(i, factors[i]);
+    products_.emplace_back(result, mask);
+    cutWithin_[result] = mask.region;
+    return;
+  }
+  for (size_t i = 0; i < node->inputs().size(); ++i) {
+    Value* operand = node->input(i);
+    const bool isWritten = std::ranges::count(written, operand) > 0 || isRunningStatistic(node, operand);
+    if (!isWritten && needsCut(operand, mask)) node->replaceInput(i, cut(operand, node, mask));
+  }
+  if (written.empty()) {
+    for (Value* output : node->outputs()) cutWithin_[output] = mask.region;
+  }
+}
+
+void LaneGuards::guardValues(Node* node, const std::vector<Value*>& operands, const Mask& mask) const {
+  const bool dividesExactly = (pureName(node) == "div" || pureName(node) == "true_divide") && operands.size() == 2;
+  if (dividesExactly) return;
+  for (size_t i : guardedInputs(node)) {
+    const char* helper = helperFor(operatorOf(node).standIn, operands[i]);
+    const bool isTarget = i == 0 && !writtenBy(node).empty();
+    if (helper == nullptr || isTarget || !dependence_.elementsFollow(operands[i])) continue;
+    const Emitter emit = Emitter::before(node);
+    Value* operand = isTensorList(operands[i]) ? emit.helper("as_indices", {node->input(i)}) : node->input(i);
+    node->replaceInput(i, emit.helper(helper, {operand, mask.live, mask.partial}));
+  }
+}
+
+void LaneGuards::guardWrite(Node* node, Value* target, const Mask& mask) {
+  const Emitter before = Emitter::before(node);
+  if (mask.isGuarded && !aliases_.isLocalTo(target, node->owningGraph()->block())) {
+    before.helper("require_own", {target, mask.live});
+  }
+  if (node->outputs().size() == 1 && isTensor(node->output())) node->output()->replaceAllUsesWith(target);
+  if (node->kind() == aten::index_put_ && *node->input(1)->type() == *c10::ListType::ofOptionalTensors()) {
+    before.helper("put", {target, node->input(1), node->input(2), node->input(3), mask.live, mask.partial});
+    replaced_.push_back(node);
+    return;
+  }
+  Value* scratch = before.helper("scratch", {target, mask.live, mask.partial});
+  node->replaceInputWith(target, scratch);
+  Emitter::after(node).helper("commit", {target, scratch, mask.live, mask.partial});
+}
+
+}  // namespace cfopt

@@ -1,0 +1,79 @@
+#include "analysis/copy_hazards.h"
+
+#include <algorithm>
+
+namespace cfopt {
+namespace {
+
+/// The outermost loop around `node` that lies within `scope`, or null.
+const Node* outermostLoop(const Node* node, const Block* scope) {
+  const Node* loop = nullptr;
+  while (node->owningBlock() != scope) {
+    node = node->owningBlock()->owningNode();
+    if (node->kind() == prim::Loop) loop = node;
+  }
+  return loop;
+}
+
+/// Whether `name` may be the memory of `target` just after `write`, and be seen later.
+bool seesWrite(const Aliases& aliases, Value* name, Value* target, const Node* write) {
+  if (aliases.isExternal(name)) return true;
+  // Memory that is made afresh on each trip of a loop cannot be what an older name holds.
+  const bool isFresh = aliases.sources(target).empty() && !aliases.isExternal(target);
+  if (isFresh && isTensor(name) && name->node()->isBefore(target->node())) return false;
+  return isLiveAfter(name, write);
+}
+
+}  // namespace
+
+bool isLiveAfter(const Value* value, const Node* node) {
+  const Node* definition = value->node();
+  const Block* scope = definition->owningBlock();
+  if (!isInside(node, scope) || !definition->isBefore(node)) return false;
+  const Node* loop = outermostLoop(node, scope);
+  return std::ranges::any_of(value->uses(), [&](const torch::jit::Use& use) {
+    return use.user->isAfter(node) || (loop != nullptr && isInside(use.user, loop->blocks()[0]));
+  });
+}
+
+Node* mergingNode(Value* value) {
+  Node* node = value->node();
+  if (node->kind() == prim::Param) node = node->owningBlock()->owningNode();
+  return node != nullptr && isControlFlow(node) ? node : nullptr;
+}
+
+std::unordered_map<Value*, Node*> findCopyHazards(const Aliases& aliases,
+                                                  const std::function<bool(Value*)>& becomesCopy) {
+  std::unordered_map<Value*, Node*> hazards;
+  std::unordered_map<Value*, std::vector<Value*>> namesByTarget;
+  for (const auto& [write, written] : aliases.tensorWrites()) {
+    Value* target = aliases.base(written, becomesCopy);
+    const auto [names, isNew] = namesByTarget.try_emplace(target);
+    if (isNew) {
+      const ValueSet family = aliases.downstream(aliases.upstream({target}));
+      if (std::ranges::any_of(family, becomesCopy)) names->second.assign(family.begin(), family.end());
+    }
+    for (Value* name : names->second) {
+      Value* other = aliases.base(name, becomesCopy);
+      if (other == target || !seesWrite(aliases, name, target, write)) continue;
+      // A copy matters if it lies on a route between the two: below one of them, or below a source of both.
+      const ValueSet aboveTarget = aliases.upstream({target}, other);
+      const ValueSet aboveOther = aliases.upstream({other}, target);
+      ValueSet shared{target, other};
+      for (Value* value : aboveTarget) {
+        if (aboveOther.contains(value)) shared.insert(value);
+      }
+      ValueSet below;
+      for (Value* value : shared) {
+        for (const auto& link : aliases.derived(value)) below.insert(link.value);
+      }
+      for (Value* value : aliases.downstream(below)) {
+        const bool isBetween = aboveTarget.contains(value) || aboveOther.contains(value);
+        if (isBetween && becomesCopy(value)) hazards.try_emplace(value, write);
+      }
+    }
+  }
+  return hazards;
+}
+
+}  // namespace cfopt

@@ -1,0 +1,20 @@
+// Lowering turns some aliases into copies: the merge after a branch, or a row picked by data. That is invisible
+// unless the memory is written later through one name and read through the other.
+#pragma once
+
+#include "analysis/aliases.h"
+
+namespace cfopt {
+
+/// Of the values that `becomesCopy` accepts, those whose copy the program could tell from the alias, each with a
+/// write that would show it.
+std::unordered_map<Value*, Node*> findCopyHazards(const Aliases& aliases,
+                                                  const std::function<bool(Value*)>& becomesCopy);
+
+/// Whether `value` is in scope at `node` and may be used after it.
+bool isLiveAfter(const Value* value, const Node* node);
+
+/// The If or Loop that merges `value`, be it a result or a carried parameter; otherwise null.
+Node* mergingNode(Value* value);
+
+}  // namespace cfopt

@@ -1,0 +1,257 @@
+#include "analysis/dependence.h"
+
+#include <algorithm>
+
+#include "analysis/effects.h"
+#include "analysis/operators.h"
+#include "ops/symbols.h"
+
+namespace cfopt {
+namespace {
+
+/// Tensors that meet at a merge must agree in shape, so the path decides their elements alone.
+bool pathDecidesOnlyElements(const TypePtr& type) {
+  if (type->cast<c10::TensorType>()) return true;
+  const bool isSequence = type->cast<c10::ListType>() || type->cast<c10::TupleType>();
+  return isSequence && std::ranges::all_of(type->containedTypes(), pathDecidesOnlyElements);
+}
+
+/// Whether input `index` can change the shape of the node's tensor result.
+bool shapesResult(const Node* node, size_t index) {
+  if (node->kind() == cf::size || isHelperCall(node)) return false;
+  if (has(node, kReducesAll)) {
+    const Value* dim = argumentNamed(node, "dim");
+    const bool isBinary = node->kind() != aten::dot && node->inputs().size() == 2 && isTensor(node->input(1));
+    if (!isBinary && (dim == nullptr || dim->mustBeNone())) return false;
+  }
+  if (holdsTensors(node->input(index)->type())) return true;
+  if (node->kind() == aten::tensor || node->kind() == aten::as_tensor) {
+    return index == 0 && node->input(0)->node()->kind() != prim::ListConstruct && !isPythonNumber(node->input(0));
+  }
+  if (node->kind() == aten::select || node->kind() == prim::NumToTensor) return false;
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  if (schema == nullptr || index >= schema->arguments().size() || has(node, kShapeFromNumbers)) return true;
+  TypePtr type = schema->arguments()[index].type();
+  if (type->kind() == c10::TypeKind::OptionalType) type = type->containedType(0);
+  return type->kind() != c10::TypeKind::NumberType && type->kind() != c10::TypeKind::FloatType;
+}
+
+bool reducesBatch(const Node* node) {
+  return node->kind() == aten::_is_any_true || node->kind() == aten::_is_all_true;
+}
+
+}  // namespace
+
+Dependence::Dependence(Graph& graph, const Aliases& aliases, bool batchIsData, IsMask masks) : masks_(masks) {
+  const auto enters = [&](const Value* value) {
+    seed(value, kHost, Source::Shape);
+    if (holdsTensors(value->type())) seed(value, kElements, Source::Data);
+  };
+  std::ranges::for_each(graph.inputs(), enters);
+  const std::vector<Node*> nodes = allNodes(graph.block());
+  for (Node* node : nodes) {
+    if (isControlFlow(node)) {
+      connectControlFlow(node);
+    } else if (node->kind() == prim::GetAttr) {
+      enters(node->output());
+      flow(node->input(), kHost, node->output(), kHost);
+      flowBoth(aliases.attribute(node), node->output());
+    } else {
+      connectOperator(node, batchIsData);
+    }
+  }
+  for (const auto& write : aliases.tensorWrites()) connectWrite(write, aliases, false);
+  for (const auto& write : aliases.containerWrites()) connectWrite(write, aliases, true);
+  connectStores(aliases);
+
+  propagate(Source::Data);
+  for (const Node* node : nodes) {
+    if (!sizesByData(node)) continue;
+    for (const Value* output : node->outputs()) seed(output, kHost, Source::Length);
+  }
+  for (Source source : {Source::Shape, Source::State, Source::Batch, Source::Length}) propagate(source);
+}
+
+Dependence::Vertex Dependence::vertex(const Value* value, Facet facet) {
+  const auto [entry, isNew] = firstVertex_.try_emplace(value, static_cast<Vertex>(successors_.size()));
+  if (isNew) {
+    values_.push_back(value);
+    successors_.resize(successors_.size() + kFacets);
+  }
+  return entry->second + facet;
+}
+
+void Dependence::flow(const Value* from, Facet fromFacet, const Value* to, Facet toFacet) {
+  const Vertex head = vertex(to, toFacet);
+  const Vertex tail = vertex(from, fromFacet);
+  successors_[tail].push_back(head);
+}
+
+void Dependence::flowBoth(const Value* from, const Value* to) {
+  flow(from, kHost, to, kHost);
+  flow(from, kElements, to, kElements);
+}
+
+void Dependence::seed(const Value* value, Facet facet, Source source) {
+  seeds_[static_cast<size_t>(source)].push_back(vertex(value, facet));
+}
+
+void Dependence::connectControlFlow(Node* node) {
+  for (Value* output : node->outputs()) {
+    if (node->kind() == prim::If) {
+      for (Block* side : node->blocks()) flowBoth(side->outputs()[output->offset()], output);
+    } else {
+      // Within the loop a counter is the same for every sample still in it; only the final value follows the path.
+      const Carry carry = carryOf(node, output->offset());
+      flowBoth(carry.initial, carry.parameter);
+      flowBoth(carry.next, carry.parameter);
+      flowBoth(carry.parameter, output);
+    }
+    for (const Value* condition : conditionsOf(node)) {
+      if (holdsTensors(output->type())) flow(condition, kHost, output, kElements);
+      if (!pathDecidesOnlyElements(output->type())) flow(condition, kHost, output, kHost);
+    }
+  }
+  if (node->kind() != prim::Loop) return;
+  // A lowered loop selects its carried tensors by the path on every trip.
+  for (const Value* parameter : node->blocks()[0]->inputs()) {
+    if (!holdsTensors(parameter->type())) continue;
+    for (const Value* condition : conditionsOf(node)) flow(condition, kHost, parameter, kElements);
+  }
+}
+
+void Dependence::connectOperator(Node* node, bool batchIsData) {
+  const Effect effect = effectOf(node);
+  const bool isOpaque = effect == Effect::Unknown || effect == Effect::Collective;
+  const bool reads = readsTensorElements(node);
+  for (const Value* output : node->outputs()) {
+    const bool hasElements = holdsTensors(output->type());
+    if (hasElements && (effect == Effect::Random || isOpaque)) seed(output, kElements, Source::Data);
+    if (has(node, kIgnoresSizes) && !hasElements) {
+      seed(output, kHost, Source::Shape);
+      continue;
+    }
+    if (reducesBatch(node)) {
+      seed(output, kElements, Source::Batch);
+      if (!batchIsData) continue;
+    }
+    for (size_t i = 0; i < node->inputs().size(); ++i) {
+      const Value* input = node->input(i);
+      if (!hasElements || shapesResult(node, i)) flow(input, kHost, output, kHost);
+      if (hasElements) flow(input, kHost, output, kElements);
+      if (hasElements) flow(input, kElements, output, kElements);
+      if (reads || (isOpaque && !hasElements)) flow(input, kElements, output, kHost);
+    }
+    for (const Value* operand : sizingOperands(node, masks_)) flow(operand, kElements, output, kHost);
+  }
+}
+
+void Dependence::connectWrite(const Aliases::Write& write, const Aliases& aliases, bool changesContainer) {
+  const Node* node = write.node;
+  const bool rebinds = node->kind() == prim::SetAttr;
+  Value* target = rebinds ? aliases.attribute(node) : write.target;
+  if (target == nullptr) return;
+  // Rebinding an attribute leaves the tensor that it held alone.
+  const Facet host = rebinds ? kHost : kStoredHost;
+  const Facet elements = rebinds ? kElements : kStoredElements;
+  if (rebinds && aliases.isExternal(target)) {
+    seed(target, kHost, Source::State);
+    seed(target, kElements, Source::State);
+  }
+  if (effectOf(node) == Effect::Random) seed(target, elements, Source::Data);
+  for (const Value* input : node->inputs().slice(rebinds ? 1 : 0)) {
+    flow(input, kElements, target, elements);
+    flow(input, kHost, target, elements);
+    if (changesContainer) flow(input, kHost, target, host);
+  }
+  const bool replacesTensor = isTensor(node->inputs().back()) && (rebinds || node->kind() == aten::_set_item);
+  for (const Block* block = node->owningBlock(); block->owningNode() != nullptr;) {
+    if (aliases.isLocalTo(write.target, block)) break;
+    const Node* owner = block->owningNode();
+    for (const Value* condition : isControlFlow(owner) ? conditionsOf(owner) : std::vector<Value*>()) {
+      flow(condition, kHost, target, elements);
+      if (changesContainer && !replacesTensor) flow(condition, kHost, target, host);
+    }
+    block = owner->owningBlock();
+  }
+}
+
+void Dependence::connectStores(const Aliases& aliases) {
+  const auto connect = [&](const std::vector<Aliases::Write>& writes, bool changeContainers) {
+    ValueSet targets;
+    for (const auto& write : writes) {
+      if (write.node->kind() != prim::SetAttr) targets.insert(write.target);
+    }
+    for (Value* name : aliases.upstream(targets)) {
+      if (changeContainers && isTensor(name)) continue;
+      flow(name, kStoredHost, name, kHost);
+      flow(name, kStoredElements, name, kElements);
+      if (name->node()->kind() == prim::GetAttr && aliases.isExternal(name)) {
+        seed(name, changeContainers ? kHost : kElements, Source::State);
+      }
+      for (const auto& link : aliases.sources(name)) {
+        if (changeContainers && link.route == Aliases::Route::Holds) continue;
+        if (changeContainers) flow(name, kStoredHost, link.value, kStoredHost);
+        flow(name, kStoredElements, link.value, kStoredElements);
+      }
+    }
+  };
+  connect(aliases.tensorWrites(), false);
+  connect(aliases.containerWrites(), true);
+}
+
+void Dependence::propagate(Source source) {
+  std::vector<Vertex>& from = reachedFrom_[static_cast<size_t>(source)];
+  from.assign(successors_.size(), kUnreached);
+  std::vector<Vertex> queue = seeds_[static_cast<size_t>(source)];
+  for (Vertex start : queue) from[start] = start;
+  for (size_t head = 0; head < queue.size(); ++head) {
+    for (Vertex next : successors_[queue[head]]) {
+      if (from[next] != kUnreached) continue;
+      from[next] = queue[head];
+      queue.push_back(next);
+    }
+  }
+}
+
+bool Dependence::reached(const Value* value, Facet facet, Source source) const {
+  const auto entry = firstVertex_.find(value);
+  const std::vector<Vertex>& from = reachedFrom_[static_cast<size_t>(source)];
+  return entry != firstVertex_.end() && from[entry->second + facet] != kUnreached;
+}
+
+bool Dependence::follows(const Value* value, Source source) const {
+  return reached(value, kHost, source);
+}
+
+bool Dependence::elementsFollow(const Value* value, Source source) const {
+  return reached(value, kElements, source);
+}
+
+bool Dependence::controlFollows(const Node* node, Source source) const {
+  return isControlFlow(node) &&
+         std::ranges::any_of(conditionsOf(node), [&](const Value* condition) { return follows(condition, source); });
+}
+
+bool Dependence::readsData(const Node* node) const {
+  return readsTensorElements(node) &&
+         std::ranges::any_of(node->inputs(), [&](const Value* input) { return elementsFollow(input); });
+}
+
+bool Dependence::sizesByData(const Node* node) const {
+  return std::ranges::any_of(sizingOperands(node, masks_), [&](const Value* operand) { return elementsFollow(operand); });
+}
+
+std::vector<const Value*> Dependence::chain(const Value* value, Source source) const {
+  std::vector<const Value*> steps;
+  const Facet facet = follows(value, source) ? kHost : kElements;
+  if (!reached(value, facet, source)) return steps;
+  const std::vector<Vertex>& from = reachedFrom_[static_cast<size_t>(source)];
+  for (Vertex at = firstVertex_.at(value) + facet;; at = from[at]) {
+    const Value* step = values_[at / kFacets];
+    if (steps.empty() || steps.back() != step) steps.push_back(step);
+    if (from[at] == at) return steps;
+  }
+}
+
+}  // namespace cfopt

@@ -1,0 +1,67 @@
+#include "cfopt/archive.h"
+
+#include <caffe2/serialize/inline_container.h>
+#include <torch/csrc/jit/serialization/export.h>
+#include <torch/csrc/jit/serialization/import.h>
+
+#include <regex>
+
+#include "archive/file_kind.h"
+#include "archive/load_errors.h"
+#include "cfopt/error.h"
+#include "support/errors.h"
+#include "support/files.h"
+
+namespace cfopt {
+namespace {
+
+/// libtorch loads only the extra files that it is asked for by name.
+torch::jit::ExtraFilesMap listExtraFiles(const std::filesystem::path& path) {
+  constexpr std::string_view kFolder = "extra/";
+  torch::jit::ExtraFilesMap files;
+  for (const std::string& record : caffe2::serialize::PyTorchStreamReader(path.string()).getAllRecords()) {
+    if (record.starts_with(kFolder)) files.emplace(record.substr(kFolder.size()), "");
+  }
+  return files;
+}
+
+}  // namespace
+
+void throwLoadError(const std::filesystem::path& path, const std::exception& error) {
+  const std::string message = messageOf(error);
+  static const std::regex missing(R"((?:Unknown builtin op: |Unknown type name '__torch__\.torch\.classes\.)([\w:.]*\w))");
+  if (std::smatch match; std::regex_search(message, match, missing)) {
+    const std::string name = match[1];
+    throw Error(path.string() + " uses " + name + ", which is not loaded; " +
+                (name.starts_with("aten::") ? "use a build of cf-opt for the newer PyTorch that saved it"
+                                            : "pass the library that defines it with --load-library FILE.so"));
+  }
+  const bool hasTraceback = message.starts_with("The following operation failed");
+  throw Error(path.string() + " cannot be loaded: " +
+              (hasTraceback ? lastLineOf(error) : message.substr(0, message.find('\n'))) +
+              "; if torch.jit.load fails on it too, save the model again");
+}
+
+Archive loadArchive(const std::filesystem::path& path) {
+  requireTorchScript(path);
+  try {
+    Archive archive{{}, listExtraFiles(path)};
+    archive.module = torch::jit::load(path.string(), std::nullopt, archive.extraFiles);
+    return archive;
+  } catch (const std::exception& error) {
+    throwLoadError(path, error);
+  }
+}
+
+void saveArchive(const Archive& archive, const std::filesystem::path& path) {
+  writeAtomically(path, [&](std::ostream& stream) {
+    // libtorch's writer ends the process if a write fails while it unwinds, so it is never told: the stream is.
+    const auto write = [&](const void* bytes, size_t count) {
+      stream.write(static_cast<const char*>(bytes), static_cast<std::streamsize>(count));
+      return count;
+    };
+    torch::jit::ExportModule(archive.module, write, archive.extraFiles);
+  });
+}
+
+}  // namespace cfopt

@@ -1,0 +1,99 @@
+#include "archive/file_kind.h"
+
+#include <caffe2/serialize/inline_container.h>
+
+#include <fstream>
+
+#include "cfopt/error.h"
+#include "support/files.h"
+#include "support/limits.h"
+
+namespace cfopt {
+namespace {
+
+namespace fs = std::filesystem;
+
+enum class FileKind : uint8_t {
+  TorchScript, SavedValues, OldPickle, Exported, Empty, LfsPointer, Damaged, OtherZip, Safetensors, Onnx, Unknown
+};
+
+void requireBoundedSize(caffe2::serialize::PyTorchStreamReader& reader, const fs::path& path) {
+  uint64_t total = 0;
+  uint64_t code = 0;
+  for (const std::string& record : reader.getAllRecords()) {
+    const uint64_t size = reader.getRecordSize(record);
+    total += size;
+    if (record.starts_with("code/") || record.ends_with(".pkl")) code += size;
+  }
+  if (code > limits::kCodeBytes || total > limits::kCodeBytes + limits::kUnpackedRatio * fs::file_size(path)) {
+    throw Error(path.string() + " unpacks to " + std::to_string(total >> 20) +
+                " MiB, far more than a model of its size does; save the model again with torch.jit.save");
+  }
+}
+
+FileKind kindOfZip(const fs::path& path) {
+  try {
+    caffe2::serialize::PyTorchStreamReader reader(path.string());
+    if (reader.hasRecord("archive_format") || reader.hasRecord("serialized_exported_program.json")) {
+      return FileKind::Exported;
+    }
+    if (!reader.hasRecord("data.pkl")) return FileKind::OtherZip;
+    requireBoundedSize(reader, path);
+    return reader.hasRecord("constants.pkl") ? FileKind::TorchScript : FileKind::SavedValues;
+  } catch (const c10::Error& error) {
+    return error.msg().find("failed reading zip archive") != std::string::npos ? FileKind::Damaged : FileKind::OtherZip;
+  }
+}
+
+FileKind kindOf(const fs::path& path) {
+  requireReadableFile(path);
+  std::string head(64, '\0');
+  std::ifstream stream(path, std::ios::binary);
+  head.resize(stream.read(head.data(), static_cast<std::streamsize>(head.size())).gcount());
+  if (head.empty()) return FileKind::Empty;
+  if (head.starts_with("PK")) return kindOfZip(path);
+  if (head.starts_with("version ") && head.find("git-lfs") != std::string::npos) return FileKind::LfsPointer;
+  if (head.size() > 9 && head.substr(7, 3) == std::string("\0{\"", 3)) return FileKind::Safetensors;
+  if (head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) return FileKind::OldPickle;
+  // A ModelProto starts with its small IR version, as protobuf field 1.
+  if (head.size() > 2 && head[0] == '\x08' && head[1] > 0 && head[1] < 32) return FileKind::Onnx;
+  return FileKind::Unknown;
+}
+
+const char* describe(FileKind kind) {
+  switch (kind) {
+    case FileKind::TorchScript: return "a TorchScript model";
+    case FileKind::SavedValues: return "a torch.save checkpoint or state dict, which holds no code";
+    case FileKind::OldPickle: return "a pickle or a torch.save checkpoint in the old format";
+    case FileKind::Exported: return "a .pt2 archive from torch.export";
+    case FileKind::Empty: return "empty";
+    case FileKind::LfsPointer: return "a Git LFS pointer";
+    case FileKind::Damaged: return "a truncated or damaged archive";
+    case FileKind::OtherZip: return "a zip archive that this version of PyTorch cannot read";
+    case FileKind::Safetensors: return "a safetensors file, which holds weights and no code";
+    case FileKind::Onnx: return "an ONNX model";
+    case FileKind::Unknown: break;
+  }
+  return "of an unknown format";
+}
+
+void requireKind(const fs::path& path, FileKind wanted, const std::string& wantedName, std::string remedy) {
+  const FileKind kind = kindOf(path);
+  if (kind == wanted) return;
+  if (kind == FileKind::LfsPointer) remedy = "run `git lfs pull` to fetch the real file";
+  if (kind == FileKind::Empty || kind == FileKind::Damaged) remedy = "copy, download or save it again";
+  throw Error(path.string() + " is not " + wantedName + ": it is " + describe(kind) + "; " + remedy);
+}
+
+}  // namespace
+
+void requireTorchScript(const fs::path& path) {
+  requireKind(path, FileKind::TorchScript, "a TorchScript archive",
+              "build the model in Python and save it with torch.jit.script(model).save(path)");
+}
+
+void requireSavedValues(const fs::path& path) {
+  requireKind(path, FileKind::SavedValues, "a file of arguments", "write it with torch.save((x, y), path)");
+}
+
+}  // namespace cfopt

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <exception>
+#include <filesystem>
+
+namespace cfopt {
+
+/// Throws an Error of one line for what libtorch threw while reading the archive, such as a missing operator.
+[[noreturn]] void throwLoadError(const std::filesystem::path& path, const std::exception& error);
+
+}  // namespace cfopt

@@ -1,0 +1,29 @@
+// The names of cf-opt's operators and node attributes.
+#pragma once
+
+#include <ATen/core/symbol.h>
+
+#include <string_view>
+
+namespace cfopt::cf {
+
+inline const c10::Symbol cond = c10::Symbol::fromQualString("cf::cond");
+inline const c10::Symbol while_loop = c10::Symbol::fromQualString("cf::while_loop");
+inline const c10::Symbol check = c10::Symbol::fromQualString("cf::check");
+inline const c10::Symbol size = c10::Symbol::fromQualString("cf::size");
+inline const c10::Symbol fix_shape = c10::Symbol::fromQualString("cf::fix_shape");
+
+/// On an If or Loop that is being lowered: its conditions are aten::Bool of 0-d bool tensors.
+inline const c10::Symbol lowered = c10::Symbol::attr("cfopt_lowered");
+/// On a lowered If or Loop that becomes a cf:: operator rather than a select.
+inline const c10::Symbol functional = c10::Symbol::attr("cfopt_functional");
+/// On a Loop that is known to run at least once.
+inline const c10::Symbol entered = c10::Symbol::attr("cfopt_entered");
+/// On an aten::set_grad_enabled that is one end of a `with` block.
+inline const c10::Symbol balanced = c10::Symbol::attr("cfopt_balanced");
+
+inline bool isOurs(c10::Symbol kind) {
+  return std::string_view(kind.toQualString()).starts_with("cf::");
+}
+
+}  // namespace cfopt::cf

@@ -1,0 +1,10 @@
+// The parts of cfopt._native, one file each.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace cfopt::python {
+
+void bindLowering(pybind11::module_& module);
+
+}  // namespace cfopt::python

@@ -1,0 +1,66 @@
+#include <pybind11/stl.h>
+
+#include "archive/methods.h"
+#include "cfopt/archive.h"
+#include "passes/pipeline.h"
+#include "python/bindings/bindings.h"
+
+namespace cfopt::python {
+namespace {
+
+namespace py = pybind11;
+using torch::jit::Module;
+using torch::jit::StrongFunctionPtr;
+
+std::pair<StrongFunctionPtr, std::vector<Remark>> lowerFunction(const StrongFunctionPtr& original,
+                                                                const LowerOptions& options) {
+  torch::jit::Function& function = *original.function_;
+  LoweredGraph lowered = lowerGraph(graphOf(function), options);
+  // The graph may name classes and functions of the original's unit, which must outlive it.
+  std::shared_ptr<torch::jit::CompilationUnit> unit(new torch::jit::CompilationUnit(),
+                                                    [keptAlive = original.cu_](auto* owned) { delete owned; });
+  torch::jit::Function* result =
+      unit->create_function(function.qualname(), lowered.changed ? lowered.graph : graphOf(function).copy());
+  result->setSchema(function.getSchema());
+  useSimpleExecutor(*result);
+  return {StrongFunctionPtr(std::move(unit), result), std::move(lowered.remarks)};
+}
+
+GraphPtr functionalGraphOf(const py::object& script, const std::string& method) {
+  const py::object native = py::getattr(script, "_c", script);
+  torch::jit::Function& function = py::isinstance<Module>(native) ? findMethod(native.cast<Module>(), method).function()
+                                                                  : *native.cast<StrongFunctionPtr>().function_;
+  const LoweredGraph lowered = functionalGraph(graphOf(function));
+  if (lowered.remarks.empty()) return lowered.graph;
+  std::string message = "the model cannot be exported:";
+  for (const Remark& remark : lowered.remarks) message += "\n" + remark.str();
+  py::set_error(py::module_::import("cfopt._errors").attr("Refused"), message.c_str());
+  throw py::error_already_set();
+}
+
+}  // namespace
+
+void bindLowering(py::module_& module) {
+  py::enum_<Target>(module, "Target").value("vmap", Target::Vmap).value("trace", Target::Trace);
+  py::enum_<Strategy>(module, "Strategy")
+      .value("auto", Strategy::Auto)
+      .value("select", Strategy::Select)
+      .value("functional", Strategy::Functional);
+  py::class_<Remark>(module, "Remark").def("__str__", &Remark::str);
+  py::class_<LowerOptions>(module, "LowerOptions")
+      .def(py::init([](Target target, Strategy strategy, std::optional<std::string> method,
+                       std::optional<std::vector<std::string>> passes) {
+        return LowerOptions{target, strategy, std::move(method), std::move(passes)};
+      }));
+
+  module.def("load", [](const std::string& path) { return loadArchive(path).module; });
+  module.def("pass_names", passNames);
+  module.def("lower", lowerFunction);
+  module.def("lower", [](const Module& original, const LowerOptions& options) {
+    Lowered lowered = lower(original, options);
+    return std::pair(lowered.module, std::move(lowered.remarks));
+  });
+  module.def("functional_graph", functionalGraphOf, py::arg("script"), py::arg("method") = "");
+}
+
+}  // namespace cfopt::python

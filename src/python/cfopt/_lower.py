@@ -1,0 +1,46 @@
+"""cfopt.lower: the pipeline of passes, from Python."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import torch
+
+from . import _native
+from ._errors import Error, LoweringWarning, Refused
+from ._script import resolve
+
+
+def lower(
+    model: Any,
+    target: Literal["vmap", "trace"] = "vmap",
+    strategy: Literal["auto", "select", "functional"] = "auto",
+    *,
+    strict: bool = False,
+    method: str | None = None,
+    passes: Sequence[str] | None = None,
+    example_args: Sequence[Any] | None = None,
+) -> Any:
+    """Return a new ScriptModule or ScriptFunction that torch.vmap can batch, or that a tracer can record.
+
+    `model` is a script object, a path, or a plain function or Module, whose missing annotations come from
+    `example_args`. What cannot be lowered faithfully stays as it is, with a LoweringWarning; `strict` raises Refused
+    instead. `method` lowers that method alone, and `passes` runs those passes rather than the pipeline.
+    """
+    options = _native.LowerOptions(
+        _choice("target", target, _native.Target), _choice("strategy", strategy, _native.Strategy), method, passes
+    )
+    script = resolve(model, example_args)
+    is_module = isinstance(script, torch.jit.ScriptModule)
+    lowered, remarks = _native.lower(script._c if is_module else script, options)
+    if strict and remarks:
+        raise Refused("\n".join(["not all of the model can be lowered:", *map(str, remarks)]))
+    for remark in remarks:
+        warnings.warn(f"not lowered: {remark}", LoweringWarning, stacklevel=2)
+    return torch.jit._recursive.wrap_cpp_module(lowered) if is_module else lowered
+
+
+def _choice(what: str, name: str, choices: Any) -> Any:
+    if name not in choices.__members__:
+        raise Error(f"there is no {what} {name!r}; choose one of {', '.join(choices.__members__)}")
+    return choices.__members__[name]

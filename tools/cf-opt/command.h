@@ -1,0 +1,26 @@
+// What the subcommands share. Each has a file of its own with one `add...Command` function.
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <string>
+
+namespace cfopt::tool {
+
+enum ExitCode : uint8_t {
+  kDone = 0,
+  kFound = 1,   // Findings, a difference, or something left under --strict.
+  kFailed = 2,  // The command could not do its job.
+};
+
+/// Adds a subcommand with --method and --load-library. `run` gets the method, which is empty if none was given, once
+/// the libraries are loaded. What it throws becomes one message and kFailed.
+CLI::App* addCommand(CLI::App& app, const std::string& name, const std::string& summary, const std::string& example,
+                     std::function<ExitCode(const std::string& method)> run);
+
+
+void addLowerCommand(CLI::App& app);
+void addVerifyCommand(CLI::App& app);
+void addExportCommand(CLI::App& app);
+
+}  // namespace cfopt::tool

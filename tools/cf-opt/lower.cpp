@@ -1,0 +1,73 @@
+#include "cfopt/lower.h"
+
+#include <iostream>
+
+#include "cfopt/archive.h"
+#include "support/progress.h"
+#include "tools/cf-opt/command.h"
+
+namespace cfopt::tool {
+namespace {
+
+struct LowerFlags {
+  std::string input, output, target = "vmap", strategy = "auto";
+  std::vector<std::string> passes;
+  bool strict = false, printAfterAll = false, timePasses = false;
+};
+
+const std::map<std::string, Target> kTargetNames = {{"vmap", Target::Vmap}, {"trace", Target::Trace}};
+const std::map<std::string, Strategy> kStrategyNames = {
+    {"auto", Strategy::Auto}, {"select", Strategy::Select}, {"functional", Strategy::Functional}};
+
+ExitCode runLower(const LowerFlags& flags, const std::string& method) {
+  LowerOptions options{.target = kTargetNames.at(flags.target), .strategy = kStrategyNames.at(flags.strategy)};
+  if (!method.empty()) options.method = method;
+  if (!flags.passes.empty()) options.passes = flags.passes;
+  if (flags.printAfterAll) options.printAfterAll = &std::cerr;
+  if (flags.timePasses) options.timePasses = &std::cerr;
+
+  std::vector<Remark> remarks;
+  {
+    const ProgressLine progress;
+    reportProgress("loading " + flags.input);
+    Archive archive = loadArchive(flags.input);
+    remarks = lowerInPlace(archive.module, options);
+    reportProgress("saving " + flags.output);
+    if (!flags.strict || remarks.empty()) saveArchive(archive, flags.output);
+  }
+  for (const Remark& remark : remarks) {
+    std::cerr << remark.location.str() << (flags.strict ? ": error" : ": warning") << ": not lowered: " << remark.reason << '\n';
+    const std::string& text = remark.location.text;
+    if (!text.empty()) std::cerr << "    " << text.substr(std::min(text.find_first_not_of(" \t"), text.size())) << '\n';
+    std::cerr << "  help: " << remark.remedy << '\n';
+  }
+  if (!flags.strict || remarks.empty()) return kDone;
+  std::cerr << "cf-opt: " << flags.output << " was not written, because of --strict\n";
+  return kFound;
+}
+
+}  // namespace
+
+void addLowerCommand(CLI::App& app) {
+  auto flags = std::make_shared<LowerFlags>();
+  CLI::App* command = addCommand(app, "lower", "Rewrite data-dependent control flow, for vmap or for a tracer",
+                                 "cf-opt lower model.pt -o batched.pt --strict",
+                                 [flags](const std::string& method) { return runLower(*flags, method); });
+  command->add_option("model", flags->input, "A TorchScript file")->required()->type_name("MODEL.pt");
+  command->add_option("-o,--output", flags->output, "The file to write")->required()->type_name("OUT.pt");
+  command->add_option("--for", flags->target, "vmap writes stock operators only; trace may use cf:: operators")
+      ->check(CLI::IsMember(kTargetNames))
+      ->capture_default_str();
+  command->add_option("--strategy", flags->strategy, "How --for trace lowers a branch")
+      ->check(CLI::IsMember(kStrategyNames))
+      ->capture_default_str();
+  command->add_flag("--strict", flags->strict, "Exit 1 and write nothing if anything cannot be lowered");
+  command->add_option("--passes", flags->passes, "Run these passes rather than the pipeline; --time-passes lists them")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("A,B");
+  command->add_flag("--print-after-all", flags->printAfterAll, "Print each graph after each pass, to standard error");
+  command->add_flag("--time-passes", flags->timePasses, "Print the time in each pass, to standard error");
+}
+
+}  // namespace cfopt::tool
