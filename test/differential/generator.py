@@ -12,7 +12,7 @@ _HOLE = re.compile(r"\{([$=]?)([a-z_]+)\}")
 _PARAMETERS = "x: Tensor, s: Tensor, n: Tensor, m: Tensor, table: Tensor, weight: Tensor"
 _AS_RESULT = {
     "int": "torch.tensor({0})",
-    "float": "torch.tensor({0}, dtype=torch.float64)",
+    "float": "torch.full((), {0}, dtype=torch.float64)",
     "bool": "torch.tensor({0})",
     "pair": "{0}[0] + {0}[1]",
     "list": "torch.cat({0})",

@@ -118,6 +118,7 @@ EXPRESSIONS = {
         1 - ({s} + {int})
         3 numbers ({s} * math.tanh({float}))
         2 numbers ({float} - {s})
+        0.5 numbers torch.tensor({float}, dtype=REAL)
         2 dtypes {other}.to(REAL)
         2 dtypes ({s} + {n})
         1 dtypes ({s} * {b})
@@ -194,6 +195,7 @@ EXPRESSIONS = {
         1 - ({other} * {c})
         1 - ({other} + {other}.tanh())
         1 numbers ({other} + {float})
+        1 numbers torch.tensor({float}, dtype=OTHER)
         1 - ({other} if {test} else {other})
     """),
     "int": rules("""

@@ -22,7 +22,12 @@ class Verdict(NamedTuple):
 
 
 def _without_particulars(text):
-    return re.sub(r"\d+", "N", text)[:90]
+    return re.sub(r"\[[\d, ]*\]|-?\d+", "N", text)[:110]
+
+
+def _first_reason(refusal):
+    lines = [line for line in refusal.strip().splitlines() if not line.endswith(":")]
+    return re.sub(r"^\S*:\d+(:\d+)?: ", "", lines[0] if lines else refusal)
 
 
 def _check(form, subject):
@@ -31,7 +36,7 @@ def _check(form, subject):
     except NotApplicable:
         return Verdict(SKIPPED)
     except cfopt.Refused as refusal:
-        return Verdict(REFUSED, _without_particulars(str(refusal).strip().partition("\n")[0]), str(refusal))
+        return Verdict(REFUSED, _without_particulars(_first_reason(str(refusal))), str(refusal))
     except Difference as difference:
         return Verdict(WRONG, difference.aspect, str(difference))
     except Exception as error:
@@ -91,6 +96,9 @@ class Score:
             cells = [f"{counts[column]} ({counts[column] / counts.total():.1%})" for column in columns]
             lines.append(f"{form:16}" + "".join(f"{cell:>16}" for cell in cells))
         lines += [f"refused {count} times: {cause}" for cause, count in self.refusals.most_common(12)]
+        alike = defaultdict(list)
         for (form, cause), seeds in self.failures.items():
-            lines.append(f"WRONG {len(seeds)} times in {form}: {cause} (seeds {' '.join(map(str, seeds[:5]))})")
+            alike[cause, len(seeds), " ".join(map(str, seeds[:5]))].append(form)
+        for (cause, count, seeds), forms in alike.items():
+            lines.append(f"WRONG {count} times in {', '.join(forms)}: {cause} (seeds {seeds})")
         return "\n".join(lines)

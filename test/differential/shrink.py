@@ -77,7 +77,8 @@ def _is_fuel_rule(node):
 def _simpler_statements(statement):
     if isinstance(statement, ast.Assign) and _uses_fuel(statement.value):
         return
-    yield []
+    if getattr(statement, "name", None) != "forward":
+        yield []
     if isinstance(statement, ast.If) and not _uses_fuel(statement.test):
         yield from (statement.body, statement.orelse)
     elif isinstance(statement, ast.For | ast.While):
