@@ -21,6 +21,8 @@ CLI::App* addCommand(CLI::App& app, const std::string& name, const std::string& 
 
 void addLowerCommand(CLI::App& app);
 void addVerifyCommand(CLI::App& app);
+void addRunCommand(CLI::App& app);
+void addEmitCommand(CLI::App& app);
 void addExportCommand(CLI::App& app);
 
 }  // namespace cfopt::tool

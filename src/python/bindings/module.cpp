@@ -13,4 +13,5 @@ PYBIND11_MODULE(_native, module) {
     }
   });
   cfopt::python::bindLowering(module);
+  cfopt::python::bindCompiled(module);
 }

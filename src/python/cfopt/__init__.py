@@ -3,6 +3,7 @@
 import torch  # noqa: F401  # Loads the libraries that _native links to.
 
 from . import _native
+from ._compiled import Compiled, compile, vmap
 from ._errors import Error, LoweringWarning, Refused
 from ._lower import lower
 from ._script import resolve as script
@@ -10,9 +11,12 @@ from ._script import resolve as script
 __version__: str = _native.version
 
 __all__ = [
+    "Compiled",
     "Error",
     "LoweringWarning",
     "Refused",
+    "compile",
     "lower",
     "script",
+    "vmap",
 ]

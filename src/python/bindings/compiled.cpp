@@ -1,0 +1,90 @@
+#include <torch/csrc/jit/python/module_python.h>
+#include <torch/csrc/jit/python/pybind_utils.h>
+
+#include "cfopt/error.h"
+#include "cfopt/vmap.h"
+#include "python/bindings/bindings.h"
+#include "runtime/translate/operator_table.h"
+
+namespace cfopt::python {
+namespace {
+
+BatchDims batchDimsFrom(const py::handle& given, const char* option) {
+  if (given.is_none()) return std::nullopt;
+  if (py::isinstance<py::int_>(given) && !py::isinstance<py::bool_>(given)) return {given.cast<int64_t>()};
+  if (!py::isinstance<py::tuple>(given) && !py::isinstance<py::list>(given)) {
+    throw Error(
+        c10::str(option, " holds ", py::repr(given).cast<std::string>(), "; give an int, None, or a tuple of those"));
+  }
+  std::vector<BatchDims> elements;
+  for (const py::handle& element : given) elements.push_back(batchDimsFrom(element, option));
+  return BatchDims::each(std::move(elements));
+}
+
+Randomness randomnessFrom(const std::string& name) {
+  if (name == "error") return Randomness::Error;
+  if (name == "different") return Randomness::Different;
+  if (name == "same") return Randomness::Same;
+  throw Error("randomness is '" + name + "'; choose 'error', 'different' or 'same'");
+}
+
+/// Runs Python's signal handlers. What one raises stays set, for `callFromPython` to pass on.
+bool hasPendingSignal() {
+  const py::gil_scoped_acquire gil;
+  return PyErr_CheckSignals() != 0;
+}
+
+template <typename Options, typename Make>
+Compiled makeFromScript(const py::object& script, const Options& options, Make make) {
+  if (const auto module = torch::jit::as_module(script)) return make(*module, options);
+  return make(*script.cast<torch::jit::StrongFunctionPtr>().function_, options);
+}
+
+py::object callFromPython(const Compiled& compiled, const py::tuple& positional, const py::dict& named) {
+  const c10::FunctionSchema& schema = compiled.schema();
+  Stack arguments =
+      torch::jit::createStackForSchema(schema, positional, py::reinterpret_borrow<py::kwargs>(named), std::nullopt);
+  torch::jit::Kwargs keywords;
+  for (size_t i = positional.size(); i < arguments.size(); ++i)
+    keywords.emplace(schema.arguments()[i].name(), arguments[i]);
+  arguments.resize(positional.size());
+  IValue result;
+  try {
+    const py::gil_scoped_release others;
+    result = compiled(std::move(arguments), keywords);
+  } catch (const Interrupted&) {
+    throw py::error_already_set();
+  } catch (const NotOneKernel& refusal) {
+    py::set_error(py::module_::import("cfopt._errors").attr("Refused"), refusal.what());
+    throw py::error_already_set();
+  }
+  return torch::jit::toPyObject(std::move(result));
+}
+
+}  // namespace
+
+void bindCompiled(py::module_& module) {
+  py::class_<Compiled>(module, "Compiled").def("call", callFromPython).def("explain", &Compiled::explain);
+
+  module.def(
+      "vmap",
+      [](const py::object& script, const std::string& method, bool fullkernel, bool fastmath, const py::object& inDims,
+         const py::object& outDims, const std::string& randomness) {
+        const VmapOptions options{{method, fullkernel, fastmath, hasPendingSignal},
+                                  batchDimsFrom(inDims, "in_dims"),
+                                  batchDimsFrom(outDims, "out_dims"),
+                                  randomnessFrom(randomness)};
+        return makeFromScript(script, options, [](auto& model, const auto& given) { return vmap(model, given); });
+      },
+      py::keep_alive<0, 1>());
+  module.def(
+      "compile",
+      [](const py::object& script, const std::string& method, bool fullkernel, bool fastmath) {
+        const CompileOptions options{method, fullkernel, fastmath, hasPendingSignal};
+        return makeFromScript(script, options, [](auto& model, const auto& given) { return compile(model, given); });
+      },
+      py::keep_alive<0, 1>());
+  module.def("kernel_operators", translate::translatedOperators);
+}
+
+}  // namespace cfopt::python

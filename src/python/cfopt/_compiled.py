@@ -1,0 +1,157 @@
+"""cfopt.vmap and cfopt.compile."""
+
+import inspect
+import io
+from collections.abc import Hashable
+from typing import Any
+
+import torch
+from torch import nn
+
+from . import _native
+from ._errors import Error
+from ._plain.units import is_static
+from ._script import resolve, script_arguments
+
+_MAX_SCRIPTS = 32
+_SIMPLE = (bool, int, float, str, type(None))
+
+
+class Compiled:
+    """What `vmap` and `compile` give. Call it as you would the model."""
+
+    def __init__(self, model: Any, method: str, options: tuple[Any, ...], batching: tuple[Any, ...] | None) -> None:
+        self._method, self._options, self._batching = method, options, batching
+        self._scripts: dict[Hashable, tuple[Any, list[Any]]] = {}
+        self._latest: Any = None
+        is_plain = callable(model) and not isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
+        if is_plain and not isinstance(model, torch.ScriptMethod | type):
+            self._model, self._native = model, None
+            if method != "forward" and not callable(getattr(model, method, None)):
+                raise Error(f"the model has no method '{method}'")
+        else:
+            self._model = resolve(model)
+            self._native = self._latest = self._compile(self._model, method, batching)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._native is not None:
+            return self._native.call(args, kwargs)
+        return self._call_plain(args, kwargs)
+
+    def explain(self) -> str:
+        """What ran where in the latest call, and why."""
+        if self._latest is None:
+            return "It has not been called yet; how it runs depends on the arguments.\n"
+        return self._latest.explain()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if self._native is None:
+            return Compiled, (self._model, self._method, self._options, self._batching)
+        saved = io.BytesIO()
+        torch.jit.save(self._model, saved)
+        method = self._method if isinstance(self._model, torch.jit.ScriptModule) else "forward"
+        return _from_archive, (saved.getvalue(), method, self._options, self._batching)
+
+    def _compile(self, script: Any, method: str, batching: tuple[Any, ...] | None) -> Any:
+        if batching is None:
+            return _native.compile(script, method, *self._options)
+        return _native.vmap(script, method, *self._options, *batching)
+
+    def _call_plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Plain Python is scripted once for each combination of argument types, and again if its module changes."""
+        owner = getattr(self._model, "__self__", self._model)
+        kept: list[Any] = []  # So that no id in the key is used again.
+        key = (
+            tuple([_type_key(each, kept) for each in args]),
+            tuple([(name, _type_key(each, kept)) for name, each in kwargs.items()]),
+            _state_key(owner, kept) if isinstance(owner, nn.Module) else None,
+        )
+        entry = self._scripts.get(key)
+        if entry is None:
+            target = self._model if self._method == "forward" else getattr(self._model, self._method)
+            script = resolve(target, _by_position(target, args, kwargs))
+            if len(self._scripts) >= _MAX_SCRIPTS:
+                self._scripts.clear()
+            entry = self._scripts[key] = self._compile(script, "forward", self._batching), kept
+        self._latest = entry[0]
+        if kept:
+            args, kwargs = script_arguments(args), dict(zip(kwargs, script_arguments([*kwargs.values()]), strict=True))
+        return entry[0].call(args, kwargs)
+
+
+def _from_archive(archive: bytes, *rest: Any) -> Compiled:
+    return Compiled(torch.jit.load(io.BytesIO(archive)), *rest)
+
+
+def _by_position(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+    if not kwargs:
+        return args
+    bound = inspect.signature(target.forward if isinstance(target, nn.Module) else target).bind(*args, **kwargs)
+    bound.apply_defaults()
+    return tuple(bound.arguments.values())
+
+
+def _type_key(value: Any, kept: list[Any]) -> Hashable:
+    if isinstance(value, torch.Tensor):
+        return torch.Tensor
+    if isinstance(value, tuple):
+        return type(value), *(_type_key(each, kept) for each in value)
+    if isinstance(value, list):
+        return list, frozenset(_type_key(each, kept) for each in value)
+    if isinstance(value, dict):
+        return dict, frozenset((type(key), _type_key(each, kept)) for key, each in value.items())
+    if is_static(value):
+        kept.append(value)
+        if inspect.ismethod(value):  # Each look-up makes a new one.
+            return id(value.__func__), _type_key(value.__self__, kept), id(value.__self__)
+        return id(value), _state_key(value, kept) if isinstance(value, nn.Module) else None
+    return type(value)
+
+
+def _state_key(module: nn.Module, kept: list[Any]) -> Hashable:
+    """Scripting shares the elements of a module's tensors, but copies all else, such as `training`."""
+    key: list[Hashable] = []
+    for values in vars(module), module._parameters, module._buffers, module._modules:
+        for value in values.values():
+            if isinstance(value, _SIMPLE):
+                key.append(repr(value) if isinstance(value, float) else value)
+            elif isinstance(value, nn.Module) and not isinstance(value, torch.jit.ScriptModule):
+                key.append(_state_key(value, kept))
+            elif isinstance(value, list | tuple):
+                kept.extend(value)
+                key.append(tuple(map(id, value)))
+            elif isinstance(value, torch.Tensor | nn.Module):
+                kept.append(value)
+                key.append(id(value))
+    return tuple(key)
+
+
+def vmap(
+    model: Any,
+    in_dims: Any = 0,
+    out_dims: Any = 0,
+    fullkernel: bool = False,
+    *,
+    randomness: str = "error",
+    fastmath: bool = False,
+    method: str = "forward",
+) -> Compiled:
+    """torch.vmap for a program with `if` and `while` on tensor data, compiled.
+
+    The result is that of running `model` on one sample after another, and stacking.
+
+    Args:
+        model: a ScriptModule, a ScriptFunction, the path of a .pt file, or a plain function or Module.
+        in_dims: as for torch.vmap. Python numbers, keyword arguments and defaults are shared by all samples.
+        out_dims: as for torch.vmap.
+        fullkernel: raise, naming the operator and line, rather than run any part outside generated code.
+        randomness: "error", "different" or "same", as for torch.vmap.
+        fastmath: let kernels fuse and reassociate arithmetic, so that a close comparison may fall the other way.
+        method: which method of a module to run.
+    """
+    return Compiled(model, method, (fullkernel, fastmath), (in_dims, out_dims, randomness))
+
+
+def compile(model: Any, fullkernel: bool = False, *, fastmath: bool = False, method: str = "forward") -> Compiled:
+    """`model` for one sample, compiled. It shares and updates the model's state. The arguments are as for `vmap`."""
+    return Compiled(model, method, (fullkernel, fastmath), None)

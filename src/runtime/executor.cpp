@@ -1,0 +1,394 @@
+#include "runtime/executor.h"
+
+#include <ATen/MemoryOverlap.h>
+
+#include "analysis/effects.h"
+#include "analysis/operators.h"
+#include "runtime/batch.h"
+#include "runtime/process.h"
+#include "runtime/translate/evaluator.h"
+#include "runtime/vmap_layer.h"
+#include "support/errors.h"
+#include "support/location.h"
+
+namespace cfopt {
+namespace {
+
+using translate::Refusal;
+
+/// An integer that differs by sample, and that ATen needs, may take this many values.
+constexpr int64_t kMaxGroups = 256;
+
+[[noreturn]] void failAt(const Node* node, const std::string& reason) {
+  throw Unfit(Refusal(reason, Refusal::Cure::None, node).describe());
+}
+
+bool isSpread(const IValue& leaf) {
+  return unbox<Spread>(leaf) != nullptr;
+}
+
+bool isSpreadNumber(const IValue& leaf) {
+  return isSpread(leaf) && unbox<Spread>(leaf)->isNumber();
+}
+
+/// mapLeaves, but a container with nothing to change keeps its identity.
+IValue mapLeavesOf(const IValue& tree, bool (*changes)(const IValue&),
+                   c10::function_ref<IValue(const IValue&)> change) {
+  return anyLeaf(tree, changes)
+             ? mapLeaves(tree, [&](const IValue& leaf) { return changes(leaf) ? change(leaf) : leaf; })
+             : tree;
+}
+
+IValue spreadOver(const Rows& rows, const IValue& tree) {
+  return mapLeavesOf(
+      tree,
+      [](const IValue& leaf) { return unbox<Batched>(leaf) != nullptr || unbox<translate::Absent>(leaf) != nullptr; },
+      [&](const IValue& leaf) {
+        return unbox<Batched>(leaf) != nullptr ? box(Spread(rows, *unbox<Batched>(leaf))) : absentValue();
+      });
+}
+
+/// What some rows made of the outputs of a block.
+struct Path {
+  Rows rows;
+  Stack values;
+};
+
+class Execution {
+ public:
+  Execution(const Plan& plan, Trace& trace) : plan_(plan), trace_(trace) {}
+
+  Stack runBlock(Block* block, const Stack& parameters, const Rows& rows) {
+    for (size_t i = 0; i < parameters.size(); ++i) values_[block->inputs()[i]] = parameters[i];
+    return runSteps(plan_.stepsOf(block), block->outputs(), rows);
+  }
+
+  IValue gather(const IValue& tree, const Rows& rows) const {
+    return mapLeavesOf(tree, isSpread, [&](const IValue& leaf) { return box(unbox<Spread>(leaf)->at(rows, epoch_)); });
+  }
+
+ private:
+  IValue valueOf(const Value* value) const {
+    return value->node()->kind() == prim::Constant ? *torch::jit::toIValue(value) : values_.at(value);
+  }
+
+  Stack valuesOf(c10::ArrayRef<Value*> values) const {
+    return c10::fmap(values, [&](const Value* value) { return valueOf(value); });
+  }
+
+  Stack gatherAll(const Stack& trees, const Rows& rows) const {
+    return c10::fmap(trees, [&](const IValue& tree) { return gather(tree, rows); });
+  }
+
+  static Stack spreadAll(const Rows& rows, const Stack& trees) {
+    return c10::fmap(trees, [&](const IValue& tree) { return spreadOver(rows, tree); });
+  }
+
+  static Stack mergePaths(const Rows& rows, const std::vector<Path>& paths, const Node* node) {
+    if (paths.size() == 1 && paths[0].rows == rows) return paths[0].values;
+    Stack merged;
+    try {
+      for (size_t i = 0; i < paths[0].values.size(); ++i) {
+        merged.push_back(mergeParts(
+            rows, c10::fmap(paths, [&](const Path& path) { return Spread::Part{path.rows, path.values[i]}; })));
+      }
+    } catch (const Unfit& unfit) {
+      failAt(node, unfit.what());
+    }
+    return merged;
+  }
+
+  Stack runSteps(c10::ArrayRef<Step> steps, c10::ArrayRef<Value*> wanted, const Rows& rows) {
+    for (const Step& step : steps) {
+      if (Value* number = numberThatMustBeShared(step)) {
+        return runByGroups(steps.slice(&step - steps.data()), wanted, number, rows);
+      }
+      Stack outputs = runStep(step, rows);
+      for (size_t i = 0; i < outputs.size(); ++i) values_[step.outputs[i]] = std::move(outputs[i]);
+      for (const Value* value : step.dying) values_.erase(value);
+    }
+    return valuesOf(wanted);
+  }
+
+  /// Only kernels can compute with a Python number that differs by sample.
+  Value* numberThatMustBeShared(const Step& step) const {
+    if (step.kind == Step::Kind::Region || step.kind == Step::Kind::ControlFlow || plan_.isSingle()) return nullptr;
+    const Symbol kind = step.nodes[0]->kind();
+    const bool looksUp = kind == aten::__getitem__ || kind == prim::TupleIndex;
+    if (kind == prim::RaiseException || (step.kind == Step::Kind::Plumbing && !looksUp)) return nullptr;
+    for (Value* input : step.inputs) {
+      if (looksUp ? isSpreadNumber(valueOf(input)) : anyLeaf(valueOf(input), isSpreadNumber)) return input;
+    }
+    return nullptr;
+  }
+
+  /// Runs the steps once for each value that `number` takes, on the rows that have that value.
+  Stack runByGroups(c10::ArrayRef<Step> steps, c10::ArrayRef<Value*> wanted, Value* number, const Rows& rows) {
+    const Node* user = steps[0].nodes[0];
+    const IValue spread = valueOf(number);
+    const bool hasWrites = !plan_.aliases().tensorWrites().empty() || !plan_.aliases().containerWrites().empty();
+    const at::Tensor numbers = isSpread(spread) ? unbox<Spread>(spread)->at(rows, epoch_).samples : at::Tensor();
+    const bool canGroup = numbers.defined() && !numbers.is_floating_point() && !hasWrites;
+    const at::Tensor distinct = canGroup ? std::get<0>(at::_unique(numbers)) : at::Tensor();
+    if (!canGroup || distinct.numel() > kMaxGroups) failAt(user, "it takes a Python number that differs by sample");
+
+    const auto before = values_;
+    std::vector<Path> paths;
+    for (const at::Tensor& value : distinct.unbind()) {
+      const Rows group = rowsWhere(rows, numbers == value);
+      values_[number] = value.item();
+      paths.push_back({group, runSteps(steps, wanted, group)});
+      values_ = before;
+    }
+    return mergePaths(rows, paths, user);
+  }
+
+  Stack runStep(const Step& step, const Rows& rows) {
+    if (step.kind == Step::Kind::Region) return runRegion(step, rows);
+    trace_.add(step, rows->count());
+    Node* node = step.nodes[0];
+    if (step.kind == Step::Kind::ControlFlow) return node->kind() == prim::If ? runIf(node, rows) : runLoop(node, rows);
+    const Stack inputs = valuesOf(step.inputs);
+    if (plan_.isSingle()) return step.interpreter->run(inputs);
+    if (node->kind() == prim::RaiseException) throw SampleFailed(rows->sampleAt(0));
+    if (node->kind() == prim::Uninitialized) return Stack(step.outputs.size(), absentValue());
+    try {
+      return runOperator(step, inputs, rows);
+    } catch (const Interrupted&) {
+      throw;
+    } catch (const Unfit&) {
+      throw;
+    } catch (const std::exception& error) {
+      failAt(node, lastLineOf(error));
+    }
+  }
+
+  Stack runOperator(const Step& step, const Stack& inputs, const Rows& live) {
+    Node* node = step.nodes[0];
+    if (step.kind == Step::Kind::Plumbing) return step.interpreter->run(inputs);
+    const std::vector<Value*> written = writtenBy(node);
+    if (!written.empty()) return runWrite(step, inputs, written, live);
+    if (std::ranges::none_of(inputs, [](const IValue& input) { return anyLeaf(input, isSpread); })) {
+      Stack outputs = step.interpreter->run(inputs);
+      for (size_t i = 0; i < outputs.size(); ++i) {
+        // Each sample needs its own copy of what it may write.
+        if (!outputs[i].isTensor() || !plan_.aliases().mayChange(step.outputs[i])) continue;
+        outputs[i] =
+            box(Spread(live, {repeated(outputs[i], live->count()).samples.clone(at::MemoryFormat::Contiguous)}));
+      }
+      return outputs;
+    }
+    const Spread* viewed = step.kind == Step::Kind::View ? unbox<Spread>(valueOf(node->input(0))) : nullptr;
+    const Rows rows = viewed != nullptr ? viewed->rows() : live;
+    return spreadAll(rows, runBatched(step, gatherAll(inputs, rows), rows));
+  }
+
+  static Stack runBatched(const Step& step, const Stack& arguments, const Rows& rows) {
+    return runUnderVmap(arguments, rows->count(), Randomness::Error,
+                        [&](Stack wrapped) { return step.interpreter->run(std::move(wrapped)); });
+  }
+
+  Stack runWrite(const Step& step, const Stack& inputs, const std::vector<Value*>& written, const Rows& rows) {
+    Node* node = step.nodes[0];
+    const IValue target = valueOf(written[0]);
+    const auto isTarget = [&](const Value* output) { return output->offset() == 0 && isTensor(output); };
+    if (written.size() > 1 || written[0] != node->input(0) || !isSpread(target) || has(node, kChangesLayout) ||
+        !std::ranges::all_of(step.outputs, isTarget)) {
+      failAt(node, "it writes in a way that cannot be confined to some samples");
+    }
+    if (overlapsOperand(target, inputs)) failAt(node, "the tensor that it writes overlaps another operand");
+    const Stack arguments = gatherAll(inputs, rows);
+    runBatched(step, arguments, rows);
+    unbox<Spread>(target)->update(rows, unbox<Batched>(arguments[0])->samples);
+    ++epoch_;
+    return Stack(step.outputs.size(), target);
+  }
+
+  /// Gathering would hide such an overlap.
+  bool overlapsOperand(const IValue& target, const Stack& inputs) const {
+    const auto firstRowOf = [&](const IValue& leaf) {
+      Spread* spread = unbox<Spread>(leaf);
+      return spread->at(spread->rows(), epoch_).samples.select(0, 0);
+    };
+    const at::Tensor written = firstRowOf(target);
+    return std::ranges::any_of(inputs, [&](const IValue& input) {
+      return !input.isSameIdentity(target) && anyLeaf(input, [&](const IValue& leaf) {
+        return isSpread(leaf) && firstRowOf(leaf).is_alias_of(written) &&
+               at::get_overlap_status(written, firstRowOf(leaf)) != at::MemOverlapStatus::No;
+      });
+    });
+  }
+
+  Stack runRegion(const Step& step, const Rows& rows) {
+    const Stack inputs = valuesOf(step.inputs);
+    // The kernel is chosen before anything is gathered, since a region that is refused may need little of its inputs.
+    const Stack models = c10::fmap(inputs, [&](const IValue& input) {
+      return mapLeavesOf(input, isSpread, [&](const IValue& leaf) { return box(unbox<Spread>(leaf)->modelAt(rows)); });
+    });
+    std::shared_ptr<const Specialisation> kernel = step.kernels->find(models, Signature(models));
+    std::optional<Refusal> refusal = kernel->refusal() ? kernel->refusal() : aliasingObstacle(step, *kernel, inputs);
+    if (!refusal) {
+      const Stack arguments = gatherAll(inputs, rows);
+      const Signature signature(arguments);
+      if (!kernel->matches(signature)) kernel = step.kernels->find(arguments, signature);
+      refusal = kernel->obstacle(signature);
+      if (!refusal) return launch(step, *kernel, inputs, signature, rows);
+    }
+    trace_.addRefusal(step, *refusal);
+    return runSteps(plan_.split(step, step.originalOf(refusal->node)), step.outputs, rows);
+  }
+
+  /// A kernel's results are copies, and a gathered argument is one too.
+  std::optional<Refusal> aliasingObstacle(const Step& step, const Specialisation& kernel, const Stack& inputs) const {
+    const Aliases& aliases = plan_.aliases();
+    const translate::Translation& translation = kernel.translation();
+    const bool hasWrites = !aliases.tensorWrites().empty() || !aliases.containerWrites().empty();
+    for (size_t i = 0; i < translation.isAlias.size(); ++i) {
+      if (translation.isAlias[i] && (plan_.isSingle() ? hasWrites : aliases.mayChange(step.outputs[i]))) {
+        return Refusal("its result is another name for a tensor that may be written", Refusal::Cure::None,
+                       step.graph->outputs()[i]->node());
+      }
+    }
+    if (plan_.isSingle() || translation.writtenLeaves.empty()) return std::nullopt;
+    const Stack whole = c10::fmap(inputs, [&](const IValue& input) {
+      return mapLeavesOf(input, isSpread,
+                         [&](const IValue& leaf) { return gather(leaf, unbox<Spread>(leaf)->rows()); });
+    });
+    return kernel.obstacle(Signature(whole));
+  }
+
+  Stack launch(const Step& step, const Specialisation& kernel, const Stack& inputs, const Signature& signature,
+               const Rows& rows) {
+    trace_.add(step, rows->count());
+    Stack outputs;
+    try {
+      outputs = kernel.run(signature, rows->count());
+    } catch (const SampleFailed& failure) {
+      if (plan_.isSingle()) return step.interpreter->run(inputs);
+      throw SampleFailed(rows->sampleAt(failure.sample));
+    }
+    if (plan_.isSingle()) return outputs;
+    for (const size_t leaf : kernel.translation().writtenLeaves) {
+      unbox<Spread>(Signature(inputs).leaves[leaf])->update(rows, *tensorOf(signature.leaves[leaf]));
+      ++epoch_;
+    }
+    return spreadAll(rows, outputs);
+  }
+
+  /// The rows for which `condition` holds, and the others. Either may be null.
+  std::array<Rows, 2> divide(const IValue& condition, const Rows& rows) const {
+    if (condition.isBool()) return {condition.toBool() ? rows : nullptr, condition.toBool() ? nullptr : rows};
+    const at::Tensor mask = unbox<Spread>(condition)->at(rows, epoch_).samples;
+    return {rowsWhere(rows, mask), rowsWhere(rows, mask.logical_not())};
+  }
+
+  Stack runIf(Node* node, const Rows& rows) {
+    const std::array<Rows, 2> sides = divide(valueOf(node->input(0)), rows);
+    std::vector<Path> paths;
+    for (const size_t side : {0, 1}) {
+      if (sides[side]) paths.push_back({sides[side], runBlock(node->blocks()[side], {}, sides[side])});
+    }
+    return mergePaths(rows, paths, node);
+  }
+
+  IValue goesOn(const IValue& condition, const IValue& trips, int64_t index, const Rows& rows) const {
+    if (trips.isInt()) return index < trips.toInt() ? condition : IValue(false);
+    if (condition.isBool() && !condition.toBool()) return false;
+    at::Tensor mask = unbox<Spread>(trips)->at(rows, epoch_).samples > index;
+    if (!condition.isBool()) mask &= unbox<Spread>(condition)->at(rows, epoch_).samples;
+    return box(Spread(rows, {mask, true}));
+  }
+
+  /// Some of the live rows, as a subset of the loop's own, so that neither sets nor values of past trips pile up.
+  Path detach(const Rows& some, const Stack& carried, const Rows& live, const Rows& loopRows) const {
+    if (live == loopRows || some == live) return {some, carried};
+    const Rows rows = std::make_shared<RowSet>(loopRows, some->positionsIn(*loopRows));
+    return {rows, c10::fmap(carried, [&](const IValue& value) {
+              return mapLeavesOf(value, isSpread, [&](const IValue& leaf) {
+                Spread* spread = unbox<Spread>(leaf);
+                return spread->rows() == live ? box(Spread(rows, spread->at(some, epoch_))) : leaf;
+              });
+            })};
+  }
+
+  Stack runLoop(Node* node, const Rows& rows) {
+    const IValue trips = valueOf(node->input(0));
+    IValue condition = valueOf(node->input(1));
+    Path live{rows, valuesOf(node->inputs().slice(2))};
+    std::vector<Path> finished;
+    for (int64_t index = 0;; ++index) {
+      pollInterrupt();
+      const auto [staying, leaving] = divide(goesOn(condition, trips, index, live.rows), live.rows);
+      if (leaving) finished.push_back(detach(leaving, live.values, live.rows, rows));
+      if (!staying) return mergePaths(rows, finished, node);
+      live = detach(staying, live.values, live.rows, rows);
+      live.values.insert(live.values.begin(), index);
+      live.values = runBlock(node->blocks()[0], live.values, live.rows);
+      condition = live.values[0];
+      live.values.erase(live.values.begin());
+      // A merge that waited would hold on to that of the trip before.
+      for (const IValue& value : live.values) {
+        forEachLeaf(value, [&](const IValue& leaf) {
+          if (isSpread(leaf)) unbox<Spread>(leaf)->settle();
+        });
+      }
+    }
+  }
+
+  const Plan& plan_;
+  Trace& trace_;
+  std::unordered_map<const Value*, IValue> values_;
+  int64_t epoch_ = 0;  // Counts writes, each of which may outdate a gathered copy.
+};
+
+}  // namespace
+
+void Trace::add(const Step& step, int64_t samples) {
+  Entry& entry = entries_.try_emplace(&step, Entry{.order = entries_.size()}).first->second;
+  ++entry.runs;
+  entry.samples += samples;
+}
+
+void Trace::addRefusal(const Step& region, const Refusal& refusal) {
+  // The nodes around the one that is to blame are kept out of kernels too, but for no reason of their own.
+  const Node* culprit = region.originalOf(refusal.node);
+  if (refusal.node == nullptr || refusal.node->owningBlock() == region.graph->block())
+    reasons_.try_emplace(culprit, refusal.what());
+}
+
+std::string Trace::str(bool isSingle) const {
+  std::map<size_t, std::string> lines;
+  for (const auto& [step, entry] : entries_) {
+    if (step->kind == Step::Kind::View || step->kind == Step::Kind::Plumbing) continue;
+    const Node* first = step->nodes.front();
+    std::string line = locate(first).str() + ": ";
+    if (step->kind == Step::Kind::ControlFlow) {
+      line += first->kind() == prim::If ? "branch" : "loop";
+    } else {
+      line += c10::str(step->kind == Step::Kind::Region ? "kernel for " : "ATen for ", first->kind().toQualString());
+      if (step->nodes.size() > 1) line += c10::str(" and ", step->nodes.size() - 1, " more");
+    }
+    if (!isSingle) line += c10::str(", on ", entry.samples, " samples");
+    if (entry.runs > 1) line += c10::str(", in ", entry.runs, " runs");
+    for (const Node* node : step->nodes) {
+      if (reasons_.contains(node)) line += "; " + reasons_.at(node);
+      if (step->kind == Step::Kind::Operator && !translate::mayTranslate(node)) {
+        line += c10::str("; ", node->kind().toQualString(), " has no translation to a kernel");
+      }
+    }
+    lines[entry.order] = line + "\n";
+  }
+  std::string text;
+  for (const auto& entry : lines) text += entry.second;
+  return text;
+}
+
+Stack execute(const Plan& plan, c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace) {
+  const Rows all = std::make_shared<RowSet>(samples);
+  Execution execution(plan, trace);
+  const Stack parameters = c10::fmap(arguments, [&](const IValue& argument) { return spreadOver(all, argument); });
+  const Stack outputs = execution.runBlock(plan.graph().block(), parameters, all);
+  return c10::fmap(outputs, [&](const IValue& output) { return execution.gather(output, all); });
+}
+
+}  // namespace cfopt

@@ -1,0 +1,136 @@
+#include "runtime/fallback.h"
+
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/jit/passes/constant_propagation.h>
+
+#include "analysis/effects.h"
+#include "analysis/operators.h"
+#include "passes/pipeline.h"
+#include "runtime/process.h"
+#include "runtime/program.h"
+
+namespace cfopt {
+namespace {
+
+bool isBatchedLeaf(const IValue& leaf) {
+  return unbox<Batched>(leaf) != nullptr;
+}
+
+bool isSharedTensor(const IValue& leaf) {
+  return leaf.isTensor();
+}
+
+std::string reasonAt(const Node* node, const char* reason) {
+  return translate::Refusal(reason, translate::Refusal::Cure::None, node).describe();
+}
+
+/// Whether doing it once for the batch differs from doing it for each sample.
+bool isOrderedEffect(const Node* node) {
+  const Effect effect = effectOf(node);
+  return effect == Effect::Print || effect == Effect::Collective || effect == Effect::Unknown;
+}
+
+}  // namespace
+
+std::string Fallback::keyFor(c10::ArrayRef<IValue> arguments, size_t firstAttribute) {
+  std::string key;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (i >= firstAttribute && arguments[i].isBool()) {
+      key += arguments[i].toBool() ? 't' : 'f';
+    } else {
+      key += anyLeaf(arguments[i], isBatchedLeaf) ? (anyLeaf(arguments[i], isSharedTensor) ? 'm' : 'b') : 's';
+    }
+  }
+  return key;
+}
+
+Fallback::Fallback(Graph& graph, c10::ArrayRef<IValue> arguments, size_t firstAttribute, bool fastmath)
+    : graph_(graph.copy()), isWritten_(arguments.size()) {
+  for (size_t i = firstAttribute; i < arguments.size(); ++i) {
+    if (!arguments[i].isBool() || graph_->inputs()[i]->type()->kind() != c10::TypeKind::BoolType) continue;
+    const WithInsertPoint start(graph_->param_node()->next());
+    graph_->inputs()[i]->replaceAllUsesWith(graph_->insertConstant(arguments[i]));
+  }
+  torch::jit::ConstantPropagationImmutableTypes(graph_);
+
+  for (const Node* node : allNodes(graph_->block())) {
+    drawsRandomNumbers_ |= effectOf(node) == Effect::Random || effectOf(node) == Effect::Unknown;
+    if (isOrderedEffect(node)) orderedEffect_ = reasonAt(node, "it has an effect for each sample");
+  }
+  const Aliases aliases(*graph_);
+  for (const auto& [node, target] : aliases.containerWrites()) {
+    const bool isOwnObject = target->node()->kind() == prim::CreateObject;
+    if (!isOwnObject && !aliases.isLocalTo(target, graph_->block())) {
+      orderedEffect_ = reasonAt(node, "it changes an attribute or container that all samples share");
+    }
+  }
+  for (const auto& [node, target] : aliases.tensorWrites()) {
+    for (Value* source : aliases.upstream({target})) {
+      if (!aliases.isExternal(source)) continue;
+      const bool isInput = source->node() == graph_->param_node();
+      if (isInput) isWritten_[source->offset()] = true;
+      if (!isInput || anyLeaf(arguments[source->offset()], isSharedTensor) || has(node, kChangesLayout)) {
+        orderedEffect_ = reasonAt(node, "it may write to a tensor that all samples share");
+      }
+    }
+  }
+  const auto isBatched = c10::fmap(arguments, [](const IValue& argument) { return anyLeaf(argument, isBatchedLeaf); });
+  plan_.emplace(withoutGradModes(*graph_), isBatched, fastmath);
+}
+
+std::optional<std::string> Fallback::needsOrder(c10::ArrayRef<IValue> arguments) const {
+  if (orderedEffect_ || std::ranges::count(isWritten_, true) == 0) return orderedEffect_;
+  const Signature signature(arguments);
+  size_t leaf = 0;
+  bool overlaps = false;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    forEachLeaf(arguments[i], [&](const IValue& value) {
+      overlaps |= isWritten_[i] && isBatchedLeaf(value) && overlapsAnother(signature, leaf);
+      ++leaf;
+    });
+  }
+  if (overlaps) return "it may write to an argument that shares memory with itself or another";
+  return std::nullopt;
+}
+
+Stack Fallback::withScratchCopies(c10::ArrayRef<IValue> arguments) const {
+  Stack copies = arguments.vec();
+  for (size_t i = 0; i < copies.size(); ++i) {
+    if (!isWritten_[i]) continue;
+    copies[i] = mapLeaves(copies[i], [](const IValue& leaf) {
+      return isBatchedLeaf(leaf) ? box(Batched{tensorOf(leaf)->clone()}) : leaf;
+    });
+  }
+  return copies;
+}
+
+void Fallback::copyBack(c10::ArrayRef<IValue> arguments, c10::ArrayRef<IValue> copies) const {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!isWritten_[i]) continue;
+    const Stack targets = Signature(arguments[i]).leaves;
+    const Stack sources = Signature(copies[i]).leaves;
+    for (size_t leaf = 0; leaf < targets.size(); ++leaf) {
+      if (!isBatchedLeaf(targets[leaf])) continue;
+      const at::Tensor& target = *tensorOf(targets[leaf]);
+      const at::Tensor& source = *tensorOf(sources[leaf]);
+      // Autograd forbids writing to a leaf, unless it is done under no_grad or through `.data`, as it then was.
+      const bool isRecorded =
+          !isPlainMemory(source) || !source.grad_fn() || source.grad_fn()->name() != "CloneBackward0";
+      const at::AutoGradMode mode(at::GradMode::is_enabled() && isRecorded);
+      target.copy_(source);
+    }
+  }
+}
+
+const Fallback::SelectForm& Fallback::selectForm() const {
+  if (const auto lock = lockCaches(); selectForm_) return *selectForm_;
+  const LoweredGraph lowered = lowerGraph(*graph_);
+  std::string remarks;
+  for (const Remark& remark : lowered.remarks) remarks += remark.str() + "\n";
+  auto made = std::make_unique<const SelectForm>(Interpreter(*lowered.graph), std::move(remarks));
+  const auto lock = lockCaches();
+  if (!selectForm_) selectForm_ = std::move(made);
+  return *selectForm_;
+}
+
+}  // namespace cfopt

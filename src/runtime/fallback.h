@@ -1,0 +1,44 @@
+// The ways to run a batch that is not one kernel, short of the interpreter. Each either gives the answer or gives up
+// having done nothing that the caller could see.
+#pragma once
+
+#include "cfopt/vmap.h"
+#include "runtime/executor.h"
+
+namespace cfopt {
+
+/// Made for one program and the flags among its attributes, such as `training`, which often rule out every effect.
+class Fallback {
+ public:
+  /// What tells apart the calls that need different Fallbacks.
+  static std::string keyFor(c10::ArrayRef<IValue> arguments, size_t firstAttribute);
+  Fallback(Graph& graph, c10::ArrayRef<IValue> arguments, size_t firstAttribute, bool fastmath);
+
+  /// Why the samples must run one after another, if they must.
+  std::optional<std::string> needsOrder(c10::ArrayRef<IValue> arguments) const;
+  bool drawsRandomNumbers() const { return drawsRandomNumbers_; }
+
+  const Plan& plan() const { return *plan_; }
+
+  /// The arguments, with a copy of each batched tensor that the program may write.
+  Stack withScratchCopies(c10::ArrayRef<IValue> arguments) const;
+  /// Makes the writes to those copies seen.
+  void copyBack(c10::ArrayRef<IValue> arguments, c10::ArrayRef<IValue> copies) const;
+
+  struct SelectForm {
+    Interpreter interpreter;
+    std::string remarks;  // What lowering left as it was, one to a line.
+  };
+  /// Lowers the graph on first use.
+  const SelectForm& selectForm() const;
+
+ private:
+  GraphPtr graph_;
+  std::vector<bool> isWritten_;  // By input.
+  std::optional<std::string> orderedEffect_;
+  bool drawsRandomNumbers_ = false;
+  std::optional<Plan> plan_;
+  mutable std::unique_ptr<const SelectForm> selectForm_;
+};
+
+}  // namespace cfopt

@@ -1,0 +1,87 @@
+#include "runtime/interpreter.h"
+
+#include <torch/csrc/jit/python/update_graph_executor_opt.h>
+#include <torch/csrc/jit/runtime/custom_operator.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+#include <torch/csrc/jit/runtime/jit_exception.h>
+
+#include "cfopt/vmap.h"
+#include "runtime/process.h"
+
+namespace cfopt {
+namespace {
+
+const Symbol kPoll = Symbol::fromQualString("cfopt::poll");
+const Symbol kCheckDivisor = Symbol::fromQualString("cfopt::check_divisor");
+
+bool isIntegerDivision(const Node* node) {
+  return (node->kind() == aten::remainder || node->kind() == aten::floordiv) &&
+         std::ranges::all_of(node->inputs(), isPythonNumber);
+}
+
+bool divisionTraps(const IValue& dividend, const IValue& divisor, bool zeroTraps) {
+  if (!dividend.isInt() || !divisor.isInt()) return false;
+  return (zeroTraps && divisor.toInt() == 0) || (divisor.toInt() == -1 && dividend.toInt() == INT64_MIN);
+}
+
+void checkDivisor(Stack& stack) {
+  const bool zeroTraps = torch::jit::pop(stack).toBool();
+  const IValue divisor = torch::jit::pop(stack);
+  if (!divisionTraps(torch::jit::pop(stack), divisor, zeroTraps)) return;
+  throw std::runtime_error(divisor.toInt() == 0 ? "ZeroDivisionError: integer modulo by zero" : "integer overflow");
+}
+
+const torch::jit::RegisterOperators guardOperators({
+    torch::jit::Operator(
+        "cfopt::poll() -> ()", [](Stack&) { pollInterrupt(); }, c10::AliasAnalysisKind::CONSERVATIVE),
+    torch::jit::Operator("cfopt::check_divisor(Any a, Any b, bool zero_traps) -> ()", checkDivisor,
+                         c10::AliasAnalysisKind::CONSERVATIVE),
+});
+
+GraphPtr withGuards(Graph& original) {
+  GraphPtr graph = original.copy();
+  for (Node* node : allNodes(graph->block())) {
+    if (node->kind() == prim::Loop) node->blocks()[0]->prependNode(graph->create(kPoll, 0));
+    if (!isIntegerDivision(node)) continue;
+    const WithInsertPoint before(node);
+    Value* zeroTraps = graph->insertConstant(node->kind() == aten::remainder);
+    graph->insertNode(graph->create(kCheckDivisor, {node->input(0), node->input(1), zeroTraps}, 0))->copyMetadata(node);
+  }
+  return graph;
+}
+
+}  // namespace
+
+Interpreter::Interpreter(Graph& graph) : code_(withGuards(graph), "cfopt") {}
+
+Stack Interpreter::run(Stack arguments) const {
+  const torch::jit::GraphOptimizerEnabledGuard forCallees(false);
+  try {
+    torch::jit::InterpreterState(code_).run(arguments);
+  } catch (const std::exception&) {
+    pollInterrupt();  // The interpreter wraps what an operator throws.
+    throw;
+  }
+  return arguments;
+}
+
+bool trapsOn(const Node* node, c10::ArrayRef<IValue> arguments) {
+  return isIntegerDivision(node) && divisionTraps(arguments[0], arguments[1], node->kind() == aten::remainder);
+}
+
+void rethrowForSample(int64_t sample) {
+  const auto located = [&](const std::exception& error) {
+    return c10::str("In sample ", sample, " of the batch:\n", error.what());
+  };
+  try {
+    throw;
+  } catch (const Interrupted&) {
+    throw;
+  } catch (const torch::jit::JITException& error) {
+    throw torch::jit::JITException(located(error), error.getPythonClassName(), error.getOriginalMsg());
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(located(error));
+  }
+}
+
+}  // namespace cfopt

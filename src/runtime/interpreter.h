@@ -1,0 +1,34 @@
+#pragma once
+
+#include <torch/csrc/jit/runtime/interpreter.h>
+
+#include "runtime/tree.h"
+
+namespace cfopt {
+
+/// TorchScript's interpreter on a graph just as it is. The optimising executor is left out, since it gives wrong
+/// gradients under vmap. Loops can be interrupted, and a division that would end the process raises instead.
+class Interpreter {
+ public:
+  explicit Interpreter(Graph& graph);
+
+  Stack run(Stack arguments) const;
+
+ private:
+  torch::jit::Code code_;
+};
+
+/// Whether the node's own operator would end the process, as `1 % 0` does.
+bool trapsOn(const Node* node, c10::ArrayRef<IValue> arguments);
+
+/// A sample of the batch ends in an error, which only running that sample in the interpreter can tell.
+struct SampleFailed : std::exception {
+  explicit SampleFailed(int64_t sample) : sample(sample) {}
+
+  int64_t sample;
+};
+
+/// Throws the exception that is being handled again, with the number of the sample in its message.
+[[noreturn]] void rethrowForSample(int64_t sample);
+
+}  // namespace cfopt

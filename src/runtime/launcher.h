@@ -1,0 +1,34 @@
+// Where the runtime meets a back end. Each kind of device has one Launcher.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <memory>
+#include <span>
+
+#include "kernel/ir.h"
+
+namespace cfopt {
+
+struct Launch {
+  c10::Device device;
+  /// For each of the kernel's buffers that is not Private.
+  std::span<void* const> buffers;
+  std::span<const int64_t> sampleStrides;
+  int64_t samples;
+};
+
+class Launcher {
+ public:
+  virtual ~Launcher() = default;
+
+  /// Gives the lowest sample that failed a Check. Throws Interrupted.
+  virtual std::optional<int64_t> run(const Launch& launch) const = 0;
+  /// The back end's decisions, one to a line.
+  virtual std::string explanation() const = 0;
+};
+
+bool hasLauncher(c10::DeviceType device);
+std::unique_ptr<Launcher> makeLauncher(const kernel::Kernel& kernel, c10::DeviceType device, bool fastmath);
+
+}  // namespace cfopt

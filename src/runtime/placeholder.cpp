@@ -1,1 +1,0 @@
-#include "support/jit.h"

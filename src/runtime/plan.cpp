@@ -1,0 +1,307 @@
+#include "runtime/plan.h"
+
+#include "analysis/copy_hazards.h"
+#include "analysis/effects.h"
+#include "analysis/operators.h"
+#include "runtime/process.h"
+
+namespace cfopt {
+namespace {
+
+using translate::Refusal;
+
+/// The operators that a kernel must replace to pay for its launch, unless it has control flow that ATen cannot batch.
+constexpr size_t kMinBatchedOperators = 2;
+constexpr size_t kMinSingleOperators = 4;
+
+/// The node, and all inside it.
+std::vector<Node*> nodesWithin(Node* node) {
+  std::vector<Node*> nodes{node};
+  for (Block* block : node->blocks()) {
+    std::ranges::copy(allNodes(block), std::back_inserter(nodes));
+  }
+  return nodes;
+}
+
+bool isAmong(const Node* node, const std::unordered_set<const Node*>& nodes) {
+  for (; node != nullptr; node = node->owningBlock()->owningNode()) {
+    if (nodes.contains(node)) return true;
+  }
+  return false;
+}
+
+/// What the nodes use from outside, but for constants.
+std::vector<Value*> freeValuesOf(const std::vector<Node*>& nodes) {
+  const std::unordered_set<const Node*> own(nodes.begin(), nodes.end());
+  std::vector<Value*> free;
+  ValueSet seen;
+  const auto add = [&](c10::ArrayRef<Value*> values) {
+    for (Value* value : values) {
+      if (value->node()->kind() != prim::Constant && !isAmong(value->node(), own) && seen.insert(value).second) {
+        free.push_back(value);
+      }
+    }
+  };
+  for (Node* outer : nodes) {
+    for (Node* node : nodesWithin(outer)) {
+      add(node->inputs());
+      for (Block* block : node->blocks()) add(block->outputs());
+    }
+  }
+  return free;
+}
+
+bool isUsedOutside(const Value* value, const std::unordered_set<const Node*>& nodes) {
+  return std::ranges::any_of(value->uses(), [&](const torch::jit::Use& use) { return !isAmong(use.user, nodes); });
+}
+
+bool readsMetadata(const Node* node) {
+  const Symbol kind = node->kind();
+  const bool readsSizes =
+      kind == aten::size || kind == aten::len || kind == aten::numel || kind == Symbol::prim("shape");
+  return !node->inputs().empty() && isTensor(node->input(0)) && (readsSizes || has(node, kIgnoresSizes));
+}
+
+bool isView(const Node* node) {
+  const c10::FunctionSchema* schema = node->maybeSchema();
+  if (schema == nullptr || node->inputs().empty() || !isTensor(node->input(0)) || has(node, kMaybeView)) return false;
+  const c10::AliasInfo* alias = schema->arguments()[0].alias_info();
+  return alias != nullptr && !alias->isWrite() && std::ranges::count_if(node->inputs(), isTensor) == 1;
+}
+
+bool isPlumbing(const Node* node) {
+  const Symbol kind = node->kind();
+  if (kind == prim::TupleConstruct || kind == prim::ListConstruct || kind == prim::TupleUnpack ||
+      kind == prim::ListUnpack || kind == prim::TupleSlice || kind == prim::unchecked_cast || kind == aten::__is__ ||
+      kind == aten::__isnot__ || kind == prim::Uninitialized) {
+    return true;
+  }
+  const bool takesContainer = !node->inputs().empty() && !isTensor(node->input(0)) && !isPythonNumber(node->input(0));
+  return takesContainer && (kind == aten::append || kind == Symbol::aten("extend") || kind == aten::len ||
+                            kind == aten::__getitem__ || kind == prim::TupleIndex || kind == aten::add);
+}
+
+Step::Kind kindOutsideKernels(const Node* node) {
+  if (isControlFlow(node)) return Step::Kind::ControlFlow;
+  if (isPlumbing(node)) return Step::Kind::Plumbing;
+  return isView(node) || readsMetadata(node) ? Step::Kind::View : Step::Kind::Operator;
+}
+
+GraphPtr graphOfStep(const Step& step) {
+  auto graph = std::make_shared<Graph>();
+  std::unordered_map<Value*, Value*> copies;
+  for (Value* input : step.inputs) copies[input] = graph->addInput()->copyMetadata(input);
+  const std::function<Value*(Value*)> copyOf = [&](Value* value) {
+    Value*& copy = copies[value];
+    if (copy == nullptr) copy = graph->prependNode(graph->createClone(value->node(), nullptr))->output();
+    return copy;
+  };
+  for (Node* node : step.nodes) {
+    Node* copy = graph->appendNode(graph->createClone(node, copyOf));
+    for (Value* output : node->outputs()) copies[output] = copy->output(output->offset());
+  }
+  for (Value* output : step.outputs) graph->registerOutput(copies.at(output));
+  return graph;
+}
+
+void markDying(Steps& steps, const std::vector<Node*>& nodes) {
+  const std::unordered_set<const Node*> own(nodes.begin(), nodes.end());
+  ValueSet seen;
+  for (Step& step : steps | std::views::reverse) {
+    for (Value* input : step.inputs) {
+      if (own.contains(input->node()) && !isUsedOutside(input, own) && seen.insert(input).second)
+        step.dying.push_back(input);
+    }
+  }
+}
+
+}  // namespace
+
+Node* Step::originalOf(const Node* copy) const {
+  if (copy == nullptr) return nodes.front();
+  while (copy->owningBlock() != graph->block()) copy = copy->owningBlock()->owningNode();
+  // The copies of the nodes come last, after the constants.
+  size_t position = nodes.size();
+  for (; copy != graph->return_node() && position > 0; copy = copy->next()) --position;
+  return nodes[std::min(position, nodes.size() - 1)];
+}
+
+Plan::Plan(GraphPtr graph, const std::vector<bool>& isBatched, bool fastmath)
+    : graph_(std::move(graph)),
+      aliases_(*graph_),
+      isSingle_(std::ranges::count(isBatched, true) == 0),
+      fastmath_(fastmath) {
+  ValueSet changed;
+  for (const Aliases::Write& write : aliases_.containerWrites()) changed.insert(write.target);
+  changingContainers_ = aliases_.downstream(aliases_.upstream(changed));
+  std::erase_if(changingContainers_, isTensor);
+  varying_.insert(changingContainers_.begin(), changingContainers_.end());
+  for (Value* input : graph_->inputs()) {
+    if (isBatched[input->offset()]) varying_.insert(input);
+  }
+  while (spreadVariation(graph_->block())) {
+  }
+  refusal_ = findObstacle();
+}
+
+bool Plan::controlVaries(const Node* node) const {
+  return varies(node->input(0)) ||
+         (node->kind() == prim::Loop && (varies(node->input(1)) || varies(node->blocks()[0]->outputs()[0])));
+}
+
+bool Plan::spreadVariation(Block* block) {
+  const size_t before = varying_.size();
+  const auto anyVaries = [&](c10::ArrayRef<Value*> values) {
+    return std::ranges::any_of(values, [&](const Value* value) { return varies(value); });
+  };
+  for (Node* node : block->nodes()) {
+    for (Block* inner : node->blocks()) spreadVariation(inner);
+    for (Value* output : node->outputs()) {
+      const size_t slot = output->offset();
+      bool differs = aliases_.mayChange(output);
+      if (node->kind() == prim::If) {
+        differs |= anyVaries({node->input(0), node->blocks()[0]->outputs()[slot], node->blocks()[1]->outputs()[slot]});
+      } else if (node->kind() == prim::Loop) {
+        Block* body = node->blocks()[0];
+        if (anyVaries({node->input(slot + 2), body->outputs()[slot + 1]})) varying_.insert(body->inputs()[slot + 1]);
+        differs |= controlVaries(node) || varies(body->inputs()[slot + 1]);
+      } else {
+        differs |= anyVaries(node->inputs()) && !readsMetadata(node);
+      }
+      if (differs) varying_.insert(output);
+    }
+  }
+  return varying_.size() != before;
+}
+
+std::optional<Refusal> Plan::findObstacle() const {
+  const auto because = [](const char* reason, const Node* node) { return Refusal(reason, Refusal::Cure::None, node); };
+  for (Node* node : allNodes(graph_->block())) {
+    const bool hasOwnFrame = node->kind() == prim::Enter || (!node->blocks().empty() && !isControlFlow(node));
+    if (hasOwnFrame) return because("it cannot be run a step at a time", node);
+    if (isSingle_) continue;
+    if (effectOf(node) == Effect::Random) return because("it draws random numbers", node);
+    if (has(node, kMaybeView) && aliases_.mayChange(node->output(0))) {
+      return because("whether a later write reaches its operand depends on the layout", node);
+    }
+  }
+  if (isSingle_) return std::nullopt;
+
+  for (const auto& [writer, container] : aliases_.containerWrites()) {
+    for (const Block* block = writer->owningBlock(); block != graph_->block();
+         block = block->owningNode()->owningBlock()) {
+      if (controlVaries(block->owningNode()) && !aliases_.isLocalTo(container, block)) {
+        return because("it changes a list by the data", writer);
+      }
+    }
+  }
+  const auto isMergedByData = [&](Value* value) {
+    const Node* merge = mergingNode(value);
+    return merge != nullptr && controlVaries(merge);
+  };
+  for (Value* container : changingContainers_) {
+    if (isMergedByData(container))
+      return because("it picks by the data a list that is changed", mergingNode(container));
+  }
+  const auto hazards = findCopyHazards(aliases_, isMergedByData);
+  if (hazards.empty()) return std::nullopt;
+  return because("it writes to a tensor that has another name on some paths only", hazards.begin()->second);
+}
+
+const Steps& Plan::stepsOf(Block* block) const {
+  const auto lock = lockCaches();
+  const auto [place, isNew] = steps_.try_emplace({block, nullptr});
+  if (isNew) place->second = cut({block->nodes().begin(), block->nodes().end()}, nullptr);
+  return place->second;
+}
+
+const Steps& Plan::split(const Step& region, const Node* culprit) const {
+  const auto lock = lockCaches();
+  const auto [place, isNew] = steps_.try_emplace({&region, culprit});
+  if (isNew) place->second = cut(region.nodes, culprit);
+  return place->second;
+}
+
+bool Plan::fitsRegion(Node* node) const {
+  const auto changes = [&](Value* value) { return changingContainers_.contains(value); };
+  return node->kind() != prim::RaiseException && translate::mayTranslate(node) &&
+         std::ranges::none_of(freeValuesOf({node}), changes) && std::ranges::none_of(node->outputs(), changes);
+}
+
+/// What is the same for all samples must not be computed for each, and a view is best made before any gather.
+bool Plan::canGoFirst(Node* node, const std::vector<Node*>& region) const {
+  if (isSingle_ || node->kind() == prim::RaiseException) return false;
+  const std::vector<Value*> used = freeValuesOf({node});
+  if (std::ranges::any_of(used, [&](Value* value) { return std::ranges::count(region, value->node()) > 0; }))
+    return false;
+  const auto differs = [&](const Value* value) { return varies(value); };
+  if (kindOutsideKernels(node) == Step::Kind::View) return std::ranges::none_of(node->inputs().slice(1), differs);
+  return std::ranges::none_of(used, differs) && std::ranges::none_of(node->outputs(), differs);
+}
+
+bool Plan::isWorthKernel(const std::vector<Node*>& nodes) const {
+  size_t operators = 0;
+  for (Node* outer : nodes) {
+    for (Node* node : nodesWithin(outer)) {
+      const auto isVaryingNumber = [&](const Value* value) { return isPythonNumber(value) && varies(value); };
+      const bool needsKernel =
+          std::ranges::any_of(node->inputs(), isVaryingNumber) || std::ranges::any_of(node->outputs(), isVaryingNumber);
+      if (node->kind() == prim::Loop || (needsKernel && !isSingle_)) return true;
+      if (kindOutsideKernels(node) == Step::Kind::Operator && std::ranges::any_of(node->inputs(), isTensor))
+        ++operators;
+    }
+  }
+  return operators >= (isSingle_ ? kMinSingleOperators : kMinBatchedOperators);
+}
+
+Steps Plan::cut(const std::vector<Node*>& nodes, const Node* culprit) const {
+  Steps steps;
+  std::vector<Node*> region;
+  const auto addAlone = [&](Node* node) {
+    const Step::Kind kind = isSingle_ && !isControlFlow(node) ? Step::Kind::Operator : kindOutsideKernels(node);
+    const bool joins = isSingle_ && kind == Step::Kind::Operator && !steps.empty() && steps.back().kind == kind;
+    joins ? steps.back().nodes.push_back(node) : steps.push_back({kind, {node}});
+  };
+  const auto endRegion = [&] {
+    if (isWorthKernel(region)) {
+      steps.push_back({Step::Kind::Region, region});
+    } else {
+      std::ranges::for_each(region, addAlone);
+    }
+    region.clear();
+  };
+  for (Node* node : nodes) {
+    if (node->kind() == prim::Constant) continue;
+    if (canGoFirst(node, region)) {
+      addAlone(node);
+    } else if (node != culprit && fitsRegion(node)) {
+      region.push_back(node);
+    } else {
+      endRegion();
+      addAlone(node);
+    }
+  }
+  endRegion();
+  for (Step& step : steps) complete(step);
+  markDying(steps, nodes);
+  return steps;
+}
+
+void Plan::complete(Step& step) const {
+  const std::unordered_set<const Node*> own(step.nodes.begin(), step.nodes.end());
+  step.inputs = freeValuesOf(step.nodes);
+  for (Node* node : step.nodes) {
+    for (Value* output : node->outputs()) {
+      if (step.kind == Step::Kind::ControlFlow || isUsedOutside(output, own)) step.outputs.push_back(output);
+    }
+  }
+  if (step.kind == Step::Kind::ControlFlow) return;
+  step.graph = graphOfStep(step);
+  if (step.kind != Step::Kind::Region || isSingle_) step.interpreter.emplace(*step.graph);
+  if (step.kind != Step::Kind::Region) return;
+  const bool isStraight = std::ranges::none_of(step.nodes, isControlFlow);
+  const auto size = isStraight ? translate::Size::Tiny : translate::Size::Profitable;
+  step.kernels.emplace(step.graph, translate::Settings{.isSingle = isSingle_, .size = size}, fastmath_);
+}
+
+}  // namespace cfopt

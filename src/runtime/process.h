@@ -1,0 +1,33 @@
+// What the runtime needs of the process: a lock, threads and interrupts, all of which survive fork().
+#pragma once
+
+#include <functional>
+#include <mutex>
+
+namespace cfopt {
+
+/// The one lock for the runtime's caches. Hold it briefly: fork() waits for it, so that a child never finds it taken.
+std::unique_lock<std::mutex> lockCaches();
+
+/// The size of ATen's thread pool; 1 in a forked child, which has lost the pool's threads.
+int threadCount();
+/// Calls `work` on up to `count` of ATen's threads.
+void runOnThreads(int count, const std::function<void()>& work);
+
+/// Makes `interrupted` the question that this thread asks while the scope lasts.
+class InterruptScope {
+ public:
+  explicit InterruptScope(const std::function<bool()>& interrupted);
+  InterruptScope(const InterruptScope&) = delete;
+  ~InterruptScope();
+
+ private:
+  const std::function<bool()>* outer_;
+};
+
+/// Cheap enough for each trip of an interpreted loop. Once true, it stays true for the scope.
+bool isInterrupted();
+/// Throws Interrupted if so.
+void pollInterrupt();
+
+}  // namespace cfopt

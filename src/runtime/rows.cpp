@@ -1,0 +1,135 @@
+#include "runtime/rows.h"
+
+#include "runtime/batch.h"
+#include "runtime/translate/evaluator.h"
+
+namespace cfopt {
+namespace {
+
+at::Tensor modelOf(const IValue& leaf) {
+  const Spread* spread = unbox<Spread>(leaf);
+  return spread != nullptr ? spread->model() : repeated(leaf, 1).samples;
+}
+
+bool holdsNumbers(const IValue& leaf) {
+  const Spread* spread = unbox<Spread>(leaf);
+  return spread != nullptr ? spread->isNumber() : isNumber(leaf);
+}
+
+bool canSpread(const IValue& leaf) {
+  return leaf.isTensor() || isNumber(leaf) || unbox<Spread>(leaf) != nullptr;
+}
+
+bool haveSameType(const IValue& a, const IValue& b) {
+  if (!canSpread(a) || !canSpread(b) || holdsNumbers(a) != holdsNumbers(b)) return false;
+  const at::Tensor first = modelOf(a);
+  const at::Tensor second = modelOf(b);
+  return first.sizes().slice(1) == second.sizes().slice(1) && first.dtype() == second.dtype() &&
+         first.device() == second.device();
+}
+
+}  // namespace
+
+RowSet::RowSet(Rows parent, at::Tensor positions)
+    : parent_(std::move(parent)), positions_(std::move(positions)), count_(positions_.size(0)) {}
+
+at::Tensor RowSet::positionsIn(const RowSet& ancestor) const {
+  TORCH_INTERNAL_ASSERT(parent_ != nullptr);
+  return parent_.get() == &ancestor ? positions_ : parent_->positionsIn(ancestor).index_select(0, positions_);
+}
+
+int64_t RowSet::sampleAt(int64_t row) const {
+  return parent_ ? parent_->sampleAt(positions_[row].item<int64_t>()) : row;
+}
+
+bool RowSet::isInside(const RowSet& ancestor) const {
+  return this == &ancestor || (parent_ && parent_->isInside(ancestor));
+}
+
+Rows rowsWhere(const Rows& rows, const at::Tensor& mask) {
+  const at::Tensor positions = mask.nonzero().squeeze(1);
+  if (positions.size(0) == 0) return nullptr;
+  return positions.size(0) == rows->count() ? rows : std::make_shared<RowSet>(rows, positions);
+}
+
+Spread::Spread(Rows rows, std::vector<Part> parts)
+    : rows_(std::move(rows)), values_{.isNumber = holdsNumbers(parts[0].value)}, parts_(std::move(parts)) {}
+
+at::Tensor Spread::model() const {
+  return parts_.empty() ? values_.samples : modelOf(parts_[0].value);
+}
+
+void Spread::scatterInto(const at::Tensor& target, const RowSet& targetRows) const {
+  for (const auto& [rows, value] : parts_) {
+    Spread* spread = unbox<Spread>(value);
+    if (spread != nullptr && spread->rows_ == rows && !spread->parts_.empty()) {
+      spread->scatterInto(target, targetRows);
+      continue;
+    }
+    const at::Tensor source = (spread != nullptr ? spread->at(rows, -1) : repeated(value, rows->count())).samples;
+    rows.get() == &targetRows ? target.copy_(source) : target.index_copy_(0, rows->positionsIn(targetRows), source);
+  }
+}
+
+at::Tensor Spread::newRows(int64_t count) const {
+  at::DimVector sizes(model().sizes());
+  sizes[0] = count;
+  return model().new_empty(sizes);
+}
+
+Batched Spread::modelAt(const Rows& wanted) const {
+  return wanted == rows_ && parts_.empty() ? values_ : Batched{newRows(0), isNumber()};
+}
+
+void Spread::settle() {
+  if (parts_.empty()) return;
+  const at::Tensor whole = newRows(rows_->count());
+  scatterInto(whole, *rows_);
+  values_.samples = whole;
+  parts_.clear();
+}
+
+Batched Spread::at(const Rows& wanted, int64_t epoch) {
+  settle();
+  if (wanted == rows_) return values_;
+  if (wanted == gatheredRows_ && epoch == gatheredEpoch_ && epoch >= 0) return {gathered_, isNumber()};
+  gathered_ = values_.samples.index_select(0, wanted->positionsIn(*rows_));
+  gatheredRows_ = wanted;
+  gatheredEpoch_ = epoch;
+  return {gathered_, isNumber()};
+}
+
+void Spread::update(const Rows& changed, const at::Tensor& values) {
+  if (changed != rows_) values_.samples.index_copy_(0, changed->positionsIn(*rows_), values);
+}
+
+IValue mergeParts(const Rows& rows, std::vector<Spread::Part> parts) {
+  std::erase_if(parts, [](const Spread::Part& part) { return part.value.isSameIdentity(absentValue()); });
+  if (parts.empty()) return absentValue();
+  const IValue first = parts[0].value;
+  const auto allParts = [&](bool (*relation)(const IValue&, const IValue&)) {
+    return std::ranges::all_of(parts, [&](const Spread::Part& part) { return relation(first, part.value); });
+  };
+  const auto isNarrower = [&](const IValue& leaf) {
+    const Spread* spread = unbox<Spread>(leaf);
+    return spread != nullptr && !rows->isInside(*spread->rows());
+  };
+  if (allParts(isSameLeaf) && !anyLeaf(first, isNarrower)) return first;
+  if (allParts(haveSameType)) return box(Spread(rows, std::move(parts)));
+  if (!allParts(haveSameForm)) throw Unfit("its paths give values that differ in shape, dtype or length");
+
+  Stack children = childrenOf(first);
+  for (size_t i = 0; i < children.size(); ++i) {
+    children[i] = mergeParts(rows, c10::fmap(parts, [&](const Spread::Part& part) {
+                               return Spread::Part{part.rows, childrenOf(part.value)[i]};
+                             }));
+  }
+  return withChildren(first, std::move(children));
+}
+
+const IValue& absentValue() {
+  static const IValue absent = box(translate::Absent());
+  return absent;
+}
+
+}  // namespace cfopt

@@ -1,0 +1,210 @@
+#include "runtime/specialisation.h"
+
+#include <sys/mman.h>
+
+#include <numeric>
+
+#include "runtime/interpreter.h"
+#include "runtime/process.h"
+
+namespace cfopt {
+namespace {
+
+using translate::Binding;
+
+constexpr size_t kMaxKernelsPerGraph = 64;
+
+/// The first byte of a tensor that is not empty, and the byte after its last.
+std::pair<const char*, const char*> spanOf(const at::Tensor& tensor) {
+  const auto* first = static_cast<const char*>(tensor.const_data_ptr());
+  const Layout layout{.sizes = at::DimVector(tensor.sizes()), .strides = at::DimVector(tensor.strides())};
+  return {first, first + layout.extent() * tensor.element_size()};
+}
+
+bool overlapsItself(const at::Tensor& tensor) {
+  if (tensor.is_non_overlapping_and_dense()) return false;
+  at::DimVector dims(tensor.dim());
+  std::iota(dims.begin(), dims.end(), 0);
+  std::ranges::sort(dims, {}, [&](int64_t dim) { return tensor.stride(dim); });
+  int64_t reach = 0;
+  for (const int64_t dim : dims) {
+    if (tensor.size(dim) > 1 && tensor.stride(dim) <= reach) return true;
+    reach += (tensor.size(dim) - 1) * tensor.stride(dim);
+  }
+  return false;
+}
+
+/// Faulting a large new result in 4 KiB at a time can take longer than computing it.
+void preferHugePages(const at::Tensor& tensor) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  if (!tensor.is_cpu() || tensor.nbytes() < 2 * kHugePage) return;
+  const auto start = reinterpret_cast<uintptr_t>(tensor.data_ptr());
+  const uintptr_t first = (start + kHugePage - 1) / kHugePage * kHugePage;
+  madvise(reinterpret_cast<void*>(first), (start + tensor.nbytes() - first) / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
+at::Tensor allocateResult(const Layout& layout, std::optional<int64_t> samples, c10::Device device) {
+  const auto options = at::TensorOptions(layout.dtype).device(device);
+  if (!samples) return at::empty_strided(layout.sizes, layout.strides, options);
+  at::DimVector sizes{*samples};
+  sizes.append(layout.sizes);
+  at::Tensor result = at::empty(sizes, options);
+  preferHugePages(result);
+  return result;
+}
+
+/// The device of the tensors, or nothing if they are on several.
+std::optional<c10::Device> deviceOf(const Signature& signature) {
+  std::optional<c10::Device> device;
+  for (size_t leaf = 0; leaf < signature.leaves.size(); ++leaf) {
+    if (!signature.layouts[leaf]) continue;
+    const c10::Device own = tensorOf(signature.leaves[leaf])->device();
+    if (device.value_or(own) != own) return std::nullopt;
+    device = own;
+  }
+  return device.value_or(c10::Device(c10::kCPU));
+}
+
+at::Tensor tableFor(const Binding& binding, const IValue& leaf) {
+  if (binding.source == Binding::Source::Number) return at::scalar_tensor(leaf.toScalar(), leaf.toScalar().type());
+  return at::tensor(tensorOf(leaf)->strides().slice(1), at::kLong);
+}
+
+}  // namespace
+
+bool overlapsAnother(const Signature& signature, size_t written) {
+  const at::Tensor& target = *tensorOf(signature.leaves[written]);
+  if (target.numel() == 0 || !isPlainMemory(target)) return false;
+  const auto [first, end] = spanOf(target);
+  for (size_t leaf = 0; leaf < signature.leaves.size(); ++leaf) {
+    const at::Tensor* other = tensorOf(signature.leaves[leaf]);
+    if (leaf == written || !signature.layouts[leaf] || other->numel() == 0) continue;
+    const auto [otherFirst, otherEnd] = spanOf(*other);
+    if (std::less()(first, otherEnd) && std::less()(otherFirst, end)) return true;
+  }
+  return overlapsItself(target);
+}
+
+Specialisation::Specialisation(const Graph& graph, c10::ArrayRef<IValue> arguments, translate::Settings settings,
+                               bool fastmath)
+    : settings_(std::move(settings)), signature_(arguments) {
+  const std::optional<c10::Device> device = deviceOf(signature_);
+  for (IValue& leaf : signature_.leaves) {
+    isTensor_.push_back(tensorOf(leaf) != nullptr);
+    if (isTensor_.back()) leaf = IValue();
+  }
+  try {
+    if (!device) throw translate::Refusal("the tensors are on several devices");
+    if (!hasLauncher(device->type())) throw translate::Refusal("there are no kernels for tensors on " + device->str());
+    translation_ = translate::translate(graph, arguments, settings_);
+    launcher_ = makeLauncher(std::exchange(translation_.kernel, {}), device->type(), fastmath);
+  } catch (const translate::Refusal& refusal) {
+    refusal_ = refusal;
+  }
+}
+
+bool Specialisation::matches(const Signature& signature, std::vector<bool>* numbers) const {
+  if (signature.layouts != signature_.layouts || !std::ranges::equal(signature.form, signature_.form, isSameLeaf)) {
+    return false;
+  }
+  for (size_t i = 0; i < isTensor_.size(); ++i) {
+    const IValue& leaf = signature.leaves[i];
+    const IValue& own = signature_.leaves[i];
+    if (signature.layouts[i] || (isTensor_[i] && tensorOf(leaf) != nullptr)) continue;
+    const bool isVariable = hasVariableNumbers() && settings_.variableNumbers[i];
+    if (!isTensor_[i] && !isVariable && isSameLeaf(own, leaf)) continue;
+    const bool isOtherNumber = (own.isInt() && leaf.isInt()) || (own.isDouble() && leaf.isDouble());
+    if (!isOtherNumber || (!isVariable && numbers == nullptr)) return false;
+    if (numbers != nullptr) (*numbers)[i] = true;
+  }
+  return true;
+}
+
+std::optional<translate::Refusal> Specialisation::obstacle(const Signature& signature) const {
+  if (refusal_) return refusal_;
+  if (!deviceOf(signature)) return translate::Refusal("the tensors are on several devices");
+  for (const size_t leaf : translation_.writtenLeaves) {
+    if (overlapsAnother(signature, leaf)) {
+      return translate::Refusal(
+          "it writes to an argument that shares memory with itself or another; clone that argument");
+    }
+    if (tensorOf(signature.leaves[leaf])->is_inference() && !c10::InferenceMode::is_enabled()) {
+      return translate::Refusal("it writes to an inference tensor outside inference mode");
+    }
+  }
+  return std::nullopt;
+}
+
+Stack Specialisation::run(const Signature& signature, int64_t samples) const {
+  const c10::Device device = *deviceOf(signature);
+  c10::SmallVector<at::Tensor, 4> results;
+  c10::SmallVector<at::Tensor, 2> tables;
+  c10::SmallVector<void*, 8> buffers;
+  c10::SmallVector<int64_t, 8> sampleStrides;
+  for (const Binding& binding : translation_.bindings) {
+    int64_t sampleStride = 0;
+    if (binding.source == Binding::Source::Result) {
+      const Layout& layout = translation_.results[binding.index];
+      results.push_back(allocateResult(layout, settings_.isSingle ? std::nullopt : std::optional(samples), device));
+      buffers.push_back(results.back().data_ptr());
+      sampleStride = *layout.sampleStride;
+    } else if (binding.source == Binding::Source::Argument) {
+      const at::Tensor& tensor = *tensorOf(signature.leaves[binding.index]);
+      // Asking for a mutable pointer ends copy-on-write sharing.
+      const bool isWritten = std::ranges::count(translation_.writtenLeaves, binding.index) > 0;
+      buffers.push_back(isWritten ? tensor.mutable_data_ptr() : const_cast<void*>(tensor.const_data_ptr()));
+      if (signature.layouts[binding.index]->isBatched) sampleStride = tensor.stride(0);
+      if (isWritten && !tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+    } else {
+      tables.push_back(tableFor(binding, signature.leaves[binding.index]).to(device));
+      buffers.push_back(tables.back().data_ptr());
+    }
+    sampleStrides.push_back(sampleStride);
+  }
+  const Launch launch{device, {buffers.data(), buffers.size()}, {sampleStrides.data(), sampleStrides.size()}, samples};
+  if (const auto failed = samples > 0 ? launcher_->run(launch) : std::nullopt) throw SampleFailed(*failed);
+
+  return c10::fmap(translation_.outputs, [&](const IValue& output) {
+    return mapLeaves(output, [&](const IValue& leaf) {
+      const auto* result = unbox<translate::ResultLeaf>(leaf);
+      return result != nullptr ? wrapResult(results[result->index], translation_.results[result->index]) : leaf;
+    });
+  });
+}
+
+IValue Specialisation::wrapResult(at::Tensor result, const Layout& layout) const {
+  if (!settings_.isSingle) return box(Batched{std::move(result), layout.isNumber});
+  return layout.isNumber ? IValue(result.item()) : IValue(std::move(result));
+}
+
+std::shared_ptr<const Specialisation> KernelCache::find(c10::ArrayRef<IValue> arguments,
+                                                        const Signature& signature) const {
+  // A number that has changed once is likely to change again, so the next kernel reads it at run time if it can.
+  translate::Settings general = settings_;
+  {
+    const auto lock = lockCaches();
+    const auto found = std::ranges::find_if(entries_, [&](const auto& entry) { return entry->matches(signature); });
+    if (found != entries_.end()) {
+      std::rotate(entries_.begin(), found, found + 1);
+      return entries_.front();
+    }
+    for (const auto& entry : entries_) {
+      std::vector<bool> differences(signature.leaves.size());
+      if (!entry->matches(signature, &differences)) continue;
+      general.variableNumbers = std::move(differences);
+      break;
+    }
+  }
+  auto entry = std::make_shared<const Specialisation>(*graph_, arguments, general, fastmath_);
+  if (entry->refusal() && entry->hasVariableNumbers()) {
+    auto exact = std::make_shared<const Specialisation>(*graph_, arguments, settings_, fastmath_);
+    const bool numbersMatter = !exact->refusal() || entry->refusal()->cure == translate::Refusal::Cure::Unrolling;
+    if (numbersMatter) entry = std::move(exact);
+  }
+  const auto lock = lockCaches();
+  if (entries_.size() == kMaxKernelsPerGraph) entries_.pop_back();
+  entries_.insert(entries_.begin(), entry);
+  return entry;
+}
+
+}  // namespace cfopt

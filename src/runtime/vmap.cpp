@@ -1,0 +1,377 @@
+// Each call takes the fastest way that is faithful: one kernel; kernels and ATen; torch.vmap over the select form; or
+// the interpreter, sample by sample.
+
+#include "cfopt/vmap.h"
+
+#include <ATen/CPUGeneratorImpl.h>
+#include <ATen/functorch/DynamicLayer.h>
+
+#include "cfopt/error.h"
+#include "runtime/batch.h"
+#include "runtime/fallback.h"
+#include "runtime/process.h"
+#include "runtime/program.h"
+#include "runtime/vmap_layer.h"
+#include "support/errors.h"
+
+namespace cfopt {
+namespace {
+
+/// What keeps a call out of generated code, whatever the program is; null if nothing does.
+const char* hindranceOf(const Signature& signature, const Program& program) {
+  using c10::DispatchKey;
+  constexpr c10::DispatchKeySet kTransforms{DispatchKey::FuncTorchDynamicLayerFrontMode, DispatchKey::Python,
+                                            DispatchKey::Tracer, DispatchKey::Functionalize, DispatchKey::PreDispatch};
+  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
+  if (keys.included_.has_any(kTransforms)) return "it is called under a transform, a tracer or a dispatch mode";
+  if (!keys.excluded_.has_all(c10::autocast_dispatch_keyset)) return "it is called under autocast";
+  const bool records = at::GradMode::is_enabled();
+  bool needsGradients = records && program.hasHiddenTrainableState();
+  for (const IValue& leaf : signature.leaves) {
+    const at::Tensor* tensor = tensorOf(leaf);
+    if (tensor == nullptr || !tensor->defined()) continue;
+    if (tensor->key_set().has(DispatchKey::Python)) return "an argument is a tensor subclass";
+    needsGradients |= (records && tensor->requires_grad()) || tensor->_fw_grad(0).defined();
+  }
+  return needsGradients ? "gradients are needed (under torch.no_grad() they are not)" : nullptr;
+}
+
+bool isUnderVmap() {
+  return std::ranges::any_of(at::functorch::getDynamicLayerStack(),
+                             [](const auto& layer) { return layer.key() == at::functorch::TransformType::Vmap; });
+}
+
+/// The state of the default generator of each device that the call may draw from.
+class RandomState {
+ public:
+  RandomState(const Signature& signature, bool matters) {
+    if (!matters) return;
+    std::unordered_set<c10::Device> devices{c10::Device(c10::kCPU)};
+    for (const IValue& leaf : signature.leaves) {
+      if (tensorOf(leaf) != nullptr && tensorOf(leaf)->is_cuda()) devices.insert(tensorOf(leaf)->device());
+    }
+    for (const c10::Device& device : devices) {
+      const at::Generator generator = at::globalContext().defaultGenerator(device);
+      saved_.emplace_back(generator, generator.clone());
+    }
+  }
+
+  void restore() {
+    const c10::impl::ExcludeDispatchKeyGuard plain(kModes);
+    for (auto& [generator, copy] : saved_) generator.set_state(copy.get_state());
+  }
+
+  bool hasChanged() const {
+    const c10::impl::ExcludeDispatchKeyGuard plain(kModes);
+    return std::ranges::any_of(saved_,
+                               [](const auto& pair) { return !pair.first.get_state().equal(pair.second.get_state()); });
+  }
+
+ private:
+  static constexpr c10::DispatchKeySet kModes{c10::DispatchKey::FuncTorchDynamicLayerFrontMode,
+                                              c10::DispatchKey::FuncTorchDynamicLayerBackMode,
+                                              c10::DispatchKey::Python};
+  std::vector<std::pair<at::Generator, at::Generator>> saved_;
+};
+
+std::string indented(const std::string& lines) {
+  std::string text;
+  std::istringstream stream(lines);
+  for (std::string line; std::getline(stream, line);) text += "  " + line + "\n";
+  return text;
+}
+
+}  // namespace
+
+class Compiled::Dispatcher {
+ public:
+  Dispatcher(Program program, VmapOptions options, bool isSingle)
+      : program_(std::move(program)),
+        options_(std::move(options)),
+        isSingle_(isSingle),
+        graph_(withoutGradModes(*program_.graph())),
+        kernels_(graph_, settings(false), options_.fastmath),
+        diagnoses_(graph_, settings(true), options_.fastmath) {}
+
+  const c10::FunctionSchema& schema() const { return program_.schema(); }
+
+  IValue call(Stack arguments, const torch::jit::Kwargs& keywords) {
+    const size_t positional = arguments.size();
+    program_.completeArguments(arguments, keywords);
+    const int64_t samples = isSingle_ ? 1 : markBatched(arguments, positional, options_.inDims, schema());
+    program_.appendState(arguments);
+
+    const InterruptScope scope(options_.interrupted);
+    const Signature signature(arguments);
+    Request request{arguments, signature, samples, hindranceOf(signature, program_)};
+    std::optional<IValue> result = tryKernel(request);
+    if (!result && options_.fullkernel) {
+      throw NotOneKernel("the program cannot run as one kernel: " + request.reasons.back() +
+                         ". Change that, or leave out fullkernel");
+    }
+    if (!result) result = isSingle_ ? runSingle(request) : runBatch(request);
+    return isSingle_ ? std::move(*result) : placeBatch(*result, options_.outDims, samples);
+  }
+
+  std::string explain() const {
+    std::function<std::string()> latest;
+    if (const auto lock = lockCaches(); explanation_) latest = explanation_;
+    return latest ? latest() : "It has not been called yet; how it runs depends on the arguments.\n";
+  }
+
+ private:
+  struct Request {
+    const Stack& arguments;  // The inputs of the program's graph.
+    const Signature& signature;
+    int64_t samples;
+    const char* hindrance;
+    std::vector<std::string> reasons;  // Why each faster way was not taken.
+  };
+
+  translate::Settings settings(bool diagnoses) const {
+    return {.isSingle = isSingle_,
+            .size = options_.fullkernel ? translate::Size::Utmost : translate::Size::Profitable,
+            .diagnoses = diagnoses};
+  }
+
+  void record(std::function<std::string()> explanation) {
+    const auto lock = lockCaches();
+    explanation_.swap(explanation);
+  }
+
+  void record(const Request& request, const char* way, std::function<std::string()> details = {}) {
+    record([way, reasons = request.reasons, details = std::move(details)] {
+      std::string text = c10::str(way, "\n", details ? indented(details()) : "");
+      for (const std::string& reason : reasons) text += "Nothing faster was possible: " + reason + "\n";
+      return text;
+    });
+  }
+
+  std::optional<IValue> tryKernel(Request& request) {
+    if (request.hindrance != nullptr) {
+      request.reasons.emplace_back(request.hindrance);
+      return std::nullopt;
+    }
+    const auto kernel = kernels_.find(request.arguments, request.signature);
+    if (const auto obstacle = kernel->obstacle(request.signature)) {
+      request.reasons.push_back(obstacle->describe());
+      return std::nullopt;
+    }
+    if (request.samples == 0 && kernel->translation().alwaysRaises) {
+      throw Error("the batch is empty, and the program raises for every sample, so the result has no shape");
+    }
+    record([kernel] { return "One kernel.\n" + indented(kernel->explanation()); });
+    try {
+      return kernel->run(request.signature, request.samples)[0];
+    } catch (const SampleFailed& failure) {
+      return recover(request, *kernel, failure.sample);
+    }
+  }
+
+  /// Throws the sample's error. If it has none, it only did what the kernel does not cover, such as cut a slice short.
+  std::optional<IValue> recover(Request& request, const Specialisation& kernel, int64_t sample) {
+    const bool writes = !kernel.translation().writtenLeaves.empty();
+    if (!writes && !kernel.translation().raiseStatements.empty()) raiseIfStatementIsReached(request, sample);
+    IValue result = runSample(request.arguments, sample);
+    request.reasons.push_back(c10::str("sample ", sample, " fails a check in the kernel, but not in the interpreter"));
+    if (isSingle_ && !options_.fullkernel) {
+      record(request, "The interpreter.");
+      return result;
+    }
+    if (writes)
+      throw Error(request.reasons.back() + ", and the arguments are partly written; clone them in the program");
+    return std::nullopt;
+  }
+
+  /// A `raise` with a fixed message needs none of the sample's work to be done again in the interpreter.
+  void raiseIfStatementIsReached(const Request& request, int64_t sample) const {
+    const Stack arguments = samplesOf(request.arguments, sample, 1);
+    const Signature signature(arguments);
+    const auto kernel = diagnoses_.find(arguments, signature);
+    if (kernel->refusal()) return;
+    const IValue found = kernel->run(signature, 1)[0];
+    const int64_t site = found.isInt() ? found.toInt() : *tensorOf(found)->const_data_ptr<int64_t>();
+    if (site < 1) return;
+    Graph statement;
+    const std::function<Value*(Value*)> copyConstant = [&](Value* constant) {
+      return statement.appendNode(statement.createClone(constant->node(), nullptr))->output();
+    };
+    statement.appendNode(
+        statement.createClone(const_cast<Node*>(kernel->translation().raiseStatements.at(site - 1)), copyConstant));
+    runAs(sample, Interpreter(statement), {});
+  }
+
+  Stack runAs(int64_t sample, const Interpreter& interpreter, Stack arguments) const {
+    try {
+      return interpreter.run(std::move(arguments));
+    } catch (const std::exception&) {
+      if (isSingle_) throw;
+      rethrowForSample(sample);
+    }
+  }
+
+  IValue runSample(const Stack& arguments, int64_t sample) {
+    if (const auto lock = lockCaches(); !original_) original_.emplace(program_.original());
+    return runAs(sample, *original_, program_.withSelf(sampleOf(arguments, sample)))[0];
+  }
+
+  const Fallback& fallbackFor(const Stack& arguments) {
+    const size_t firstAttribute = schema().arguments().size();
+    const std::string key = Fallback::keyFor(arguments, firstAttribute);
+    if (const auto lock = lockCaches(); fallbacks_.contains(key)) return *fallbacks_.at(key);
+    auto made = std::make_unique<Fallback>(*program_.graph(), arguments, firstAttribute, options_.fastmath);
+    const auto lock = lockCaches();
+    return *fallbacks_.try_emplace(key, std::move(made)).first->second;
+  }
+
+  IValue runSingle(Request& request) {
+    if (request.hindrance == nullptr) {
+      const Plan& plan = fallbackFor(request.arguments).plan();
+      if (!plan.refusal()) {
+        Trace trace;
+        IValue result = execute(plan, request.arguments, 1, trace)[0];
+        record(request, "Kernels and ATen.", [trace = std::move(trace)] { return trace.str(true); });
+        return result;
+      }
+      request.reasons.push_back(plan.refusal()->describe());
+    } else if (isUnderVmap()) {
+      const Fallback::SelectForm& form = fallbackFor(request.arguments).selectForm();
+      record(request, "The select form, in the interpreter.", [&form] { return form.remarks; });
+      return form.interpreter.run(request.arguments)[0];
+    }
+    record(request, "The interpreter.");
+    return runSample(request.arguments, 0);
+  }
+
+  IValue runBatch(Request& request) {
+    const Fallback& fallback = fallbackFor(request.arguments);
+    RandomState random(request.signature, fallback.drawsRandomNumbers());
+    if (const auto reason = fallback.needsOrder(request.arguments)) {
+      request.reasons.push_back(*reason);
+    } else {
+      if (auto result = tryExecutor(request, fallback)) return std::move(*result);
+      if (auto result = trySelectForm(request, fallback)) return std::move(*result);
+      random.restore();
+    }
+    return runSampleBySample(request, random);
+  }
+
+  std::optional<IValue> tryExecutor(Request& request, const Fallback& fallback) {
+    if (request.hindrance != nullptr || request.samples == 0) return std::nullopt;
+    if (const auto& refusal = fallback.plan().refusal()) {
+      request.reasons.push_back(refusal->describe());
+      return std::nullopt;
+    }
+    Trace trace;
+    try {
+      const Stack copies = fallback.withScratchCopies(request.arguments);
+      IValue result = execute(fallback.plan(), copies, request.samples, trace)[0];
+      fallback.copyBack(request.arguments, copies);
+      record(request, "Kernels and ATen.", [trace = std::move(trace)] { return trace.str(false); });
+      return result;
+    } catch (const Unfit& unfit) {
+      request.reasons.emplace_back(unfit.what());
+    } catch (const SampleFailed& failure) {
+      const std::optional<int64_t> sample = lowestFailure(request, fallback, failure.sample);
+      if (sample) runSample(fallback.withScratchCopies(request.arguments), *sample);
+      request.reasons.push_back(c10::str("sample ", failure.sample, " fails in a kernel"));
+    }
+    return std::nullopt;
+  }
+
+  /// The executor stops at the first failure that it meets, which a sample before that one may still be heading for.
+  static std::optional<int64_t> lowestFailure(const Request& request, const Fallback& fallback, int64_t sample) {
+    for (Trace unused; sample > 0;) {
+      try {
+        execute(fallback.plan(), fallback.withScratchCopies(samplesOf(request.arguments, 0, sample)), sample, unused);
+        break;
+      } catch (const SampleFailed& earlier) {
+        sample = earlier.sample;
+      } catch (const Unfit&) {
+        return std::nullopt;
+      }
+    }
+    return sample;
+  }
+
+  std::optional<IValue> trySelectForm(Request& request, const Fallback& fallback) {
+    const Stack copies = fallback.withScratchCopies(request.arguments);
+    std::optional<IValue> result;
+    try {
+      const Fallback::SelectForm& form = fallback.selectForm();
+      if (!form.remarks.empty()) request.reasons.push_back(form.remarks.substr(0, form.remarks.find('\n')));
+      const auto run = [&](Stack wrapped) { return form.interpreter.run(std::move(wrapped)); };
+      result = runUnderVmap(copies, request.samples, options_.randomness, run)[0];
+    } catch (const Interrupted&) {
+      throw;
+    } catch (const std::exception& error) {
+      // It may be the program's own error, but only the interpreter can tell which sample raises first.
+      request.reasons.push_back("the select form failed under vmap: " + lastLineOf(error));
+      return std::nullopt;
+    }
+    fallback.copyBack(request.arguments, copies);
+    record(request, "torch.vmap over the select form.");
+    return result;
+  }
+
+  IValue runSampleBySample(const Request& request, RandomState& random) {
+    record(request, "Sample by sample, in the interpreter.");
+    if (request.samples == 0) {
+      throw Error("the batch is empty, so the shape of the result cannot be told: " + request.reasons.back());
+    }
+    Stack results;
+    for (int64_t sample = 0; sample < request.samples; ++sample) {
+      pollInterrupt();
+      if (options_.randomness == Randomness::Same) random.restore();
+      // A result may be state that the next sample changes.
+      results.push_back(mapLeaves(runSample(request.arguments, sample),
+                                  [](const IValue& leaf) { return leaf.isTensor() ? leaf.toTensor().clone() : leaf; }));
+      if (options_.randomness == Randomness::Error && random.hasChanged()) {
+        throw Error("the program draws random numbers under vmap; pass randomness=\"different\" or \"same\"");
+      }
+    }
+    return stackResults(results);
+  }
+
+  const Program program_;
+  const VmapOptions options_;
+  const bool isSingle_;
+  const GraphPtr graph_;
+  const KernelCache kernels_;
+  const KernelCache diagnoses_;
+
+  // Under lockCaches().
+  std::optional<Interpreter> original_;
+  std::map<std::string, std::unique_ptr<const Fallback>> fallbacks_;
+  std::function<std::string()> explanation_;
+};
+
+IValue Compiled::operator()(Stack arguments, const torch::jit::Kwargs& keywords) const {
+  return dispatcher_->call(std::move(arguments), keywords);
+}
+
+const c10::FunctionSchema& Compiled::schema() const {
+  return dispatcher_->schema();
+}
+
+std::string Compiled::explain() const {
+  return dispatcher_->explain();
+}
+
+Compiled vmap(const torch::jit::Module& module, const VmapOptions& options) {
+  return Compiled(std::make_shared<Compiled::Dispatcher>(Program(module, options.method), options, false));
+}
+
+Compiled vmap(torch::jit::Function& function, const VmapOptions& options) {
+  return Compiled(std::make_shared<Compiled::Dispatcher>(Program(function), options, false));
+}
+
+Compiled compile(const torch::jit::Module& module, const CompileOptions& options) {
+  return Compiled(std::make_shared<Compiled::Dispatcher>(Program(module, options.method), VmapOptions{options}, true));
+}
+
+Compiled compile(torch::jit::Function& function, const CompileOptions& options) {
+  return Compiled(std::make_shared<Compiled::Dispatcher>(Program(function), VmapOptions{options}, true));
+}
+
+}  // namespace cfopt

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "cfopt/vmap.h"
+#include "kernel/ir.h"
+
+namespace cfopt {
+
+/// The one kernel that runs a method of `module` on batches like `arguments`, which is what `cf-opt emit` writes out.
+/// The module's tensors are parameters of the kernel too, after the arguments. Throws Error, naming operator and line,
+/// if the method is not one kernel.
+kernel::Kernel wholeKernel(const torch::jit::Module& module, const std::string& method,
+                           std::vector<c10::IValue> arguments, const BatchDims& inDims);
+
+}  // namespace cfopt

@@ -1,0 +1,92 @@
+#include <iostream>
+
+#include "cfopt/archive.h"
+#include "cfopt/error.h"
+#include "codegen/cpu.h"
+#include "kernel/optimise.h"
+#include "kernel/print.h"
+#include "runtime/whole_kernel.h"
+#include "support/files.h"
+#include "tools/cf-opt/command.h"
+#include "tools/cf-opt/spec.h"
+
+namespace cfopt::tool {
+namespace {
+
+struct EmitFlags {
+  std::string model, spec, inDims, target = "cpu", architecture, format = "kernel", output = "-", name = "cfopt_kernel";
+  bool fastmath = false;
+};
+
+const std::map<std::string, codegen::CpuFormat> kCpuFormats = {
+    {"llvm", codegen::CpuFormat::Llvm}, {"asm", codegen::CpuFormat::Assembly}, {"object", codegen::CpuFormat::Object}};
+
+/// Gives each tensor that `dims` names a batch dimension, so that samples lie end to end.
+void addBatchDimension(std::vector<c10::IValue>& arguments, const BatchDims& dims) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::optional<int64_t> dim = dims.elements && i < dims.elements->size() ? (*dims.elements)[i].dim : dims.dim;
+    if (dim.value_or(0) != 0) throw Error("--in-dims takes only 0 and none here, since samples lie one after another");
+    if (dim && arguments[i].isTensor()) arguments[i] = arguments[i].toTensor().unsqueeze(0);
+  }
+}
+
+std::string textForCpu(const kernel::Kernel& kernel, const EmitFlags& flags) {
+  if (!kCpuFormats.contains(flags.format)) throw Error("--format " + flags.format + " needs --target cuda");
+  return codegen::emitForCpu(kernel, kCpuFormats.at(flags.format), flags.name,
+                             {.cpu = flags.architecture, .fastmath = flags.fastmath});
+}
+
+ExitCode runEmit(const EmitFlags& flags, const std::string& method) {
+  const bool isObject = flags.format == "object";
+  const auto header = std::filesystem::path(flags.output).replace_extension(".h");
+  if (isObject && (flags.output == "-" || header == flags.output)) {
+    throw Error("--format object writes FILE.o and FILE.h; name the first with -o");
+  }
+  std::vector<c10::IValue> arguments = parseSpec(flags.spec);
+  const BatchDims dims = parseInDims(flags.inDims);
+  addBatchDimension(arguments, dims);
+  const kernel::Kernel kernel =
+      wholeKernel(loadArchive(flags.model).module, method.empty() ? "forward" : method, arguments, dims);
+
+  const std::string text =
+      flags.format == "kernel" ? kernel::print(kernel::optimise(kernel)) : textForCpu(kernel, flags);
+  if (flags.output == "-") {
+    std::cout << text;
+  } else {
+    writeAtomically(flags.output, text);
+  }
+  if (isObject) writeAtomically(header, codegen::emitCHeader(kernel, flags.name));
+  return kDone;
+}
+
+}  // namespace
+
+void addEmitCommand(CLI::App& app) {
+  auto flags = std::make_shared<EmitFlags>();
+  CLI::App* command = addCommand(app, "emit", "Write the generated code for a model",
+                                 "cf-opt emit model.pt --spec 'f32[8],i64[]' --format object -o model.o",
+                                 [flags](const std::string& method) { return runEmit(*flags, method); });
+  command->add_option("model", flags->model, "A TorchScript file, written for one sample")
+      ->required()
+      ->type_name("MODEL.pt");
+  command
+      ->add_option("--spec", flags->spec,
+                   "Each argument's dtype and shape for one sample, or its value if it is a number")
+      ->required()
+      ->type_name("f32[8],i64[]");
+  command->add_option("--in-dims", flags->inDims, "0 for an argument with a part per sample, none for a shared one")
+      ->type_name("0,none");
+  command->add_option("--target", flags->target, "The kind of device")
+      ->check(CLI::IsMember({"cpu"}))
+      ->capture_default_str();
+  command->add_option("--arch", flags->architecture, "The processor, as LLVM names it; this machine's by default")
+      ->type_name("NAME");
+  command->add_option("--format", flags->format, "object also writes a C header beside the file")
+      ->check(CLI::IsMember({"kernel", "llvm", "asm", "ptx", "object"}))
+      ->capture_default_str();
+  command->add_option("--name", flags->name, "The name of the function")->capture_default_str();
+  command->add_flag("--fastmath", flags->fastmath, "Let the kernel fuse and reassociate arithmetic");
+  command->add_option("-o,--output", flags->output, "The file to write; standard output by default")->type_name("FILE");
+}
+
+}  // namespace cfopt::tool
