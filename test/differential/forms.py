@@ -77,6 +77,13 @@ class Subject:
         raise NotApplicable
 
 
+@form("scripting")
+def adapted(subject):
+    if subject.program.mentions("self"):
+        raise NotApplicable
+    subject.oracle.assert_right_per_sample(cfopt.script(subject.program.plain()), [])
+
+
 @form("lowering")
 def lowered(subject):
     module = subject.partly_lowered

@@ -1,5 +1,6 @@
 """A random program as source text, with its inputs."""
 
+import linecache
 import math
 import re
 import typing
@@ -13,6 +14,7 @@ from .grammar import LENGTH
 
 SAMPLES = 6
 IN_DIMS = (0, 0, 0, 0, None, None)  # x, s, n and m differ between samples; table and weight are shared.
+_GLOBALS = {"torch": torch, "math": math, "Tensor": torch.Tensor, "Optional": typing.Optional, "ValueError": ValueError}
 
 
 @dataclass(frozen=True)
@@ -56,13 +58,7 @@ class Program:
 
     def script(self):
         texts = {text[4 : text.index("(")]: text for text in re.split(r"^(?=def )", self.source, flags=re.M) if text}
-        names = {
-            "ValueError": ValueError,
-            "torch": torch,
-            "math": math,
-            "Tensor": torch.Tensor,
-            "Optional": typing.Optional,
-        }
+        names = dict(_GLOBALS)
         functions = torch._C.CompilationUnit()
         for name, text in texts.items():
             if not text.startswith(f"def {name}(self"):
@@ -72,6 +68,13 @@ class Program:
             return names["forward"]
         inner = self._module(texts["inner"].replace("def inner", "def forward"), names) if "inner" in texts else None
         return self._module(texts["forward"], names, inner)
+
+    def plain(self):
+        """As a Python function, with no annotations on its parameters."""
+        source, file, names = re.sub(r": (Tensor|int)([,)])", r"\2", self.source), "<random program>", dict(_GLOBALS)
+        linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+        exec(compile(source, file, "exec"), names)
+        return names["forward"]
 
     def _module(self, text, names, inner=None):
         values = torch.linspace(-1.1, 0.8, LENGTH, dtype=getattr(torch, self.real)) * (1 if inner is None else -1.3)

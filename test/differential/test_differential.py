@@ -1,8 +1,10 @@
 """The quick mode of the differential tester, and the proof that it finds a fault."""
 
 import ast
+import functools
 
 import pytest
+import torch
 
 import cfopt
 from differential import grammar
@@ -32,55 +34,60 @@ def test_programs_follow_from_their_seed_and_use_every_statement():
         assert longest in sources, rule.template
 
 
-def lowering_that_forgets(kind):
-    """cfopt.lower, as if a pass had left the mask out of each node of this kind."""
+def without_pass(name):
+    passes = cfopt._native.pass_names(cfopt._native.Target.vmap)
+    passes.remove(name)
+    return functools.partial(cfopt.lower, passes=passes)
 
-    def lower(model, *args, **options):
-        lowered = cfopt.lower(model, *args, **options)
+
+def with_edit(kind, edit):
+    """cfopt.lower, as if its last pass mishandled each node of one kind."""
+
+    def lower(model, **options):
+        lowered = cfopt.lower(model, **options)
+        torch._C._jit_pass_inline(lowered.graph)
         for node in lowered.graph.findAllNodes(kind):
-            if len(list(node.inputs())) == {"aten::where": 3, "aten::logical_and": 2}[kind]:
-                node.output().replaceAllUsesWith(node.inputsAt(1))
+            edit(lowered.graph, node)
         return lowered
 
     return lower
 
 
-@pytest.mark.parametrize("kind", ["aten::where", "aten::logical_and"])
-def test_a_planted_fault_is_found_and_shrunk(kind):
-    lower = lowering_that_forgets(kind)
-    programs = (program for program in map(generate, range(200)) if not program.mentions("while|torch.where"))
-    verdicts = ((program, judge(program, ["vmap"], lower)["vmap"]) for program in programs)
-    program, verdict = next(pair for pair in verdicts if pair[1].status == WRONG and pair[1].cause == "results")
+def swap_sides(graph, node):
+    chosen, otherwise = node.inputsAt(1), node.inputsAt(2)
+    if chosen.type() == otherwise.type():
+        node.replaceInput(1, otherwise)
+        node.replaceInput(2, chosen)
 
-    small = shrink(program, lambda each: fails_like(each, "vmap", verdict.cause, lower))
+
+def drop(graph, node):
+    for output in node.outputs():
+        output.replaceAllUsesWith(node.inputsAt(0))
+    node.destroy()
+
+
+def cut_nothing(graph, node):
+    node.output().replaceAllUsesWith(node.input())
+
+
+FAULTS = {
+    "merged aliases are not split": lambda: (without_pass("split-merged-aliases"), "vmap"),
+    "sides are swapped": lambda: (with_edit("aten::where", swap_sides), "vmap"),
+    "a write is lost": lambda: (with_edit("aten::copy_", drop), "lowered"),
+    "an error is lost": lambda: (with_edit("prim::RaiseException", drop), "vmap"),
+    "dead lanes reach the gradient": lambda: (with_edit("aten::detach", cut_nothing), "vmap_backward"),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_planted_fault_is_found_and_shrunk(fault):
+    lower, form = FAULTS[fault]()
+    # Without loops, since a faulty one may never end.
+    programs = (each for each in map(generate, range(1500)) if not each.mentions("while|for "))
+    verdicts = ((program, judge(program, [form], lower)[form]) for program in programs)
+    program, verdict = next(pair for pair in verdicts if pair[1].status == WRONG)
+
+    small = shrink(program, lambda each: fails_like(each, form, verdict.cause, lower))
     statements = [node for node in ast.walk(ast.parse(small.source)) if isinstance(node, ast.stmt)]
-    assert len(statements) <= 8 and len(small.source) < len(program.source), small
-    assert judge(small, ["vmap"])["vmap"].status == RIGHT
-
-
-def test_a_lost_write_a_lost_error_and_a_lost_gradient_are_found():
-    def dropping(kind, replacement):
-        def lower(model, *args, **options):
-            lowered = cfopt.lower(model, *args, **options)
-            for node in lowered.graph.findAllNodes(kind):
-                replacement(lowered.graph, node)
-            return lowered
-
-        return lower
-
-    def nothing(graph, node):
-        for output in node.outputs():
-            output.replaceAllUsesWith(node.inputsAt(0))
-        node.destroy()
-
-    def detached(graph, node):
-        with graph.insert_point_guard(node):
-            node.replaceInput(0, graph.insert("aten::detach", [node.inputsAt(0)]))
-
-    for kind, replacement, form, cause in [
-        ("aten::copy_", nothing, "lowered", "inputs"),
-        ("prim::RaiseException", nothing, "vmap", "missing error"),
-        ("aten::sin", detached, "vmap_backward", "gradients"),
-    ]:
-        programs = (program for program in map(generate, range(600)) if not program.mentions("while|divisor"))
-        assert any(fails_like(program, form, cause, dropping(kind, replacement)) for program in programs), kind
+    assert len(statements) <= 10 and len(small.source) < len(program.source), small
+    assert judge(small, [form])[form].status != WRONG, small

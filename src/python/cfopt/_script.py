@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from . import _native
 from ._errors import Error
 from ._plain import compiler
 from ._plain.numbers import match_numbers_to_tensors
@@ -23,7 +24,7 @@ def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:
     if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         return model
     if isinstance(model, str | os.PathLike):
-        return _load(os.fspath(model))
+        return torch.jit._recursive.wrap_cpp_module(_native.load(os.fspath(model)))
     if isinstance(model, torch.ScriptMethod):
         raise Error(f"expected a whole ScriptModule, not its method '{model.name}'. Pass the module.")
     if isinstance(model, type) or not callable(model):
@@ -41,13 +42,6 @@ def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:
 def script_arguments(args: Sequence[Any]) -> tuple[Any, ...]:
     """`args` as a resolved model takes them: with None in the place of each function or Module."""
     return tuple(None if is_static(each) else each for each in args)
-
-
-def _load(path: str) -> Any:
-    try:
-        return torch.jit.load(path)
-    except (RuntimeError, ValueError) as error:
-        raise Error(f"{path}: cannot be read as TorchScript: {str(error).splitlines()[0]}") from error
 
 
 def _graphs(script: Any) -> list[Any]:

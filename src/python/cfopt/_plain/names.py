@@ -187,8 +187,6 @@ class Names(ast.NodeTransformer):
         if callee is range and is_simple:
             node.args = [at(each, call(load("int"), self.visit(each))) for each in node.args]
             return node
-        if (callee is min or callee is max) and is_simple and len(node.args) == 2 and not node.keywords:
-            return self._extremum(node, ast.Gt() if callee is min else ast.Lt())
         if callee is isinstance or callee is torch.jit.isinstance:
             node.args[0] = self.visit(node.args[0])
             return node

@@ -153,6 +153,13 @@ class _Rewriter(Names):
             at(value, call(self._global(again, "again"), ast.Constant(key))),
         )
 
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        callee = self._meaning(node.func)
+        is_pair = len(node.args) == 2 and not node.keywords and ast.Starred not in map(type, node.args)
+        if is_pair and (callee is min or callee is max):
+            return self._extremum(node, ast.Gt() if callee is min else ast.Lt())
+        return super().visit_Call(node)
+
     def _extremum(self, node: ast.Call, replaces: ast.cmpop) -> ast.expr:
         node.args = [self.visit(each) for each in node.args]
         types, probe = self._probe(site_of(node), node.args, node)
