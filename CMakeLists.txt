@@ -28,6 +28,7 @@ cfopt_uses_torch(cfopt_core)
 add_subdirectory(src/codegen)
 
 # From TorchScript to kernels, and running batches.
+add_subdirectory(src/runtime/cuda)
 add_subdirectory(src/runtime)
 
 cfopt_sources(tool_sources tools/cf-opt)

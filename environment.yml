@@ -20,6 +20,7 @@ dependencies:
   # CUDA code generation: ptxas and libdevice, which need no GPU
   - cuda-nvcc-tools=13
   - cuda-nvvm-tools=13
+  - cuda-cudart-dev_linux-64=13 # For cuda.h alone
   # Test and benchmark
   - gtest
   - pytest

@@ -11,4 +11,10 @@ function(cfopt_test name library)
 endfunction()
 
 cfopt_test(codegen_test cfopt_codegen test/kernel test/codegen)
+add_library(cfopt_mock_driver SHARED codegen/mock_driver.c)
+target_include_directories(cfopt_mock_driver SYSTEM PRIVATE ${CFOPT_CUDA_INCLUDE_DIR})
+target_link_libraries(cfopt_mock_driver PRIVATE ${CMAKE_DL_LIBS})
+target_link_libraries(codegen_test PRIVATE cfopt_cuda cfopt_mock_driver GTest::gmock)
+target_compile_definitions(codegen_test PRIVATE
+  CFOPT_MOCK_DRIVER="$<TARGET_FILE:cfopt_mock_driver>" CFOPT_C_COMPILER="${CMAKE_C_COMPILER}")
 set_tests_properties(codegen_test PROPERTIES ENVIRONMENT CFOPT_CACHE_DIR=)

@@ -118,6 +118,13 @@ std::string Target::generate(llvm::Module& module, bool binary) const {
   return output.str().str();
 }
 
+void requireFunctionName(const std::string& name) {
+  const auto isAllowed = [](char c) { return llvm::isAlnum(c) || c == '_'; };
+  if (name.empty() || llvm::isDigit(name[0]) || !llvm::all_of(name, isAllowed)) {
+    throw Error("'" + name + "' cannot name a function; use letters, digits and underscores");
+  }
+}
+
 std::string printModule(const llvm::Module& module) {
   std::string text;
   llvm::raw_string_ostream(text) << module;

@@ -35,6 +35,9 @@ class Target {
   std::shared_ptr<llvm::TargetMachine> machine_;
 };
 
+/// Throws Error unless `name` is an identifier.
+void requireFunctionName(const std::string& name);
+
 std::string printModule(const llvm::Module& module);
 
 }  // namespace cfopt::codegen

@@ -1,7 +1,12 @@
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
+
+#include <cmath>
 
 #include "../kernel/random_kernel.h"
+#include "../kernel/small_kernels.h"
+#include "cfopt/error.h"
 #include "run_on_cpu.h"
+#include "scratch_folder.h"
 
 namespace cfopt::testing {
 namespace {
@@ -20,6 +25,142 @@ TEST(Cpu, AgreesWithTheInterpreterInEveryConfiguration) {
   expectAgreementOnRandomKernels(140, [&](const kernel::Kernel& kernel, Batch& batch, uint64_t seed) {
     return runOnCpu(kernel, batch, configurations[seed % configurations.size()]).failedSample;
   });
+}
+
+const std::vector<codegen::CpuOptions> kLoopStrategies{{.lanes = 1}, {.packSurvivors = false}, {.packSurvivors = true}};
+
+TEST(Cpu, EndsLoopsOfAnyLengthOnSeveralThreads) {
+  Sketch sketch;
+  const kernel::Kernel kernel = sketch.giving(sketch.countDown(sketch.x));
+  for (const codegen::CpuOptions& options : kLoopStrategies) {
+    for (const int samples : {0, 1, 20'001}) {
+      Batch batch(kernel, samples);
+      for (int i = 0; i < samples; ++i)
+        batch.at<float>(0, i) = (i % 4000 == 0 ? 900'000 : i % 37) + 0.25F * (1 + i % 3);
+      runOnCpu(kernel, batch, options);
+      for (int i = 0; i < samples; ++i) ASSERT_EQ(batch.at<float>(1, i), 0.25F * (1 + i % 3) - 1) << i;
+    }
+  }
+}
+
+TEST(Cpu, AFailedSampleEndsItsOwnLoopsAndThoseAfterIt) {
+  Sketch sketch;
+  sketch.check(sketch.apply(Op::Lt, sketch.x, sketch.number(INFINITY)));
+  const Value nested = sketch.iterate(
+      sketch.x, [&](Value outer) { return sketch.apply(Op::Lt, sketch.number(0), outer); },
+      [&](Value outer) {
+        return sketch.apply(Op::Add, sketch.apply(Op::Sub, outer, sketch.number(1)), sketch.countDown(outer));
+      });
+  const kernel::Kernel kernel = sketch.giving(nested);
+  Batch batch(kernel, 5000);
+  for (int i = 0; i < batch.samples; ++i) batch.at<float>(0, i) = i < 777 ? 3 : 1e30F;
+  batch.at<float>(0, 777) = INFINITY;
+  for (const codegen::CpuOptions& options : kLoopStrategies)
+    EXPECT_EQ(runOnCpu(kernel, batch, options).failedSample, 777);
+}
+
+TEST(Cpu, AnInterruptEndsAnEndlessLoopOnAnyThread) {
+  Sketch sketch;
+  const kernel::Kernel kernel = sketch.giving(sketch.countDown(sketch.x));
+  const std::thread::id launcher = std::this_thread::get_id();
+  for (const codegen::CpuOptions& options : kLoopStrategies) {
+    for (const int endless : {0, 40'000, 99'999}) {
+      Batch batch(kernel, 100'000);
+      batch.at<float>(0, endless) = INFINITY;
+      const auto interrupted = [&] {
+        EXPECT_EQ(std::this_thread::get_id(), launcher);
+        return true;
+      };
+      EXPECT_TRUE(runOnCpu(kernel, batch, options, interrupted).interrupted);
+    }
+  }
+}
+
+TEST(Cpu, ArraysLargerThanTheStackGoToTheHeap) {
+  for (const int64_t size : {20'000, 4'000'000}) {
+    Sketch sketch;
+    const kernel::Kernel kernel = sketch.giving(sketch.throughArray(size));
+    Batch batch(kernel, 11);
+    for (int i = 0; i < batch.samples; ++i) batch.at<float>(0, i) = 1000 * i;
+    runOnCpu(kernel, batch);
+    for (int i = 0; i < batch.samples; ++i) EXPECT_EQ(batch.at<float>(1, i), 2000 * i);
+  }
+  Sketch sketch;
+  EXPECT_THROW(codegen::compileForCpu(sketch.giving(sketch.throughArray(int64_t{1} << 60))), Error);
+}
+
+TEST(Cpu, TakesABatchPastTwoToThe30) {
+  kernel::Builder build;
+  const int input = build.addBuffer({kernel::Buffer::Role::Input, kernel::Storage::U8, 1, 1});
+  build.check(build.apply(Op::Eq, build.load(input, build.integer(Type::I64, 0)), build.integer(Type::I32, 0)));
+  constexpr int64_t kFailing = (int64_t{1} << 30) + 5;
+  // Pages that are only read take no memory.
+  const std::unique_ptr<uint8_t, decltype(&std::free)> memory(static_cast<uint8_t*>(std::calloc(kFailing + 9, 1)),
+                                                              &std::free);
+  memory.get()[kFailing] = 1;
+  const std::array<void*, 1> buffers{memory.get()};
+  const std::array<int64_t, 1> strides{1};
+  EXPECT_EQ(codegen::compileForCpu(std::move(build).finish())->run({buffers, strides, kFailing + 9}).failedSample,
+            kFailing);
+}
+
+TEST(Cpu, ContractsOnlyWithFastmath) {
+  Sketch sketch;
+  const kernel::Kernel kernel =
+      sketch.giving(sketch.apply(Op::Sub, sketch.apply(Op::Mul, sketch.x, sketch.x), sketch.number(1)));
+  Batch batch(kernel, 1);
+  batch.at<float>(0, 0) = 1 + 0x1p-13F;
+  runOnCpu(kernel, batch);
+  EXPECT_EQ(batch.at<float>(1, 0), 0x1p-12F);
+  runOnCpu(kernel, batch, {.fastmath = true});
+  EXPECT_EQ(batch.at<float>(1, 0), 0x1p-12F + 0x1p-26F);
+}
+
+TEST(Cpu, ExplainsItsDecisionsByLine) {
+  Sketch sketch;
+  sketch.setLine(12);
+  EXPECT_THAT(codegen::compileForCpu(sketch.giving(sketch.countDown(sketch.x)))->explanation(),
+              ::testing::HasSubstr("line 12: masked loop, refilled"));
+}
+
+TEST(Cpu, UsesTheRegistersOfAvx512) {
+  Sketch sketch;
+  const kernel::Kernel kernel = sketch.giving(sketch.countDown(sketch.x));
+  const std::string text = emitForCpu(kernel, codegen::CpuFormat::Assembly, "count", {.cpu = "skylake-avx512"});
+  for (const char* part : {"%zmm", "{%k", "compress"}) EXPECT_THAT(text, ::testing::HasSubstr(part));
+  for (uint64_t seed = 0; seed < 10; ++seed) {
+    EXPECT_NE(emitForCpu(randomKernel(seed), codegen::CpuFormat::Object, "f",
+                         {.cpu = "skylake-avx512", .packSurvivors = true}),
+              "");
+  }
+}
+
+TEST(Cpu, RefusesBadNames) {
+  const kernel::Kernel kernel = randomKernel(0);
+  for (const char* cpu : {"z80", "i386"})
+    EXPECT_THROW(emitForCpu(kernel, codegen::CpuFormat::Llvm, "f", {.cpu = cpu}), Error);
+  EXPECT_THROW(emitForCpu(kernel, codegen::CpuFormat::Llvm, "2 words"), Error);
+}
+
+TEST(Cpu, AnObjectLinksIntoPlainC) {
+  Sketch sketch;
+  sketch.buffer(0).sampleStride.reset();
+  sketch.check(sketch.apply(Op::Le, sketch.number(0), sketch.x));
+  const kernel::Kernel kernel = sketch.giving(sketch.apply(Op::Cos, sketch.countDown(sketch.x)));
+  const ScratchFolder folder;
+  folder.write("wave.o", emitForCpu(kernel, codegen::CpuFormat::Object, "wave"));
+  folder.write("wave.h", codegen::emitCHeader(kernel, "wave"));
+  folder.write("main.c", R"(
+    #include <stdio.h>
+    #include "wave.h"
+    int main(void) {
+      float x[] = {3, -1, 2.5f, -1}, y[4];
+      printf("%d %d ", (int)wave(0, 0, 1, 0), (int)wave(4, x, 1, y));
+      printf("%d ", (int)wave(2, x, 2, y));
+      printf("%.4f %.4f", y[0], y[1]);
+    })");
+  EXPECT_TRUE(folder.run(CFOPT_C_COMPILER " -std=c99 -Wall -Werror main.c wave.o -lm && ./a.out"));
+  EXPECT_EQ(folder.read("log"), "-1 1 -1 1.0000 0.8776");
 }
 
 }  // namespace

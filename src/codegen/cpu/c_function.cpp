@@ -1,6 +1,5 @@
 #include "codegen/cpu/c_function.h"
 
-#include <llvm/ADT/StringExtras.h>
 #include <llvm/IR/Module.h>
 
 #include <format>
@@ -8,18 +7,12 @@
 #include "cfopt/error.h"
 #include "codegen/cpu/control.h"
 #include "codegen/flow.h"
+#include "codegen/target.h"
 
 namespace cfopt::codegen {
 namespace {
 
 using Role = kernel::Buffer::Role;
-
-void requireIdentifier(const std::string& name) {
-  const auto isAllowed = [](char c) { return llvm::isAlnum(c) || c == '_'; };
-  if (name.empty() || llvm::isDigit(name[0]) || !llvm::all_of(name, isAllowed)) {
-    throw Error("'" + name + "' cannot name a C function; use letters, digits and underscores");
-  }
-}
 
 bool takesStride(const kernel::Buffer& buffer) {
   return buffer.role != Role::Shared && !buffer.sampleStride;
@@ -34,7 +27,7 @@ std::vector<kernel::Buffer> callersBuffers(const kernel::Kernel& kernel) {
 }  // namespace
 
 void emitCFunction(llvm::Function& entry, const kernel::Kernel& kernel, const std::string& name) {
-  requireIdentifier(name);
+  requireFunctionName(name);
   entry.setName("cfopt.entry");
   entry.setLinkage(llvm::Function::InternalLinkage);
   if (entry.getParent()->getNamedValue(name) != nullptr)
@@ -85,7 +78,7 @@ void emitCFunction(llvm::Function& entry, const kernel::Kernel& kernel, const st
 }
 
 std::string emitCHeader(const kernel::Kernel& kernel, const std::string& name) {
-  requireIdentifier(name);
+  requireFunctionName(name);
   constexpr std::array kCTypes{"uint8_t", "uint8_t",  "int8_t",   "int16_t", "int32_t",
                                "int64_t", "uint16_t", "uint16_t", "float",   "double"};
   std::string notes, parameters = "int64_t samples";

@@ -82,32 +82,6 @@ struct Study {
   Uniformity uniformity;
 };
 
-using Path = std::vector<const Instruction*>;
-
-/// The costliest divergent loop that no loop is around, after the Ifs that are.
-Path findDivergentLoop(const Study& study, const kernel::Block& block) {
-  Path best;
-  const auto consider = [&](Path path) {
-    const kernel::Costs& costs = study.facts.costs;
-    if (best.empty() || costs.of(*path.back()) > costs.of(*best.back())) best = std::move(path);
-  };
-  for (const Instruction& instruction : block.instructions) {
-    if (instruction.op == Op::Loop && study.uniformity.diverges(instruction) &&
-        (study.uniformity.varies(instruction.operands[0]) ||
-         study.uniformity.varies(instruction.blocks[0].yields[0]))) {
-      consider({&instruction});
-    }
-    if (instruction.op != Op::If) continue;
-    for (const kernel::Block& side : instruction.blocks) {
-      Path path = findDivergentLoop(study, side);
-      if (path.empty()) continue;
-      path.insert(path.begin(), &instruction);
-      consider(std::move(path));
-    }
-  }
-  return best;
-}
-
 double refillCost(const Study& study) {
   const Instruction& loop = *study.packedLoop;
   const std::vector<Layout> layouts = chooseLayouts(study.kernel, study.facts, study.uniformity, false);
@@ -123,29 +97,17 @@ double refillCost(const Study& study) {
 
 /// Moves the loop that is worth refilling, if any, to the top level of `plan.kernel`. Gives a refill's cost in trips.
 double choosePackedLoop(Plan& plan, std::optional<bool> forced) {
-  Kernel lifted = plan.kernel;
-  for (int depthLeft = INT32_MAX;;) {
-    const Study plain(lifted, std::nullopt);
-    const Path path = findDivergentLoop(plain, lifted.body);
-    if (path.empty() || std::ssize(path) >= depthLeft) return 0;
-    depthLeft = static_cast<int>(path.size());
-    if (path.size() > 1) {
-      lifted = liftLoop(lifted, *path[path.size() - 2], *path.back());
-      continue;
-    }
-    const Instruction& loop = *path[0];
-    const auto ordinal = static_cast<int>(std::count_if(std::as_const(lifted).body.instructions.data(), &loop,
-                                                        [](const Instruction& other) { return other.op == Op::Loop; }));
-    const Study packed(lifted, ordinal);
-    const double trips = refillCost(packed) / packed.tripCost(loop);
-    const bool pays =
-        static_cast<double>(plain.facts.ranges.mostTrips(loop)) >= kLeastLoopToRefill * std::max(trips, 1.0) &&
-        packed.tripCost(loop) <= kMostSlowdown * plain.tripCost(loop);
-    if (!forced.value_or(pays)) return 0;
-    plan.packedLoop = ordinal;
-    plan.kernel = std::move(lifted);
-    return trips;
-  }
+  std::optional<kernel::LiftedLoop> lifted = liftDivergentLoop(plan.kernel);
+  if (!lifted) return 0;
+  const Study plain(lifted->kernel, std::nullopt), packed(lifted->kernel, lifted->ordinal);
+  const Instruction& loop = *packed.packedLoop;
+  const double trips = refillCost(packed) / packed.tripCost(loop);
+  const bool isLong =
+      static_cast<double>(plain.facts.ranges.mostTrips(loop)) >= kLeastLoopToRefill * std::max(trips, 1.0);
+  if (!forced.value_or(isLong && packed.tripCost(loop) <= kMostSlowdown * plain.tripCost(loop))) return 0;
+  plan.packedLoop = lifted->ordinal;
+  plan.kernel = std::move(lifted->kernel);
+  return trips;
 }
 
 int chooseLaneBits(const Study& study) {
@@ -251,13 +213,6 @@ std::string explainPlan(const Study& study, const Plan& plan, const VectorUnit& 
 }
 
 }  // namespace
-
-const Instruction* topLevelLoop(const Kernel& kernel, std::optional<int> ordinal) {
-  for (const Instruction& instruction : kernel.body.instructions) {
-    if (ordinal && instruction.op == Op::Loop && (*ordinal)-- == 0) return &instruction;
-  }
-  return nullptr;
-}
 
 Plan planForCpu(const Kernel& kernel, const VectorUnit& unit, const CpuOptions& options) {
   Plan plan{.kernel = optimise(kernel)};

@@ -40,7 +40,4 @@ struct Plan {
 
 Plan planForCpu(const kernel::Kernel& kernel, const VectorUnit& unit, const CpuOptions& options);
 
-/// Null if there is no `ordinal`.
-const kernel::Instruction* topLevelLoop(const kernel::Kernel& kernel, std::optional<int> ordinal);
-
 }  // namespace cfopt::codegen

@@ -54,6 +54,13 @@ Value Definitions::resolve(const std::map<Value, bool>& known, Value value) cons
   return value;
 }
 
+const Instruction* topLevelLoop(const Kernel& kernel, std::optional<int> ordinal) {
+  for (const Instruction& instruction : kernel.body.instructions) {
+    if (ordinal && instruction.op == Op::Loop && (*ordinal)-- == 0) return &instruction;
+  }
+  return nullptr;
+}
+
 bool contains(const Instruction& instruction, Op op) {
   bool found = false;
   forEachWithin(instruction, [&](const Instruction& inner) { found |= inner.op == op; });

@@ -44,6 +44,9 @@ void forEachWithin(const Instruction& instruction, const Visit& visit) {
   for (const Block& block : instruction.blocks) forEachInstruction(block, visit);
 }
 
+/// Counts among the loops of the top level only. Null if there is no `ordinal`.
+const Instruction* topLevelLoop(const Kernel& kernel, std::optional<int> ordinal);
+
 bool contains(const Instruction& instruction, Op op);
 /// The values that `instruction`, or anything inside it, takes from outside.
 std::set<Value> freeValues(const Instruction& instruction);

@@ -41,8 +41,14 @@ Kernel carryRepeatedWork(const Kernel& kernel);
 /// Computes and carries in I32 the I64 values that fit and that `wanted` marks.
 Kernel narrowIntegers(const Kernel& kernel, const std::vector<bool>& wanted);
 
-/// Takes `loop` out of `branch`, the If right around it, by splitting the If in two.
-Kernel liftLoop(const Kernel& kernel, const Instruction& branch, const Instruction& loop);
+struct LiftedLoop {
+  Kernel kernel;
+  int ordinal;  // See topLevelLoop.
+};
+
+/// Finds the costliest loop whose trips differ between samples and that no loop is around. Brings it to the top level,
+/// by splitting each If around it in two.
+std::optional<LiftedLoop> liftDivergentLoop(Kernel kernel);
 
 /// For fastmath: fuses products into sums, and multiplies by the reciprocal of a uniform divisor.
 Kernel contract(const Kernel& kernel);

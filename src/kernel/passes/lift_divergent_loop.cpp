@@ -1,4 +1,5 @@
-#include "kernel/analysis/definitions.h"
+#include "kernel/analysis/cost.h"
+#include "kernel/analysis/uniformity.h"
 #include "kernel/passes/passes.h"
 #include "kernel/rewriter.h"
 
@@ -48,10 +49,45 @@ class Lifter : public Rewriter {
   const Instruction &branch_, &loop_;
 };
 
+using Path = std::vector<const Instruction*>;
+
+/// The loop, after the Ifs around it.
+Path findDivergentLoop(const Block& block, const Costs& costs, const Uniformity& uniformity) {
+  Path best;
+  const auto consider = [&](Path path) {
+    if (best.empty() || costs.of(*path.back()) > costs.of(*best.back())) best = std::move(path);
+  };
+  for (const Instruction& instruction : block.instructions) {
+    if (instruction.op == Op::Loop &&
+        (uniformity.varies(instruction.operands[0]) || uniformity.varies(instruction.blocks[0].yields[0]))) {
+      consider({&instruction});
+    }
+    if (instruction.op != Op::If) continue;
+    for (const Block& side : instruction.blocks) {
+      Path path = findDivergentLoop(side, costs, uniformity);
+      if (path.empty()) continue;
+      path.insert(path.begin(), &instruction);
+      consider(std::move(path));
+    }
+  }
+  return best;
+}
+
 }  // namespace
 
-Kernel liftLoop(const Kernel& kernel, const Instruction& branch, const Instruction& loop) {
-  return removeDeadCode(Lifter(kernel, branch, loop).run());
+std::optional<LiftedLoop> liftDivergentLoop(Kernel kernel) {
+  for (size_t lastDepth = SIZE_MAX;;) {
+    const Facts facts(kernel);
+    const Path path = findDivergentLoop(kernel.body, facts.costs, Uniformity(kernel, facts.definitions));
+    if (path.empty() || path.size() >= lastDepth) return std::nullopt;
+    lastDepth = path.size();
+    if (path.size() == 1) {
+      int ordinal = 0;
+      while (topLevelLoop(kernel, ordinal) != path[0]) ++ordinal;
+      return LiftedLoop{std::move(kernel), ordinal};
+    }
+    kernel = removeDeadCode(Lifter(kernel, *path[path.size() - 2], *path.back()).run());
+  }
 }
 
 }  // namespace cfopt::kernel

@@ -1,0 +1,59 @@
+// Plan, emit LLVM IR, link libdevice, generate PTX, and cache it.
+#include <llvm/IR/LLVMContext.h>
+#include <llvm/IR/Module.h>
+
+#include <format>
+
+#include "codegen/cache.h"
+#include "codegen/cuda/grid.h"
+#include "codegen/cuda/libdevice.h"
+#include "codegen/target.h"
+#include "kernel/print.h"
+
+namespace cfopt::codegen {
+namespace {
+
+struct DeviceModule {
+  DeviceModule(const kernel::Kernel& kernel, const CudaOptions& options)
+      : target(Target::gpu(options.architecture)), plan(planForCuda(kernel, options)) {
+    target.configure(module);
+    requireFunctionName(options.name);
+    buffers = emitDeviceFunction(module, plan, options.name)->arg_size() / 2 - 1;
+    linkLibdevice(module, options.toolkits);
+    target.optimise(module);
+  }
+
+  Target target;
+  DevicePlan plan;
+  llvm::LLVMContext context;
+  llvm::Module module{"kernel", context};
+  size_t buffers;
+};
+
+}  // namespace
+
+CudaProgram compileForCuda(const kernel::Kernel& kernel, const CudaOptions& options) {
+  static auto& compiled = *new MemoryCache<Artifact>;  // Never destroyed: another thread may be using it at exit.
+  const int refills = options.refills ? static_cast<int>(*options.refills) : -1;
+  const std::string key = cacheKey(
+      std::format("{} {} {} {}\n{}", options.architecture, options.fastmath, refills, options.name, print(kernel)));
+  const auto build = [&]() -> Artifact {
+    DeviceModule built(kernel, options);
+    const DevicePlan& plan = built.plan;
+    // The launch code reads this line, so that the PTX is all it needs.
+    const std::string heading = std::format(
+        "// cf-opt launch 1: name {} buffers {} threads {} checks {:d} refills {:d} persistent {:d} scratch {}\n",
+        options.name, built.buffers, kThreadsInBlock, plan.checks, plan.refilledLoop.has_value(), plan.isPersistent(),
+        plan.scratchBytes);
+    return {heading + built.target.assembly(built.module), plan.explanation};
+  };
+  const auto artifact =
+      compiled.get(key, [&] { return std::make_shared<const Artifact>(throughDiskCache(key, build)); });
+  return {artifact->code, artifact->notes};
+}
+
+std::string emitCudaLlvm(const kernel::Kernel& kernel, const CudaOptions& options) {
+  return printModule(DeviceModule(kernel, options).module);
+}
+
+}  // namespace cfopt::codegen

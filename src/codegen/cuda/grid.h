@@ -1,0 +1,15 @@
+#pragma once
+
+#include "codegen/cuda/plan.h"
+
+namespace llvm {
+class Function;
+class Module;
+}  // namespace llvm
+
+namespace cfopt::codegen {
+
+/// Adds the device function, which shares the samples among the threads of a grid of any size.
+llvm::Function* emitDeviceFunction(llvm::Module& module, const DevicePlan& plan, const std::string& name);
+
+}  // namespace cfopt::codegen

@@ -1,0 +1,98 @@
+#include "codegen/cuda.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "../kernel/interpreter.h"
+#include "../kernel/random_kernel.h"
+#include "../kernel/small_kernels.h"
+#include "cfopt/error.h"
+#include "scratch_folder.h"
+
+namespace cfopt::testing {
+namespace {
+
+using ::testing::HasSubstr;
+using ::testing::Not;
+using ::testing::ThrowsMessage;
+
+std::optional<int64_t> simulate(const kernel::Kernel& kernel, Batch& batch, const codegen::CudaOptions& options = {}) {
+  return codegen::CudaSimulation(kernel, options).run(batch.pointers(), batch.strides, batch.samples);
+}
+
+void expectToAssemble(const kernel::Kernel& kernel, const codegen::CudaOptions& options) {
+  const ScratchFolder folder;
+  folder.write("kernel.ptx", compileForCuda(kernel, options).ptx);
+  EXPECT_TRUE(folder.run("ptxas -arch " + options.architecture + " kernel.ptx")) << folder.read("log");
+}
+
+TEST(Cuda, AgreesWithTheInterpreterInSimulation) {
+  expectAgreementOnRandomKernels(200, [](const kernel::Kernel& kernel, Batch& batch, uint64_t seed) {
+    return simulate(kernel, batch, {.refills = seed % 2 == 0});
+  });
+}
+
+TEST(Cuda, RandomKernelsAssemble) {
+  for (uint64_t seed = 0; seed < 12; ++seed) {
+    expectToAssemble(randomKernel(seed), {.architecture = seed % 2 == 0 ? "sm_80" : "sm_90", .refills = seed % 3 != 0});
+  }
+}
+
+TEST(Cuda, EveryMathFunctionComesFromLibdevice) {
+  Sketch sketch;
+  Value value = sketch.x;
+  for (const Type type : {Type::F64, Type::F32}) {
+    value = sketch.apply(Op::Rem, sketch.cast(type, value), sketch.cast(type, sketch.x));
+    for (auto op = Op::Exp; isApproximate(op); op = static_cast<Op>(static_cast<int>(op) + 1)) {
+      value = arityOf(op) == 1 ? sketch.apply(op, value) : sketch.apply(op, value, sketch.cast(type, sketch.x));
+    }
+  }
+  const kernel::Kernel kernel = sketch.giving(value);
+  expectToAssemble(kernel, {});
+  EXPECT_THAT(codegen::compileForCuda(kernel).ptx, Not(HasSubstr(".extern")));
+
+  const ScopedVariable missing("CFOPT_LIBDEVICE", "no-such-file.bc");
+  EXPECT_THAT([&] { codegen::emitCudaLlvm(kernel); }, ThrowsMessage<Error>(HasSubstr("set CFOPT_LIBDEVICE")));
+  Sketch plain;
+  EXPECT_NO_THROW(codegen::emitCudaLlvm(plain.giving(plain.x)));
+}
+
+// ptxas may fuse a product and a sum unless they name their rounding.
+TEST(Cuda, ContractsOnlyWithFastmath) {
+  Sketch sketch;
+  const kernel::Kernel kernel =
+      sketch.giving(sketch.apply(Op::Add, sketch.apply(Op::Mul, sketch.x, sketch.x), sketch.x));
+  EXPECT_THAT(codegen::compileForCuda(kernel).ptx,
+              AllOf(HasSubstr("mul.rn.f32"), HasSubstr("add.rn.f32"), Not(HasSubstr("fma"))));
+  EXPECT_THAT(compileForCuda(kernel, codegen::CudaOptions{.fastmath = true}).ptx, HasSubstr("fma.rn.f32"));
+}
+
+TEST(Cuda, AFailedSampleEndsTheEndlessLoopsAfterIt) {
+  Sketch sketch;
+  sketch.check(sketch.apply(Op::Ne, sketch.x, sketch.number(-1)));
+  const kernel::Kernel kernel = sketch.giving(sketch.countDown(sketch.x));
+  Batch batch(kernel, 50);
+  batch.at<float>(0, 20) = -1;
+  batch.at<float>(0, 21) = INFINITY;
+  for (const bool refills : {false, true}) EXPECT_EQ(simulate(kernel, batch, {.refills = refills}), 20);
+}
+
+TEST(Cuda, ALargeArrayGoesToGlobalScratch) {
+  Sketch sketch;
+  const kernel::Kernel kernel = sketch.giving(sketch.throughArray(3000));
+  Batch batch(kernel, 700);
+  for (int i = 0; i < batch.samples; ++i) batch.at<float>(0, i) = i;
+  simulate(kernel, batch);
+  for (int i = 0; i < batch.samples; ++i) ASSERT_EQ(batch.at<float>(1, i), 2 * i);
+  EXPECT_THAT(codegen::compileForCuda(kernel).explanation, HasSubstr("12000 bytes in global memory"));
+  expectToAssemble(kernel, {});
+}
+
+TEST(Cuda, RefusesAnUnknownArchitecture) {
+  EXPECT_THAT([] { compileForCuda(randomKernel(0), codegen::CudaOptions{.architecture = "sm_1"}); },
+              ThrowsMessage<Error>(HasSubstr("try sm_80")));
+}
+
+}  // namespace
+}  // namespace cfopt::testing
