@@ -24,6 +24,11 @@ cfopt_sources(core_sources passes src/analysis src/archive src/lint src/ops src/
 add_library(cfopt_core SHARED ${core_sources})
 cfopt_uses_torch(cfopt_core)
 
+# Registers the pipeline as a JIT pass for as long as it is loaded.
+add_library(cfopt_jit_pass SHARED tools/jit_pass/register.cpp)
+cfopt_uses_torch(cfopt_jit_pass)
+target_link_libraries(cfopt_jit_pass PRIVATE cfopt_core)
+
 # The kernel IR and its back ends. Needs LLVM, and not libtorch.
 add_subdirectory(src/codegen)
 

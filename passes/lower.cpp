@@ -24,6 +24,25 @@ void printTimes(std::ostream& stream, const PassTimes& times, Target target) {
   printRow("total", total);
 }
 
+/// libtorch's own deep copy gives parameters that are not leaves, or that need no gradient.
+void copyState(const torch::jit::Module& module) {
+  const at::NoGradGuard noGrad;
+  IValue::HashIdentityIValueMap copies;
+  std::unordered_set<const c10::ivalue::Object*> seen;
+  for (const torch::jit::Module& submodule : module.modules()) {
+    c10::ivalue::Object& object = *submodule._ivalue();
+    if (!seen.insert(&object).second) continue;
+    for (size_t slot = 0; slot < object.slots().size(); ++slot) {
+      if (!object.getSlot(slot).isModule()) object.setSlot(slot, object.getSlot(slot).deepcopy(copies));
+    }
+  }
+  for (const auto& [original, copy] : copies) {
+    if (original.isTensor() && original.toTensor().defined() && original.toTensor().requires_grad()) {
+      copy.toTensor().set_requires_grad(true);
+    }
+  }
+}
+
 }  // namespace
 
 std::string Remark::str() const {
@@ -57,7 +76,8 @@ std::vector<Remark> lowerInPlace(torch::jit::Module& module, const LowerOptions&
 }
 
 Lowered lower(const torch::jit::Module& module, const LowerOptions& options) {
-  Lowered lowered{module.clone(), {}};
+  Lowered lowered{module.clone(/*inplace=*/true), {}};
+  if (!options.shareState) copyState(lowered.module);
   lowered.remarks = lowerInPlace(lowered.module, options);
   return lowered;
 }

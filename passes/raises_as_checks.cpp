@@ -49,7 +49,7 @@ void raisesAsChecks(const GraphPtr& graph, PassContext& context) {
     if (numbers.empty() && !(context.tracing() && isUnderDataControl(node, dependence))) continue;
     const auto kind = node->inputs().size() > 1 ? torch::jit::toIValue(node->input(1)) : std::nullopt;
     emit.op(cf::check, {emit.helper("never", {}), message, emit.list(c10::TensorType::get(), numbers),
-                        kind && kind->isString() ? kind->toStringRef() : "builtins.Exception"});
+                        kind && kind->isString() ? kind->toStringRef() : "RuntimeError"});
     node->destroy();
   }
   removeDeadCode(*graph);

@@ -64,7 +64,7 @@ void guardUnknownMasks(Graph& graph, const Aliases& aliases) {
     Value* tensor = node->input(0);
     if (!possible.follows(tensor, Source::Length) || certain.follows(tensor, Source::Length)) continue;
     const Emitter emit = Emitter::before(node);
-    emit.op(cf::fix_shape, {tensor, emit.op(aten::size, {tensor}),
+    emit.op(cf::fix_shape, {tensor,
                             locate(node).str() + ": this size follows a bool index, and the trace has fixed it; write "
                                                  "the index as `mask != 0`, so that cf-opt can tell that it is a mask"});
   }
@@ -79,6 +79,17 @@ Value* batchableQuery(Node* node) {
   const auto found = helpers.find({node->kind(), node->inputs().size()});
   const bool isNamed = node->inputs().size() == 2 && !isPythonNumber(node->input(1));
   return found == helpers.end() || isNamed ? nullptr : Emitter::before(node).helper(found->second, Emitter::inputsOf(node));
+}
+
+/// Under vmap, ATen's own message for `x[i]` would count the batch among the dimensions.
+void checkIndex(Node* node) {
+  if ((node->kind() != aten::index && node->kind() != aten::index_put_) || !isTensor(node->input(0))) return;
+  Node* indices = node->input(1)->node();
+  if (indices->kind() != prim::ListConstruct || indices->inputs().size() != 1) return;
+  Value* index = indices->input();
+  const bool isChecked = node->input(0)->node()->kind() == aten::movedim;  // As the helpers for `x[int(i)]` write it.
+  if (!isTensor(index) || isMask(index) == IsMask::Yes || isChecked) return;
+  Emitter::before(node).helper("check_index", {node->input(0), index});
 }
 
 bool replaceMaskedStore(Node* node) {
@@ -117,7 +128,10 @@ void replaceOpaqueOperators(const GraphPtr& graph, PassContext& context) {
       context.changed = true;
     }
   }
-  for (Node* node : allNodes(graph->block())) context.changed |= replaceMaskedStore(node);
+  for (Node* node : allNodes(graph->block())) {
+    if (context.lifted && !context.tracing()) checkIndex(node);
+    context.changed |= replaceMaskedStore(node);
+  }
   removeDeadCode(*graph);
 }
 

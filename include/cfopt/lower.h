@@ -24,6 +24,7 @@ struct LowerOptions {
   Strategy strategy = Strategy::Auto;
   std::optional<std::string> method;               // Lower this method of the top module alone, rather than all.
   std::optional<std::vector<std::string>> passes;  // Run these, in this order, rather than the target's pipeline.
+  bool shareState = false;                         // lower() shares the weights and buffers rather than copy them.
   std::ostream* printAfterAll = nullptr;           // Gets the graph after each pass.
   std::ostream* timePasses = nullptr;              // Gets a table of the time in each pass.
 };

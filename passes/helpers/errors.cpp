@@ -4,8 +4,12 @@
 namespace cfopt {
 
 const char* const kErrorHelpers = R"script(
+# False, but not to the executor's constant folding, which a tracer must not meet: see prepare_for_saving.cpp.
+def unfoldable_false() -> bool:
+    return torch.is_grad_enabled() & False
+
 def never() -> Tensor:
-    return torch.zeros([], dtype=BOOL)
+    return torch.zeros([], dtype=BOOL, pin_memory=unfoldable_false())
 
 # A `raise` gives torch.jit.Error, so a failing operator raises the RuntimeError; its result keeps it from being deleted.
 def fail(message: str) -> None:

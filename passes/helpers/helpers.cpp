@@ -4,6 +4,7 @@
 #include <torch/csrc/jit/frontend/resolver.h>
 
 #include "analysis/effects.h"
+#include "ops/absent.h"
 #include "ops/symbols.h"
 #include "passes/pipeline.h"
 

@@ -1,5 +1,7 @@
 // The TorchScript functions that lowered code calls. They are saved with the model, and use stock operators only,
 // but for cf::check. Calls keep the saved graph small, which matters as libtorch loads large ones slowly.
+//
+// In their source, `~` binds more loosely than `&`, unlike in Python.
 #pragma once
 
 #include <ATen/core/function.h>
@@ -17,9 +19,6 @@ struct Helper {
 bool hasHelper(const std::string& name);
 const Helper& findHelper(const std::string& name);
 const Helper& helperCalledBy(const Node* call);
-
-/// The rank of the empty tensor that stands for prim::Uninitialized where code must test for it at run time.
-inline constexpr int64_t kAbsentRank = 9;
 
 extern const char* const kErrorHelpers;
 extern const char* const kOperatorHelpers;

@@ -14,7 +14,7 @@ def is_absent(x: Tensor) -> bool:
 # For each side of a branch: its lanes, whether it runs, and whether it is partial. An empty batch takes the second.
 def split(condition: Tensor, live: Optional[Tensor], partial: bool) -> Tuple[Tensor, Tensor, bool, bool, bool, bool]:
     first = condition if live is None else condition & live
-    second = ~condition if live is None else ~condition & live
+    second = (~condition) if live is None else (~condition) & live
     runs_first = any_lane(first)
     runs_second = not runs_first or any_lane(second)
     return first, second, runs_first, runs_second, partial or runs_second, partial or runs_first
@@ -130,6 +130,13 @@ def put(x: Tensor, indices: List[Optional[Tensor]], values: Tensor, accumulate: 
         x.index_put_(indices, torch.where(live, values, torch.index(x, indices)), False)
     else:
         commit(x, scratch(x, live, True).index_put_(indices, values, accumulate), live, True)
+
+# Only an untracked write can have changed a leaf that needs a gradient.
+def store_back(x: Tensor, written: Tensor) -> None:
+    if x.requires_grad and x.is_leaf:
+        x.detach().copy_(written.detach())
+    else:
+        x.copy_(written)
 
 # A 0-d tensor that is batched at every level of vmap at which some argument is.
 def with_batch_of(anchor: Tensor, x: Optional[Tensor]) -> Tensor:

@@ -74,6 +74,9 @@ def number_remainder(a: Tensor, b: Tensor) -> Tensor:
     cf.check(usable_divisor(a, b), "division by 0", [])
     return modulo(a, b)
 
+def number___round_to_zero_floordiv(a: Tensor, b: Tensor) -> Tensor:
+    return torch.div(a, b, rounding_mode="trunc")
+
 def number_pow(a: Tensor, b: Tensor) -> Tensor:
     cf.check((a != 0) | ~(b < 0), "0.0 cannot be raised to a negative power", [])
     return torch.pow(a.to(DOUBLE), b.to(DOUBLE))
@@ -154,7 +157,8 @@ def weak_exponent(number: Tensor, partner: Tensor) -> Tensor:
     return weak(number, partner)
 
 def as_tensor(numbers: Tensor, dtype: Optional[int], device: Optional[Device]) -> Tensor:
-    return numbers.to(device, natural_dtype(numbers) if dtype is None else dtype, False, True)
+    natural = numbers.to(natural_dtype(numbers))  # TorchScript rounds to this first, even for a wider dtype.
+    return natural.to(device, natural.dtype if dtype is None else dtype, False, True)
 
 def stack_or_empty(parts: List[Tensor], zero: Tensor) -> Tensor:
     return torch.stack(parts) if len(parts) > 0 else zero.new_zeros([0])

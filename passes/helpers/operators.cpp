@@ -22,6 +22,15 @@ def stride(x: Tensor, dim: int) -> int:
 def is_mask(x: Tensor) -> bool:
     return x.dtype == BOOL or x.dtype == UINT8
 
+def index_in_range(x: Tensor, index: Tensor) -> Tuple[Tensor, str]:
+    if index.dim() != 0 or x.dim() == 0 or index.dtype not in [INT64, INT32]:
+        return ~never(), ""
+    return (index >= -x.size(0)) & (index < x.size(0)), "index {} is out of bounds for dimension 0 with size " + str(x.size(0))
+
+def check_index(x: Tensor, index: Tensor) -> None:
+    ok, message = index_in_range(x, index)
+    cf.check(ok, message, [index])
+
 def fills_by_mask(x: Tensor, index: Tensor, values: Tensor) -> bool:
     fits = index.size() == x.size()[:index.dim()] and values.dtype == x.dtype and count(values) == 1
     return index.dtype == BOOL and fits and values.dim() <= x.dim() - index.dim() + 1

@@ -15,7 +15,7 @@ namespace {
 
 bool mustRun(const Node* node) {
   if (isHelperCall(node)) return !helperCalledBy(node).isPure;
-  if (node->kind() == cf::size) return false;
+  if (node->kind() == cf::size || node->kind() == cf::absent) return false;
   const Effect effect = effectOf(node);
   return cf::isOurs(node->kind()) || (effect != Effect::None && effect != Effect::Random) || !writtenBy(node).empty();
 }

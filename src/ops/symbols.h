@@ -11,6 +11,7 @@ inline const c10::Symbol cond = c10::Symbol::fromQualString("cf::cond");
 inline const c10::Symbol while_loop = c10::Symbol::fromQualString("cf::while_loop");
 inline const c10::Symbol check = c10::Symbol::fromQualString("cf::check");
 inline const c10::Symbol size = c10::Symbol::fromQualString("cf::size");
+inline const c10::Symbol absent = c10::Symbol::fromQualString("cf::absent");
 inline const c10::Symbol fix_shape = c10::Symbol::fromQualString("cf::fix_shape");
 
 /// On an If or Loop that is being lowered: its conditions are aten::Bool of 0-d bool tensors.

@@ -2,6 +2,7 @@
 
 #include "archive/methods.h"
 #include "cfopt/archive.h"
+#include "cfopt/jit_pass.h"
 #include "passes/pipeline.h"
 #include "python/bindings/bindings.h"
 
@@ -49,8 +50,8 @@ void bindLowering(py::module_& module) {
   py::class_<Remark>(module, "Remark").def("__str__", &Remark::str);
   py::class_<LowerOptions>(module, "LowerOptions")
       .def(py::init([](Target target, Strategy strategy, std::optional<std::string> method,
-                       std::optional<std::vector<std::string>> passes) {
-        return LowerOptions{target, strategy, std::move(method), std::move(passes)};
+                       std::optional<std::vector<std::string>> passes, bool shareState) {
+        return LowerOptions{target, strategy, std::move(method), std::move(passes), shareState};
       }));
 
   module.def("load", [](const std::string& path) { return loadArchive(path).module; });
@@ -60,6 +61,9 @@ void bindLowering(py::module_& module) {
     Lowered lowered = lower(original, options);
     return std::pair(lowered.module, std::move(lowered.remarks));
   });
+  py::class_<JitPass>(module, "JitPass").def(py::init());
+  module.def("forget_plans", py::overload_cast<const Module&>(forgetPlans));
+  module.def("forget_plans", [](const StrongFunctionPtr& function) { forgetPlans(*function.function_); });
   module.def("functional_graph", functionalGraphOf, py::arg("script"), py::arg("method") = "");
 }
 

@@ -5,6 +5,7 @@ import torch  # noqa: F401  # Loads the libraries that _native links to.
 from . import _native
 from ._compiled import Compiled, compile, vmap
 from ._errors import Error, LoweringWarning, Refused
+from ._jit_pass import jit_pass
 from ._lower import lower
 from ._script import resolve as script
 
@@ -16,6 +17,7 @@ __all__ = [
     "LoweringWarning",
     "Refused",
     "compile",
+    "jit_pass",
     "lower",
     "script",
     "vmap",

@@ -27,9 +27,10 @@ def lower(
     `example_args`. What cannot be lowered faithfully stays as it is, with a LoweringWarning; `strict` raises Refused
     instead. `method` lowers that method alone, and `passes` runs those passes rather than the pipeline.
     """
-    options = _native.LowerOptions(
-        _choice("target", target, _native.Target), _choice("strategy", strategy, _native.Strategy), method, passes
-    )
+    # A function has no state of its own to copy: the tensors that it takes from its scope stay the caller's.
+    shares_state = not isinstance(model, torch.nn.Module)
+    chosen = _choice("target", target, _native.Target), _choice("strategy", strategy, _native.Strategy)
+    options = _native.LowerOptions(*chosen, method, passes, shares_state)
     script = resolve(model, example_args)
     is_module = isinstance(script, torch.jit.ScriptModule)
     lowered, remarks = _native.lower(script._c if is_module else script, options)

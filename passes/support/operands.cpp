@@ -1,0 +1,115 @@
+#include "passes/support/operands.h"
+
+#include "ops/region_format.h"
+#include "ops/symbols.h"
+
+namespace cfopt {
+
+using c10::TypeKind;
+
+std::optional<Operands::Kind> Operands::kindOf(const TypePtr& type) {
+  if (type->kind() == TypeKind::TensorType) return kTensors;
+  if (type->kind() == TypeKind::IntType || type->kind() == TypeKind::SymIntType) return kInts;
+  return type->kind() == TypeKind::FloatType ? std::optional(kFloats) : std::nullopt;
+}
+
+bool Operands::canPass(const TypePtr& type) {
+  switch (type->kind()) {
+    case TypeKind::BoolType:
+    case TypeKind::NumberType:
+    case TypeKind::DeviceObjType:
+    case TypeKind::NoneType:
+      return true;
+    case TypeKind::ListType:
+      return kindOf(type->containedType(0)).has_value();
+    case TypeKind::OptionalType:
+    case TypeKind::TupleType:
+      return isStorable(type) && std::ranges::all_of(type->containedTypes(), canPass);
+    default:
+      return kindOf(type).has_value();
+  }
+}
+
+Value* Operands::pass(Value* value) {
+  const TypePtr& type = value->type();
+  switch (type->kind()) {
+    case TypeKind::NoneType:
+      return inside_.constant({});
+    case TypeKind::BoolType:
+      return inside_.op(aten::Bool, {pass(outside_.op(aten::Int, {value}))});
+    case TypeKind::NumberType:
+      return inside_.op(aten::item, {pass(outside_.op(prim::NumToTensor, {value}))});
+    case TypeKind::DeviceObjType:
+      return inside_.op(prim::device, {pass(outside_.op(aten::zeros, {std::vector<int64_t>{0}}, {{"device", value}}))});
+    case TypeKind::ListType:
+      return passList(*kindOf(type->containedType(0)), value);
+    case TypeKind::OptionalType:
+      return passOptional(value);
+    case TypeKind::TupleType: {
+      std::vector<Value*> elements = outside_.unpack(value);
+      for (Value*& element : elements) element = pass(element);
+      return inside_.insert(inside_.graph().createTuple(elements))->output()->setType(type);
+    }
+    default:
+      return passElement(*kindOf(type), value);
+  }
+}
+
+Value* Operands::passElement(Kind kind, Value* value) {
+  std::vector<Value*>& elements = lists_[kind].elements;
+  elements.push_back(value);
+  return inside_.op(aten::__getitem__, {inside_.graph().inputs()[1 + kind], static_cast<int64_t>(elements.size() - 1)});
+}
+
+// Each new list goes in front of the earlier ones, so its place is known counting from the end.
+Value* Operands::passList(Kind kind, Value* list) {
+  List& packed = lists_[kind];
+  Value* after = packed.tailLength != nullptr ? packed.tailLength : outside_.constant(0);
+  packed.tailLength = outside_.op(aten::add, {after, outside_.op(aten::len, {list})});
+  packed.tails.insert(packed.tails.begin(), list);
+  Value* whole = inside_.graph().inputs()[1 + kind];
+  Value* length = inside_.op(aten::len, {whole});
+  Value* start = inside_.op(aten::sub, {length, pass(packed.tailLength)});
+  return inside_.op(aten::slice, {whole, start, inside_.op(aten::sub, {length, pass(after)}), 1});
+}
+
+Value* Operands::passOptional(Value* optional) {
+  const TypePtr type = optional->type()->containedType(0);
+  Value* isNone = outside_.op(aten::__is__, {optional, outside_.constant({})});
+  Node* unwrap = outside_.branch(isNone);
+  Node* cast = Emitter::atEnd(unwrap->blocks()[1], unwrap).insert(outside_.graph().create(prim::unchecked_cast, {optional}));
+  Value* payload = addResult(unwrap, placeholderOf(Emitter::atEnd(unwrap->blocks()[0], unwrap), type), cast->output()->setType(type), type);
+  Value* flag = pass(isNone);
+  Value* value = pass(payload);
+  return inside_.choose(flag, inside_.constant({}), value, optional->type());
+}
+
+std::array<Value*, 3> Operands::finish() {
+  const std::array<TypePtr, 3> types = {c10::TensorType::get(), c10::IntType::get(), c10::FloatType::get()};
+  std::array<Value*, 3> arguments{};
+  for (size_t kind = 0; kind < arguments.size(); ++kind) {
+    arguments[kind] = outside_.list(types[kind], lists_[kind].elements);
+    for (Value* tail : lists_[kind].tails) arguments[kind] = outside_.op(aten::add, {arguments[kind], tail});
+  }
+  return arguments;
+}
+
+Value* placeholderOf(const Emitter& emit, const TypePtr& type) {
+  switch (type->kind()) {
+    case TypeKind::TensorType: return emit.op(cf::absent, {});
+    case TypeKind::IntType: return emit.constant(0);
+    case TypeKind::FloatType: return emit.constant(0.0);
+    case TypeKind::BoolType: return emit.constant(false);
+    case TypeKind::NumberType: return emit.constant(0)->setType(type);
+    case TypeKind::DeviceObjType: return emit.constant(c10::Device(at::kCPU));
+    case TypeKind::ListType: return emit.list(type->containedType(0), {});
+    case TypeKind::TupleType: {
+      std::vector<Value*> elements;
+      for (const TypePtr& element : type->containedTypes()) elements.push_back(placeholderOf(emit, element));
+      return emit.insert(emit.graph().createTuple(elements))->output()->setType(type);
+    }
+    default: return emit.constant({})->setType(type);
+  }
+}
+
+}  // namespace cfopt
