@@ -36,6 +36,10 @@ bool shapesResult(const Node* node, size_t index) {
   return type->kind() != c10::TypeKind::NumberType && type->kind() != c10::TypeKind::FloatType;
 }
 
+bool isTensorArgument(const Value* input) {
+  return holdsTensors(input->type()) && !input->type()->is_module();
+}
+
 bool reducesBatch(const Node* node) {
   return node->kind() == aten::_is_any_true || node->kind() == aten::_is_all_true;
 }
@@ -47,7 +51,10 @@ Dependence::Dependence(Graph& graph, const Aliases& aliases, bool batchIsData, I
     seed(value, kHost, Source::Shape);
     if (holdsTensors(value->type())) seed(value, kElements, Source::Data);
   };
-  std::ranges::for_each(graph.inputs(), enters);
+  for (const Value* input : graph.inputs()) {
+    enters(input);
+    if (isTensorArgument(input)) seed(input, kElements, Source::Input);
+  }
   const std::vector<Node*> nodes = allNodes(graph.block());
   for (Node* node : nodes) {
     if (isControlFlow(node)) {
@@ -69,7 +76,26 @@ Dependence::Dependence(Graph& graph, const Aliases& aliases, bool batchIsData, I
     if (!sizesByData(node)) continue;
     for (const Value* output : node->outputs()) seed(output, kHost, Source::Length);
   }
-  for (Source source : {Source::Shape, Source::State, Source::Batch, Source::Length}) propagate(source);
+  seedSizes(graph, nodes);
+  for (Source source : {Source::Shape, Source::State, Source::Batch, Source::Length, Source::Input, Source::Size}) {
+    propagate(source);
+  }
+}
+
+// Sizes enter where a tensor that is shaped like an argument is measured, so that its None-ness does not count.
+void Dependence::seedSizes(Graph& graph, const std::vector<Node*>& nodes) {
+  for (const Value* input : graph.inputs()) {
+    if (isTensorArgument(input)) seed(input, kHost, Source::Size);
+  }
+  propagate(Source::Size);
+  seeds_[static_cast<size_t>(Source::Size)].clear();
+  for (const Node* node : nodes) {
+    if (!node->kind().is_aten() && pureName(node) != "shape") continue;
+    if (node->inputs().empty() || !isTensor(node->input(0)) || has(node, kIgnoresSizes | kReadsData)) continue;
+    for (const Value* output : node->outputs()) {
+      if (!isTensor(output) && follows(node->input(0), Source::Size)) seed(output, kHost, Source::Size);
+    }
+  }
 }
 
 Dependence::Vertex Dependence::vertex(const Value* value, Facet facet) {
@@ -126,7 +152,9 @@ void Dependence::connectOperator(Node* node, bool batchIsData) {
   const bool reads = readsTensorElements(node);
   for (const Value* output : node->outputs()) {
     const bool hasElements = holdsTensors(output->type());
-    if (hasElements && (effect == Effect::Random || isOpaque)) seed(output, kElements, Source::Data);
+    if (hasElements && (effect == Effect::Random || isOpaque)) {
+      for (Source source : {Source::Data, Source::Input}) seed(output, kElements, source);
+    }
     if (has(node, kIgnoresSizes) && !hasElements) {
       seed(output, kHost, Source::Shape);
       continue;
@@ -158,7 +186,9 @@ void Dependence::connectWrite(const Aliases::Write& write, const Aliases& aliase
     seed(target, kHost, Source::State);
     seed(target, kElements, Source::State);
   }
-  if (effectOf(node) == Effect::Random) seed(target, elements, Source::Data);
+  if (effectOf(node) == Effect::Random) {
+    for (Source source : {Source::Data, Source::Input}) seed(target, elements, source);
+  }
   for (const Value* input : node->inputs().slice(rebinds ? 1 : 0)) {
     flow(input, kElements, target, elements);
     flow(input, kHost, target, elements);

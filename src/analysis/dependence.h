@@ -15,6 +15,8 @@ enum class Source : uint8_t {
   Batch,   // _is_any_true or _is_all_true: data, but one answer for a whole vmap batch.
   Length,  // The size of a result such as nonzero's. It implies Data.
   Data,    // The elements of input tensors, weights, buffers or random numbers.
+  Input,   // The part of Data that is new in each call: arguments and random numbers.
+  Size,    // The part of Shape that is the sizes of input tensors.
 };
 
 class Dependence {
@@ -39,7 +41,7 @@ class Dependence {
   std::vector<const Value*> chain(const Value* value, Source source = Source::Data) const;
 
  private:
-  static constexpr size_t kSources = 5;
+  static constexpr size_t kSources = 7;
   /// What Python sees; the elements; and what is stored through this name, which flows back to its sources.
   enum Facet : uint8_t { kHost, kElements, kStoredHost, kStoredElements, kFacets };
   using Vertex = int32_t;
@@ -54,6 +56,7 @@ class Dependence {
   void connectOperator(Node* node, bool batchIsData);
   void connectWrite(const Aliases::Write& write, const Aliases& aliases, bool changesContainer);
   void connectStores(const Aliases& aliases);
+  void seedSizes(Graph& graph, const std::vector<Node*>& nodes);
   void propagate(Source source);
 
   IsMask masks_;
