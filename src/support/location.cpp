@@ -16,7 +16,8 @@ Location locateRange(const SourceRange& generated) {
   if (!generated.source()) return {};
   const SourceRange range = originalRange(generated);
   const auto& source = range.source();
-  if (!source || !source->filename() || range.start() >= source->size()) return {};
+  // Saving turns a missing file name into an empty one.
+  if (!source || source->filename().value_or("").empty() || range.start() >= source->size()) return {};
   const size_t row = source->lineno_for_offset(range.start());
   std::string text = source->get_line(row).str();
   while (!text.empty() && (text.back() == '\n' || text.back() == '\r')) text.pop_back();
