@@ -19,6 +19,8 @@ CLI::App* addCommand(CLI::App& app, const std::string& name, const std::string& 
                      std::function<ExitCode(const std::string& method)> run);
 
 
+void addLintCommand(CLI::App& app);
+void addExplainCommand(CLI::App& app);
 void addLowerCommand(CLI::App& app);
 void addVerifyCommand(CLI::App& app);
 void addRunCommand(CLI::App& app);

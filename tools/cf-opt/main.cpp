@@ -26,6 +26,8 @@ int run(std::vector<std::string> arguments) {
   app.require_subcommand(1);
   app.footer("`cf-opt MODEL.pt -o OUT.pt` is short for `cf-opt lower`.\n"
              "Exit status: 0 done or clean; 1 findings or a difference; 2 the command could not do its job.");
+  addLintCommand(app);
+  addExplainCommand(app);
   addLowerCommand(app);
   addVerifyCommand(app);
   addRunCommand(app);

@@ -6,6 +6,7 @@
 namespace cfopt::python {
 
 void bindCompiled(pybind11::module_& module);
+void bindLint(pybind11::module_& module);
 void bindLowering(pybind11::module_& module);
 
 }  // namespace cfopt::python

@@ -12,6 +12,7 @@ PYBIND11_MODULE(_native, module) {
       pybind11::set_error(pybind11::module_::import("cfopt._errors").attr("Error"), error.what());
     }
   });
+  cfopt::python::bindLint(module);
   cfopt::python::bindLowering(module);
   cfopt::python::bindCompiled(module);
 }

@@ -6,6 +6,7 @@ from . import _native
 from ._compiled import Compiled, compile, vmap
 from ._errors import Error, LoweringWarning, Refused
 from ._jit_pass import jit_pass
+from ._lint import Finding, LintWarning, assert_lint_clean, lint
 from ._lower import lower
 from ._script import resolve as script
 
@@ -14,10 +15,14 @@ __version__: str = _native.version
 __all__ = [
     "Compiled",
     "Error",
+    "Finding",
+    "LintWarning",
     "LoweringWarning",
     "Refused",
+    "assert_lint_clean",
     "compile",
     "jit_pass",
+    "lint",
     "lower",
     "script",
     "vmap",

@@ -1,0 +1,111 @@
+#include "lint/callers.h"
+
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/passes/inliner.h>
+
+#include "analysis/effects.h"
+#include "passes/pipeline.h"
+#include "passes/support/cleanup.h"
+#include "support/location.h"
+
+namespace cfopt::linter {
+namespace {
+
+using torch::jit::InlinedCallStack;
+using torch::jit::InlinedCallStackPtr;
+
+/// One frame holds all that lint asks: the callee, the nearest call in the user's source, and the module's path.
+InlinedCallStackPtr makeFrame(std::string callee, const torch::jit::SourceRange& call, const std::string& module) {
+  return c10::make_intrusive<InlinedCallStack>(nullptr, call, torch::jit::ModuleInstanceInfo(nullptr, module), callee);
+}
+
+InlinedCallStackPtr frameInside(Node* call, const torch::jit::Function& callee, const std::string& topModule) {
+  const InlinedCallStackPtr outer = *call->callstack();
+  const std::string module = moduleOf(call);
+  const bool entersModule = call->kind() == prim::CallMethod && call->input(0)->type()->is_module();
+  const auto path = entersModule ? attributePath(call->input(0)) : std::nullopt;
+  call->setCallStack(makeFrame("", {}, module));
+  const bool hasOwnLine = locateExactly(call).line > 0;
+  return makeFrame(callee.qualname().qualifiedName(), hasOwnLine ? call->sourceRange() : outer->source_range(),
+                   path ? childPath(topModule, *path) : module);
+}
+
+void enterFrame(Node* node, const InlinedCallStackPtr& frame) {
+  node->setCallStack(frame);
+  // The body of an unused method is a stub, whose lines are made up.
+  if (standsForUnusedCall(node) && frame->source_range().source() &&
+      node->input(0)->node()->s(attr::value).starts_with("Cannot call")) {
+    node->setSourceRange(frame->source_range());
+  }
+  for (Block* block : node->blocks()) {
+    for (Node* inner : block->nodes()) enterFrame(inner, frame);
+  }
+}
+
+void inlineWithFrames(Block* block, const std::string& topModule) {
+  for (Node* node = block->param_node()->next(); node != block->return_node();) {
+    const bool isCall = node->kind() == prim::CallFunction || node->kind() == prim::CallMethod;
+    torch::jit::GraphFunction* callee = isCall ? torch::jit::tryToGraphFunction(node) : nullptr;
+    if (callee == nullptr) {
+      for (Block* inner : node->blocks()) inlineWithFrames(inner, topModule);
+      node = node->next();
+      continue;
+    }
+    const InlinedCallStackPtr frame = frameInside(node, *callee, topModule);
+    Node* before = node->prev();
+    const WithInsertPoint here(node);
+    const auto arguments = node->inputs().slice(node->kind() == prim::CallFunction ? 1 : 0);
+    node->output()->replaceAllUsesWith(insertGraph(*block->owningGraph(), graphOf(*callee), arguments).at(0));
+    for (Node* added = before->next(); added != node; added = added->next()) enterFrame(added, frame);
+    node->destroy();
+    node = before->next();
+  }
+}
+
+}  // namespace
+
+GraphPtr inlinedWithCallers(Graph& graph, const std::string& module) {
+  inlineAllCalls(*graph.copy());  // Refuses a model that is too large once inlined.
+  GraphPtr copy = graph.copy();
+  const InlinedCallStackPtr top = makeFrame("", {}, module);
+  for (Node* node : copy->nodes()) enterFrame(node, top);
+  inlineWithFrames(copy->block(), module);
+  return copy;
+}
+
+std::string moduleOf(const Node* node) {
+  for (; node != nullptr; node = node->owningBlock()->owningNode()) {
+    const auto frame = node->callstack();
+    if (frame && (*frame)->module_instance()) return (*frame)->module_instance()->instance_name();
+  }
+  return "";
+}
+
+bool isInHelper(const Node* node) {
+  return node->callstack() && (*node->callstack())->function_name().starts_with(std::string(kHelperNamespace) + '.');
+}
+
+bool standsForUnusedCall(const Node* node) {
+  if (node->kind() != prim::RaiseException) return false;
+  const auto message = torch::jit::toIValue(node->input(0));
+  if (!message || !message->isString()) return false;
+  return message->toStringRef() == "Cannot call @unused methods" ||
+         message->toStringRef() == "This Python function is annotated to be ignored and cannot be run";
+}
+
+std::optional<std::string> attributePath(const Value* value) {
+  const Node* node = value->node();
+  if (node->kind() != prim::GetAttr) {
+    const bool isSelf = node == node->owningGraph()->param_node() && value->offset() == 0 && value->type()->is_module();
+    return isSelf ? std::optional<std::string>("") : std::nullopt;
+  }
+  const auto owner = attributePath(node->input());
+  return owner ? std::optional(childPath(*owner, node->s(attr::name))) : std::nullopt;
+}
+
+std::string childPath(const std::string& parent, const std::string& child) {
+  return parent.empty() || child.empty() ? parent + child : parent + '.' + child;
+}
+
+}  // namespace cfopt::linter

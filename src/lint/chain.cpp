@@ -1,0 +1,61 @@
+#include "lint/chain.h"
+
+#include <ranges>
+
+#include "lint/callers.h"
+#include "lint/text.h"
+#include "support/location.h"
+
+namespace cfopt::linter {
+namespace {
+
+std::string kindOfAttribute(const Node* read) {
+  const auto owner = read->input()->type()->cast<c10::ClassType>();
+  const auto slot = owner && owner->is_module() ? owner->findAttributeSlot(read->s(attr::name)) : std::nullopt;
+  if (slot && owner->is_parameter(*slot)) return "parameter";
+  return slot && owner->is_buffer(*slot) ? "buffer" : "attribute";
+}
+
+}  // namespace
+
+std::string quotedName(const Node* node) {
+  const bool isBuiltIn = node->kind().is_aten() || node->kind().is_prim();
+  return std::string("`") + (isBuiltIn ? node->kind().toUnqualString() : node->kind().toQualString()) + '`';
+}
+
+std::string describeOrigin(const Facts& facts, const Value* value) {
+  const Node* node = value->node();
+  if (node == facts.graph->param_node()) {
+    return "the argument `" + facts.entry.function->getSchema().arguments().at(value->offset()).name() + '`';
+  }
+  if (node->kind() != prim::GetAttr) return "the result of " + quotedName(node);
+  const std::string path = childPath(facts.entry.module, attributePath(value).value_or(node->s(attr::name)));
+  return "the " + kindOfAttribute(node) + " `" + path + '`';
+}
+
+std::vector<ChainStep> explainChain(const Facts& facts, const Dependence& dependence, const Value* value,
+                                    Source source) {
+  const std::vector<const Value*> values = dependence.chain(value, source);
+  if (values.empty()) return {};
+  const Value* origin = values.back();
+  std::vector<ChainStep> steps{{source == Source::Size
+                                    ? "the size of a tensor that is shaped by the arguments"
+                                    : describeOrigin(facts, origin)}};
+  for (const Value* link : values | std::views::reverse) {
+    const Node* node = link->node();
+    if (node->kind() == prim::Param || node->kind() == prim::GetAttr || locateExactly(node).line == 0) continue;
+    Location place = placeOf(node);
+    if (place.line == steps.back().location.line && place.file == steps.back().location.file) continue;
+    steps.push_back({std::string(codeOf(place.text)), std::move(place)});
+  }
+  return steps;
+}
+
+std::vector<ChainStep> explainData(const Facts& facts, const Value* value) {
+  const Dependence& dependence = facts.recorded;
+  const bool fromInput = dependence.follows(value) ? dependence.follows(value, Source::Input)
+                                                   : dependence.elementsFollow(value, Source::Input);
+  return explainChain(facts, dependence, value, fromInput ? Source::Input : Source::Data);
+}
+
+}  // namespace cfopt::linter

@@ -1,0 +1,141 @@
+#include "analysis/effects.h"
+#include "lint/callers.h"
+#include "lint/chain.h"
+#include "lint/checks.h"
+#include "ops/symbols.h"
+
+namespace cfopt::linter {
+namespace {
+
+void checkControlFlow(const Facts& facts, const Node* node, Hazards& hazards) {
+  const Value* condition = Facts::conditionWhere(node, [&](const Value* value) { return facts.brokenBy(value) != 0; });
+  if (condition == nullptr || followsExitFlag(node) || onlyGuardsRaise(node)) return;
+  const bool isLoop = node->kind() == prim::Loop;
+  hazards.push_back({isLoop ? RuleId::DataLoop : RuleId::DataBranch, node, facts.brokenByControl(node),
+                     isLoop ? "the number of trips of this loop follows tensor data" : "this branch follows tensor data",
+                     [&facts, condition] { return explainData(facts, condition); }});
+}
+
+/// A tracer records these whole, but each still reads its predicate back from the device.
+void checkFunctionalOperator(const Facts& facts, const Node* node, Hazards& hazards) {
+  static const std::map<Symbol, RuleId> rules = {
+      {cf::cond, RuleId::DataBranch}, {cf::while_loop, RuleId::DataLoop}, {cf::check, RuleId::ConditionalRaise}};
+  const auto rule = rules.find(node->kind());
+  const auto holdsData = [&](const Value* input) { return facts.recorded.elementsFollow(input); };
+  const auto data = std::ranges::find_if(node->inputs(), holdsData);
+  if (rule == rules.end() || data == node->inputs().end()) return;
+  hazards.push_back({rule->second, node, kCudaGraph,
+                     "this line was lowered to " + quotedName(node) + ", which still decides on the host",
+                     [&facts, value = *data] { return explainData(facts, value); }});
+}
+
+void checkRead(const Facts& facts, const Node* node, Hazards& hazards) {
+  const bool isOpaque = effectOf(node) == Effect::Unknown && std::ranges::any_of(node->inputs(), isTensor);
+  if (!isOpaque && !facts.recorded.readsData(node)) return;
+  for (const Value* result : node->outputs()) {
+    if (holdsTensors(result->type()) || facts.brokenBy(result) == 0 || !outlivesConditions(result)) continue;
+    hazards.push_back({RuleId::DataRead, node, facts.brokenBy(result),
+                       isOpaque ? quotedName(node) + " turns a tensor into a Python value, perhaps from its data"
+                                : "tensor data becomes a Python value here",
+                       [&facts, result] { return explainData(facts, result); }});
+  }
+}
+
+bool measuresTensor(const Node* node) {
+  if (isControlFlow(node) || isInHelper(node) || node->inputs().empty() || node->outputs().empty()) return false;
+  const bool givesFixedCount = node->kind() == aten::nonzero_numpy || node->kind() == aten::where;
+  const bool isOperator = node->kind().is_aten() || pureName(node) == "shape";
+  return isOperator && !givesFixedCount && !has(node, kReadsData) && isTensor(node->input(0)) &&
+         !isTensor(node->outputs()[0]);
+}
+
+/// The nodes that make a size from data which Python then reads, unless cf::fix_shape checks that size on each run.
+std::unordered_set<const Node*> findMeasured(const Facts& facts, const Dependence& dependence) {
+  std::unordered_set<const Node*> measured;
+  const auto fixesShape = [](const torch::jit::Use& use) { return use.user->kind() == cf::fix_shape; };
+  for (const Node* node : facts.nodes) {
+    if (!measuresTensor(node) || !dependence.follows(node->outputs()[0], Source::Length)) continue;
+    if (std::ranges::any_of(node->input(0)->uses(), fixesShape)) continue;
+    const std::vector<const Value*> chain = dependence.chain(node->input(0), Source::Length);
+    if (dependence.follows(node->input(0), Source::Length)) measured.insert(chain.back()->node());
+  }
+  return measured;
+}
+
+void checkShapes(const Facts& facts, Hazards& hazards) {
+  const Dependence doubtful(*facts.graph, facts.aliases, true, IsMask::Unknown);
+  const auto surelyMeasured = findMeasured(facts, facts.recorded);
+  const auto perhapsMeasured = findMeasured(facts, doubtful);
+  for (const Node* node : facts.nodes) {
+    if (!doubtful.sizesByData(node)) continue;
+    const auto explainOperand = [&facts, node] {
+      const std::vector<Value*> sure = sizingOperands(node);
+      return explainData(facts, sure.empty() ? sizingOperands(node, IsMask::Unknown).front() : sure.front());
+    };
+    if (facts.recorded.sizesByData(node)) {
+      const Targets targets = kCudaGraph | (facts.batched.sizesByData(node) ? kVmap : 0) |
+                              (surelyMeasured.contains(node) ? kTrace | kExport : 0);
+      const std::string what = node->kind() == aten::index ? "this mask's selection" : "the result of " + quotedName(node);
+      hazards.push_back({RuleId::DataShape, node, targets, "the size of " + what + " follows tensor data", explainOperand});
+    } else if (perhapsMeasured.contains(node) && !isInHelper(node)) {
+      hazards.push_back({RuleId::DataShape, node, kRecorders,
+                         "if this index is a mask, a size that Python reads follows tensor data; if not, add .long()",
+                         explainOperand});
+    }
+  }
+}
+
+}  // namespace
+
+void checkData(const Facts& facts, Hazards& hazards) {
+  for (const Node* node : facts.nodes) {
+    checkControlFlow(facts, node, hazards);
+    checkFunctionalOperator(facts, node, hazards);
+    checkRead(facts, node, hazards);
+  }
+  checkShapes(facts, hazards);
+}
+
+void checkSizes(const Facts& facts, Hazards& hazards) {
+  const auto followsSize = [&](const Value* value) { return facts.recorded.follows(value, Source::Size); };
+  for (const Node* node : facts.nodes) {
+    const Value* condition = Facts::conditionWhere(node, followsSize);
+    if (condition == nullptr || facts.brokenByControl(node) != 0) continue;
+    if (followsExitFlag(node) || onlyGuardsRaise(node) || isInHelper(node)) continue;
+    hazards.push_back({RuleId::ShapeBranch, node, kRecorders,
+                       std::string(node->kind() == prim::If ? "this branch" : "this loop") + " follows the size of an input",
+                       [&facts, condition] { return explainChain(facts, facts.recorded, condition, Source::Size); }});
+  }
+}
+
+bool outlivesConditions(const Value* value) {
+  std::unordered_set<const Value*> seen{value};
+  for (std::vector<const Value*> pending{value}; !pending.empty();) {
+    const Value* current = pending.back();
+    pending.pop_back();
+    const auto follow = [&](const Value* next) {
+      if (seen.insert(next).second) pending.push_back(next);
+    };
+    for (const auto& [user, offset] : current->uses()) {
+      const bool isYield = user->kind() == prim::Return;
+      Node* control = isYield ? user->owningBlock()->owningNode() : user;
+      if (control == nullptr) return true;
+      if (control->kind() == prim::If) {
+        if (isYield) follow(control->output(offset));
+      } else if (control->kind() == prim::Loop) {
+        const size_t conditions = isYield ? 1 : 2;
+        if (offset < conditions) continue;
+        follow(carryOf(control, offset - conditions).parameter);
+        follow(control->output(offset - conditions));
+      } else if (user->kind() != prim::RaiseException) {
+        const auto givesTensors = [](const Value* result) { return holdsTensors(result->type()); };
+        if (effectOf(user) != Effect::None || !writtenBy(user).empty() || user->outputs().empty()) return true;
+        if (std::ranges::any_of(user->outputs(), givesTensors)) return true;
+        std::ranges::for_each(user->outputs(), follow);
+      }
+    }
+  }
+  return false;
+}
+
+}  // namespace cfopt::linter
