@@ -15,9 +15,13 @@ namespace {
 using torch::jit::InlinedCallStack;
 using torch::jit::InlinedCallStackPtr;
 
+constexpr char kBeforeModule = '@';
+
 /// One frame holds all that lint asks: the callee, the nearest call in the user's source, and the module's path.
-InlinedCallStackPtr makeFrame(std::string callee, const torch::jit::SourceRange& call, const std::string& module) {
-  return c10::make_intrusive<InlinedCallStack>(nullptr, call, torch::jit::ModuleInstanceInfo(nullptr, module), callee);
+/// libtorch exports no way to make a ModuleInstanceInfo, so the path follows the callee's name.
+InlinedCallStackPtr makeFrame(const std::string& callee, const torch::jit::SourceRange& call, const std::string& module) {
+  std::string name = callee + kBeforeModule + module;
+  return c10::make_intrusive<InlinedCallStack>(nullptr, call, std::nullopt, name);
 }
 
 InlinedCallStackPtr frameInside(Node* call, const torch::jit::Function& callee, const std::string& topModule) {
@@ -76,8 +80,8 @@ GraphPtr inlinedWithCallers(Graph& graph, const std::string& module) {
 
 std::string moduleOf(const Node* node) {
   for (; node != nullptr; node = node->owningBlock()->owningNode()) {
-    const auto frame = node->callstack();
-    if (frame && (*frame)->module_instance()) return (*frame)->module_instance()->instance_name();
+    const std::string name = node->callstack() ? (*node->callstack())->function_name() : "";
+    if (const size_t at = name.find(kBeforeModule); at != std::string::npos) return name.substr(at + 1);
   }
   return "";
 }
