@@ -34,3 +34,7 @@ dependencies:
   - mypy
   - clang-format=22
   - clang-tools=22
+  # Exported programs are tried in ONNX Runtime. Its wheels leave libtorch's protobuf alone.
+  - pip:
+      - onnxscript
+      - onnxruntime

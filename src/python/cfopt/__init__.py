@@ -5,6 +5,7 @@ import torch  # noqa: F401  # Loads the libraries that _native links to.
 from . import _native
 from ._compiled import Compiled, compile, vmap
 from ._errors import Error, LoweringWarning, Refused
+from ._export import export
 from ._jit_pass import jit_pass
 from ._lint import Finding, LintWarning, assert_lint_clean, lint
 from ._lower import lower
@@ -21,6 +22,7 @@ __all__ = [
     "Refused",
     "assert_lint_clean",
     "compile",
+    "export",
     "jit_pass",
     "lint",
     "lower",

@@ -1,0 +1,99 @@
+"""cfopt.export: interprets the functional form of a model while torch.export traces.
+
+state.py        the model's tensors and attributes
+interpreter.py  one node at a time; operators.py calls an operator, and values.py holds what it gives
+control.py      torch.cond and torch.while_loop, over the blocks of region.py and the results of layout.py
+"""
+
+import inspect
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import nn
+from torch.fx.experimental import _config as shape_settings
+from torch.utils import _pytree
+
+from .. import _native
+from .._errors import Error, Refused
+from .._script import resolve, script_arguments
+from .state import State
+from .values import NO_QUANTIZED_TENSORS, Raised, Unsupported, from_python, to_python
+
+
+def export(
+    model: Any, args: Sequence[Any], dynamic_shapes: Any = None, *, method: str = "forward"
+) -> torch.export.ExportedProgram:
+    """An ExportedProgram of stock operators, with torch.cond and torch.while_loop, that is right on every path.
+
+    `args` give only the shapes and dtypes. `dynamic_shapes` is as for torch.export.export.
+    """
+    from .interpreter import Interpreter  # It loads SymPy, which takes half a second.
+
+    if not isinstance(args, tuple | list):
+        raise Error(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
+    script = resolve(model, args)
+    args = script_arguments(args)
+    is_module = isinstance(script, torch.jit.ScriptModule)
+    if is_module and not script._c._has_method(method):
+        raise Error(f"the model has no method '{method}'. It has: {', '.join(script._c._method_names()) or 'none'}.")
+    function = script._c._get_method(method) if is_module else script
+    parameters = function.schema.arguments[is_module:]
+    if len(args) > len(parameters) or not all(each.has_default_value() for each in parameters[len(args) :]):
+        raise Error(f"{len(args)} arguments were given, but the model takes: {', '.join(p.name for p in parameters)}.")
+    if any(isinstance(each, torch.Tensor) and each.is_quantized for each in _pytree.tree_leaves(args)):
+        raise Refused(f"cannot be exported: an argument is quantized, {NO_QUANTIZED_TENSORS}")
+    graph = _native.functional_graph(script, method)
+    defaults = [each.default_value for each in parameters[len(args) :]]
+
+    def forward(*inputs: Any, **named: Any) -> Any:
+        receiver = [state.traced(script._c)] if is_module else []
+        arguments = from_python((*signature.bind(*inputs, **named).args, *defaults))
+        try:
+            (results,) = Interpreter(state).run(graph, [*receiver, *arguments])
+            return to_python(state.store(results))
+        except Raised as raised:
+            raise Refused(f"the model raises for all arguments of these shapes and dtypes: {raised}") from None
+        except Unsupported as problem:
+            raise Refused(f"cannot be exported: {problem}") from None
+
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    signature = inspect.Signature([inspect.Parameter(each.name, kind) for each in parameters[: len(args)]])
+    root = _module_with(forward, signature)
+    state = State(root, script, graph)
+    examples = _pytree.tree_map_only(torch.Tensor, lambda each: each.detach().clone(), args)
+    # By default export takes a dynamic size to be 2 or more, and would silently settle `if n > 1`.
+    with torch.no_grad(), shape_settings.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        program = torch.export.export(root, examples, dynamic_shapes=dynamic_shapes, strict=False)
+    _spell_out_sums(program.graph_module)
+    return program
+
+
+def _spell_out_sums(root: Any) -> None:
+    """Export writes some sums of sizes as torch.sym_sum, which it then cannot save."""
+    for module in root.modules():
+        if sums := module.graph.find_nodes(op="call_function", target=torch.sym_sum):
+            for node in sums:
+                total, *middle, last = node.args[0]
+                for term in middle:
+                    with module.graph.inserting_before(node):
+                        value = sum(
+                            each.meta["val"] if isinstance(each, torch.fx.Node) else each for each in (total, term)
+                        )
+                        total = module.graph.call_function(operator.add, (total, term))
+                        total.meta = node.meta | {"val": value}
+                node.target, node.args = operator.add, (total, last)
+            module.recompile()
+
+
+def _module_with(forward: Any, signature: inspect.Signature) -> nn.Module:
+    """Export reads the names of the inputs, by which dynamic_shapes may go, from the signature."""
+
+    class Exported(nn.Module):
+        def forward(self, *inputs: Any, **named: Any) -> Any:
+            return forward(*inputs, **named)
+
+    receiver = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    Exported.forward.__signature__ = inspect.Signature([receiver, *signature.parameters.values()])  # type: ignore
+    return Exported()

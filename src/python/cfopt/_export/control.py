@@ -1,0 +1,227 @@
+"""Runs an If or a Loop while its condition is known, and otherwise records a torch.cond or a torch.while_loop."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
+
+from .._errors import Error, Refused
+from .layout import Slot, merge, pack, slot_for, slots_of, unpack
+from .region import HOISTED, Region, Visit
+from .values import UNSET, ScriptList, Truth, Unsupported, as_tensor, is_concrete, leaves_of, storage_of
+
+if TYPE_CHECKING:
+    from .interpreter import Interpreter
+
+__all__ = ["HOISTED", "branch", "loop"]
+
+MAX_UNROLLED_TRIPS = 64  # A longer loop of known length stays a loop, if it can.
+_NO_LIMIT = 2**62  # A `while` has the largest int for its trip count.
+
+
+def _known(condition: Any) -> bool | None:
+    if isinstance(condition, Truth):
+        return None
+    if statically_known_true(condition):
+        return True
+    return False if statically_known_true(torch.sym_not(condition)) else None
+
+
+def _follows_sizes(value: Any) -> bool:
+    """Whether export can settle it by a guard on the inputs' sizes."""
+    return not isinstance(value, Truth) and (is_concrete(value) or not has_free_unbacked_symbols(value))
+
+
+def branch(interpreter: Interpreter, node: Any, condition: Any) -> list[Any]:
+    if _known(condition) is None:
+        try:
+            recorder = _Branch(interpreter, node)
+        except (Unsupported, Error):
+            if not _follows_sizes(condition):
+                raise
+        else:
+            # A test of sizes that only raises is a constraint on the inputs, which export knows how to state.
+            if not (any(recorder.raised) and _follows_sizes(condition)):
+                return recorder.record(condition)
+    return interpreter.run(list(node.blocks())[0 if condition else 1], [])
+
+
+class _Branch:
+    def __init__(self, interpreter: Interpreter, node: Any) -> None:
+        self.interpreter, self.blocks, self.region = interpreter, list(node.blocks()), Region(interpreter, node)
+        self.raised, layouts = [], []
+        for block in self.blocks:
+            with self.region.rehearsal() as visit:
+                layouts.append(self.region.layout_of(visit.run(block, []), visit))
+                if self.region.appended(visit):
+                    raise Unsupported("a list grows under a dynamic condition. Write into a tensor of fixed size")
+            self.raised.append(visit.raised)
+        self.layout = merge(*layouts)
+
+    def record(self, condition: Any) -> list[Any]:
+        region, slots = self.region, slots_of(self.layout)
+        unset = [slot for slot in slots if slot.may_be_unset and not all(map(is_concrete, slot.shape))]
+
+        def side(block: Any) -> Any:
+            def function(*operands: Any) -> tuple[torch.Tensor, ...]:
+                visit = region.visit(operands[len(unset) :])
+                fillers = dict(zip(unset, operands, strict=False))
+                return (*pack(self.layout, visit.run(block, []), fillers), *region.effects_of(visit))
+
+            return function
+
+        if self.interpreter.is_rehearsal:
+            results = [slot.zeros() for slot in slots] + _rehearsed_effects(region)
+        elif slots or region.written or region.checks:
+            operands = (*(slot.zeros() for slot in unset), *region.operands())
+            results = torch.ops.higher_order.cond(as_tensor(condition), *map(side, self.blocks), operands)
+        else:
+            results = []
+        remaining = iter(results)
+        values = unpack(self.layout, remaining)
+        region.apply_effects(remaining)
+        if all(self.raised):
+            raise self.raised[0]  # type: ignore[misc]
+        if not isinstance(condition, Truth):
+            _note_lost_aliases(self.interpreter, region, values)
+        return list(values)
+
+
+def _rehearsed_effects(region: Region) -> list[torch.Tensor]:
+    return [region.leaves[i].clone() for i in region.written] + [torch.ones((), dtype=torch.bool)] * region.checks
+
+
+def _note_lost_aliases(interpreter: Interpreter, region: Region, values: Any) -> None:
+    """Results are copies. Lowering has allowed for that in the regions that follow data, but not in these."""
+    passed_through = {id(leaf) for leaf in region.leaves}
+    copies = tuple(leaf for leaf in leaves_of(values) if id(leaf) not in passed_through)
+    kept = {id(leaf) for leaf in leaves_of(values)}
+    if sources := tuple(each for each in region.aliased if each is None or id(each) not in kept):
+        interpreter.note_copies((sources, copies))
+
+
+def loop(interpreter: Interpreter, node: Any, limit: Any, condition: Any, *carried: Any) -> list[Any]:
+    (body,) = node.blocks()
+    test = next(body.outputs()).node()
+    follows_data = test.kind() == "aten::Bool" and test.input().type().kind() == "TensorType"
+    is_long = is_concrete(limit) and MAX_UNROLLED_TRIPS < limit < _NO_LIMIT
+    trip, attempts = 0, 0
+    while _known(condition) is not False and _known(trip < limit) is not False:
+        is_certain = _known(condition) and _known(trip < limit)
+        if not is_certain or ((follows_data or is_long or not is_concrete(limit)) and attempts < 2):
+            attempts += 1
+            try:
+                recorder = _Loop(interpreter, node, limit, trip, carried)
+            except (Unsupported, Refused):
+                # The first trip may be what settles a carried value, from None to a tensor say: take it apart.
+                if not is_certain and trip == 0 and _known(condition) and _follows_sizes(limit):
+                    interpreter.check(as_tensor(limit) > 0, "this exported loop needs at least one trip")
+                elif not is_certain or (attempts > 1 and not is_concrete(limit)):
+                    raise
+            else:
+                return recorder.record(condition, follows_data)
+        condition, *following = interpreter.run(body, [trip, *carried])
+        carried, trip = tuple(following), trip + 1
+    return list(carried)
+
+
+class _Loop:
+    """Carries, in order: the trip number, whether to go on, the slots, the buffers of lists, and the effects."""
+
+    def __init__(self, interpreter: Interpreter, node: Any, limit: Any, trip: int, carried: tuple[Any, ...]) -> None:
+        self.interpreter, (self.body,) = interpreter, node.blocks()
+        self.limit, self.first_trip, self.carried = limit, trip, carried
+        self.region = Region(interpreter, node, (limit, *carried))
+        self.layout = carried
+        self.stops_early = False
+        while True:
+            before = leaves_of(self.layout)
+            self._rehearse()
+            after = leaves_of(self.layout)
+            if len(before) == len(after) and all(a is b for a, b in zip(before, after, strict=True)):
+                break
+
+    def _rehearse(self) -> None:
+        region = self.region
+        with region.rehearsal() as visit:
+            tensors = [slot.zeros() for slot in slots_of(self.layout)]
+            going, *results = self._trip(visit, as_tensor(0), tensors)
+            self.stops_early |= going is not True
+            if any(storage_of(each) in visit.interpreter.effects.written for each in tensors):
+                raise Unsupported("a variable is both written in place and assigned in a dynamic loop. Do only one")
+            self.layout = merge(self.layout, region.layout_of(tuple(results), visit))
+            self.lists = [(items, self._row_of(new)) for items, new in region.appended(visit)]
+
+    def _row_of(self, new: list[Any]) -> Slot:
+        if is_concrete(self.limit) and self.limit >= _NO_LIMIT:
+            raise Unsupported("a list grows in a loop with no bound. Use `for ... in range(n)`")
+        if len(new) != 1 or not isinstance(new[0], torch.Tensor):
+            raise Unsupported("a list in a dynamic loop must get exactly one tensor on each trip")
+        return slot_for(new[0])  # type: ignore[return-value]
+
+    def _trip(self, visit: Visit, counter: torch.Tensor, tensors: Any) -> tuple[Any, ...]:
+        trip: Any = None
+        if next(self.body.inputs()).uses():
+            trip = counter.item()
+            torch._check(trip >= self.first_trip)
+            if _follows_sizes(self.limit) and (not is_concrete(self.limit) or self.limit < _NO_LIMIT):
+                torch._check(trip < visit.inside(self.limit))
+        return visit.run(self.body, [trip, *unpack(visit.inside(self.layout), iter(tensors))])
+
+    def record(self, condition: Any, follows_data: bool) -> list[Any]:
+        region, slots = self.region, slots_of(self.layout)
+        length = torch.sym_max(self.limit - self.first_trip, 0)
+        buffers = [torch.zeros((length, *row.shape), dtype=row.dtype, device=row.device) for _, row in self.lists]
+        operands = region.operands()
+        effects = [operands[i].clone(memory_format=torch.contiguous_format) for i in region.written]
+        effects += [torch.ones((), dtype=torch.bool)] * region.checks
+        start = as_tensor(self.first_trip), as_tensor(condition).clone(), *pack(self.layout, self.carried, {})
+        state = (*start, *buffers, *effects)
+
+        def goes_on(counter: torch.Tensor, going: torch.Tensor, *rest: Any) -> torch.Tensor:
+            if is_concrete(self.limit):
+                return going.clone() if self.limit >= _NO_LIMIT else going & (counter < self.limit)
+            position = next(i for i, leaf in enumerate(region.leaves) if leaf is self.limit)
+            return going & (counter < rest[len(state) - 2 + position])
+
+        def step(counter: torch.Tensor, _: torch.Tensor, *rest: Any) -> tuple[torch.Tensor, ...]:
+            tensors, rest = rest[: len(slots)], rest[len(slots) :]
+            rows, rest = rest[: len(buffers)], rest[len(buffers) :]
+            current = list(rest[len(effects) :])
+            for i, tensor in zip(region.written, rest, strict=False):
+                current[i] = tensor
+            visit = region.visit(current)
+            going, *results = self._trip(visit, counter, tensors)
+            place = (counter - self.first_trip).reshape(1) if rows else None
+            pairs = zip(rows, region.appended(visit), strict=True)
+            return (
+                counter + 1,
+                as_tensor(False if going is UNSET else going).clone(),
+                *pack(self.layout, tuple(results), dict(zip(slots, tensors, strict=True))),
+                *(buffer.index_put((place,), new.unsqueeze(0)) for buffer, (_, (new,)) in pairs),
+                *region.effects_of(visit),
+            )
+
+        if not self.interpreter.is_rehearsal:
+            state = torch.ops.higher_order.while_loop(goes_on, step, state, tuple(operands))
+        remaining = iter(state[2:])
+        values = unpack(self.layout, remaining)
+        for items, _ in self.lists:
+            self._extend(items, next(remaining), state[0], self.stops_early or condition is not True)
+        region.apply_effects(remaining)
+        if not follows_data:
+            region.aliased += leaves_of(self.carried) if _known(self.first_trip < self.limit) is None else []
+            _note_lost_aliases(self.interpreter, region, values)
+        return list(values)
+
+    def _extend(self, items: ScriptList, buffer: torch.Tensor, counter: torch.Tensor, may_be_short: bool) -> None:
+        if may_be_short:
+            count = (counter - self.first_trip).item()
+            torch._check(count >= 0)
+            torch._check(count <= buffer.size(0))
+            buffer = buffer.narrow(0, 0, count)  # type: ignore[arg-type]
+        earlier = [items.rows] if items.rows is not None else [each.unsqueeze(0) for each in items.items]
+        items.known_items, items.rows = None, torch.cat([*earlier, buffer]) if earlier else buffer
+        self.interpreter.note_copies(items)

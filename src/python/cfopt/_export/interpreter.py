@@ -1,0 +1,194 @@
+"""Runs a TorchScript graph on the tensors that torch.export traces."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+from .._errors import Error, Refused
+from . import control, operators
+from .state import Object, State
+from .values import (
+    NO_QUANTIZED_TENSORS,
+    UNSET,
+    Raised,
+    ScriptList,
+    Unsupported,
+    is_concrete,
+    leaves_of,
+    map_leaves,
+    storage_of,
+)
+
+
+@dataclass
+class Effects:
+    """What the block in hand has done besides computing. Tensors are kept, by storage, so that no key is reused."""
+
+    written: dict[int, torch.Tensor] = field(default_factory=dict)
+    checks: bool = False
+
+
+@dataclass
+class Interpreter:
+    state: State
+    values: dict[Any, Any] = field(default_factory=dict)
+    effects: Effects = field(default_factory=Effects)
+    # Tensors that the original may share and the export does not, so that a write to them would be lost.
+    copied: dict[int, torch.Tensor] = field(default_factory=dict)
+    in_region: bool = False
+    is_rehearsal: bool = False  # Only shapes and effects are wanted: nothing is being recorded.
+    grad_enabled: bool = True
+
+    def run(self, block: Any, arguments: list[Any]) -> list[Any]:
+        self.values.update(zip(block.inputs(), arguments, strict=True))
+        for node in block.nodes():
+            try:
+                self.values.update(zip(node.outputs(), self.evaluate(node), strict=True))
+            except (Raised, Error):
+                raise
+            except Unsupported as problem:
+                raise Refused(f"{location_of(node)}cannot be exported: {problem}") from None
+            except GuardOnDataDependentSymNode as problem:
+                reason = f"{node.kind()} needs a number that is only known when the program runs"
+                raise Refused(f"{location_of(node)}cannot be exported: {reason}") from problem
+            except (IndexError, ZeroDivisionError) as problem:
+                raise Raised(str(problem)) from problem
+            except Exception as problem:
+                reason = str(problem).strip().partition("\n")[0]
+                raise Error(f"{location_of(node)}{node.kind()} fails while it is traced: {reason}") from problem
+        return [self.values[each] for each in block.outputs()]
+
+    def evaluate(self, node: Any) -> list[Any]:
+        kind = node.kind()
+        if kind in control.HOISTED and self.in_region and node.output() in self.values:
+            return [self.values[node.output()]]
+        inputs = [self.values[each] for each in node.inputs()]
+        match kind:
+            case "prim::If":
+                return control.branch(self, node, inputs[0])
+            case "prim::Loop":
+                return control.loop(self, node, *inputs)
+            case "prim::Constant":
+                return [self.state.traced(node.output().toIValue()) if node.hasAttribute("value") else None]
+            case "prim::Uninitialized":
+                return [UNSET]
+            case "prim::RaiseException":
+                raise Raised(inputs[0])
+            case "cf::check":
+                self.check(inputs[0], inputs[1].replace("{}", "?"))
+                return []
+            case "prim::GetAttr":
+                return [self.state.read(inputs[0], node.s("name"))]
+            case "prim::SetAttr":
+                if self.in_region and inputs[0].original is not None:
+                    raise Unsupported("an attribute is assigned under a dynamic condition. Write to a buffer in place")
+                self.state.write(inputs[0], node.s("name"), inputs[1])
+                return []
+            case "prim::CreateObject":
+                return [Object()]
+            case "prim::Enter" | "prim::Exit":
+                self._switch_context(node, inputs[0])
+                return [None]
+            case "aten::is_grad_enabled":
+                return [self.grad_enabled]
+            case "prim::ListConstruct":
+                return [ScriptList(inputs)]
+            case "prim::TupleConstruct":
+                return [tuple(inputs)]
+            case "prim::DictConstruct":
+                return [dict(zip(inputs[::2], inputs[1::2], strict=True))]
+            case "prim::ListUnpack":
+                if len(inputs[0].items) != node.outputsSize():
+                    raise Raised(f"Expected {node.outputsSize()} elements in a list but found {len(inputs[0].items)}")
+                return inputs[0].items
+            case "prim::TupleUnpack":
+                return [UNSET] * node.outputsSize() if inputs[0] is UNSET else list(inputs[0])
+            case "prim::TupleIndex":
+                return [self._item(ScriptList(list(inputs[0])), inputs[1])]
+            case "prim::TupleSlice":
+                return [inputs[0][node.i("beg") : node.i("end")]]
+            case "aten::__getitem__" if isinstance(inputs[0], ScriptList):
+                return [self._item(*inputs)]
+            case "prim::ConstantChunk":
+                return list(inputs[0].chunk(node.i("chunks"), node.i("dim")))
+            case "prim::unchecked_cast" | "prim::unchecked_unwrap_optional":
+                return inputs
+            case "prim::isinstance":
+                return [_is_instance(inputs[0], node)]
+            case "prim::tolist":
+                return [self.state.traced(inputs[0].tolist())]
+        return self._operator(node, inputs)
+
+    def _operator(self, node: Any, inputs: list[Any]) -> list[Any]:
+        if node.schema() == "(no schema)" or node.kind() in ("prim::Print", "prim::PythonOp"):
+            raise Unsupported(f"{node.kind()} has no counterpart in an exported program. Take it out of the model")
+        if node.kind().startswith(("quantized::", "_quantized::", "aten::quantize")):
+            raise Unsupported(f"{node.kind()} is a quantized operator, {NO_QUANTIZED_TENSORS}")
+        schema = operators.parse_schema(node.schema())
+        for parameter, value in zip(schema.arguments, inputs, strict=False):
+            if parameter.alias_info is not None and parameter.alias_info.is_write and isinstance(value, torch.Tensor):
+                self.note_write(value)
+        if not self.grad_enabled and not (schema.is_mutable and isinstance(inputs[0], ScriptList | dict)):
+            inputs = [map_leaves(lambda v: v.detach() if isinstance(v, torch.Tensor) else v, each) for each in inputs]
+        result = operators.call(schema, inputs)
+        return [result] if node.outputsSize() == 1 else list(result or ())
+
+    def note_write(self, tensor: torch.Tensor) -> None:
+        if storage_of(tensor) in self.copied:
+            raise Unsupported("it writes to a tensor that a dynamic branch, loop or index may have aliased. Clone it")
+        self.effects.written[storage_of(tensor)] = tensor
+
+    def note_copies(self, value: Any) -> None:
+        self.copied |= {storage_of(each): each for each in leaves_of(value) if isinstance(each, torch.Tensor)}
+
+    def check(self, holds: torch.Tensor, message: str) -> None:
+        self.effects.checks = True
+        torch.ops.aten._assert_async.msg(holds, message)
+
+    def _item(self, items: ScriptList, index: Any) -> Any:
+        if items.rows is not None:
+            return items.rows.select(0, index)
+        if is_concrete(index):
+            return items.items[int(index)]
+        if not all(isinstance(each, torch.Tensor) for each in items.items):
+            numbers = operators.tensor_of_numbers(items.items)
+            return numbers.select(0, index).item()
+        if len({(each.dtype, str(each.shape)) for each in items.items}) != 1:
+            raise Unsupported("a dynamic index chooses between tensors that differ in shape or dtype")
+        item = torch.stack(items.items).select(0, index)
+        self.note_copies((items, item))
+        return item
+
+    def _switch_context(self, node: Any, context: Object) -> None:
+        """Under no_grad, operands are detached: export cannot switch the mode inside a region."""
+        if not node.inputsAt(0).type().annotation_str.endswith(".no_grad"):
+            raise Unsupported("of `with` statements, only torch.no_grad() is exported")
+        if node.kind() == "prim::Enter":
+            context.attributes["prev"], self.grad_enabled = self.grad_enabled, False
+        else:
+            self.grad_enabled = context.attributes["prev"]
+
+
+def _is_instance(value: Any, node: Any) -> bool:
+    names = re.findall(
+        r"\w+(?:\[\])?|\(", re.sub(r"\(.*?\)", "(", str(node).partition("types=[")[2].rpartition("](")[0])
+    )
+    kinds: dict[str, Any] = {"Tensor": torch.Tensor, "NoneType": type(None), "str": str, "bool": bool, "(": tuple}
+    kinds |= {"int": int | torch.SymInt, "float": float | torch.SymFloat}
+    if not all(name in kinds or name.endswith("[]") for name in names):
+        raise Unsupported("isinstance is only exported for tensors, numbers, tuples and lists")
+    return any(isinstance(value, kinds.get(name, ScriptList)) for name in names)
+
+
+def location_of(node: Any) -> str:
+    """'file:line: ' in the user's source, or nothing."""
+    while node is not None:
+        if found := re.search(r'File "(.*)", line (\d+)', node.sourceRange()):
+            return f"{found[1]}:{found[2]}: "
+        node = node.owningBlock().owningNode()
+    return ""

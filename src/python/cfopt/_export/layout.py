@@ -1,0 +1,114 @@
+"""Fits the values that leave a region into the flat tuple of tensors that torch.cond and torch.while_loop carry.
+
+A layout is a value in which each part that may differ between paths is a Slot. The rest is known outside.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true, sym_eq
+
+from .values import SYMBOLS, UNSET, ScriptList, Unsupported, as_number, as_tensor, leaves_of, map_leaves, number_dtype
+
+
+@dataclass(eq=False)
+class Slot:
+    dtype: torch.dtype
+    shape: tuple[Any, ...] = ()
+    device: torch.device | None = None  # None for a Python number.
+    may_be_unset: bool = False
+
+    def zeros(self) -> torch.Tensor:
+        return torch.zeros(self.shape, dtype=self.dtype, device=self.device)
+
+
+def slot_for(value: Any) -> Slot | None:
+    if isinstance(value, Slot):
+        return value
+    if isinstance(value, torch.Tensor):
+        return Slot(value.dtype, tuple(value.shape), value.device)
+    dtype = number_dtype(value)
+    return None if dtype is None else Slot(dtype)
+
+
+def slots_of(layout: Any) -> list[Slot]:
+    return [leaf for leaf in leaves_of(layout) if isinstance(leaf, Slot)]
+
+
+def merge(left: Any, right: Any) -> Any:
+    """The layout that holds either. A part of `left` that needs no change is kept as the same object."""
+    if left is right:
+        return left
+    if left is UNSET or right is UNSET:
+        known = right if left is UNSET else left
+        for slot in slots_of(known):
+            slot.may_be_unset = True
+        return known
+    if isinstance(left, tuple) and isinstance(right, tuple):
+        return tuple(map(merge, left, right))
+    if isinstance(left, ScriptList) and isinstance(right, ScriptList):
+        if left.rows is not None and right.rows is not None:
+            return ScriptList(rows=merge(left.rows, right.rows))
+        if isinstance(left.rows, Slot) or isinstance(right.rows, Slot) or len(left.items) != len(right.items):
+            raise Unsupported("a list has another length on another path. Give it one length, or use a tensor")
+        return ScriptList(list(map(merge, left.items, right.items)))
+    if isinstance(left, dict) and isinstance(right, dict) and list(left) == list(right):
+        return {key: merge(left[key], right[key]) for key in left}
+    if _are_equal_constants(left, right):
+        return left
+    one, other = slot_for(left), slot_for(right)
+    if one is None or other is None or not _fit(one, other):
+        raise Unsupported(
+            f"a value is {_describe(left)} on one path and {_describe(right)} on another. Give both one shape and dtype"
+        )
+    one.may_be_unset |= other.may_be_unset
+    return one
+
+
+def _are_equal_constants(left: Any, right: Any) -> bool:
+    if isinstance(left, SYMBOLS) or isinstance(right, SYMBOLS):
+        is_size = all(isinstance(each, torch.SymInt) and not has_free_unbacked_symbols(each) for each in (left, right))
+        return is_size and statically_known_true(left == right)
+    return isinstance(left, int | float | str | torch.device) and repr(left) == repr(right)
+
+
+def _fit(one: Slot, other: Slot) -> bool:
+    is_alike = (one.dtype, one.device, len(one.shape)) == (other.dtype, other.device, len(other.shape))
+    return is_alike and statically_known_true(sym_eq(one.shape, other.shape))
+
+
+def _describe(value: Any) -> str:
+    slot = slot_for(value)
+    if slot is None:
+        return repr(value) if isinstance(value, str | None) else f"a {type(value).__name__}"
+    return "a number" if slot.device is None else f"{str(slot.dtype).removeprefix('torch.')}{list(slot.shape)}"
+
+
+def pack(layout: Any, value: Any, fillers: dict[Slot, torch.Tensor]) -> list[torch.Tensor]:
+    """The tensors for the slots of `layout`. Regions may return no alias, and their strides must agree."""
+    if value is UNSET:
+        return [fillers[slot].clone() if slot in fillers else slot.zeros() for slot in slots_of(layout)]
+    if isinstance(layout, Slot):
+        tensor = value if isinstance(value, torch.Tensor) else as_tensor(value)
+        return [tensor.clone(memory_format=torch.contiguous_format)]
+    if isinstance(layout, ScriptList) and layout.rows is not None:
+        return pack(layout.rows, value.rows, fillers)
+    parts = zip(_parts(layout), _parts(value), strict=False)
+    return [tensor for part, each in parts for tensor in pack(part, each, fillers)]
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, ScriptList):
+        return value.items
+    return value.values() if isinstance(value, dict) else value if isinstance(value, tuple) else ()
+
+
+def unpack(layout: Any, tensors: Iterator[torch.Tensor]) -> Any:
+    def fill(leaf: Any) -> Any:
+        if not isinstance(leaf, Slot):
+            return leaf
+        return as_number(next(tensors)) if leaf.device is None else next(tensors)
+
+    return map_leaves(fill, layout)

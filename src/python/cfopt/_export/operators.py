@@ -1,0 +1,301 @@
+"""Calls one TorchScript operator on traced values.
+
+ATen's operators are called as they are, by their schema. Those that only TorchScript has, on numbers,
+lists and a tensor's properties, are spelled out here so that sizes may be symbolic.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .values import (
+    SYMBOLS,
+    Raised,
+    ScriptList,
+    Truth,
+    Unsupported,
+    as_tensor,
+    from_python,
+    is_concrete,
+    leaves_of,
+    number_dtype,
+    to_python,
+)
+
+aten = torch.ops.aten
+
+
+def _by_number(kind: type) -> dict[int, Any]:
+    """TorchScript holds a dtype, a layout or a memory format as its number."""
+    members = {each for each in vars(torch).values() if isinstance(each, kind)}
+    return {aten.add.int(member, 0): member for member in members}
+
+
+_ENUMS = {
+    "ScalarTypeType": _by_number(torch.dtype),
+    "LayoutType": _by_number(torch.layout),
+    "MemoryFormatType": _by_number(torch.memory_format),
+}
+_NUMBER_OF = {member: number for members in _ENUMS.values() for number, member in members.items()}
+_DTYPES = _ENUMS["ScalarTypeType"]
+
+
+def _truth(value: Any) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value != 0
+    if is_concrete(value.numel()) and value.numel() != 1:
+        raise Raised(
+            f"Boolean value of Tensor with {'more than one value' if value.numel() else 'no values'} is ambiguous"
+        )
+    return Truth((value if value.dim() == 0 else value.reshape(())).ne(0))
+
+
+def _unwrap(value: Any) -> Any:
+    if value is None:
+        raise Raised("Unwrapping null optional")
+    return value
+
+
+def _item(value: Any) -> Any:
+    value = to_python(value)
+    if isinstance(value, torch.SymBool):
+        value = as_tensor(value)
+    if isinstance(value, torch.Tensor):
+        return (value.long() if value.dtype == torch.bool else value).item()
+    return value
+
+
+def _int(value: Any) -> Any:
+    return value.long().item() if isinstance(value, torch.Tensor) else torch.sym_int(_item(value))
+
+
+def _tensor(data: Any, dtype: int | None = None, device: Any = None, requires_grad: bool = False) -> torch.Tensor:
+    """Built from operators: a constant could not stand inside a region, nor hold a symbolic size."""
+    if isinstance(data, torch.Tensor):
+        return data.to(device=device, dtype=None if dtype is None else _DTYPES[dtype])
+    numbers = leaves_of(data)
+    found = number_dtype(numbers[0]) if numbers else torch.float64
+    natural = torch.get_default_dtype() if found == torch.float64 else found  # TorchScript converts only from this.
+
+    def build(part: Any) -> torch.Tensor:
+        if isinstance(part, ScriptList):
+            return torch.stack([build(each) for each in part.items]) if part.items else torch.zeros(0, dtype=natural)
+        return part.tensor.clone() if isinstance(part, Truth) else torch.scalar_tensor(part, dtype=natural)
+
+    return build(data) if dtype is None and device is None else _tensor(build(data), dtype, device)
+
+
+def tensor_of_numbers(numbers: list[Any]) -> torch.Tensor:
+    if not numbers or any(number_dtype(each) is None for each in numbers):
+        raise Unsupported("a dynamic index can only choose between tensors or between numbers")
+    return torch.stack([as_tensor(each) for each in numbers])
+
+
+def _to(tensor: torch.Tensor, *arguments: Any) -> torch.Tensor:
+    *targets, non_blocking, copy = arguments
+    options = {"device": targets[0]} if len(targets) == 2 else {}
+    dtype = None if not targets or targets[-1] is None else _DTYPES[targets[-1]]
+    return tensor.to(dtype=dtype, non_blocking=non_blocking, copy=copy, **options)
+
+
+def _length(value: Any) -> Any:
+    if isinstance(value, ScriptList):
+        return value.length()
+    return value.size(0) if isinstance(value, torch.Tensor) else len(value)
+
+
+def _range_length(start: Any, stop: Any, step: Any) -> Any:
+    return torch.sym_max((stop - start + step - (1 if step > 0 else -1)) // step, 0)
+
+
+def _extremum(choose: Callable[..., Any]) -> Callable[..., Any]:
+    def extremum(*values: Any) -> Any:
+        return functools.reduce(choose, values[0].items if len(values) == 1 else values)
+
+    return extremum
+
+
+def _lists_equal(left: ScriptList, right: ScriptList) -> Any:
+    if len(left.items) != len(right.items):
+        return False
+    return functools.reduce(operator.and_, map(operator.eq, left.items, right.items), True)
+
+
+def _stack(items: ScriptList, dim: int) -> torch.Tensor:
+    if items.rows is None:
+        return torch.stack(items.items, dim)
+    return items.rows.movedim(0, dim).clone(memory_format=torch.contiguous_format)
+
+
+def _cat(items: ScriptList, dim: int) -> torch.Tensor:
+    if items.rows is None:
+        return torch.cat(items.items, dim)
+    dim %= items.rows.dim() - 1
+    return _stack(items, dim).flatten(dim, dim + 1)
+
+
+def _changing(change: Callable[..., Any], returns_list: bool = False) -> Callable[..., Any]:
+    def changing(items: ScriptList, *arguments: Any) -> Any:
+        result = change(items.items_to_change(), *arguments)
+        return items if returns_list else result
+
+    return changing
+
+
+# By name and overload, or else by name alone. They take and give the interpreter's values.
+_SPELLED_OUT: dict[str, Callable[..., Any]] = {
+    "aten::Bool": _truth,
+    "aten::Int.Tensor": _int,
+    "aten::Int.bool": _int,
+    "aten::IntImplicit": _item,
+    "aten::Float.Tensor": lambda tensor: tensor.double().item(),
+    "aten::FloatImplicit": lambda tensor: tensor.double().item(),
+    "aten::ScalarImplicit": _item,
+    "aten::item": _item,
+    "aten::__not__": lambda value: Truth(~value.tensor) if isinstance(value, Truth) else torch.sym_not(value),
+    "aten::__is__": operator.is_,
+    "aten::__isnot__": operator.is_not,
+    "aten::_unwrap_optional": _unwrap,
+    "aten::tensor": _tensor,
+    "aten::as_tensor": _tensor,
+    "prim::NumToTensor": as_tensor,
+    "aten::size": lambda tensor: from_python(tensor.shape),
+    "aten::size.int": lambda tensor, dim: tensor.size(dim),
+    "aten::dim": torch.Tensor.dim,
+    "aten::numel": torch.Tensor.numel,
+    "aten::len": _length,
+    "prim::shape": lambda tensor: from_python(tensor.shape),
+    "prim::dtype": lambda tensor: _NUMBER_OF[tensor.dtype],
+    "prim::layout": lambda tensor: _NUMBER_OF[tensor.layout],
+    "prim::device": lambda tensor: tensor.device,
+    "prim::data": torch.Tensor.detach,
+    "aten::is_floating_point": torch.Tensor.is_floating_point,
+    "aten::result_type": lambda left, right: _NUMBER_OF[torch.result_type(left, right)],
+    "aten::to.prim_Device": _to,
+    "aten::to.prim_dtype": _to,
+    "aten::to.prim_other": _to,
+    "aten::index.Tensor_hacked_twin": lambda tensor, indices: aten.index.Tensor(tensor, indices.items),
+    "aten::index_put.hacked_twin": lambda *arguments: aten.index_put.default(*to_python(arguments)),
+    "aten::index_put_.hacked_twin": lambda *arguments: aten.index_put_.default(*to_python(arguments)),
+    "aten::copy_.Tensor": aten.copy_.default,
+    "aten::copy_.int": aten.fill_.Scalar,
+    "aten::copy_.float": aten.fill_.Scalar,
+    "aten::equal": lambda left, right: left.shape == right.shape and Truth(left.eq(right).all()),
+    "aten::allclose": lambda *arguments: Truth(torch.isclose(*arguments).all()),
+    "aten::_is_any_true": torch.any,
+    "aten::_is_all_true": torch.all,
+    "aten::unbind.int": lambda tensor, dim: ScriptList(rows=tensor if dim == 0 else tensor.movedim(dim, 0)),
+    "aten::stack.default": _stack,
+    "aten::cat.default": _cat,
+    "aten::warn": lambda *_: None,
+    "aten::format": lambda text, *values: functools.reduce(_fill_in, values, text),
+    "aten::__range_length": _range_length,
+    "aten::__derive_index": lambda index, start, step: start + index * step,
+    "prim::min": _extremum(torch.sym_min),
+    "prim::max": _extremum(torch.sym_max),
+    "aten::eq.int_list": _lists_equal,
+    "aten::ne.int_list": lambda left, right: torch.sym_not(_lists_equal(left, right)),
+    "aten::list.t": lambda items: ScriptList(list(items.items)),
+    "aten::copy.t": lambda items: ScriptList(list(items.items)),
+    "aten::add.t": lambda left, right: ScriptList(left.items + right.items),
+    "aten::mul.left_t": lambda items, count: ScriptList(items.items * count),
+    "aten::slice.t": lambda items, *bounds: ScriptList(items.items[slice(*bounds)]),
+    "aten::append.t": _changing(list.append, returns_list=True),
+    "aten::add_.t": _changing(lambda items, more: items.extend(more.items), returns_list=True),
+    "aten::extend.t": _changing(lambda items, more: items.extend(more.items)),
+    "aten::_set_item.t": _changing(list.__setitem__, returns_list=True),
+    "aten::insert.t": _changing(list.insert),
+    "aten::pop.t": _changing(list.pop),
+    "aten::reverse.t": _changing(list.reverse),
+    "aten::clear.t": _changing(list.clear),
+    "aten::Delete.t": _changing(list.__delitem__),
+    "aten::dict.default": dict,
+    "aten::_set_item.str": dict.__setitem__,
+    "aten::_set_item.int": dict.__setitem__,
+    "aten::__getitem__.Dict_str": dict.__getitem__,
+    "aten::__getitem__.Dict_int": dict.__getitem__,
+    "cf::size": lambda tensor, dim: as_tensor(tensor.size(dim)),
+}
+for _name in "is_cuda", "is_cpu", "is_meta", "is_sparse", "is_quantized", "is_nested", "is_mkldnn", "requires_grad":
+    _SPELLED_OUT[f"prim::{_name}"] = operator.attrgetter(_name)
+
+# For numbers of which some are symbolic. With none, TorchScript's own operator gives the answer.
+_ON_SYMBOLS: dict[str, Callable[..., Any]] = {
+    **{f"aten::{name}": getattr(operator, name) for name in "add sub mul neg pow floordiv eq ne lt le gt ge".split()},
+    "aten::div": operator.truediv,
+    "aten::remainder": operator.mod,
+    "aten::__and__": operator.and_,
+    "aten::__or__": operator.or_,
+    "aten::floor": math.floor,
+    "aten::ceil": math.ceil,
+    "aten::sqrt": torch.sym_sqrt,
+    "aten::Int": _int,
+    "aten::Float": lambda number: torch.sym_float(_item(number)),
+    "prim::abs": lambda number: torch.sym_max(number, -number),
+}
+
+
+def _fill_in(text: str, value: Any) -> str:
+    is_known = not any(isinstance(each, (torch.Tensor, Truth, *SYMBOLS)) for each in leaves_of(value))
+    return text.replace("{}", str(to_python(value)) if is_known else "?", 1)
+
+
+@functools.cache
+def parse_schema(text: str) -> Any:
+    return torch._C.parse_schema(text)
+
+
+def call(schema: Any, arguments: list[Any]) -> Any:
+    overload = schema.overload_name or "default"
+    spelled_out = _SPELLED_OUT.get(f"{schema.name}.{overload}") or _SPELLED_OUT.get(schema.name)
+    if spelled_out is not None:
+        return spelled_out(*arguments)
+    namespace, name = schema.name.split("::")
+    function = getattr(getattr(getattr(torch.ops, namespace), name), overload)
+    values = list(to_python(tuple(arguments)))
+    if not _is_dispatched(function.name()):
+        leaves = leaves_of(from_python(values))
+        if any(isinstance(each, SYMBOLS) for each in leaves):
+            return _on_symbols(schema, values)
+        if schema.is_mutable and not isinstance(values[0], torch.Tensor):
+            raise Unsupported(f"{schema.name} changes a container in a way that export does not follow")
+        if not any(isinstance(each, torch.Tensor) for each in leaves):
+            try:
+                return from_python(_call_by_schema(function, values))
+            except RuntimeError as error:
+                raise Raised(str(error)) from error
+    return from_python(_call_by_schema(function, values))
+
+
+@functools.cache
+def _is_dispatched(name: str) -> bool:
+    return torch._C._dispatch_has_kernel(name)
+
+
+def _on_symbols(schema: Any, values: list[Any]) -> Any:
+    if schema.name == "aten::__contains__":
+        return functools.reduce(operator.or_, [each == values[1] for each in values[0]], False)
+    if schema.name in _ON_SYMBOLS:
+        return _ON_SYMBOLS[schema.name](*values)
+    function = getattr(aten, schema.name.partition("::")[2], None)
+    if function is None or any(number_dtype(each) is None for each in values):
+        raise Unsupported(f"{schema.name} cannot be computed on a dynamic size")
+    return function(*(as_tensor(each).double() for each in values)).item()  # The rest of `math`.
+
+
+def _call_by_schema(function: Any, values: list[Any]) -> Any:
+    positional, keywords = [], {}
+    for parameter, value in zip(function._schema.arguments, values, strict=True):
+        type_ = parameter.real_type
+        type_ = type_.getElementType() if type_.kind() == "OptionalType" else type_
+        if type_.kind() in _ENUMS and value is not None:
+            value = _ENUMS[type_.kind()][value]
+        if not parameter.kwarg_only:
+            positional.append(value)
+        elif value is not None:
+            keywords[parameter.name] = value
+    return function(*positional, **keywords)

@@ -1,0 +1,197 @@
+"""The blocks of one If or Loop as functions of flat operands, with no effect on anything outside."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch._guards import detect_fake_mode
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
+
+from .layout import slot_for
+from .values import (
+    SYMBOLS,
+    UNSET,
+    Raised,
+    ScriptList,
+    Truth,
+    Unsupported,
+    as_number,
+    as_tensor,
+    leaves_of,
+    map_leaves,
+    storage_of,
+)
+
+if TYPE_CHECKING:
+    from .interpreter import Interpreter
+
+HOISTED = ("prim::GetAttr", "prim::Constant")  # They give tensors that a region can only get as operands.
+_TRACED = (torch.Tensor, Truth, *SYMBOLS)
+
+
+def _passes_as_is(leaf: Any) -> bool:
+    """Not a number from data: what a region assumes of one, say as an index, would be asserted outside it too."""
+    return isinstance(leaf, torch.Tensor) or (isinstance(leaf, torch.SymInt) and not has_free_unbacked_symbols(leaf))
+
+
+@dataclass
+class Visit:
+    """One run of a block: its interpreter, and the inside's stand-ins for what lies outside."""
+
+    interpreter: Interpreter
+    inside: Callable[[Any], Any]
+    operands: list[Any]
+    containers: dict[int, Any]
+    raised: Raised | None = None
+
+    def run(self, block: Any, arguments: list[Any]) -> tuple[Any, ...]:
+        try:
+            return tuple(self.interpreter.run(block, arguments))
+        except Raised as raised:
+            self.raised = raised
+            self.interpreter.check(torch.zeros((), dtype=torch.bool), str(raised))
+            return (UNSET,) * len(list(block.outputs()))
+
+
+class Region:
+    def __init__(self, outer: Interpreter, node: Any, carried: Sequence[Any] = ()) -> None:
+        self.outer = outer
+        self.captured: dict[Any, Any] = {}
+        self._capture(node, set())
+        self._containers: dict[int, Any] = {}
+        everything = (tuple(self.captured.values()), tuple(carried))
+        self._find_containers(everything)
+        traced = {id(leaf): leaf for leaf in leaves_of(everything) if isinstance(leaf, _TRACED)}
+        self.leaves: list[Any] = list(traced.values())
+        self._counts = [
+            i
+            for i, leaf in enumerate(self.leaves)
+            if isinstance(leaf, torch.SymInt) and not _passes_as_is(leaf) and statically_known_true(leaf >= 0)
+        ]
+        self.written: list[int] = []  # Positions in `leaves`.
+        self.aliased: list[Any] = []  # Outer tensors of which a result is a view; None for another result.
+        self.checks = False
+
+    def _capture(self, owner: Any, defined: set[Any]) -> None:
+        for block in owner.blocks():
+            defined.update(block.inputs())
+            for node in [*block.nodes(), block.returnNode()]:
+                for value in node.inputs():
+                    if value not in defined and value not in self.captured:
+                        self.captured[value] = self.outer.values[value]
+                self._capture(node, defined)
+                if node.kind() in HOISTED and all(each in self.captured for each in node.inputs()):
+                    self.outer.values[node.output()] = self.captured[node.output()] = self.outer.evaluate(node)[0]
+                else:
+                    defined.update(node.outputs())
+
+    def _find_containers(self, value: Any) -> None:
+        if isinstance(value, ScriptList | dict):
+            self._containers[id(value)] = value
+            value = value.values() if isinstance(value, dict) else value.known_items or ()
+        elif not isinstance(value, tuple):
+            return
+        for each in value:
+            self._find_containers(each)
+
+    def operands(self) -> list[Any]:
+        return [each if _passes_as_is(each) else as_tensor(each) for each in self.leaves]
+
+    def visit(self, operands: Sequence[Any], is_rehearsal: bool = False) -> Visit:
+        """A tensor that the block writes to is a copy inside, which the caller returns and stores."""
+        stand_ins = [
+            operand if _passes_as_is(leaf) else as_number(operand)
+            for leaf, operand in zip(self.leaves, operands, strict=True)
+        ]
+        for i in self._counts:
+            torch._check(stand_ins[i] >= 0)
+        for i in () if is_rehearsal else self.written:
+            stand_ins[i] = stand_ins[i].clone(memory_format=torch.contiguous_format)
+        by_id = {id(leaf): stand_in for leaf, stand_in in zip(self.leaves, stand_ins, strict=True)}
+        containers: dict[int, Any] = {}
+
+        def inside(value: Any) -> Any:
+            return map_leaves(lambda leaf: by_id.get(id(leaf), leaf), value, containers)
+
+        interpreter = dataclasses.replace(
+            self.outer,
+            values={name: inside(value) for name, value in self.captured.items()},
+            effects=type(self.outer.effects)(),
+            copied={},
+            in_region=True,
+            is_rehearsal=is_rehearsal,
+        )
+        return Visit(interpreter, inside, stand_ins, containers)
+
+    @contextmanager
+    def rehearsal(self) -> Iterator[Visit]:
+        """A visit that records nothing, to learn the block's shapes and effects before it is traced."""
+        mode = detect_fake_mode()
+        assert mode is not None and mode.shape_env is not None
+        with disable_proxy_modes_tracing(), mode.shape_env.ignore_fresh_unbacked_symbols():
+            operands = [torch.empty_like(each) if isinstance(each, torch.Tensor) else each for each in self.operands()]
+            visit = self.visit(operands, is_rehearsal=True)
+            yield visit
+        effects = visit.interpreter.effects
+        self.checks |= effects.checks
+        for i, (leaf, stand_in) in enumerate(zip(self.leaves, visit.operands, strict=True)):
+            if isinstance(leaf, torch.Tensor) and storage_of(stand_in) in effects.written and i not in self.written:
+                if (
+                    sum(isinstance(each, torch.Tensor) and storage_of(each) == storage_of(leaf) for each in self.leaves)
+                    > 1
+                ):
+                    raise Unsupported("it writes to a tensor that it also reaches through a view. Take the view inside")
+                self.written.append(i)
+
+    def layout_of(self, results: Any, visit: Visit) -> Any:
+        """`results` of a rehearsal, with a Slot for whatever is not known outside."""
+        outer = {id(stand_in): leaf for leaf, stand_in in zip(self.leaves, visit.operands, strict=True)}
+        storages: dict[int, Any] = {
+            storage_of(stand_in): leaf
+            for leaf, stand_in in zip(self.leaves, visit.operands, strict=True)
+            if isinstance(leaf, torch.Tensor)
+        }
+
+        def outside(leaf: Any) -> Any:
+            if isinstance(leaf, torch.Tensor):
+                if storage_of(leaf) in storages:
+                    self.aliased.append(storages[storage_of(leaf)])
+                storages.setdefault(storage_of(leaf), None)
+            if id(leaf) in outer:
+                return outer[id(leaf)]
+            return slot_for(leaf) if isinstance(leaf, _TRACED) else leaf
+
+        return map_leaves(outside, results)
+
+    def appended(self, visit: Visit) -> list[tuple[ScriptList, list[Any]]]:
+        """The outer lists that the block made longer, each with its new items. No other change may be made."""
+        grown = []
+        by_id = {id(leaf): stand_in for leaf, stand_in in zip(self.leaves, visit.operands, strict=True)}
+        for key, container in self._containers.items():
+            if key not in visit.containers:
+                continue
+            before = [by_id.get(id(leaf), leaf) for leaf in leaves_of(container)]
+            after = leaves_of(visit.containers[key])
+            is_extension = len(after) >= len(before) and all(a is b for a, b in zip(before, after, strict=False))
+            if not is_extension or (len(after) > len(before) and isinstance(container, dict)):
+                raise Unsupported("a list or dict from outside is changed under a dynamic condition. Use a tensor")
+            if len(after) > len(before):
+                grown.append((container, after[len(before) :]))
+        return grown
+
+    def effects_of(self, visit: Visit) -> list[torch.Tensor]:
+        """The extra results: what was written, and a token that keeps the region alive for the sake of its checks."""
+        return [visit.operands[i] for i in self.written] + [torch.ones((), dtype=torch.bool)] * self.checks
+
+    def apply_effects(self, results: Iterator[torch.Tensor]) -> None:
+        for i in self.written:
+            self.outer.note_write(self.leaves[i])
+            self.leaves[i].copy_(next(results))
+        if self.checks:
+            self.outer.check(next(results), "a check inside a branch or loop failed")

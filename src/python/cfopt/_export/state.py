@@ -1,0 +1,127 @@
+"""A script module's tensors as an nn.Module that torch.export can lift, and its attributes while it is traced."""
+
+from typing import Any
+
+import torch
+from torch import nn
+
+from .._errors import Refused
+from .values import NO_QUANTIZED_TENSORS, Unsupported, from_python, leaves_of, map_leaves, storage_of
+
+
+class Object:
+    """A module or a class instance. Attributes are read from `original` when first used."""
+
+    def __init__(self, original: Any = None, path: str = "") -> None:
+        self.original, self.path = original, path
+        self.attributes: dict[str, Any] = {}
+
+
+class State:
+    """Registers the script's tensors in `root` under their own names. Parameters are shared, the rest is copied."""
+
+    def __init__(self, root: nn.Module, script: Any, graph: Any) -> None:
+        self._root = root
+        self._places: dict[int, tuple[torch.Tensor, nn.Module, str]] = {}
+        self._first_values: dict[tuple[Object, str], Any] = {}
+        values = {}
+        if isinstance(script, torch.jit.ScriptModule):
+            values[next(graph.inputs())] = script._c, ""
+            for name, parameter in script.named_parameters():
+                self._register(name, parameter, "parameter")
+            for name, tensor in script.named_buffers():
+                self._register(name, tensor, "buffer")
+        for node in graph.findAllNodes("prim::GetAttr"):
+            if node.input() in values:
+                owner, path = values[node.input()]
+                values[node.output()] = _read(owner, node.s("name")), f"{path}{node.s('name')}."
+        for i, node in enumerate(graph.findAllNodes("prim::Constant")):
+            if "Tensor" in str(node.output().type()):
+                values[node.output()] = node.output().toIValue(), f"constant_{i}."
+        for value, path in values.values():
+            for i, leaf in enumerate(leaves_of(from_python(value))):
+                if isinstance(leaf, torch.Tensor):
+                    self._register(path[:-1] + ("" if leaf is value else f"_{i}"), leaf, "attribute")
+
+    def _register(self, path: str, tensor: torch.Tensor, kind: str) -> None:
+        if id(tensor) in self._places:
+            return
+        if tensor.is_quantized:
+            raise Refused(f"cannot be exported: '{path}' is quantized, {NO_QUANTIZED_TENSORS}")
+        *parents, name = path.split(".")
+        module = self._root
+        for parent in parents:
+            module = module._modules.setdefault(parent, nn.Module())  # type: ignore[assignment]
+        if kind == "parameter":
+            is_one = isinstance(tensor, nn.Parameter)
+            module._parameters[name] = tensor if is_one else nn.Parameter(tensor, tensor.requires_grad)  # type: ignore
+        elif tensor.requires_grad and tensor.is_leaf:
+            module._parameters[name] = nn.Parameter(tensor)
+        else:
+            module._buffers[name] = tensor.detach().clone()
+            module._non_persistent_buffers_set |= {name} if kind == "attribute" else set()
+        self._places[id(tensor)] = tensor, module, name
+
+    def traced(self, value: Any, path: str = "") -> Any:
+        """A value from the script, with the tensors that export traces in the place of its own."""
+
+        def convert(leaf: Any) -> Any:
+            if isinstance(leaf, torch.ScriptObject):
+                return Object(leaf, path)
+            if not isinstance(leaf, torch.Tensor):
+                return leaf
+            if id(leaf) not in self._places:
+                raise Unsupported(f"the tensor '{path[:-1]}' is reached through a module that is chosen at run time")
+            _, module, name = self._places[id(leaf)]
+            return getattr(module, name)
+
+        return map_leaves(convert, from_python(value))
+
+    def read(self, owner: Object, name: str) -> Any:
+        if name not in owner.attributes:
+            owner.attributes[name] = self.traced(_read(owner.original, name), f"{owner.path}{name}.")
+            self._first_values[owner, name] = map_leaves(lambda leaf: leaf, owner.attributes[name])
+        return owner.attributes[name]
+
+    def write(self, owner: Object, name: str, value: Any) -> None:
+        if owner.original is not None:
+            self.read(owner, name)
+        owner.attributes[name] = value
+
+    def store(self, results: Any) -> Any:
+        """Ends the call: a tensor assigned to an attribute is copied into the one that was there."""
+        stores: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        for (owner, name), first in self._first_values.items():
+            old, new = leaves_of(first), leaves_of(owner.attributes[name])
+            if len(old) != len(new) or not all(map(_can_take, old, new)):
+                raise Unsupported(
+                    f"the call changes '{owner.path}{name}' from {_describe(old)} to {_describe(new)}, and an exported "
+                    "program's state is tensors of fixed shape. Keep it in a buffer, or export once it has settled"
+                )
+            pairs = [pair for pair in zip(old, new, strict=True) if isinstance(pair[0], torch.Tensor)]
+            stores |= {storage_of(to): (to, value.detach().clone()) for to, value in pairs if to is not value}
+        self._first_values = {}
+
+        def kept(leaf: Any) -> Any:
+            return leaf.clone() if isinstance(leaf, torch.Tensor) and storage_of(leaf) in stores else leaf
+
+        results = map_leaves(kept, results)
+        for to, value in stores.values():
+            to.copy_(value)
+        return results
+
+
+def _read(owner: Any, name: str) -> Any:
+    value = owner.getattr(name)
+    return value._c if isinstance(value, torch.jit.RecursiveScriptClass) else value
+
+
+def _can_take(old: Any, new: Any) -> bool:
+    if isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
+        return (old.dtype, old.shape) == (new.dtype, new.shape)
+    return not isinstance(old, torch.Tensor) and not isinstance(new, torch.Tensor) and bool(old is new or old == new)
+
+
+def _describe(leaves: list[Any]) -> str:
+    words = [f"{each.dtype}{list(each.shape)}" if isinstance(each, torch.Tensor) else repr(each) for each in leaves]
+    return ", ".join(words) or "[]"

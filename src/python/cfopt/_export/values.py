@@ -1,0 +1,121 @@
+"""What a TorchScript value is while export traces it: mostly the Python value, and otherwise one of these."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+SYMBOLS = (torch.SymInt, torch.SymFloat, torch.SymBool)
+UNSET = type("Unset", (), {})()  # prim::Uninitialized: a value on a path where nothing reads it.
+NO_QUANTIZED_TENSORS = "and export has no quantized tensors. Export the float model, and quantize that with torchao"
+
+
+class Unsupported(Exception):
+    """Export cannot do this faithfully. The interpreter adds the source line."""
+
+
+class Raised(Exception):
+    """The program raises here, on every run that gets this far."""
+
+
+@dataclass(eq=False)
+class Truth:
+    """A bool that follows data, as a 0-d tensor."""
+
+    tensor: torch.Tensor
+
+
+@dataclass(eq=False)
+class ScriptList:
+    """A list. `rows` is a tensor whose rows are the items, and is all there is when the length is dynamic."""
+
+    known_items: list[Any] | None = None
+    rows: torch.Tensor | None = None
+
+    @property
+    def items(self) -> list[Any]:
+        if self.known_items is None:
+            assert self.rows is not None
+            if not is_concrete(self.rows.size(0)):
+                raise Unsupported("a list of dynamic length can only be indexed, stacked or concatenated")
+            self.known_items = list(self.rows.unbind(0))
+        return self.known_items
+
+    def items_to_change(self) -> list[Any]:
+        items = self.items
+        self.rows = None
+        return items
+
+    def length(self) -> Any:
+        return len(self.items) if self.rows is None else self.rows.size(0)
+
+
+def is_concrete(number: Any) -> bool:
+    return not isinstance(number, SYMBOLS) or bool(number.node.expr.is_number)
+
+
+def from_python(value: Any) -> Any:
+    if isinstance(value, list | torch.Size):
+        return ScriptList([from_python(each) for each in value])
+    if isinstance(value, tuple):
+        return tuple(map(from_python, value))
+    if isinstance(value, dict):
+        return {key: from_python(each) for key, each in value.items()}
+    return value
+
+
+def to_python(value: Any) -> Any:
+    if isinstance(value, ScriptList):
+        return [to_python(each) for each in value.items]
+    if isinstance(value, tuple):
+        return tuple(map(to_python, value))
+    if isinstance(value, dict):
+        return {key: to_python(each) for key, each in value.items()}
+    return value.tensor.item() if isinstance(value, Truth) else value
+
+
+def map_leaves(function: Callable[[Any], Any], value: Any, copies: dict[int, Any] | None = None) -> Any:
+    """Applies `function` to all but containers. `copies` gets the copy of each list and dict, by the original's id."""
+    copies = {} if copies is None else copies
+    if isinstance(value, tuple):
+        return tuple(map_leaves(function, each, copies) for each in value)
+    if not isinstance(value, ScriptList | dict):
+        return function(value)
+    if id(value) not in copies:
+        if isinstance(value, dict):
+            copies[id(value)] = {key: map_leaves(function, each, copies) for key, each in value.items()}
+        elif value.rows is not None:
+            copies[id(value)] = ScriptList(rows=function(value.rows))
+        else:
+            copies[id(value)] = ScriptList([map_leaves(function, each, copies) for each in value.items])
+    return copies[id(value)]
+
+
+def leaves_of(value: Any) -> list[Any]:
+    leaves: list[Any] = []
+    map_leaves(lambda leaf: leaves.append(leaf) or leaf, value)  # type: ignore[func-returns-value]
+    return leaves
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage()._cdata
+
+
+def number_dtype(value: Any) -> torch.dtype | None:
+    """The dtype that holds a Python number exactly; None for anything else."""
+    if isinstance(value, bool | torch.SymBool | Truth):
+        return torch.bool
+    if isinstance(value, int | torch.SymInt):
+        return torch.int64
+    return torch.float64 if isinstance(value, float | torch.SymFloat) else None
+
+
+def as_tensor(number: Any) -> torch.Tensor:
+    if isinstance(number, Truth):
+        return number.tensor
+    return torch.scalar_tensor(number, dtype=number_dtype(number))
+
+
+def as_number(tensor: torch.Tensor) -> Any:
+    return Truth(tensor) if tensor.dtype == torch.bool else tensor.item()
