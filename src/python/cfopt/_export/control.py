@@ -133,7 +133,7 @@ class _Loop:
     def __init__(self, interpreter: Interpreter, node: Any, limit: Any, trip: int, carried: tuple[Any, ...]) -> None:
         self.interpreter, (self.body,) = interpreter, node.blocks()
         self.limit, self.first_trip, self.carried = limit, trip, carried
-        self.region = Region(interpreter, node, (limit, *carried))
+        self.region = Region(interpreter, node, carried)
         self.layout = carried
         self.stops_early = False
         while True:
@@ -166,8 +166,8 @@ class _Loop:
         if next(self.body.inputs()).uses():
             trip = counter.item()
             torch._check(trip >= self.first_trip)
-            if _follows_sizes(self.limit) and (not is_concrete(self.limit) or self.limit < _NO_LIMIT):
-                torch._check(trip < visit.inside(self.limit))
+            if isinstance(self.limit, int) and self.limit < _NO_LIMIT:
+                torch._check(trip < self.limit)
         return visit.run(self.body, [trip, *unpack(visit.inside(self.layout), iter(tensors))])
 
     def record(self, condition: Any, follows_data: bool) -> list[Any]:
@@ -181,15 +181,12 @@ class _Loop:
         state = (*start, *buffers, *effects)
 
         def goes_on(counter: torch.Tensor, going: torch.Tensor, *rest: Any) -> torch.Tensor:
-            if is_concrete(self.limit):
-                return going.clone() if self.limit >= _NO_LIMIT else going & (counter < self.limit)
-            position = next(i for i, leaf in enumerate(region.leaves) if leaf is self.limit)
-            return going & (counter < rest[len(state) - 2 + position])
+            return going & (counter < rest[-1])
 
         def step(counter: torch.Tensor, _: torch.Tensor, *rest: Any) -> tuple[torch.Tensor, ...]:
             tensors, rest = rest[: len(slots)], rest[len(slots) :]
             rows, rest = rest[: len(buffers)], rest[len(buffers) :]
-            current = list(rest[len(effects) :])
+            current = list(rest[len(effects) : -1])
             for i, tensor in zip(region.written, rest, strict=False):
                 current[i] = tensor
             visit = region.visit(current)
@@ -205,7 +202,7 @@ class _Loop:
             )
 
         if not self.interpreter.is_rehearsal:
-            state = torch.ops.higher_order.while_loop(goes_on, step, state, tuple(operands))
+            state = torch.ops.higher_order.while_loop(goes_on, step, state, (*operands, as_tensor(self.limit)))
         remaining = iter(state[2:])
         values = unpack(self.layout, remaining)
         for items, _ in self.lists:

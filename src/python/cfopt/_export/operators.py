@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from .values import (
     SYMBOLS,
@@ -102,6 +103,11 @@ def _to(tensor: torch.Tensor, *arguments: Any) -> torch.Tensor:
     return tensor.to(dtype=dtype, non_blocking=non_blocking, copy=copy, **options)
 
 
+def _result_type(left: Any, right: Any) -> int:
+    with disable_proxy_modes_tracing():  # torch.compile rejects a node that gives a dtype.
+        return _NUMBER_OF[torch.result_type(left, right)]
+
+
 def _length(value: Any) -> Any:
     if isinstance(value, ScriptList):
         return value.length()
@@ -174,7 +180,7 @@ _SPELLED_OUT: dict[str, Callable[..., Any]] = {
     "prim::device": lambda tensor: tensor.device,
     "prim::data": torch.Tensor.detach,
     "aten::is_floating_point": torch.Tensor.is_floating_point,
-    "aten::result_type": lambda left, right: _NUMBER_OF[torch.result_type(left, right)],
+    "aten::result_type": _result_type,
     "aten::to.prim_Device": _to,
     "aten::to.prim_dtype": _to,
     "aten::to.prim_other": _to,

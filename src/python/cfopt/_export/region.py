@@ -40,6 +40,13 @@ def _passes_as_is(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor) or (isinstance(leaf, torch.SymInt) and not has_free_unbacked_symbols(leaf))
 
 
+def _as_size(leaf: Any, tensors: list[torch.Tensor]) -> tuple[torch.Tensor, int] | None:
+    if not isinstance(leaf, torch.SymInt):
+        return None
+    places = ((tensor, dim) for tensor in tensors for dim in range(tensor.dim()))
+    return next((place for place in places if statically_known_true(place[0].size(place[1]) == leaf)), None)
+
+
 @dataclass
 class Visit:
     """One run of a block: its interpreter, and the inside's stand-ins for what lies outside."""
@@ -68,7 +75,10 @@ class Region:
         everything = (tuple(self.captured.values()), tuple(carried))
         self._find_containers(everything)
         traced = {id(leaf): leaf for leaf in leaves_of(everything) if isinstance(leaf, _TRACED)}
-        self.leaves: list[Any] = list(traced.values())
+        # A size is read again inside: Inductor fails on a loop with a number among its operands.
+        tensors = [each for each in traced.values() if isinstance(each, torch.Tensor)]
+        self._sizes = {key: place for key, leaf in traced.items() if (place := _as_size(leaf, tensors))}
+        self.leaves: list[Any] = [leaf for key, leaf in traced.items() if key not in self._sizes]
         self._counts = [
             i
             for i, leaf in enumerate(self.leaves)
@@ -114,6 +124,7 @@ class Region:
         for i in () if is_rehearsal else self.written:
             stand_ins[i] = stand_ins[i].clone(memory_format=torch.contiguous_format)
         by_id = {id(leaf): stand_in for leaf, stand_in in zip(self.leaves, stand_ins, strict=True)}
+        by_id |= {key: by_id[id(tensor)].size(dim) for key, (tensor, dim) in self._sizes.items()}
         containers: dict[int, Any] = {}
 
         def inside(value: Any) -> Any:
@@ -172,11 +183,10 @@ class Region:
     def appended(self, visit: Visit) -> list[tuple[ScriptList, list[Any]]]:
         """The outer lists that the block made longer, each with its new items. No other change may be made."""
         grown = []
-        by_id = {id(leaf): stand_in for leaf, stand_in in zip(self.leaves, visit.operands, strict=True)}
         for key, container in self._containers.items():
             if key not in visit.containers:
                 continue
-            before = [by_id.get(id(leaf), leaf) for leaf in leaves_of(container)]
+            before = [visit.inside(leaf) for leaf in leaves_of(container)]
             after = leaves_of(visit.containers[key])
             is_extension = len(after) >= len(before) and all(a is b for a, b in zip(before, after, strict=False))
             if not is_extension or (len(after) > len(before) and isinstance(container, dict)):

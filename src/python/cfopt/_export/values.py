@@ -118,4 +118,5 @@ def as_tensor(number: Any) -> torch.Tensor:
 
 
 def as_number(tensor: torch.Tensor) -> Any:
-    return Truth(tensor) if tensor.dtype == torch.bool else tensor.item()
+    # A fake tensor remembers its item, and the two sides of a branch must not share one symbol.
+    return Truth(tensor) if tensor.dtype == torch.bool else tensor.clone().item()
