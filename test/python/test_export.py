@@ -177,6 +177,22 @@ def test_parameters_get_gradients_and_attributes_keep_state():
     torch.testing.assert_close(got, want)
 
 
+def exits_and_writes(x: Tensor):
+    y = torch.zeros(3)
+    if x[0] > 0:
+        y[1] = x.sum().sqrt()
+    elif x[1] > 0:
+        return torch.linalg.vector_norm(x).log() * x
+    return y + x
+
+
+def test_gradients_pass_early_exits_and_writes():
+    exported = cfopt.export(exits_and_writes, (torch.ones(3),)).module()
+    for row in [1.0, 2.0, 3.0], [-1.0, 2.0, -3.0], [-1.0, -2.0, 0.0]:
+        x = torch.tensor(row, requires_grad=True)
+        torch.testing.assert_close(*(torch.autograd.grad(each(x).sum(), x) for each in (exported, exits_and_writes)))
+
+
 def test_a_raise_in_a_loop_keeps_its_message_through_decompositions():
     def descend(x: Tensor):
         while x > 0:

@@ -3,10 +3,10 @@
 state.py        the model's tensors and attributes
 interpreter.py  one node at a time; operators.py calls an operator, and values.py holds what it gives
 control.py      torch.cond and torch.while_loop, over the blocks of region.py and the results of layout.py
+tidy.py         last changes to the recorded graphs
 """
 
 import inspect
-import operator
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,6 +19,7 @@ from .. import _native
 from .._errors import Error, Refused
 from .._script import resolve, script_arguments
 from .state import State
+from .tidy import tidy
 from .values import NO_QUANTIZED_TENSORS, Raised, Unsupported, from_python, to_python
 
 
@@ -66,25 +67,8 @@ def export(
     # By default export takes a dynamic size to be 2 or more, and would silently settle `if n > 1`.
     with torch.no_grad(), shape_settings.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
         program = torch.export.export(root, examples, dynamic_shapes=dynamic_shapes, strict=False)
-    _spell_out_sums(program.graph_module)
+    tidy(program.graph_module)
     return program
-
-
-def _spell_out_sums(root: Any) -> None:
-    """Export writes some sums of sizes as torch.sym_sum, which it then cannot save."""
-    for module in root.modules():
-        if sums := module.graph.find_nodes(op="call_function", target=torch.sym_sum):
-            for node in sums:
-                total, *middle, last = node.args[0]
-                for term in middle:
-                    with module.graph.inserting_before(node):
-                        value = sum(
-                            each.meta["val"] if isinstance(each, torch.fx.Node) else each for each in (total, term)
-                        )
-                        total = module.graph.call_function(operator.add, (total, term))
-                        total.meta = node.meta | {"val": value}
-                node.target, node.args = operator.add, (total, last)
-            module.recompile()
 
 
 def _module_with(forward: Any, signature: inspect.Signature) -> nn.Module:

@@ -64,11 +64,16 @@ class _Branch:
         region, slots = self.region, slots_of(self.layout)
         unset = [slot for slot in slots if slot.may_be_unset and not all(map(is_concrete, slot.shape))]
 
+        is_flag: list[bool] = []
+
         def side(block: Any) -> Any:
             def function(*operands: Any) -> tuple[torch.Tensor, ...]:
                 visit = region.visit(operands[len(unset) :])
                 fillers = dict(zip(unset, operands, strict=False))
-                return (*pack(self.layout, visit.run(block, []), fillers), *region.effects_of(visit))
+                results = *pack(self.layout, visit.run(block, []), fillers), *region.effects_of(visit)
+                # torch.cond has no backward pass if any result is not a float, and flags are the usual such result.
+                is_flag[:] = [each.dtype == torch.bool for each in results]
+                return tuple(each.float() if each.dtype == torch.bool else each for each in results)
 
             return function
 
@@ -77,6 +82,7 @@ class _Branch:
         elif slots or region.written or region.checks:
             operands = (*(slot.zeros() for slot in unset), *region.operands())
             results = torch.ops.higher_order.cond(as_tensor(condition), *map(side, self.blocks), operands)
+            results = [each.ne(0) if flag else each for each, flag in zip(results, is_flag, strict=True)]
         else:
             results = []
         remaining = iter(results)

@@ -129,6 +129,8 @@ class Interpreter:
             raise Unsupported(f"{node.kind()} has no counterpart in an exported program. Take it out of the model")
         if node.kind().startswith(("quantized::", "_quantized::", "aten::quantize")):
             raise Unsupported(f"{node.kind()} is a quantized operator, {NO_QUANTIZED_TENSORS}")
+        if any(each is UNSET for each in inputs) and node.kind() not in ("aten::append", "aten::_set_item"):
+            raise Raised("a variable is read before it has a value")  # Only on a path that no sample takes.
         schema = operators.parse_schema(node.schema())
         for parameter, value in zip(schema.arguments, inputs, strict=False):
             if parameter.alias_info is not None and parameter.alias_info.is_write and isinstance(value, torch.Tensor):

@@ -199,6 +199,7 @@ _SPELLED_OUT: dict[str, Callable[..., Any]] = {
     "aten::cat.default": _cat,
     "aten::warn": lambda *_: None,
     "aten::format": lambda text, *values: functools.reduce(_fill_in, values, text),
+    "aten::str": lambda value: _fill_in("{}", value),
     "aten::__range_length": _range_length,
     "aten::__derive_index": lambda index, start, step: start + index * step,
     "prim::min": _extremum(torch.sym_min),

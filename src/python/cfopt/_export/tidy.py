@@ -1,0 +1,52 @@
+"""Changes to the recorded graphs that keep them clear of faults in the tools that take them next."""
+
+import operator
+from typing import Any
+
+import torch
+from torch import fx
+
+from .values import storage_of
+
+
+def tidy(root: fx.GraphModule) -> None:
+    for module in root.modules():
+        if isinstance(module, fx.GraphModule):
+            _spell_out_sums(module.graph)
+            _copy_operands_that_are_overwritten(module.graph)
+            module.recompile()
+
+
+def _insert(before: fx.Node, function: Any, arguments: tuple[Any, ...], value: Any) -> fx.Node:
+    with before.graph.inserting_before(before):
+        node = before.graph.call_function(function, arguments)
+    node.meta = {key: before.meta[key] for key in ("nn_module_stack", "stack_trace", "torch_fn") if key in before.meta}
+    node.meta["val"] = value
+    return node
+
+
+def _value_of(argument: Any) -> Any:
+    return argument.meta.get("val") if isinstance(argument, fx.Node) else argument
+
+
+def _spell_out_sums(graph: fx.Graph) -> None:
+    """Export writes some sums of sizes as torch.sym_sum, which it then cannot save."""
+    for node in graph.find_nodes(op="call_function", target=torch.sym_sum):
+        total, *middle, last = node.args[0]
+        for term in middle:
+            total = _insert(node, operator.add, (total, term), _value_of(total) + _value_of(term))
+        node.target, node.args = operator.add, (total, last)
+
+
+def _copy_operands_that_are_overwritten(graph: fx.Graph) -> None:
+    """A region saves its operands for the backward pass, and its results are often stored back into them."""
+    written: set[int] = set()
+    for node in reversed(list(graph.nodes)):
+        if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
+            if isinstance(destination := _value_of(node.args[0]), torch.Tensor):
+                written.add(storage_of(destination))
+        elif node.target in (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop):
+            for operand in node.all_input_nodes:
+                if isinstance(value := _value_of(operand), torch.Tensor) and storage_of(value) in written:
+                    copy = _insert(node, torch.ops.aten.clone.default, (operand,), value.clone())
+                    node.replace_input_with(operand, copy)
