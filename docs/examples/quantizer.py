@@ -53,8 +53,8 @@ class Quantizer(nn.Module):
         nearest, counts, sums = assign(points, self.codes)
         quantized = self.codes[nearest]
         if self.training:
-            self.counts.data.mul_(self.decay).add_(counts, alpha=1 - self.decay)
-            self.sums.data.mul_(self.decay).add_(sums, alpha=1 - self.decay)
+            self.counts.data.mul_(self.decay).add_((1 - self.decay) * counts)
+            self.sums.data.mul_(self.decay).add_((1 - self.decay) * sums)
             self.codes.data.copy_(self.sums / self.counts[:, None].clamp(min=1e-5))
             stale = self.counts < self.stale_below
             if stale.any():

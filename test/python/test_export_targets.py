@@ -1,0 +1,117 @@
+"""What runs an exported program: the table in docs/export.md. The two compilers are slow; ask with `-m slow`."""
+
+import copy
+
+import pytest
+import quantizer
+import speech
+import torch
+from torch import Tensor
+from torch.ao.nn import quantizable
+from torch.utils._pytree import tree_leaves
+
+import cfopt
+
+LENGTH = torch.export.Dim("length", min=1, max=100)
+
+
+def branches(x: Tensor):
+    if x.sum() > 0:
+        return x.sin() if x[0] > 0 else x * 2
+    return -x
+
+
+def loop_with_exit(x: Tensor):
+    for _ in range(30):
+        if x.abs().max() > 8:
+            break
+        x = x * 1.5 + 0.1
+    return x
+
+
+def data_index(x: Tensor):
+    low, high, ordered = 0, x.size(0), x.abs().cumsum(0)
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ordered[middle] < 1.5 else (low, middle)
+    return x * low
+
+
+def raises(x: Tensor):
+    if x[0] < 0:
+        raise ValueError("negative start")
+    return x * 2
+
+
+def vectors():
+    return [(torch.tensor(row),) for row in ([1.0, 0.2, 0.3], [-0.1, 2.0, 1.0], [-1.0, -9.0, 0.5])]
+
+
+def utterances():
+    return [(*(each[0].contiguous() for each in speech.utterances(1, length)), 1.5) for length in (4, 9, 2)]
+
+
+PROGRAMS = {
+    "branches": lambda: (branches, vectors(), None),
+    "loop": lambda: (loop_with_exit, vectors(), None),
+    "index": lambda: (data_index, vectors(), None),
+    "raise": lambda: (raises, vectors(), None),
+    "buffers": lambda: (quantizer.Quantizer(), [(x,) for x in quantizer.batches()], None),
+    "lstm": lambda: (quantizable.LSTM(3, 4), [(torch.randn(n, 2, 3),) for n in (4, 9, 2)], ({0: LENGTH},)),
+    "speech": lambda: (speech.postprocess, utterances(), ({0: LENGTH},) * 4 + (None,)),
+}
+
+
+def with_torch_compile(program, folder):
+    return torch.compile(program.module(), fullgraph=True)
+
+
+def with_aot_inductor(program, folder):
+    package = torch._inductor.aoti_compile_and_package(program, package_path=str(folder / "model.pt2"))
+    return torch._inductor.aoti_load_package(package)
+
+
+def with_onnx_runtime(program, folder):
+    import onnxruntime  # After torch, which needs a newer C++ library than the one that this would load.
+
+    torch.onnx.export(program, f=folder / "model.onnx", verbose=False)
+    session = onnxruntime.InferenceSession(folder / "model.onnx")
+
+    def run(*args):
+        tensors = [each.numpy() for each in args if isinstance(each, Tensor)]
+        feed = dict(zip([each.name for each in session.get_inputs()], tensors, strict=False))
+        return [torch.from_numpy(each) for each in session.run(None, feed)]
+
+    return run
+
+
+TARGETS = {"compile": with_torch_compile, "aoti": with_aot_inductor, "onnx": with_onnx_runtime}
+KNOWN_LIMITS = {
+    ("buffers", "aoti"): "AOTInductor mishandles buffers that are both read and written",
+    ("buffers", "onnx"): "an ONNX model has no state",
+    ("raise", "onnx"): "the exporter drops assertions",
+    ("speech", "onnx"): "the exporter fails on a cond inside a while_loop",
+}
+
+
+def cell(name, target):
+    marks = [pytest.mark.slow] * (target != "onnx")
+    if (name, target) in KNOWN_LIMITS:
+        marks.append(pytest.mark.xfail(reason=KNOWN_LIMITS[name, target], strict=True))
+    return pytest.param(name, target, marks=marks)
+
+
+@pytest.mark.parametrize("name, target", [cell(name, target) for target in TARGETS for name in PROGRAMS])
+def test_target(name, target, tmp_path):
+    torch.manual_seed(0)
+    model, samples, dynamic_shapes = PROGRAMS[name]()
+    function = TARGETS[target](cfopt.export(model, samples[0], dynamic_shapes), tmp_path)
+    for args in samples:
+        try:
+            expected = model(*copy.deepcopy(args))
+        except ValueError:
+            with pytest.raises(RuntimeError):
+                function(*args)
+        else:
+            with torch.no_grad():
+                torch.testing.assert_close(tree_leaves(function(*args)), tree_leaves(expected))
