@@ -3,6 +3,7 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/jit/passes/constant_propagation.h>
 
+#include "analysis/copy_hazards.h"
 #include "analysis/effects.h"
 #include "analysis/operators.h"
 #include "passes/pipeline.h"
@@ -28,6 +29,12 @@ std::string reasonAt(const Node* node, const char* reason) {
 bool isOrderedEffect(const Node* node) {
   const Effect effect = effectOf(node);
   return effect == Effect::Print || effect == Effect::Collective || effect == Effect::Unknown;
+}
+
+/// A batch may have other strides than a sample, and so get a view from these where the sample gets a copy.
+bool isViewByLayout(Value* value) {
+  const std::string_view name = pureName(value->node());
+  return name == "reshape" || name == "reshape_as" || name == "flatten" || name == "ravel" || name == "contiguous";
 }
 
 }  // namespace
@@ -73,6 +80,9 @@ Fallback::Fallback(Graph& graph, c10::ArrayRef<IValue> arguments, size_t firstAt
         orderedEffect_ = reasonAt(node, "it may write to a tensor that all samples share");
       }
     }
+  }
+  for (const auto& hazard : findCopyHazards(aliases, isViewByLayout)) {
+    orderedEffect_ = reasonAt(hazard.first->node(), "its result may be a view or a copy, and a write would show which; use view");
   }
   const auto isBatched = c10::fmap(arguments, [](const IValue& argument) { return anyLeaf(argument, isBatchedLeaf); });
   plan_.emplace(withoutGradModes(*graph_), isBatched, fastmath);

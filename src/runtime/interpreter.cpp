@@ -52,7 +52,7 @@ GraphPtr withGuards(Graph& original) {
 
 }  // namespace
 
-Interpreter::Interpreter(Graph& graph) : code_(withGuards(graph), "cfopt") {}
+Interpreter::Interpreter(Graph& graph, std::string name) : code_(withGuards(graph), std::move(name)) {}
 
 Stack Interpreter::run(Stack arguments) const {
   const torch::jit::GraphOptimizerEnabledGuard forCallees(false);

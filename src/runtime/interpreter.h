@@ -10,7 +10,8 @@ namespace cfopt {
 /// gradients under vmap. Loops can be interrupted, and a division that would end the process raises instead.
 class Interpreter {
  public:
-  explicit Interpreter(Graph& graph);
+  /// `name` is the function's in tracebacks.
+  explicit Interpreter(Graph& graph, std::string name = "<compiled>");
 
   Stack run(Stack arguments) const;
 

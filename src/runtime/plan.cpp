@@ -181,9 +181,7 @@ std::optional<Refusal> Plan::findObstacle() const {
     if (hasOwnFrame) return because("it cannot be run a step at a time", node);
     if (isSingle_) continue;
     if (effectOf(node) == Effect::Random) return because("it draws random numbers", node);
-    if (has(node, kMaybeView) && aliases_.mayChange(node->output(0))) {
-      return because("whether a later write reaches its operand depends on the layout", node);
-    }
+    
   }
   if (isSingle_) return std::nullopt;
 
@@ -203,7 +201,7 @@ std::optional<Refusal> Plan::findObstacle() const {
     if (isMergedByData(container))
       return because("it picks by the data a list that is changed", mergingNode(container));
   }
-  const auto hazards = findCopyHazards(aliases_, isMergedByData);
+  const auto hazards = findCopyHazards(aliases_, [&](Value* value) { return isMergedByData(value) || has(value->node(), kMaybeView); });
   if (hazards.empty()) return std::nullopt;
   return because("it writes to a tensor that has another name on some paths only", hazards.begin()->second);
 }

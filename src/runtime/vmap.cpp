@@ -198,7 +198,7 @@ class Compiled::Dispatcher {
     };
     statement.appendNode(
         statement.createClone(const_cast<Node*>(kernel->translation().raiseStatements.at(site - 1)), copyConstant));
-    runAs(sample, Interpreter(statement), {});
+    runAs(sample, Interpreter(statement, schema().name()), {});
   }
 
   Stack runAs(int64_t sample, const Interpreter& interpreter, Stack arguments) const {
@@ -211,7 +211,7 @@ class Compiled::Dispatcher {
   }
 
   IValue runSample(const Stack& arguments, int64_t sample) {
-    if (const auto lock = lockCaches(); !original_) original_.emplace(program_.original());
+    if (const auto lock = lockCaches(); !original_) original_.emplace(program_.original(), schema().name());
     return runAs(sample, *original_, program_.withSelf(sampleOf(arguments, sample)))[0];
   }
 

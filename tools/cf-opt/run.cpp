@@ -3,6 +3,7 @@
 #include "archive/arguments.h"
 #include "cfopt/archive.h"
 #include "cfopt/vmap.h"
+#include "runtime/tree.h"
 #include "tools/cf-opt/command.h"
 #include "tools/cf-opt/spec.h"
 
@@ -16,6 +17,12 @@ struct RunFlags {
 
 const std::map<std::string, Randomness> kRandomnessNames = {
     {"error", Randomness::Error}, {"different", Randomness::Different}, {"same", Randomness::Same}};
+
+/// TorchScript pickles a list with a call that torch.load refuses by default.
+IValue withTuplesForLists(const IValue& value) {
+  if (!value.isList() && !value.isTuple()) return value;
+  return c10::ivalue::Tuple::create(c10::fmap(childrenOf(value), withTuplesForLists));
+}
 
 ExitCode runBatches(const RunFlags& flags, const std::string& method) {
   VmapOptions options{{.fullkernel = flags.fullkernel, .fastmath = flags.fastmath}};
@@ -32,7 +39,7 @@ ExitCode runBatches(const RunFlags& flags, const std::string& method) {
     results.push_back(batched(std::move(arguments)));
     if (flags.explain) std::cout << batched.explain();
   }
-  saveValue(results.size() == 1 ? results.get(0) : IValue(results), flags.output);
+  saveValue(withTuplesForLists(results.size() == 1 ? results.get(0) : IValue(results)), flags.output);
   return kDone;
 }
 
@@ -49,7 +56,7 @@ void addRunCommand(CLI::App& app) {
   command->add_option("--args", flags->arguments, "torch.save of a tuple of arguments, or of a list of such tuples")
       ->required()
       ->type_name("ARGS.pt");
-  command->add_option("-o,--output", flags->output, "The result, or a list of them for several tuples, for torch.load")
+  command->add_option("-o,--output", flags->output, "The result, or a tuple of them for several tuples, for torch.load")
       ->required()
       ->type_name("RESULT.pt");
   command->add_option("--in-dims", flags->inDims, "The batch dimension of each argument, or none; 0 by default")

@@ -24,6 +24,7 @@ class Compiled:
         self._method, self._options, self._batching = method, options, batching
         self._scripts: dict[Hashable, tuple[Any, list[Any]]] = {}
         self._latest: Any = None
+        self._defaults: list[tuple[int, str, Any]] = []  # Those that the script has lost, with their positions.
         is_plain = callable(model) and not isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
         if is_plain and not isinstance(model, torch.ScriptMethod | type):
             self._model, self._native = model, None
@@ -34,6 +35,8 @@ class Compiled:
             self._native = self._latest = self._compile(self._model, method, batching)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._defaults:
+            kwargs = {name: value for position, name, value in self._defaults if position >= len(args)} | kwargs
         if self._native is not None:
             return self._native.call(args, kwargs)
         return self._call_plain(args, kwargs)
@@ -49,8 +52,12 @@ class Compiled:
             return Compiled, (self._model, self._method, self._options, self._batching)
         saved = io.BytesIO()
         torch.jit.save(self._model, saved)
-        method = self._method if isinstance(self._model, torch.jit.ScriptModule) else "forward"
-        return _from_archive, (saved.getvalue(), method, self._options, self._batching)
+        method, defaults = self._method, self._defaults
+        if isinstance(self._model, torch.jit.ScriptFunction):  # It loads as a module, and without its defaults.
+            parameters = enumerate(self._model.schema.arguments)
+            method = "forward"
+            defaults = [(i, each.name, each.default_value) for i, each in parameters if each.has_default_value()]
+        return _from_archive, (saved.getvalue(), method, self._options, self._batching), {"_defaults": defaults}
 
     def _compile(self, script: Any, method: str, batching: tuple[Any, ...] | None) -> Any:
         if batching is None:
@@ -60,16 +67,17 @@ class Compiled:
     def _call_plain(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         """Plain Python is scripted once for each combination of argument types, and again if its module changes."""
         owner = getattr(self._model, "__self__", self._model)
+        target = self._model if self._method == "forward" else getattr(self._model, self._method)
+        examples = args
+        if kwargs:
+            given = inspect.signature(target.forward if isinstance(target, nn.Module) else target).bind(*args, **kwargs)
+            given.apply_defaults()
+            examples, kwargs = tuple(given.arguments.values()), dict([*given.arguments.items()][len(args) :])
         kept: list[Any] = []  # So that no id in the key is used again.
-        key = (
-            tuple([_type_key(each, kept) for each in args]),
-            tuple([(name, _type_key(each, kept)) for name, each in kwargs.items()]),
-            _state_key(owner, kept) if isinstance(owner, nn.Module) else None,
-        )
+        key = _type_key(examples, kept), _state_key(owner, kept) if isinstance(owner, nn.Module) else None
         entry = self._scripts.get(key)
         if entry is None:
-            target = self._model if self._method == "forward" else getattr(self._model, self._method)
-            script = resolve(target, _by_position(target, args, kwargs))
+            script = resolve(target, examples)
             if len(self._scripts) >= _MAX_SCRIPTS:
                 self._scripts.clear()
             entry = self._scripts[key] = self._compile(script, "forward", self._batching), kept
@@ -81,14 +89,6 @@ class Compiled:
 
 def _from_archive(archive: bytes, *rest: Any) -> Compiled:
     return Compiled(torch.jit.load(io.BytesIO(archive)), *rest)
-
-
-def _by_position(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-    if not kwargs:
-        return args
-    bound = inspect.signature(target.forward if isinstance(target, nn.Module) else target).bind(*args, **kwargs)
-    bound.apply_defaults()
-    return tuple(bound.arguments.values())
 
 
 def _type_key(value: Any, kept: list[Any]) -> Hashable:

@@ -16,7 +16,9 @@ class Operand {
   explicit Operand(Expr number) : number_(number) {}
 
   Expr load(const Index& index) const { return view_ ? view_->load(index) : number_; }
-  bool isNumber() const { return !view_; }
+  Expr load(const Index& index, at::ScalarType dtype) const {
+    return view_ && view_->dtype == dtype ? load(index) : load(index).to(dtype);
+  }
   bool isScalar() const { return !view_ || view_->numel() == 1; }
 
  private:

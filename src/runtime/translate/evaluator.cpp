@@ -102,6 +102,9 @@ bool areIdentical(const IValue& a, const IValue& b) {
 
 /// The `raise`, if the block does nothing else.
 const Node* soleStatementOf(const Block* block, const Node* raise) {
+  // One that normalising put in the place of a failing operator gives another class of error than that operator.
+  const std::string source = raise->sourceRange().text().str();
+  if (!source.starts_with("raise") && !source.starts_with("assert") && source.find("RaiseException") == std::string::npos) return nullptr;
   const auto isConstant = [](const Value* value) { return value->node()->kind() == prim::Constant; };
   for (const Node* node : block->nodes()) {
     if (node == raise) break;
@@ -257,7 +260,9 @@ IValue Evaluator::elementAt(const Stack& elements, Expr position) {
     return code_.movedTo(first, code_.locate(first).offset + row * step);
   }
   const bool holdsNumbers = isNumber(placeholderFor(elements[0], 0));
-  if (elements.size() > kMaxChosenElements || (isInUnrollableLoop_ && !holdsNumbers)) refuseUnknownNumber("the index");
+  // Unrolling a loop over tensors is better than copying one of them on each trip.
+  const bool isLoopOverTensors = !holdsNumbers && std::ranges::count(counters_, position.value()) > 0;
+  if (elements.size() > kMaxChosenElements || isLoopOverTensors) refuseUnknownNumber("the index");
 
   const Expr index = code_.checkedIndex(position, std::ssize(elements));
   const std::function<Stack(int64_t, int64_t)> choose = [&](int64_t first, int64_t end) {

@@ -60,7 +60,7 @@ class Evaluator {
   Lists lists_;
   std::unordered_map<const Value*, IValue> values_;
   std::set<const Value*> changingCarries_;  // Remembered, so that nested loops are not tried again and again.
-  bool isInUnrollableLoop_ = false;
+  std::vector<kernel::Value> counters_;  // Of the rolled loops around the current node.
   int64_t steps_ = 0;
 };
 

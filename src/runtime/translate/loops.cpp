@@ -10,6 +10,8 @@ namespace {
 constexpr int64_t kMaxSettlingTrips = 2;
 /// For loops that must be unrolled, although the data may end them early.
 constexpr int64_t kMaxUnrolledTrips = 128;
+/// A loop over a list has no trip count, so only unrolling it shows where it ends.
+constexpr int64_t kMaxUncountedTrips = 32;
 /// A counted loop that fits these is unrolled, so that its indices are constants.
 constexpr int64_t kShortLoopTrips = 16;
 constexpr int64_t kShortLoopValues = 768;
@@ -185,17 +187,18 @@ void Evaluator::runOneTrip(LoopState& loop) {
 
 std::optional<Stack> Evaluator::tryRolling(LoopState& loop, bool isEntered) {
   const int64_t remaining = loop.trips.isInt() ? loop.trips.toInt() - loop.index : INT64_MAX;
-  const bool isUnrollable = remaining <= kMaxUnrolledTrips;
+  const bool isCounted = remaining <= kMaxUnrolledTrips;
+  const bool isUnrollable = isCounted || loop.index <= kMaxUncountedTrips;
   if (!loop.triesRolling && (isEntered || isUnrollable)) return std::nullopt;
   if (unrollsEagerly_) {
     const bool isWhile = loop.trips.isInt() && loop.trips.toInt() == kernel::kUnboundedTrips;
-    if (loop.index == 0 || (isEntered && (isUnrollable || (isWhile && loop.index < kMaxUnrolledTrips))))
+    if (loop.index == 0 || (isEntered && (isCounted || (isWhile && loop.index < kMaxUnrolledTrips))))
       return std::nullopt;
   }
 
   const Emitter::State before = code_.checkpoint();
   const size_t depth = lists_.depth();
-  const bool wasInUnrollableLoop = std::exchange(isInUnrollableLoop_, isUnrollable);
+  const size_t counters = counters_.size();
   std::optional<Stack> results;
   try {
     Carries carries(*this, loop);
@@ -212,7 +215,7 @@ std::optional<Stack> Evaluator::tryRolling(LoopState& loop, bool isEntered) {
     loop.triesRolling = !hasSettled;
     lists_.unwindTo(depth);
   }
-  isInUnrollableLoop_ = wasInUnrollableLoop;
+  counters_.resize(counters);
   if (!results) code_.restore(before);
   return results;
 }
@@ -226,7 +229,9 @@ std::optional<Stack> Evaluator::roll(const LoopState& loop, Carries& carries, bo
   const Stack current = carries.current(c10::ArrayRef(parameters).slice(1));
 
   Stack next = current;
-  next.insert(next.begin(), numberFrom(parameters[0] + loop.index));
+  const Expr counter = parameters[0] + loop.index;
+  next.insert(next.begin(), numberFrom(counter));
+  counters_.push_back(counter.value());
   lists_.enter(true);
   try {
     next = evaluate(loop.node->blocks()[0], next);
@@ -237,6 +242,7 @@ std::optional<Stack> Evaluator::roll(const LoopState& loop, Carries& carries, bo
     next.insert(next.begin(), false);
   }
   lists_.leave();
+  counters_.pop_back();
   code_.setNode(loop.node);
 
   const IValue condition = next[0];

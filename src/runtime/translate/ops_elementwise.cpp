@@ -53,11 +53,12 @@ void emitElementwise(Call& call, int arity, const Style& style, const Formula& f
     const bool isChecked = style.checksNumbers && !call.raw(position).isTensor();
     operands.push_back(isChecked ? Operand(call.scalar(position, dtype)) : call.operand(position));
   }
+  const bool swapsOperands = call.node()->kind() == aten::mul_ && !call.raw(1).isTensor();  // As ATen does.
   call.code().compute(out, style.weight, [&](const Index& index) {
     Element element{call, dtype, {}};
     for (const Operand& operand : operands) {
-      const bool isPrecise = style.keepsScalarPrecise && element.operands.size() == 1 && operand.isScalar();
-      element.operands.push_back(operand.load(index).to(isPrecise ? at::toOpMathType(dtype) : dtype));
+      const bool isPrecise = style.keepsScalarPrecise && !swapsOperands && element.operands.size() == 1 && operand.isScalar();
+      element.operands.push_back(operand.load(index, isPrecise ? at::toOpMathType(dtype) : dtype));
     }
     const Expr value = formula(element);
     return out.dtype == at::kBool || out.dtype == dtype ? value : value.to(dtype);
@@ -200,7 +201,7 @@ Expr logit(const Element& x) {
   Expr p = x[0];
   if (x.call.has("eps") && x.call["eps"].toDouble() >= 0) {
     const Expr low = x.call.scalar("eps", x.dtype);
-    p = min(max(p, low), 1 - low);
+    p = min(max(p, low), x.rounded(1 - low));
   }
   return log(p / (1 - p));
 }
@@ -254,8 +255,8 @@ void emitWhere(Call& call) {
   const Operand second = side(2);
   call.code().compute(out, kCheap, [&](const Index& index) {
     const Expr isTrue = condition.load(index).to(Type::Bool);
-    const Expr ifTrue = first.load(index).to(out.dtype);
-    return select(isTrue, ifTrue, second.load(index).to(out.dtype));
+    const Expr ifTrue = first.load(index, out.dtype);
+    return select(isTrue, ifTrue, second.load(index, out.dtype));
   });
 }
 

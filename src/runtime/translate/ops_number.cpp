@@ -75,10 +75,18 @@ Expr numberRemainder(Emitter& code, const Exprs& x) {
   return floorRemainder(x[0], x[1]);
 }
 
-Exprs quotientAndRemainder(Emitter& code, const Exprs& x) {
-  code.require(x[1] != 0);
-  const Expr quotient = numberQuotient(code, x);
-  return {quotient, x[0].isFloat() ? fma(-quotient, x[1], x[0]) : x[0] - quotient * x[1]};
+void emitDivmod(Call& call) {
+  const auto isFloat = [&](const IValue& value) { return placeholderFor(value, 0).isDouble(); };
+  const bool areFloats = std::ranges::all_of(call.arguments(), isFloat);
+  onNumbers([=](Emitter& code, const Exprs& x) {
+    code.require(x[1] != 0);
+    if (areFloats) {
+      const Expr rest = floorRemainder(x[0], x[1]);
+      return Exprs{(x[0] - rest) / x[1], rest};
+    }
+    const Expr quotient = numberQuotient(code, x);
+    return Exprs{quotient, x[0] - quotient * x[1]};
+  })(call);
 }
 
 Expr numberPower(Emitter& code, const Exprs& x) {
@@ -124,7 +132,7 @@ OperatorRows numberRows() {
       {"div", ofReals(Op::Div)},
       {"floordiv", checked(numberQuotient)},
       {"remainder", checked(numberRemainder)},
-      {"divmod", onNumbers(quotientAndRemainder)},
+      {"divmod", emitDivmod},
       {"pow", checked(numberPower)},
       {"gcd", checked(greatestCommonDivisor)},
       {"prim::abs", direct(Op::Abs)},
