@@ -82,7 +82,8 @@ Fallback::Fallback(Graph& graph, c10::ArrayRef<IValue> arguments, size_t firstAt
     }
   }
   for (const auto& hazard : findCopyHazards(aliases, isViewByLayout)) {
-    orderedEffect_ = reasonAt(hazard.first->node(), "its result may be a view or a copy, and a write would show which; use view");
+    orderedEffect_ =
+        reasonAt(hazard.first->node(), "its result may be a view or a copy, and a write would show which; use view");
   }
   const auto isBatched = c10::fmap(arguments, [](const IValue& argument) { return anyLeaf(argument, isBatchedLeaf); });
   plan_.emplace(withoutGradModes(*graph_), isBatched, fastmath);

@@ -181,7 +181,6 @@ std::optional<Refusal> Plan::findObstacle() const {
     if (hasOwnFrame) return because("it cannot be run a step at a time", node);
     if (isSingle_) continue;
     if (effectOf(node) == Effect::Random) return because("it draws random numbers", node);
-    
   }
   if (isSingle_) return std::nullopt;
 
@@ -201,7 +200,8 @@ std::optional<Refusal> Plan::findObstacle() const {
     if (isMergedByData(container))
       return because("it picks by the data a list that is changed", mergingNode(container));
   }
-  const auto hazards = findCopyHazards(aliases_, [&](Value* value) { return isMergedByData(value) || has(value->node(), kMaybeView); });
+  const auto hazards =
+      findCopyHazards(aliases_, [&](Value* value) { return isMergedByData(value) || has(value->node(), kMaybeView); });
   if (hazards.empty()) return std::nullopt;
   return because("it writes to a tensor that has another name on some paths only", hazards.begin()->second);
 }

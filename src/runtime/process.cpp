@@ -45,7 +45,8 @@ int threadCount() {
 void runOnThreads(int count, const std::function<void()>& work) {
   // at::parallel_for is a header that needs the OpenMP runtime which torch was built with; this is compiled into torch.
   const at::Tensor slots = at::empty({count}, at::kByte);
-  at::TensorIterator::borrowing_nullary_op(slots).for_each([&](char**, const int64_t*, int64_t, int64_t) { work(); }, 1);
+  at::TensorIterator::borrowing_nullary_op(slots).for_each([&](char**, const int64_t*, int64_t, int64_t) { work(); },
+                                                           1);
 }
 
 InterruptScope::InterruptScope(const std::function<bool()>& interrupted) : outer_(polling.question) {

@@ -30,7 +30,8 @@ std::optional<Layout> layoutOf(const IValue& leaf) {
                 .sizes = at::DimVector(tensor->sizes().slice(first)),
                 .strides = at::DimVector(tensor->strides().slice(first)),
                 .isBatched = batched != nullptr,
-                .isNumber = batched != nullptr && batched->isNumber};
+                .isNumber = batched != nullptr && batched->isNumber,
+                .requiresGrad = tensor->requires_grad()};
   for (size_t dim = 0; dim < layout.sizes.size(); ++dim) {
     if (layout.sizes[dim] <= 1) layout.strides[dim] = 1;
   }
@@ -91,7 +92,7 @@ bool isPlainMemory(const at::Tensor& tensor) {
 Signature::Signature(c10::ArrayRef<IValue> arguments) {
   leaves.reserve(arguments.size());
   layouts.reserve(arguments.size());
-  form.emplace_back(c10::get_default_dtype_as_scalartype());
+  form = {c10::get_default_dtype_as_scalartype(), at::GradMode::is_enabled()};
   for (const IValue& argument : arguments) flattenInto(*this, argument);
 }
 

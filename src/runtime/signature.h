@@ -19,6 +19,7 @@ struct Layout {
   at::DimVector strides;
   bool isBatched = false;
   bool isNumber = false;
+  bool requiresGrad = false;
   /// The samples lie among one another, so the true strides may follow the batch size. `strides` has only their order.
   bool isInterleaved = false;
   std::optional<int64_t> sampleStride;  // If the samples lie end to end.
@@ -40,7 +41,7 @@ struct Signature {
 
   Stack leaves;
   std::vector<std::optional<Layout>> layouts;  // For each leaf that is plain memory.
-  Stack form;                                  // The lengths and keys of the branches, and the default dtype.
+  Stack form;  // The lengths and keys of the branches, the default dtype and the grad mode.
 };
 
 }  // namespace cfopt

@@ -21,7 +21,7 @@ EXACT = [
     *calls("bitwise_left_shift bitwise_right_shift clamp_min clamp_max", "x, y"),
     *split("""
     x + 0.1; x - 3; x * 0.1; x / 0.3; 2 - x; 3 / x; x + z; x * z; z * x; x / z; x < z; x > 0.1; x == 300; x >= -1
-    x & y; x | y; x ^ y; x << y; x >> y; x << 3; x >> 2; x + True
+    x & y; x | y; x ^ y; x << y; x >> y; x << 3; x >> 2; x + True; torch.rsub(x, 2)
     x.clone().__iand__(y); x.clone().__ior__(y); x.clone().__ixor__(y); x.clone().__ilshift__(y); x.clone().__irshift__(y)
     x.clone().add_(y); x.clone().mul_(0.1); x.clone().add_(z); x.clone().gt_(y); x.clone().copy_(z); x.clone().zero_()
     x % 3; x % -4; x % 2.5; torch.fmod(x, 3); x % torch.where(y == 0, torch.ones_like(y), y)
@@ -65,13 +65,15 @@ NUMBERS = [
     *split("""
     i // (j if j != 0 else 7); i % (j if j != 0 else 7); i // 4; i % 8; i // -3; i % -3; u // v; u % v; i % v; u // 2
     divmod(i, j if j != 0 else 7)[0]; divmod(i, j if j != 0 else 7)[1]; divmod(u, 0.75)[0]; divmod(u, 0.75)[1]
-    divmod(u, 2)[0]; divmod(u, -2)[1]; divmod(i, 0.7)[1]; divmod(u, -0.3)[0]
+    divmod(i * 0.3, 2)[0]; divmod(i * 0.3, -2)[1]; divmod(i, 0.7)[1]; divmod(u, -0.3)[0]
     -i; -u; abs(i); abs(u); i & j; i | j; i ^ j; i << (j & 7); i >> (j & 7); p & q; p | q; p ^ q; not p; p == q; p != q
     int(u); int(p); float(i); float(p); bool(i); bool(u); torch.sqrt(i); torch.gcd(i, j); u ** 2; abs(u) ** 0.5
     (i if i != 0 else 3) ** (j % 5); 2 ** (j % 70); int(10 ** (j % 16)); (u if u != 0 else 3.0) ** v
     torch.floor(u if abs(u) < 1e9 else 0.5); torch.ceil(u if abs(u) < 1e9 else 0.5)
     torch.__range_length(i, j, 3); torch.__range_length(i, j, -2); torch.__derive_index(i, j, 3)
     torch.tensor(i); torch.tensor(u); torch.tensor(p); torch.tensor([[u, v], [1.0, u]]); torch.as_tensor([i, j])
+    torch.tensor([u], dtype=torch.float64); torch.as_tensor(u, dtype=torch.float64); torch.tensor(i, dtype=torch.float64)
+    torch.as_tensor([u], dtype=torch.float64); torch.full([1], u, dtype=torch.float64); torch.tensor(0.1, dtype=torch.float64)
     torch.tensor(u, dtype=torch.float64); torch.full([2], i); torch.scalar_tensor(i); torch.ops.prim.NumToTensor(u)
     [3, 5, j][i % 3]; (1.5, u)[i % 2]; torch.ones(2) * u; torch.ones(2, dtype=torch.int32) + i; torch.ones(2) > u
     torch.tensor(u).item() * 2; torch.tensor(i).item() + 1; torch.ones(3).clamp(max=i); torch.full([2], 1.5) ** u

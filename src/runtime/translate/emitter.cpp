@@ -153,6 +153,13 @@ bool Emitter::hasStridesOf(const at::Tensor& copy, const at::Tensor& source) {
   return copy.numel() <= 1 || !factsOf(bufferOf(source)).hasUncertainStrides;
 }
 
+void Emitter::requireNoGrad(const at::Tensor& standIn) const {
+  const int buffer = bufferOf(standIn);
+  const bool mayBeAnother =
+      takesPartInRenaming(state_.log, buffer) && std::ranges::any_of(state_.facts, &BufferFacts::requiresGrad);
+  if (state_.facts[buffer].requiresGrad || mayBeAnother) throw Refusal("the tensor may require gradients");
+}
+
 View Emitter::locate(const at::Tensor& standIn) {
   const Memory& memory = memoryOf(standIn);
   if (standIn.scalar_type() != factsOf(memory.buffer).dtype) throw Refusal("an operand is a view of another dtype");

@@ -35,6 +35,7 @@ class Emitter {
     at::ScalarType dtype = at::ScalarType::Undefined;
     bool isShared = false;  // Among the samples, so it cannot be written.
     bool isWritten = false;
+    bool requiresGrad = false;  // Of an argument. No result does, since kernels only run when no gradients are needed.
 
     bool hasUncertainStrides = false;  // Those of the original's tensor may differ from the stand-in's.
   };
@@ -47,6 +48,10 @@ class Emitter {
   const Limits& limits() const { return limits_; }
   void setNode(const Node* node);
   kernel::Kernel finish();
+  /// The mode that the original program is in here. It changes nothing, but the program may ask for it.
+  bool& isGradEnabled() { return state_.isGradEnabled; }
+  /// Throws Refusal if the original's tensor may require gradients.
+  void requireNoGrad(const at::Tensor& standIn) const;
 
   Expr wrap(kernel::Value value) { return {builder(), value}; }
   Expr index(int64_t value) { return wrap(builder().integer(Type::I32, value)); }
@@ -116,6 +121,7 @@ class Emitter {
     kernel::Builder builder;
     std::vector<BufferFacts> facts;
     CopyLog log;
+    bool isGradEnabled = false;
     int64_t memory = 0;
     int64_t repeats = 1;  // Of the code being emitted, within one operator.
   };

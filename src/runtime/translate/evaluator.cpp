@@ -1,5 +1,7 @@
 #include "runtime/translate/evaluator.h"
 
+#include <c10/util/ScopeExit.h>
+
 #include <unordered_set>
 
 #include "runtime/translate/operator_table.h"
@@ -37,6 +39,7 @@ const SymbolSet kMetadataOperators(
     "size sym_size dim len numel sym_numel element_size is_floating_point is_complex is_signed is_same_size "
     "result_type prim::shape prim::dtype prim::device prim::layout prim::is_cpu prim::is_cuda prim::is_sparse "
     "prim::is_quantized prim::is_nested prim::is_meta");
+const SymbolSet kGradQueries("is_grad_enabled set_grad_enabled prim::requires_grad");
 /// Other operators without operands read the state of the process.
 const SymbolSet kNullaryOperators("is_scripting has_torch_function dict");
 
@@ -104,7 +107,9 @@ bool areIdentical(const IValue& a, const IValue& b) {
 const Node* soleStatementOf(const Block* block, const Node* raise) {
   // One that normalising put in the place of a failing operator gives another class of error than that operator.
   const std::string source = raise->sourceRange().text().str();
-  if (!source.starts_with("raise") && !source.starts_with("assert") && source.find("RaiseException") == std::string::npos) return nullptr;
+  if (!source.starts_with("raise") && !source.starts_with("assert") &&
+      source.find("RaiseException") == std::string::npos)
+    return nullptr;
   const auto isConstant = [](const Value* value) { return value->node()->kind() == prim::Constant; };
   for (const Node* node : block->nodes()) {
     if (node == raise) break;
@@ -125,8 +130,8 @@ void requireUsable(const IValue& value) {
 }
 
 bool Evaluator::knows(const Node* node) {
-  return kPlumbing.has(node) || isContainerOperator(node) || kMetadataOperators.has(node) || isFoldable(node) ||
-         findTensorOperator(node->kind()) != nullptr;
+  return kPlumbing.has(node) || (kGradQueries.has(node) && node->hasUses()) || isContainerOperator(node) ||
+         kMetadataOperators.has(node) || isFoldable(node) || findTensorOperator(node->kind()) != nullptr;
 }
 
 const Node* Evaluator::raiseIn(const Block* block) {
@@ -139,6 +144,8 @@ const Node* Evaluator::raiseIn(const Block* block) {
 Stack Evaluator::evaluate(const Block* block, const Stack& parameters) {
   // The interpreter runs such a path to word the error, so it may hold anything.
   if (const Node* raise = raiseIn(block)) throw Raises(soleStatementOf(block, raise));
+  const bool wasGradEnabled = code_.isGradEnabled();
+  const auto restoreMode = c10::make_scope_exit([&] { code_.isGradEnabled() = wasGradEnabled; });
   for (size_t i = 0; i < parameters.size(); ++i) values_[block->inputs()[i]] = parameters[i];
   const auto valuesOf = [&](c10::ArrayRef<const Value*> names) {
     return c10::fmap(names, [&](const Value* name) { return values_.at(name); });
@@ -158,6 +165,7 @@ Stack Evaluator::evaluate(const Block* block, const Stack& parameters) {
                     Refusal::Cure::None, node);
     }
   }
+  if (code_.isGradEnabled() != wasGradEnabled) throw Refusal("it leaves the grad mode changed");
   return valuesOf(block->outputs());
 }
 
@@ -201,6 +209,7 @@ Stack Evaluator::evaluateNode(const Node* node, Stack inputs) {
 
   std::ranges::for_each(inputs, requireUsable);
   if (kind == prim::isinstance) return {isInstance(node, inputs[0])};
+  if (kGradQueries.has(node)) return evaluateGradQuery(node, inputs);
   if (kMetadataOperators.has(node)) {
     if (std::ranges::any_of(inputs, &IValue::isCapsule)) refuseUnknownNumber("an operand");
     return evaluateKnown(node, std::move(inputs));
@@ -218,6 +227,18 @@ Stack Evaluator::evaluateNode(const Node* node, Stack inputs) {
     if (result.isList()) lists_.noteCreated(result);
   }
   return std::move(call.probe());
+}
+
+Stack Evaluator::evaluateGradQuery(const Node* node, const Stack& inputs) {
+  if (inputs.empty()) return {code_.isGradEnabled()};
+  if (inputs[0].isTensor()) {
+    code_.requireNoGrad(inputs[0].toTensor());
+    return {false};
+  }
+  if (!inputs[0].isBool()) refuseUnknownNumber("the mode");
+  if (inputs[0].toBool() && !at::GradMode::is_enabled()) throw Refusal("it turns gradients on");
+  code_.isGradEnabled() = inputs[0].toBool();
+  return {IValue()};
 }
 
 Stack Evaluator::evaluateKnown(const Node* node, Stack inputs) {

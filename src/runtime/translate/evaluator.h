@@ -34,6 +34,7 @@ class Evaluator {
   // evaluator.cpp
   Stack evaluateNode(const Node* node, Stack inputs);
   Stack evaluateContainerOperator(const Node* node, Stack inputs);
+  Stack evaluateGradQuery(const Node* node, const Stack& inputs);
   Stack evaluateKnown(const Node* node, Stack inputs);
   IValue elementAt(const Stack& elements, Expr position);
 
@@ -60,7 +61,7 @@ class Evaluator {
   Lists lists_;
   std::unordered_map<const Value*, IValue> values_;
   std::set<const Value*> changingCarries_;  // Remembered, so that nested loops are not tried again and again.
-  std::vector<kernel::Value> counters_;  // Of the rolled loops around the current node.
+  std::vector<kernel::Value> counters_;     // Of the rolled loops around the current node.
   int64_t steps_ = 0;
 };
 

@@ -8,7 +8,7 @@ namespace cfopt::translate {
 using Translator = std::function<void(Call&)>;
 
 struct OperatorRow {
-  std::string_view names;  // Separated by spaces. "aten::" may be left out.
+  std::string_view names;  // Separated by spaces. "aten::" may be left out, and so may aliases such as `clip`.
   Translator translate;
 };
 

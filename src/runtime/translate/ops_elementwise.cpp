@@ -57,7 +57,8 @@ void emitElementwise(Call& call, int arity, const Style& style, const Formula& f
   call.code().compute(out, style.weight, [&](const Index& index) {
     Element element{call, dtype, {}};
     for (const Operand& operand : operands) {
-      const bool isPrecise = style.keepsScalarPrecise && !swapsOperands && element.operands.size() == 1 && operand.isScalar();
+      const bool isPrecise =
+          style.keepsScalarPrecise && !swapsOperands && element.operands.size() == 1 && operand.isScalar();
       element.operands.push_back(operand.load(index, isPrecise ? at::toOpMathType(dtype) : dtype));
     }
     const Expr value = formula(element);
@@ -275,17 +276,17 @@ OperatorRows arithmeticRows() {
   using X = const Element&;
   return {
       {"add", elementwise(2, [](X x) { return addScaled(x, x[0], x[1], false); })},
-      {"sub subtract", elementwise(2, [](X x) { return addScaled(x, x[0], x[1], true); })},
+      {"sub", elementwise(2, [](X x) { return addScaled(x, x[0], x[1], true); })},
       {"rsub", elementwise(2, [](X x) { return addScaled(x, x[1], x[0], true); })},
-      {"mul multiply", binary(Op::Mul, kScaling)},
-      {"div divide true_divide", elementwise(2, divide, kScaling)},
+      {"mul", binary(Op::Mul, kScaling)},
+      {"div", elementwise(2, divide, kScaling)},
       {"floor_divide", elementwise(2, floorDivide, {.weight = kCostly})},
       {"remainder",
        elementwise(2, [](X x) { return floorRemainder(x[0], x[0].isFloat() ? x[1] : nonZeroDivisor(x)); })},
       {"fmod", elementwise(2, [](X x) { return x[0] % (x[0].isFloat() ? x[1] : nonZeroDivisor(x)); })},
       {"pow", elementwise(2, power)},
-      {"neg negative", unary(Op::Neg, {})},
-      {"abs absolute", unary(Op::Abs, {})},
+      {"neg", unary(Op::Neg, {})},
+      {"abs", unary(Op::Abs, {})},
       {"sign sgn", unary(sign)},
       {"square", unary([](Expr x) { return x * x; })},
       {"reciprocal", unary([](Expr x) { return 1 / x; })},
@@ -293,7 +294,7 @@ OperatorRows arithmeticRows() {
       {"rsqrt", unary([](Expr x) { return 1 / sqrt(x); })},
       {"floor", rounding(Op::Floor)},
       {"ceil", rounding(Op::Ceil)},
-      {"trunc fix", rounding(Op::Trunc)},
+      {"trunc", rounding(Op::Trunc)},
       {"round", rounding(Op::RoundEven)},
       {"frac", unary([](Expr x) { return x - apply(Op::Trunc, x); })},
       {"copysign", binary(Op::CopySign)},
@@ -301,7 +302,7 @@ OperatorRows arithmeticRows() {
       {"minimum", binary(Op::Min)},
       {"fmax", binary([](Expr a, Expr b) { return select(isNan(a) | (a < b), b, a); })},
       {"fmin", binary([](Expr a, Expr b) { return select(isNan(a) | (b < a), b, a); })},
-      {"clamp clip", elementwise(3, clampBetween, kBounding)},
+      {"clamp", elementwise(3, clampBetween, kBounding)},
       {"clamp_min", binary(Op::Max, kBounding)},
       {"clamp_max", binary(Op::Min, kBounding)},
       {"addcmul", elementwise(3, [](X x) { return fma(x.parameter("value") * x[1], x[2], x[0]); })},
@@ -320,11 +321,11 @@ OperatorRows logicRows() {
   using X = const Element&;
   return {
       {"eq", binary(Op::Eq)},
-      {"ne not_equal", binary(Op::Ne)},
-      {"lt less", binary(Op::Lt)},
-      {"le less_equal", binary(Op::Le)},
-      {"gt greater", binary([](Expr a, Expr b) { return a > b; })},
-      {"ge greater_equal", binary([](Expr a, Expr b) { return a >= b; })},
+      {"ne", binary(Op::Ne)},
+      {"lt", binary(Op::Lt)},
+      {"le", binary(Op::Le)},
+      {"gt", binary([](Expr a, Expr b) { return a > b; })},
+      {"ge", binary([](Expr a, Expr b) { return a >= b; })},
       {"isnan", unary(isNan)},
       {"isinf", unary(isInfinite)},
       {"isfinite", unary(isFinite)},
@@ -347,35 +348,33 @@ OperatorRows logicRows() {
 OperatorRows functionRows() {
   return {
       {"exp", unary(Op::Exp)},
-      {"exp2 special_exp2", unary(Op::Exp2)},
-      {"expm1 special_expm1", unary(Op::Expm1)},
+      {"exp2", unary(Op::Exp2)},
+      {"expm1", unary(Op::Expm1)},
       {"log", unary(Op::Log)},
       {"log2", unary(Op::Log2)},
       {"log10", unary(Op::Log10)},
-      {"log1p special_log1p", unary(Op::Log1p)},
+      {"log1p", unary(Op::Log1p)},
       {"sin", unary(Op::Sin)},
       {"cos", unary(Op::Cos)},
       {"tan", unary(Op::Tan)},
-      {"asin arcsin", unary(Op::Asin)},
-      {"acos arccos", unary(Op::Acos)},
-      {"atan arctan", unary(Op::Atan)},
+      {"asin", unary(Op::Asin)},
+      {"acos", unary(Op::Acos)},
+      {"atan", unary(Op::Atan)},
       {"sinh", unary(Op::Sinh)},
       {"cosh", unary(Op::Cosh)},
       {"tanh", unary(Op::Tanh)},
-      {"asinh arcsinh", unary(Op::Asinh)},
-      {"acosh arccosh", unary(Op::Acosh)},
-      {"atanh arctanh", unary(Op::Atanh)},
-      {"erf special_erf", unary(Op::Erf)},
-      {"erfc special_erfc", unary(Op::Erfc)},
-      {"lgamma special_gammaln", unary(Op::Lgamma)},
-      {"atan2 arctan2", binary(Op::Atan2, kTranscendental)},
+      {"asinh", unary(Op::Asinh)},
+      {"acosh", unary(Op::Acosh)},
+      {"atanh", unary(Op::Atanh)},
+      {"erf", unary(Op::Erf)},
+      {"erfc", unary(Op::Erfc)},
+      {"lgamma", unary(Op::Lgamma)},
+      {"atan2", binary(Op::Atan2, kTranscendental)},
       {"hypot", binary(Op::Hypot, kTranscendental)},
       {"logaddexp", binary(logAddExp, kTranscendental)},
-      {"logit special_logit", elementwise(1, logit, kTranscendental)},
-      {"xlogy special_xlogy",
-       binary([](Expr a, Expr b) { return select((a == 0) & !isNan(b), 0, a * log(b)); }, kTranscendental)},
-      {"sinc special_sinc",
-       unary([](Expr x) { return select(x == 0, 1, apply(Op::Sin, x * M_PI) / (x * M_PI)); }, kTranscendental)},
+      {"logit", elementwise(1, logit, kTranscendental)},
+      {"xlogy", binary([](Expr a, Expr b) { return select((a == 0) & !isNan(b), 0, a * log(b)); }, kTranscendental)},
+      {"sinc", unary([](Expr x) { return select(x == 0, 1, apply(Op::Sin, x * M_PI) / (x * M_PI)); }, kTranscendental)},
   };
 }
 
@@ -395,7 +394,7 @@ OperatorRows activationRows() {
       {"hardswish", unary([](Expr x) { return x * min(max(x + 3, 0), 6) / 6; })},
       {"hardshrink", elementwise(1, [=](X x) { return select(abs(x[0]) <= bound(x, 1), 0, x[0]); })},
       {"softshrink", elementwise(1, softshrink)},
-      {"sigmoid special_expit", unary(sigmoid, kTranscendental)},
+      {"sigmoid", unary(sigmoid, kTranscendental)},
       {"log_sigmoid", smooth([](X x) { return min(x[0], 0) - log1p(exp(-abs(x[0]))); })},
       {"silu", smooth([](X x) { return x[0] / (1 + exp(-x[0])); })},
       {"mish", smooth([](X x) { return x[0] * tanh(log1p(exp(x[0]))); })},

@@ -51,7 +51,12 @@ void emitTensorOfNumbers(Call& call) {
   const View out = asFlat(call.result());
   if (out.numel() > kMaxConstants) throw Refusal("its result is large enough for ATen");
   int64_t position = 0;
-  forEachLeaf(call.raw(0), [&](const IValue& leaf) { out.select(0, position++).store({}, call.code().number(leaf)); });
+  forEachLeaf(call.raw(0), [&](const IValue& leaf) {
+    // TorchScript takes a float through the default dtype, whichever one is asked for.
+    const Expr number = call.code().number(leaf);
+    const bool isRounded = number.isFloat() && call.node()->kind() != prim::NumToTensor;
+    out.select(0, position++).store({}, isRounded ? number.to(c10::get_default_dtype_as_scalartype()) : number);
+  });
 }
 
 void emitItem(Call& call) {

@@ -222,14 +222,14 @@ void emitSolve(Call& call) {
 
 OperatorRows matrixRows() {
   return {
-      {"matmul linalg_matmul mm mv bmm dot vdot", emitProduct},
+      {"matmul mm mv bmm dot vdot", emitProduct},
       {"linear", emitLinear},
       {"addmm addmv baddbmm", emitAddProduct},
-      {"outer ger", emitOuter},
+      {"outer", emitOuter},
       {"cross linalg_cross", emitCross},
       {"trace", emitTrace},
-      {"det linalg_det", emitDeterminant},
-      {"inverse linalg_inv", emitInverse},
+      {"linalg_det", emitDeterminant},
+      {"linalg_inv", emitInverse},
       {"linalg_solve", emitSolve},
   };
 }

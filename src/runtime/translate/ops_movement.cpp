@@ -191,8 +191,8 @@ void emitRepeatInterleave(Call& call) {
 
 OperatorRows movementRows() {
   return {
-      {"alias detach prim::data squeeze unsqueeze t transpose swapaxes swapdims permute movedim moveaxis numpy_T "
-       "mT prim::T prim::mT expand expand_as broadcast_to broadcast_tensors diagonal unfold unbind split "
+      {"alias detach prim::data squeeze unsqueeze t transpose permute movedim numpy_T "
+       "mT expand expand_as broadcast_to broadcast_tensors diagonal unfold unbind split "
        "split_with_sizes chunk unsafe_chunk unflatten atleast_1d atleast_2d meshgrid positive",
        emitView},
       {"view view_as", emitStridedView},
@@ -202,7 +202,7 @@ OperatorRows movementRows() {
       {"select", emitSelect},
       {"slice", emitSlice},
       {"narrow", emitNarrow},
-      {"cat concat concatenate", [](Call& call) { emitJoin(call, false); }},
+      {"cat", [](Call& call) { emitJoin(call, false); }},
       {"stack", [](Call& call) { emitJoin(call, true); }},
       {"flip fliplr flipud roll rot90 repeat tile hstack vstack column_stack tril triu diag diag_embed",
        emitRearrangement},

@@ -85,6 +85,7 @@ void emitDivmod(Call& call) {
       return Exprs{(x[0] - rest) / x[1], rest};
     }
     const Expr quotient = numberQuotient(code, x);
+    if (quotient.isFloat()) code.require(abs(quotient) < 0x1p63);
     return Exprs{quotient, x[0] - quotient * x[1]};
   })(call);
 }

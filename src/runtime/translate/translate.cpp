@@ -25,6 +25,7 @@ class Attempt {
 
   /// Gives nothing if it found a write to another leaf. That leaf must be worked on in a private copy, from the start.
   std::optional<Translation> run(c10::ArrayRef<IValue> arguments, bool unrollsEagerly) {
+    code_.isGradEnabled() = at::GradMode::is_enabled();
     size_t leaf = 0;
     const Stack parameters = c10::fmap(arguments, [&](const IValue& argument) {
       return mapLeaves(argument, [&](const IValue&) { return receive(leaf++); });
@@ -122,6 +123,7 @@ class Attempt {
       code_.bind(standIn, memory.buffer);
     }
     code_.factsOf(code_.bufferOf(standIn)).isShared = !layout.isBatched && !settings_.isSingle;
+    code_.factsOf(code_.bufferOf(standIn)).requiresGrad = layout.requiresGrad;
     inputs_.push_back({leaf, standIn, std::move(memory)});
     return standIn;
   }
@@ -190,7 +192,6 @@ class Attempt {
 }  // namespace
 
 Translation translate(const Graph& graph, c10::ArrayRef<IValue> arguments, const Settings& settings) {
-  const at::NoGradGuard standInsNeedNoGradients;
   const Signature signature(arguments);
   const auto attemptUntilSettled = [&](bool unrollsEagerly) {
     std::vector<bool> isWritten(signature.leaves.size());
