@@ -207,3 +207,19 @@ def test_long_loops_stay_loops():
         return x""")
     x, n = arguments()
     assert_same(cfopt.vmap(function, fullkernel=True)(x, n), torch.full_like(x, 2 * 99999 - 2))
+
+
+@pytest.mark.parametrize("name", ["early_return_from_nested_loops", "rows_are_swapped_by_index", "carries_swap"])
+def test_a_file_lowered_for_tracing_is_still_one_kernel(name):
+    function = function_of(KERNELS[name].replace("x[j], j", "x[j]").replace("x[0], -1", "x[0]"))
+    assert_batches(cfopt.lower(function, target="trace"), *arguments())
+
+
+def test_the_program_sees_the_callers_grad_mode():
+    batched, x = (
+        cfopt.vmap(script("def f(x):\n  return x if torch.is_grad_enabled() else -x"), fullkernel=True),
+        torch.ones(2),
+    )
+    assert_same(batched(x), x)
+    with torch.no_grad():
+        assert_same(batched(x), -x)

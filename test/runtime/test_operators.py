@@ -131,7 +131,8 @@ def test_every_row_is_tested():
     "use",
     expressions.split("""
     a[i]; a[int(i)]; a[-int(i) - 1]; a.index_select(0, i); a.gather(0, i[None]); a.take(i); a.narrow(0, int(i), 1)
-    a.index_put([i], a[0]); a.scatter(0, i[None], 1); torch.one_hot(i, 4); torch.embedding(a[:, None], i); [1, 2, 3, 4][int(i)]
+    a.index_put([i], a[0]); a.scatter(0, i[None], 1); torch.one_hot(i, 4)
+    torch.embedding(a[:, None], i); [1, 2, 3, 4][int(i)]
     i // (i - 4); i % (i - 4); torch.fmod(i, i - 4); 5 // (int(i) - 4); 0.0 ** (3 - int(i)); i ** (3 - int(i))
     int(1 / (i - 4)); torch.floor(1 / float(i - 4)); torch.__range_length(0, 9, int(i) - 4)
     torch.full([1], int(i) * 40, dtype=torch.int8); torch.inverse(torch.eye(2) * (i - 4))

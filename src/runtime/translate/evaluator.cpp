@@ -38,7 +38,7 @@ const SymbolSet kContainerOperators(
 const SymbolSet kMetadataOperators(
     "size sym_size dim len numel sym_numel element_size is_floating_point is_complex is_signed is_same_size "
     "result_type prim::shape prim::dtype prim::device prim::layout prim::is_cpu prim::is_cuda prim::is_sparse "
-    "prim::is_quantized prim::is_nested prim::is_meta");
+    "prim::is_quantized prim::is_nested prim::is_meta prim::is_mkldnn");
 const SymbolSet kGradQueries("is_grad_enabled set_grad_enabled prim::requires_grad");
 /// Other operators without operands read the state of the process.
 const SymbolSet kNullaryOperators("is_scripting has_torch_function dict");
@@ -209,7 +209,7 @@ Stack Evaluator::evaluateNode(const Node* node, Stack inputs) {
 
   std::ranges::for_each(inputs, requireUsable);
   if (kind == prim::isinstance) return {isInstance(node, inputs[0])};
-  if (kGradQueries.has(node)) return evaluateGradQuery(node, inputs);
+  if (kGradQueries.has(node)) return evaluateGradQuery(inputs);
   if (kMetadataOperators.has(node)) {
     if (std::ranges::any_of(inputs, &IValue::isCapsule)) refuseUnknownNumber("an operand");
     return evaluateKnown(node, std::move(inputs));
@@ -229,7 +229,7 @@ Stack Evaluator::evaluateNode(const Node* node, Stack inputs) {
   return std::move(call.probe());
 }
 
-Stack Evaluator::evaluateGradQuery(const Node* node, const Stack& inputs) {
+Stack Evaluator::evaluateGradQuery(const Stack& inputs) {
   if (inputs.empty()) return {code_.isGradEnabled()};
   if (inputs[0].isTensor()) {
     code_.requireNoGrad(inputs[0].toTensor());

@@ -34,7 +34,7 @@ class Evaluator {
   // evaluator.cpp
   Stack evaluateNode(const Node* node, Stack inputs);
   Stack evaluateContainerOperator(const Node* node, Stack inputs);
-  Stack evaluateGradQuery(const Node* node, const Stack& inputs);
+  Stack evaluateGradQuery(const Stack& inputs);
   Stack evaluateKnown(const Node* node, Stack inputs);
   IValue elementAt(const Stack& elements, Expr position);
 

@@ -76,17 +76,13 @@ Expr numberRemainder(Emitter& code, const Exprs& x) {
 }
 
 void emitDivmod(Call& call) {
-  const auto isFloat = [&](const IValue& value) { return placeholderFor(value, 0).isDouble(); };
-  const bool areFloats = std::ranges::all_of(call.arguments(), isFloat);
-  onNumbers([=](Emitter& code, const Exprs& x) {
+  if (placeholderFor(call.raw(0), 0).isDouble() != placeholderFor(call.raw(1), 0).isDouble()) {
+    throw Refusal("TorchScript loses precision on an int and a float; make both floats");
+  }
+  onNumbers([](Emitter& code, const Exprs& x) {
     code.require(x[1] != 0);
-    if (areFloats) {
-      const Expr rest = floorRemainder(x[0], x[1]);
-      return Exprs{(x[0] - rest) / x[1], rest};
-    }
-    const Expr quotient = numberQuotient(code, x);
-    if (quotient.isFloat()) code.require(abs(quotient) < 0x1p63);
-    return Exprs{quotient, x[0] - quotient * x[1]};
+    const Expr rest = floorRemainder(x[0], x[1]);
+    return Exprs{x[0].isFloat() ? (x[0] - rest) / x[1] : floorQuotient(x[0], x[1]), rest};
   })(call);
 }
 
