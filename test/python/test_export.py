@@ -127,6 +127,17 @@ def writes_its_input(x: Tensor):
     return x.sum()
 
 
+def nested_loops(x: Tensor):
+    total = x.new_zeros(())
+    for i in range(x.size(0)):
+        for j in range(i):
+            if x[i, 0] > x[j, 0]:
+                total = total + (i - j) / x.size(0)
+        if total > 3:
+            return x[i].sum()
+    return total
+
+
 def selects_then_reduces(x: Tensor):
     large = x[x > 1.5]
     return large.max() + x[x < 0].sum() if large.numel() > 0 else x.min() * len(torch.nonzero(x > 0))
@@ -134,11 +145,30 @@ def selects_then_reduces(x: Tensor):
 
 @pytest.mark.parametrize(
     "function",
-    [running_maximum, branch_on_length, first_trip_differs, halves_the_length, writes_its_input, selects_then_reduces],
+    [
+        running_maximum,
+        branch_on_length,
+        first_trip_differs,
+        halves_the_length,
+        writes_its_input,
+        nested_loops,
+        selects_then_reduces,
+    ],
 )
 def test_dynamic_length(function):
     exported = reloaded(cfopt.export(function, (torch.randn(4, 3),), ({0: LENGTH},)))
     assert_same(exported, function, [(torch.randn(length, 3),) for length in (1, 2, 2, 3, 4, 7, 12)])
+
+
+def test_containers_as_arguments_and_results():
+    def combine(named: dict[str, Tensor], extra: Tensor | list[Tensor]):
+        results = {name: x * 2 if x.sum() > 0 else -x for name, x in named.items()}
+        if "a" in named and not isinstance(extra, Tensor):
+            results["extra"] = extra[0] if named["a"][0] > 0 else extra[1]
+        return results
+
+    first, *others = [({"a": torch.randn(2), "b": torch.randn(3)}, list(torch.randn(2, 4))) for _ in range(8)]
+    assert_same(reloaded(cfopt.export(combine, first)), combine, others)
 
 
 def test_a_long_loop_is_not_unrolled():

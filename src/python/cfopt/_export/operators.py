@@ -225,6 +225,13 @@ _SPELLED_OUT: dict[str, Callable[..., Any]] = {
     "aten::_set_item.int": dict.__setitem__,
     "aten::__getitem__.Dict_str": dict.__getitem__,
     "aten::__getitem__.Dict_int": dict.__getitem__,
+    "aten::__contains__.str": operator.contains,
+    "aten::__contains__.int": operator.contains,
+    "aten::get": dict.get,
+    "aten::keys": lambda mapping: ScriptList(list(mapping)),
+    "aten::values.str": lambda mapping: ScriptList(list(mapping.values())),
+    "aten::values.int": lambda mapping: ScriptList(list(mapping.values())),
+    "aten::items": lambda mapping: ScriptList(list(mapping.items())),
     "cf::size": lambda tensor, dim: as_tensor(tensor.size(dim)),
 }
 for _name in "is_cuda", "is_cpu", "is_meta", "is_sparse", "is_quantized", "is_nested", "is_mkldnn", "requires_grad":
