@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import Tensor
 
-from runtime.helpers import assert_same
+from runtime.helpers import assert_same, script
 
 
 class ScaledRoot(torch.nn.Module):
@@ -83,3 +83,9 @@ def test_the_object_links_into_a_c_program(cf_opt, tmp_path):
 def test_emit_refuses(cf_opt, tmp_path, flags, message):
     assert message in cf_opt("emit", *flags, "-o", "out.txt", status=2)
     assert not (tmp_path / "out.txt").exists()
+
+
+def test_translation_does_not_depend_on_stale_memory(cf_opt, tmp_path, monkeypatch):
+    script("def f(x):\n  return x[int(x[0])]").save(str(tmp_path / "model.pt"))
+    monkeypatch.setenv("MALLOC_PERTURB_", "1")  # New memory then holds floats that no int can.
+    assert "store" in cf_opt("emit", "--spec", "f32[4]")

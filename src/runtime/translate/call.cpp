@@ -123,7 +123,7 @@ IValue Call::standInFor(size_t position) {
     if (!leaf.isTensor() || position == large_) return placeholderFor(leaf, filler_);
     const at::Tensor& tensor = leaf.toTensor();
     if (tensor.numel() > code_.limits().work) throw Refusal("its operands are large enough for ATen");
-    if (!tensor.is_floating_point()) tensor.fill_(filler_);
+    tensor.fill_(filler_);  // An error must not come from what the memory happened to hold.
     return leaf;
   });
 }
