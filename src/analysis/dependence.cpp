@@ -40,6 +40,45 @@ bool isTensorArgument(const Value* input) {
   return holdsTensors(input->type()) && !input->type()->is_module();
 }
 
+/// Whether the list may be changed in place, here or under another name.
+bool isWritten(const Value* list) {
+  return std::ranges::any_of(list->uses(), [](const torch::jit::Use& use) {
+    return !use.user->kind().is_aten() || !writtenBy(use.user).empty();
+  });
+}
+
+/// Whether the node asks something that no size can change: a rank, or whether a tensor or a tuple is None.
+bool ignoresSizes(const Node* node) {
+  if (node->kind() == aten::len) return node->input(0)->node()->kind() == aten::size && !isWritten(node->input(0));
+  if (node->kind() == aten::__is__ || node->kind() == aten::__isnot__) {
+    return node->input(0)->mustNotBeNone() && node->input(1)->mustBeNone();
+  }
+  return has(node, kIgnoresSizes);
+}
+
+/// For `len` of a list that has one name and is only appended to, the conditions around the appends. They alone decide
+/// it, whatever the shapes of the tensors inside.
+std::optional<std::vector<Value*>> conditionsOfLength(const Node* node, const Aliases& aliases) {
+  if (node->kind() != aten::len || !isTensorList(node->input(0))) return std::nullopt;
+  const Value* list = node->input(0);
+  const auto isOtherName = [](const Aliases::Link& link) { return !isTensor(link.value) && link.value->hasUses(); };
+  if (list->node()->kind() != prim::ListConstruct || aliases.isExternal(list) ||
+      std::ranges::any_of(aliases.derived(list), isOtherName)) {
+    return std::nullopt;
+  }
+  std::vector<Value*> conditions;
+  for (const torch::jit::Use& use : list->uses()) {
+    if (effectOf(use.user) == Effect::Unknown) return std::nullopt;
+    if (writtenBy(use.user).empty()) continue;
+    if (use.user->kind() != aten::append) return std::nullopt;
+    for (const Node* inner = use.user; inner->owningBlock() != list->node()->owningBlock();) {
+      inner = inner->owningBlock()->owningNode();
+      if (isControlFlow(inner)) std::ranges::copy(conditionsOf(inner), std::back_inserter(conditions));
+    }
+  }
+  return conditions;
+}
+
 bool reducesBatch(const Node* node) {
   return node->kind() == aten::_is_any_true || node->kind() == aten::_is_all_true;
 }
@@ -63,6 +102,8 @@ Dependence::Dependence(Graph& graph, const Aliases& aliases, bool batchIsData, I
       enters(node->output());
       flow(node->input(), kHost, node->output(), kHost);
       flowBoth(aliases.attribute(node), node->output());
+    } else if (const auto conditions = conditionsOfLength(node, aliases)) {
+      for (const Value* condition : *conditions) flow(condition, kHost, node->output(), kHost);
     } else {
       connectOperator(node, batchIsData);
     }
@@ -155,7 +196,7 @@ void Dependence::connectOperator(Node* node, bool batchIsData) {
     if (hasElements && (effect == Effect::Random || isOpaque)) {
       for (Source source : {Source::Data, Source::Input}) seed(output, kElements, source);
     }
-    if (has(node, kIgnoresSizes) && !hasElements) {
+    if (ignoresSizes(node) && !hasElements) {
       seed(output, kHost, Source::Shape);
       continue;
     }
