@@ -30,7 +30,8 @@ InlinedCallStackPtr frameInside(Node* call, const torch::jit::Function& callee, 
   const bool entersModule = call->kind() == prim::CallMethod && call->input(0)->type()->is_module();
   const auto path = entersModule ? attributePath(call->input(0)) : std::nullopt;
   call->setCallStack(makeFrame("", {}, module));
-  const bool hasOwnLine = locateExactly(call).line > 0;
+  const Location line = locateExactly(call);
+  const bool hasOwnLine = line.line > 0 && !isInPyTorch(line);
   return makeFrame(callee.qualname().qualifiedName(), hasOwnLine ? call->sourceRange() : outer->source_range(),
                    path ? childPath(topModule, *path) : module);
 }
@@ -47,8 +48,19 @@ void enterFrame(Node* node, const InlinedCallStackPtr& frame) {
   }
 }
 
+/// Puts a copy of the forked code before the fork, which keeps it alive. Returns the first node of the copy.
+Node* spellOutFork(Node* fork) {
+  Node* before = fork->prev();
+  const WithInsertPoint here(fork);
+  fork->addInput(insertGraph(*fork->owningGraph(), *fork->g(attr::Subgraph), fork->inputs()).at(0));
+  fork->removeAttribute(attr::Subgraph);
+  for (Node* added = before->next(); added != fork; added = added->next()) enterFrame(added, *fork->callstack());
+  return before->next();
+}
+
 void inlineWithFrames(Block* block, const std::string& topModule) {
   for (Node* node = block->param_node()->next(); node != block->return_node();) {
+    if (node->kind() == prim::fork && node->hasAttribute(attr::Subgraph)) node = spellOutFork(node);
     const bool isCall = node->kind() == prim::CallFunction || node->kind() == prim::CallMethod;
     torch::jit::GraphFunction* callee = isCall ? torch::jit::tryToGraphFunction(node) : nullptr;
     if (callee == nullptr) {
@@ -67,6 +79,24 @@ void inlineWithFrames(Block* block, const std::string& topModule) {
   }
 }
 
+/// Inlining narrows the types of arguments, which settles tests such as `hx is None`. Their dead sides hold no finding.
+void foldTypeTests(Graph& graph) {
+  for (Node* node : allNodes(graph.block())) {
+    std::optional<bool> answer;
+    if (node->kind() == prim::isinstance && isTensor(node->input())) {
+      answer = std::ranges::any_of(node->tys(attr::types), [](const TypePtr& type) {
+        return c10::TensorType::get()->isSubtypeOf(*type);
+      });
+    } else if ((node->kind() == aten::__is__ || node->kind() == aten::__isnot__) && node->input(1)->mustBeNone()) {
+      if (node->input(0)->mustNotBeNone()) answer = node->kind() == aten::__isnot__;
+      if (node->input(0)->mustBeNone()) answer = node->kind() == aten::__is__;
+    }
+    if (!answer) continue;
+    const WithInsertPoint here(node);
+    node->output()->replaceAllUsesWith(graph.insertConstant(*answer));
+  }
+}
+
 }  // namespace
 
 GraphPtr inlinedWithCallers(Graph& graph, const std::string& module) {
@@ -75,6 +105,7 @@ GraphPtr inlinedWithCallers(Graph& graph, const std::string& module) {
   const InlinedCallStackPtr top = makeFrame("", {}, module);
   for (Node* node : copy->nodes()) enterFrame(node, top);
   inlineWithFrames(copy->block(), module);
+  foldTypeTests(*copy);
   return copy;
 }
 
@@ -84,6 +115,11 @@ std::string moduleOf(const Node* node) {
     if (const size_t at = name.find(kBeforeModule); at != std::string::npos) return name.substr(at + 1);
   }
   return "";
+}
+
+bool isInPyTorch(const Location& location) {
+  return location.file.find("-packages/torch/") != std::string::npos ||
+         location.file.find("-packages\\torch\\") != std::string::npos;
 }
 
 bool isInHelper(const Node* node) {

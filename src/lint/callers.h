@@ -2,6 +2,7 @@
 // submodule.
 #pragma once
 
+#include "cfopt/location.h"
 #include "support/jit.h"
 
 namespace cfopt::linter {
@@ -11,6 +12,9 @@ GraphPtr inlinedWithCallers(Graph& graph, const std::string& module);
 
 /// The path of the submodule that runs a node of such a graph; empty for the top module.
 std::string moduleOf(const Node* node);
+
+/// Whether the line is in the installed torch package, which the user cannot edit.
+bool isInPyTorch(const Location& location);
 
 /// Whether the node is part of a function that lowering added.
 bool isInHelper(const Node* node);

@@ -2,6 +2,7 @@
 
 #include <ranges>
 
+#include "analysis/effects.h"
 #include "lint/callers.h"
 #include "lint/text.h"
 #include "support/location.h"
@@ -16,6 +17,13 @@ std::string kindOfAttribute(const Node* read) {
   return slot && owner->is_buffer(*slot) ? "buffer" : "attribute";
 }
 
+/// A merge is a step only where its condition is the link.
+bool onlyPassesOn(const Node* node, const Value* link) {
+  if (isControlFlow(node)) return std::ranges::count(conditionsOf(node), link) == 0;
+  const Symbol kind = node->kind();
+  return kind == prim::Param || kind == prim::GetAttr || kind == prim::TupleConstruct || kind == prim::TupleUnpack;
+}
+
 }  // namespace
 
 std::string quotedName(const Node* node) {
@@ -28,6 +36,7 @@ std::string describeOrigin(const Facts& facts, const Value* value) {
   if (node == facts.graph->param_node()) {
     return "the argument `" + facts.entry.function->getSchema().arguments().at(value->offset()).name() + '`';
   }
+  if (effectOf(node) == Effect::Random) return "the random numbers of " + quotedName(node);
   if (node->kind() != prim::GetAttr) return "the result of " + quotedName(node);
   const std::string path = childPath(facts.entry.module, attributePath(value).value_or(node->s(attr::name)));
   return "the " + kindOfAttribute(node) + " `" + path + '`';
@@ -41,9 +50,10 @@ std::vector<ChainStep> explainChain(const Facts& facts, const Dependence& depend
   std::vector<ChainStep> steps{{source == Source::Size
                                     ? "the size of a tensor that is shaped by the arguments"
                                     : describeOrigin(facts, origin)}};
+  const Value* previous = nullptr;
   for (const Value* link : values | std::views::reverse) {
     const Node* node = link->node();
-    if (node->kind() == prim::Param || node->kind() == prim::GetAttr || locateExactly(node).line == 0) continue;
+    if (onlyPassesOn(node, std::exchange(previous, link)) || locateExactly(node).line == 0) continue;
     Location place = placeOf(node);
     if (place.line == steps.back().location.line && place.file == steps.back().location.file) continue;
     steps.push_back({std::string(codeOf(place.text)), std::move(place)});

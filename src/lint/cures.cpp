@@ -2,6 +2,7 @@
 
 #include "passes/pipeline.h"
 #include "support/errors.h"
+#include "support/location.h"
 
 namespace cfopt::linter {
 
@@ -15,11 +16,10 @@ void Leftovers::lower() {
   try {
     const LoweredGraph lowered = lowerGraph(graphOf(*entry_.function), {.target = target_});
     for (const Remark& remark : lowered.remarks) remarks_.emplace(lineOf(remark.location), remark);
-    if (remarks_.empty()) return;
     // A remark stands where a number does harm, which may be far from the line that reads it.
     const Facts facts(*lowered.graph, entry_);
     for (const Hazard& hazard : findHazards(facts)) {
-      if ((hazard.targets & (target_ == Target::Vmap ? kVmap : kTrace)) != 0) hazards_.insert(lineOf(placeOf(hazard.node)));
+      if ((hazard.targets & (target_ == Target::Vmap ? kVmap : kTrace)) != 0) hazards_.insert(lineOf(locate(hazard.node)));
     }
   } catch (const std::exception& error) {
     refusal_ = Remark{.reason = lastLineOf(error)};
@@ -30,10 +30,10 @@ std::optional<Remark> Leftovers::whyLeft(const Hazard& hazard) {
   if (hazard.rule == RuleId::UnusedCall || hazard.rule == RuleId::ShapeBranch) return Remark{};
   if (!std::exchange(isLowered_, true)) lower();
   if (refusal_) return refusal_;
-  const Line line = lineOf(placeOf(hazard.node));
+  const Line line = lineOf(locate(hazard.node));
   if (hazard.rule != RuleId::HiddenTensor) {
     if (remarks_.contains(line)) return remarks_.at(line);
-    const auto around = hazard.control != nullptr ? remarks_.find(lineOf(placeOf(hazard.control))) : remarks_.end();
+    const auto around = hazard.control != nullptr ? remarks_.find(lineOf(locate(hazard.control))) : remarks_.end();
     if (around != remarks_.end()) return around->second;
   }
   return hazards_.contains(line) ? std::optional(Remark{}) : std::nullopt;

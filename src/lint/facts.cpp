@@ -59,6 +59,7 @@ const Value* Facts::conditionWhere(const Node* node, const std::function<bool(co
 Location placeOf(const Node* node) {
   Location place = locate(node);
   if (holdsStackFrame(place)) return {place.file, place.line, 1};
+  if (Location call = isInPyTorch(place) ? locateCall(node) : Location(); call.line > 0) place = std::move(call);
   for (const Value* condition : isControlFlow(node) ? conditionsOf(node) : std::vector<Value*>()) {
     if (condition->node()->kind() == prim::Constant) continue;
     Location inner = locateExactly(condition->node());

@@ -30,7 +30,8 @@ struct Facts {
   Dependence recorded;  // As a tracer does.
 };
 
-/// The node's line with its condition marked, if it is an If or Loop. Traced code has lines but no text.
+/// The node's line with its condition marked, if it is an If or Loop. For code inside PyTorch it is the user's call.
+/// Traced code has lines but no text.
 Location placeOf(const Node* node);
 
 /// Whether torch.jit.trace made the node.

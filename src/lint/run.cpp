@@ -5,6 +5,7 @@
 
 #include <fstream>
 
+#include "cfopt/error.h"
 #include "lint/selection.h"
 #include "lint/text.h"
 #include "support/errors.h"
@@ -31,13 +32,17 @@ bool isCheckpoint(const fs::path& path) {
   }
 }
 
-bool isSkipped(const fs::path& path, const std::vector<std::string>& exclude) {
+bool isHiddenOrInstalled(const fs::path& path) {
   const std::string name = path.filename().string();
-  if (name.starts_with('.') || name == "site-packages" || name == "node_modules") return true;
-  const std::string whole = fs::absolute(path).lexically_normal().string();
+  return name.starts_with('.') || name == "site-packages" || name == "node_modules";
+}
+
+/// A pattern matches whole names anywhere in the path from the current folder.
+bool isExcluded(const fs::path& path, const std::vector<std::string>& exclude) {
+  const std::string whole = '/' + fs::absolute(path).lexically_normal().lexically_proximate(fs::current_path()).string();
   return std::ranges::any_of(exclude, [&](const std::string& pattern) {
-    const std::string folderless = pattern.substr(0, pattern.find_last_not_of('/') + 1);
-    return fnmatch(("*/" + folderless).c_str(), whole.c_str(), 0) == 0;
+    const std::string names = (fs::path("*") / pattern / "x").lexically_normal().parent_path().string();
+    return fnmatch(names.c_str(), whole.c_str(), FNM_LEADING_DIR) == 0;
   });
 }
 
@@ -51,7 +56,7 @@ void addModelsIn(const fs::path& folder, const std::vector<std::string>& exclude
   if (error) run.errors.push_back({folder.string(), "cannot list " + folder.string() + ": " + error.message()});
   std::ranges::sort(entries);
   for (const fs::directory_entry& entry : entries) {
-    if (isSkipped(entry, exclude)) continue;
+    if (isHiddenOrInstalled(entry) || isExcluded(entry, exclude)) continue;
     if (entry.is_directory(error)) {
       if (!entry.is_symlink(error)) addModelsIn(entry, exclude, files, run);
     } else if (hasModelExtension(entry) && !entry.is_other(error) && !isCheckpoint(entry)) {
@@ -89,21 +94,25 @@ void mergeSharedLines(std::vector<Finding>& findings) {
 
 }  // namespace
 
-Run lintPaths(const std::vector<std::string>& paths, const LintOptions& options,
-              const std::vector<std::string>& exclude) {
+Run lintPaths(const std::vector<std::string>& paths, const LintOptions& options, const Exclusions& exclusions) {
   const Selection checkedOnce(options);
   Run run;
   std::vector<fs::path> files;
   for (const std::string& path : paths) {
+    if (path.empty()) throw Error("a path is empty; name a model or a folder");
+    if (exclusions.areForced && (isExcluded(path, exclusions.patterns) || isCheckpoint(path))) continue;
+    if (std::error_code error; !fs::is_directory(path, error)) {
+      files.emplace_back(path);
+      continue;
+    }
     const size_t before = files.size();
-    std::error_code error;
-    fs::is_directory(path, error) ? addModelsIn(path, exclude, files, run) : void(files.emplace_back(path));
+    addModelsIn(path, exclusions.patterns, files, run);
     if (files.size() > before) continue;
     run.errors.push_back({path, path + " holds no TorchScript file; save one with torch.jit.script(model).save(path)"});
   }
   std::set<fs::path> seen;
   for (const fs::path& file : files) {
-    if (!seen.insert(fs::absolute(file.empty() ? "." : file).lexically_normal()).second) continue;
+    if (!seen.insert(fs::absolute(file).lexically_normal()).second) continue;
     reportProgress("linting " + printable(file.string()));
     try {
       LintReport report = lintFile(file, options);

@@ -17,9 +17,13 @@ struct Run {
   size_t known = 0;  // Findings that the baseline keeps quiet.
 };
 
-/// Lints files, and the models in folders but for the paths that match a pattern of `exclude`. What goes wrong with
-/// one file is among the errors, and does not stop the others.
-Run lintPaths(const std::vector<std::string>& paths, const LintOptions& options,
-              const std::vector<std::string>& exclude);
+/// In a folder, checkpoints are passed over, and so are the paths that match a pattern.
+struct Exclusions {
+  std::vector<std::string> patterns;
+  bool areForced = false;  // Also among the files that are named, as a hook names all that changed.
+};
+
+/// Lints files and folders. What goes wrong with one file is among the errors, and does not stop the others.
+Run lintPaths(const std::vector<std::string>& paths, const LintOptions& options, const Exclusions& exclusions);
 
 }  // namespace cfopt::linter

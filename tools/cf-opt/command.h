@@ -21,6 +21,7 @@ CLI::App* addCommand(CLI::App& app, const std::string& name, const std::string& 
 
 void addLintCommand(CLI::App& app);
 void addExplainCommand(CLI::App& app);
+void addGraphCommand(CLI::App& app);
 void addLowerCommand(CLI::App& app);
 void addVerifyCommand(CLI::App& app);
 void addRunCommand(CLI::App& app);

@@ -16,7 +16,7 @@ namespace {
 struct LintFlags {
   std::vector<std::string> paths, targets, select, ignore, exclude;
   std::string format = "text", config, root, baseline, writeBaseline;
-  bool dynamicShapes = false, isolated = false;
+  bool dynamicShapes = false, forceExclude = false, isolated = false;
 };
 
 /// The command line replaces the settings, but adds to what they ignore and exclude.
@@ -50,7 +50,7 @@ ExitCode runLint(const LintFlags& flags, const std::string& method) {
   linter::Run run;
   {
     const ProgressLine progress;
-    run = linter::lintPaths(flags.paths, settings.options, settings.exclude);
+    run = linter::lintPaths(flags.paths, settings.options, {settings.exclude, flags.forceExclude});
   }
   for (const auto& error : run.errors) std::cerr << "cf-opt: error: " << linter::printable(error.text) << '\n';
 
@@ -85,6 +85,7 @@ void addLintCommand(CLI::App& app) {
   addList("--select", flags->select, "Only these rules, by code or name; `cf-opt explain` lists them");
   addList("--ignore", flags->ignore, "Not these rules");
   addList("--exclude", flags->exclude, "Patterns of paths to pass over in folders");
+  command->add_flag("--force-exclude", flags->forceExclude, "Pass over those paths, and checkpoints, even if named");
   command->add_flag("--dynamic-shapes", flags->dynamicShapes, "Also report branches and loops on the sizes of inputs");
   auto* baseline = command->add_option("--baseline", flags->baseline, "Keep quiet about the findings in this file");
   baseline->type_name("FILE");

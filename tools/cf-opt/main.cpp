@@ -28,6 +28,7 @@ int run(std::vector<std::string> arguments) {
              "Exit status: 0 done or clean; 1 findings or a difference; 2 the command could not do its job.");
   addLintCommand(app);
   addExplainCommand(app);
+  addGraphCommand(app);
   addLowerCommand(app);
   addVerifyCommand(app);
   addRunCommand(app);

@@ -63,7 +63,7 @@ std::vector<std::pair<std::string, std::string>> detailsOf(const Finding& findin
       details.emplace_back("via", "... " + counted(count - kHead - kTail, "more line"));
       i = count - kTail - 1;
     } else if (i + 1 < count || !isOwnLine) {
-      details.emplace_back("via", shownPlace(place, repository) + "  " + printable(text));
+      details.emplace_back("via", printable(repository.portableName(place.file) + ':' + std::to_string(place.line) + "  " + text));
     }
   }
   details.emplace_back("breaks", joined(finding.breaks) + ": " + std::string(requireRule(finding.rule).harm));

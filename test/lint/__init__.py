@@ -1,0 +1,1 @@
+"""Tests of cf-opt lint, explain and graph."""

@@ -1,0 +1,300 @@
+"""What each rule finds, and what it leaves alone. A comment `# finds: CODE...` marks each line that must be found."""
+
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+
+import cfopt
+from lint.project import ROOT
+
+MANUAL = (ROOT / "docs/rules.md").read_text()
+EXAMPLES = {
+    section[:5]: re.findall(r"```python\n(.*?)```", section, re.DOTALL) for section in MANUAL.split("\n## ")[1:]
+}
+
+PROGRAMS = {
+    "one finding for a condition": """
+        def model(x):
+            if float(x[0]) > 0 and x[1] > 0 or bool(x[2]):  # finds: CF001
+                x = x + 1
+            while x.sum() < 9 and x.max() < 5:  # finds: CF002
+                x = x + 1
+            return x
+    """,
+    "exits are found at the branch that takes them": """
+        def model(x):
+            for i in range(5):  # finds: CF002
+                if x[i] > 1:  # finds: CF001
+                    break
+                if x[i] < 0:  # finds: CF001
+                    continue
+                x = x + 1
+            if x.sum() > 9:  # finds: CF001
+                return x
+            return -x
+    """,
+    "a number that only counts trips": """
+        def model(x, steps):
+            count = int(steps)
+            for _ in range(count):  # finds: CF002
+                x = x * 2
+            return x
+    """,
+    "a number that is used as well": """
+        def model(x):
+            top = float(x.max())  # finds: CF003
+            if top > 1:  # finds: CF001
+                x = x / top
+            values: list[float] = x.tolist()  # finds: CF003
+            return x * values[0]
+    """,
+    "shapes, flags and None": """
+        def model(x, mask: Tensor | None, twice: bool):
+            if mask is not None and twice and x.dim() == 2 and x.dtype == torch.float32:
+                x = x * mask
+            for i in range(x.size(0)):
+                x = x + i
+            assert x.numel() > 0
+            return x
+    """,
+    "the rank of a selection follows no data": """
+        def pad(x, state: tuple[Tensor, Tensor] | None):
+            return x if state is None else x + state[0].sum()
+
+        def model(x):
+            y = x[x > 0]  # finds: CF004
+            if len(y.size()) == 1 and y.dim() == 1:
+                y = y * 2
+            return pad(x, (y, y))
+    """,
+    "the length of a list is not the shape of its elements": """
+        def model(x):
+            y = x.nonzero()  # finds: CF004
+            parts: list[Tensor] = []
+            while len(parts) < 3:
+                parts.append(y)
+            chosen: list[Tensor] = []
+            for part in parts:
+                if part.sum() > 0:  # finds: CF001
+                    chosen.append(part)  # finds: CF006
+            if len(chosen) > 1:  # finds: CF001
+                x = -x
+            return x
+    """,
+    "an index that may be a mask": """
+        def model(x, index, other):
+            a = x[index]  # finds: CF004
+            b = x[other.long()]
+            c = x[other]
+            return a.sum() / a.size(0) + b.sum() / b.size(0) + c.sum()
+    """,
+    "effects": """
+        def model(x, out):
+            if x.sum() > 0:  # finds: CF001
+                scratch = x.clone()
+                scratch.add_(1)
+                out[1:].copy_(scratch[1:])  # finds: CF006
+                x = x + torch.rand(1)  # finds: CF008
+            if x.min() < -9:  # finds: CF007
+                raise ValueError("too low: {}".format(float(x.min())))
+            return x
+    """,
+    "code inside PyTorch is found at the call": """
+        def model(x):
+            if x.sum() > 0:  # finds: CF001
+                x = nn.functional.dropout(x, 0.5, True)  # finds: CF008
+                x = nn.functional.dropout(x, 0.5, False)
+            return x
+    """,
+    "state": """
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.register_buffer("step", torch.tensor(0))
+                self.register_buffer("peak", torch.tensor(0.0))
+                self.norm = nn.BatchNorm1d(3)
+                self.calls, self.first, self.last, self.scale = 0, True, torch.zeros(1), 1.0
+
+            def forward(self, x):
+                self.step.add_(1)
+                if self.step > 5:  # finds: CF005
+                    x = x * 2
+                self.peak.copy_(torch.maximum(self.peak, x.max()))
+                if self.peak > 1:  # finds: CF001
+                    x = x / 2
+                if self.first:  # finds: CF005
+                    self.first = False
+                self.calls += 1  # finds: CF005
+                self.last = x
+                self.scale = 2.0
+                return self.norm(x) * self.calls * self.scale
+
+        model = Model()
+    """,
+    "unused methods": """
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.debug = False
+
+            @torch.jit.unused
+            def checkpointed(self, x: Tensor) -> Tensor:
+                return x
+
+            def forward(self, x):
+                if self.debug and x.dim() > 1:
+                    x = self.checkpointed(x)
+                if self.training:
+                    x = self.checkpointed(x)  # finds: CF010
+                return x
+
+        model = Model().eval()
+    """,
+    "exported methods, but not the helpers that they call": """
+        class Model(nn.Module):
+            def choose(self, x: Tensor, flag: Tensor):
+                return x if flag else -x
+
+            def forward(self, x):
+                return self.choose(x, torch.ones([]))
+
+            @torch.jit.export
+            def peak(self, x: Tensor):
+                return float(x.max())  # finds: CF003
+
+        model = Model()
+    """,
+    "a submodule behind an interface": """
+        @torch.jit.interface
+        class Stage(nn.Module):
+            def forward(self, x: Tensor) -> Tensor:
+                pass
+
+        class Gate(nn.Module):
+            def forward(self, x: Tensor) -> Tensor:
+                return x if x.sum() > 0 else -x  # finds: CF001
+
+        class Model(nn.Module):
+            stage: Stage
+
+            def __init__(self):
+                super().__init__()
+                self.stage = Gate()
+
+            def forward(self, x):
+                return self.stage.forward(x)
+
+        model = Model()
+    """,
+    "a forked function": """
+        def gate(x):
+            return x if x.sum() > 0 else -x  # finds: CF001
+
+        def model(x):
+            return torch.jit.wait(torch.jit.fork(gate, x))
+    """,
+    "hidden tensors": """
+        def model(x):
+            total = torch.tensor(0.0)  # finds: CF011
+            total += x.sum() * torch.tensor(2.0)
+            return total + x.data  # finds: CF011
+    """,
+    "comments": """
+        def model(x):
+            if x[0] > 0:  # cf-opt: ignore[CF001]
+                x = x + 1
+            if x[1] > 0:  # A reason.  # cf-opt: ignore[data-branch, CF003]
+                x = x + 1
+            if x[2] > 0:  # cf-opt: ignore[CF002]  # finds: CF001
+                x = x + 1
+            if x[3] > len("# cf-opt: ignore[CF001]"):  # finds: CF001
+                x = x + 1
+            return x
+    """,
+}
+
+
+@pytest.mark.parametrize("saved", [False, True], ids=["in memory", "saved"])
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_finds_the_marked_lines_and_no_others(project, name, saved):
+    model = (project.save if saved else project.script)(PROGRAMS[name], file="user.py")
+    lines = enumerate((project.folder / "user.py").read_text().splitlines(), 1)
+    marked = [(number, code) for number, line in lines for code in line.partition("# finds:")[2].split()]
+    findings = cfopt.lint(model)
+    assert [(each.line, each.rule) for each in findings] == marked, "\n".join(map(str, findings))
+    assert all(Path(each.file).name == "user.py" for each in findings)
+
+
+def test_the_manual_is_what_explain_prints():
+    printed = subprocess.run(["cf-opt", "explain", "--all"], capture_output=True, text=True, check=True).stdout
+    assert printed == MANUAL, "run: ./dev run cf-opt explain --all > docs/rules.md"
+
+
+def test_explain_takes_a_code_or_a_name(project):
+    assert project.run("explain", "data-loop").stdout.startswith("## CF002 data-loop")
+    assert [line[:5] for line in project.run("explain").stdout.splitlines()] == list(EXAMPLES)
+    done = project.run("explain", "CF999")
+    assert done.returncode == 2 and "no rule `CF999`" in done.stderr
+
+
+@pytest.mark.parametrize("code", EXAMPLES)
+def test_the_bad_example_is_found_and_the_good_one_is_clean(project, code):
+    bad, good = (project.save(source, f"{i}.pt") for i, source in enumerate(EXAMPLES[code]))
+    assert code in [each.rule for each in cfopt.lint(bad, dynamic_shapes=True)]
+    assert cfopt.lint(good, dynamic_shapes=True) == []
+
+
+@pytest.mark.parametrize("code", sorted(EXAMPLES.keys() - {"CF009"}))  # That one needs a process group.
+def test_the_good_example_traces(project, code):
+    good, reference = (project.script(EXAMPLES[code][1]) for _ in range(2))
+    sample = torch.tensor([1.0, 2.0, 3.0])
+    trace = make_fx(lambda x: good(x))(sample)
+    reference(sample)
+    for x in -sample, sample * 9:
+        results = []
+        for function in trace, reference:
+            torch.manual_seed(0)
+            results.append(function(x))
+        torch.testing.assert_close(*results)
+
+
+def test_sizes_are_found_only_on_request(project):
+    model = project.script(PROGRAMS["shapes, flags and None"])
+    for options in {"dynamic_shapes": True}, {"select": "shape-branch"}:
+        assert [each.source.strip() for each in cfopt.lint(model, **options)] == ["for i in range(x.size(0)):"]
+    assert cfopt.lint(model, "vmap", dynamic_shapes=True) == []
+
+
+def test_a_shape_breaks_a_trace_only_once_python_reads_it(project):
+    unread = project.script("def model(x):\n    return x[x > 0].mean()")
+    read = project.script("def model(x):\n    return x.sum() / len(x[x > 0])")
+    assert [each.breaks for each in cfopt.lint(unread)] == [["vmap", "cuda-graph"]]
+    assert [each.rule for each in cfopt.lint(read, "trace")] == ["CF004"]
+
+
+def test_a_line_that_is_inlined_many_times_is_one_finding_with_every_path(project):
+    (loop,) = cfopt.lint(project.save_solver(), select="CF002")
+    assert loop.modules == ["stages.0", "stages.1"]
+    assert loop.chain[0]["text"] == "the argument `x`"
+    assert [step["text"] for step in loop.chain[-2:]] == ["error = (x * x - 2).abs().max()", "while error > 1e-4:"]
+
+
+def test_a_comment_with_an_unknown_rule_is_reported(project):
+    model = project.script("def model(x):\n    return x * float(x[0])  # cf-opt: ignore[CF3]")
+    with pytest.warns(cfopt.LintWarning, match="ignores `CF3`, which is no rule"):
+        assert len(cfopt.lint(model)) == 1
+
+
+def test_a_plain_function_is_scripted_first(project):
+    (finding,) = cfopt.lint(project.define(EXAMPLES["CF001"][0]))
+    assert finding.source.strip() == "if x.sum() > 0:"
+
+
+@pytest.mark.parametrize("options", [{"targets": "onnx"}, {"select": ["CF0"]}, {"ignore": "nope"}, {"method": "no"}])
+def test_an_unknown_option_is_an_error(project, options):
+    with pytest.raises(cfopt.Error, match="no (target|rule|method)"):
+        cfopt.lint(project.save_solver(), **options)
