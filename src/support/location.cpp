@@ -28,23 +28,41 @@ Location locateRange(const SourceRange& generated) {
           static_cast<int>(length), std::move(text)};
 }
 
-/// TorchScript gives `self.name = ...` no range, so it is looked up in the source from the code just before it.
-Location locateAssignment(const Node* node) {
-  const std::string name = '.' + node->s(attr::name);
-  static const std::regex assigns(R"(^[ \t]*(,[^=()\n]*|\*\*|//|<<|>>|[-+*/%|&^])?=[^=])");
-  const Node* owner = node->owningBlock()->owningNode();
-  const Node* maker = node->input(1)->node();
-  for (const Node* near : std::array<const Node*, 4>{node->prev(), maker, owner, node->next()}) {
-    if (near == nullptr || locateRange(near->sourceRange()).line == 0) continue;
-    const SourceRange range = originalRange(near->sourceRange());
-    const std::string text = range.source()->text_str().str();
-    const size_t line = range.source()->offset_for_line(range.source()->lineno_for_offset(range.start()));
-    const auto assignsAt = [&](size_t at) { return std::regex_search(text.substr(at + name.size(), 200), assigns); };
-    size_t at = near == node->next() ? text.rfind(name, range.start()) : text.find(name, line);
-    while (at != std::string::npos && at > 0 && !assignsAt(at)) {
-      at = near == node->next() ? text.rfind(name, at - 1) : text.find(name, at + 1);
+/// The first of the nodes just before or after `node` that has a line of its own, in its original source.
+SourceRange rangeBeside(const Node* node, bool after) {
+  constexpr int kReach = 8;
+  const Block* block = node->owningBlock();
+  for (int step = 0; step < kReach; ++step) {
+    node = after ? node->next() : node->prev();
+    const bool isAtEdge = node == block->param_node() || node == block->return_node();
+    if (isAtEdge && (after || (node = block->owningNode()) == nullptr)) break;
+    if (node->kind() != prim::Constant && locateRange(node->sourceRange()).line > 0) {
+      return originalRange(node->sourceRange());
     }
-    if (at != std::string::npos) return locateRange(SourceRange(range.source(), at + 1, at + name.size()));
+    if (isAtEdge) break;
+  }
+  return {};
+}
+
+/// TorchScript gives no range to `self.name = ...`, `.tolist()` or `.data`, so they are looked up in the source around.
+Location locateByName(const Node* node) {
+  const bool assigns = node->kind() == prim::SetAttr;
+  if (!assigns && node->kind() != prim::tolist && node->kind() != kPrimData) return {};
+  static const std::regex assignment(R"(^[ \t]*(,[^=()\n]*|\*\*|//|<<|>>|[-+*/%|&^])?=[^=])");
+  static const std::regex wordEnd(R"(^(\W|$))");
+  const std::string name = '.' + (assigns ? node->s(attr::name) : node->kind().toUnqualString());
+  for (const bool after : {!assigns, assigns}) {
+    const SourceRange near = rangeBeside(node, after);
+    if (!near.source()) continue;
+    const std::string text = near.source()->text_str().str();
+    const auto fits = [&](size_t at) {
+      constexpr size_t kLookAhead = 200;
+      return std::regex_search(text.substr(at + name.size(), kLookAhead), assigns ? assignment : wordEnd);
+    };
+    const size_t lineStart = text.rfind('\n', near.start()) + 1;
+    size_t at = after ? text.rfind(name, assigns ? lineStart : text.find('\n', near.start())) : text.find(name, lineStart);
+    while (at != std::string::npos && at > 0 && !fits(at)) at = after ? text.rfind(name, at - 1) : text.find(name, at + 1);
+    if (at != std::string::npos) return locateRange(SourceRange(near.source(), at + 1, at + name.size()));
   }
   return {};
 }
@@ -64,7 +82,7 @@ Location locateCall(const Node* node) {
 // The node's own range, or that of the call which brought it in from one of TorchScript's built-in functions.
 Location locateExactly(const Node* node) {
   Location location = locateRange(node->sourceRange());
-  if (location.line == 0 && node->kind() == prim::SetAttr) location = locateAssignment(node);
+  if (location.line == 0) location = locateByName(node);
   return location.line > 0 ? location : locateCall(node);
 }
 
