@@ -19,7 +19,8 @@ constexpr char kBeforeModule = '@';
 
 /// One frame holds all that lint asks: the callee, the nearest call in the user's source, and the module's path.
 /// libtorch exports no way to make a ModuleInstanceInfo, so the path follows the callee's name.
-InlinedCallStackPtr makeFrame(const std::string& callee, const torch::jit::SourceRange& call, const std::string& module) {
+InlinedCallStackPtr makeFrame(const std::string& callee, const torch::jit::SourceRange& call,
+                              const std::string& module) {
   std::string name = callee + kBeforeModule + module;
   return c10::make_intrusive<InlinedCallStack>(nullptr, call, std::nullopt, name);
 }
@@ -29,9 +30,10 @@ InlinedCallStackPtr frameInside(Node* call, const torch::jit::Function& callee, 
   const std::string module = moduleOf(call);
   const bool entersModule = call->kind() == prim::CallMethod && call->input(0)->type()->is_module();
   const auto path = entersModule ? attributePath(call->input(0)) : std::nullopt;
+  const bool isHelpersOwn = isInHelper(call);
   call->setCallStack(makeFrame("", {}, module));
   const Location line = locateExactly(call);
-  const bool hasOwnLine = line.line > 0 && !isInPyTorch(line);
+  const bool hasOwnLine = line.line > 0 && !isInPyTorch(line) && !isHelpersOwn;
   return makeFrame(callee.qualname().qualifiedName(), hasOwnLine ? call->sourceRange() : outer->source_range(),
                    path ? childPath(topModule, *path) : module);
 }
@@ -84,9 +86,8 @@ void foldTypeTests(Graph& graph) {
   for (Node* node : allNodes(graph.block())) {
     std::optional<bool> answer;
     if (node->kind() == prim::isinstance && isTensor(node->input())) {
-      answer = std::ranges::any_of(node->tys(attr::types), [](const TypePtr& type) {
-        return c10::TensorType::get()->isSubtypeOf(*type);
-      });
+      answer = std::ranges::any_of(node->tys(attr::types),
+                                   [](const TypePtr& type) { return c10::TensorType::get()->isSubtypeOf(*type); });
     } else if ((node->kind() == aten::__is__ || node->kind() == aten::__isnot__) && node->input(1)->mustBeNone()) {
       if (node->input(0)->mustNotBeNone()) answer = node->kind() == aten::__isnot__;
       if (node->input(0)->mustBeNone()) answer = node->kind() == aten::__is__;

@@ -47,9 +47,8 @@ std::vector<ChainStep> explainChain(const Facts& facts, const Dependence& depend
   const std::vector<const Value*> values = dependence.chain(value, source);
   if (values.empty()) return {};
   const Value* origin = values.back();
-  std::vector<ChainStep> steps{{source == Source::Size
-                                    ? "the size of a tensor that is shaped by the arguments"
-                                    : describeOrigin(facts, origin)}};
+  std::vector<ChainStep> steps{{source == Source::Size ? "the size of a tensor that is shaped by the arguments"
+                                                       : describeOrigin(facts, origin)}};
   const Value* previous = nullptr;
   for (const Value* link : values | std::views::reverse) {
     const Node* node = link->node();

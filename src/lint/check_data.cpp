@@ -11,9 +11,10 @@ void checkControlFlow(const Facts& facts, const Node* node, Hazards& hazards) {
   const Value* condition = Facts::conditionWhere(node, [&](const Value* value) { return facts.brokenBy(value) != 0; });
   if (condition == nullptr || followsExitFlag(node) || onlyGuardsRaise(node)) return;
   const bool isLoop = node->kind() == prim::Loop;
-  hazards.push_back({isLoop ? RuleId::DataLoop : RuleId::DataBranch, node, facts.brokenByControl(node),
-                     isLoop ? "the number of trips of this loop follows tensor data" : "this branch follows tensor data",
-                     [&facts, condition] { return explainData(facts, condition); }});
+  hazards.push_back(
+      {isLoop ? RuleId::DataLoop : RuleId::DataBranch, node, facts.brokenByControl(node),
+       isLoop ? "the number of trips of this loop follows tensor data" : "this branch follows tensor data",
+       [&facts, condition] { return explainData(facts, condition); }});
 }
 
 /// A tracer records these whole, but each still reads its predicate back from the device.
@@ -75,8 +76,10 @@ void checkShapes(const Facts& facts, Hazards& hazards) {
     if (facts.recorded.sizesByData(node)) {
       const Targets targets = kCudaGraph | (facts.batched.sizesByData(node) ? kVmap : 0) |
                               (surelyMeasured.contains(node) ? kTrace | kExport : 0);
-      const std::string what = node->kind() == aten::index ? "this mask's selection" : "the result of " + quotedName(node);
-      hazards.push_back({RuleId::DataShape, node, targets, "the size of " + what + " follows tensor data", explainOperand});
+      const std::string what =
+          node->kind() == aten::index ? "this mask's selection" : "the result of " + quotedName(node);
+      hazards.push_back(
+          {RuleId::DataShape, node, targets, "the size of " + what + " follows tensor data", explainOperand});
     } else if (perhapsMeasured.contains(node) && !isInHelper(node)) {
       hazards.push_back({RuleId::DataShape, node, kRecorders,
                          "if this index is a mask, a size that Python reads follows tensor data; if not, add .long()",
@@ -102,9 +105,10 @@ void checkSizes(const Facts& facts, Hazards& hazards) {
     const Value* condition = Facts::conditionWhere(node, followsSize);
     if (condition == nullptr || facts.brokenByControl(node) != 0) continue;
     if (followsExitFlag(node) || onlyGuardsRaise(node) || isInHelper(node)) continue;
-    hazards.push_back({RuleId::ShapeBranch, node, kRecorders,
-                       std::string(node->kind() == prim::If ? "this branch" : "this loop") + " follows the size of an input",
-                       [&facts, condition] { return explainChain(facts, facts.recorded, condition, Source::Size); }});
+    hazards.push_back(
+        {RuleId::ShapeBranch, node, kRecorders,
+         std::string(node->kind() == prim::If ? "this branch" : "this loop") + " follows the size of an input",
+         [&facts, condition] { return explainChain(facts, facts.recorded, condition, Source::Size); }});
   }
 }
 

@@ -15,7 +15,9 @@ std::optional<IValue> savedValue(const Facts& facts, const Value* value) {
                           node->kind() == aten::__is__ || node->kind() == aten::__isnot__;
   const auto first = isFollowed ? savedValue(facts, node->input(0)) : std::nullopt;
   if (node->kind() == prim::If) {
-    const auto side = [&](size_t index) { return savedValue(facts, node->blocks()[index]->outputs()[value->offset()]); };
+    const auto side = [&](size_t index) {
+      return savedValue(facts, node->blocks()[index]->outputs()[value->offset()]);
+    };
     if (first) return side(first->toBool() ? 0 : 1);
     const auto a = side(0);
     return a && a->isBool() && a == side(1) ? a : std::nullopt;
@@ -49,7 +51,8 @@ const char* tracerMistake(const Facts& facts, Node* node) {
   }
   if ((node->kind() != aten::tensor && node->kind() != aten::as_tensor) || isTensor(node->input(0))) return nullptr;
   if (node->input(0)->type()->cast<c10::ListType>()) return "a trace records this tensor without its elements";
-  return facts.aliases.mayChange(node->output()) ? "a trace shares this tensor between calls, and it is written" : nullptr;
+  return facts.aliases.mayChange(node->output()) ? "a trace shares this tensor between calls, and it is written"
+                                                 : nullptr;
 }
 
 }  // namespace
@@ -57,7 +60,8 @@ const char* tracerMistake(const Facts& facts, Node* node) {
 void checkScripting(const Facts& facts, Hazards& hazards) {
   for (Node* node : facts.nodes) {
     if (standsForUnusedCall(node) && !isRuledOut(facts, node)) {
-      hazards.push_back({RuleId::UnusedCall, node, kAllTargets, "this calls a torch.jit.unused function, and so raises"});
+      hazards.push_back(
+          {RuleId::UnusedCall, node, kAllTargets, "this calls a torch.jit.unused function, and so raises"});
     } else if (const char* mistake = tracerMistake(facts, node)) {
       hazards.push_back({RuleId::HiddenTensor, node, kTrace | kExport, mistake});
     }

@@ -19,7 +19,8 @@ void Leftovers::lower() {
     // A remark stands where a number does harm, which may be far from the line that reads it.
     const Facts facts(*lowered.graph, entry_);
     for (const Hazard& hazard : findHazards(facts)) {
-      if ((hazard.targets & (target_ == Target::Vmap ? kVmap : kTrace)) != 0) hazards_.insert(lineOf(locate(hazard.node)));
+      if ((hazard.targets & (target_ == Target::Vmap ? kVmap : kTrace)) != 0)
+        hazards_.insert(lineOf(locate(hazard.node)));
     }
   } catch (const std::exception& error) {
     refusal_ = Remark{.reason = lastLineOf(error)};

@@ -32,7 +32,8 @@ void addBehindInterfaces(const torch::jit::Module& module, const std::string& pa
     const IValue& child = module._ivalue()->getSlot(slot);
     if (!child.isModule()) continue;
     const std::string name = childPath(path, type->getAttributeName(slot));
-    if (type->getAttribute(slot)->kind() == c10::TypeKind::InterfaceType) addOwnMethods(child.toModule(), name, entries);
+    if (type->getAttribute(slot)->kind() == c10::TypeKind::InterfaceType)
+      addOwnMethods(child.toModule(), name, entries);
     addBehindInterfaces(child.toModule(), name, entries);
   }
 }

@@ -96,7 +96,8 @@ class Linter {
     const Location place = placeOf(hazard.node);
     for (const std::string& word : ignoredOn(place.text)) {
       if (findRule(word) == &rule) return nullptr;
-      if (findRule(word) == nullptr) notes_.insert(place.str() + ": the comment ignores `" + word + "`, which is no rule");
+      if (findRule(word) == nullptr)
+        notes_.insert(place.str() + ": the comment ignores `" + word + "`, which is no rule");
     }
     const auto [entry, isNew] = drafts_.try_emplace({place.file, place.line, hazard.rule});
     Finding& finding = entry->second.finding;

@@ -37,7 +37,8 @@ Repository::Repository() : Repository(enclosingCheckout()) {}
 Repository::Repository(const fs::path& root) {
   std::error_code error;
   root_ = fs::canonical(root, error);
-  if (!fs::is_directory(root_, error)) throw Error(root.string() + " is not a folder; give the repository's top folder");
+  if (!fs::is_directory(root_, error))
+    throw Error(root.string() + " is not a folder; give the repository's top folder");
 }
 
 std::optional<std::string> Repository::relative(const fs::path& file) const {

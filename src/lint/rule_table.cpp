@@ -11,7 +11,8 @@ constexpr Rule kRules[] = {
      .targets = kAllTargets,
      .harm = "a recording keeps only the side that its sample took, or fails; the samples of a batch cannot part ways",
      .rewrite = "compute both sides and choose with torch.where",
-     .details = "This covers `if`, `a if c else b`, `and` and `or`, and conditions on a number that came from a tensor.",
+     .details =
+         "This covers `if`, `a if c else b`, `and` and `or`, and conditions on a number that came from a tensor.",
      .bad = R"(
 def model(x):
     if x.sum() > 0:

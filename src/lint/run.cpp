@@ -39,7 +39,8 @@ bool isHiddenOrInstalled(const fs::path& path) {
 
 /// A pattern matches whole names anywhere in the path from the current folder.
 bool isExcluded(const fs::path& path, const std::vector<std::string>& exclude) {
-  const std::string whole = '/' + fs::absolute(path).lexically_normal().lexically_proximate(fs::current_path()).string();
+  const std::string whole =
+      '/' + fs::absolute(path).lexically_normal().lexically_proximate(fs::current_path()).string();
   return std::ranges::any_of(exclude, [&](const std::string& pattern) {
     const std::string names = (fs::path("*") / pattern / "x").lexically_normal().parent_path().string();
     return fnmatch(names.c_str(), whole.c_str(), FNM_LEADING_DIR) == 0;

@@ -45,13 +45,16 @@ void applySetting(std::string_view key, const toml::node& value, const fs::path&
     if (!value.is_string()) throw Error("the value must be a path in quotes");
     settings.baseline = folder / value.ref<std::string>();
   } else {
-    throw Error("there is no such setting; choose among for, select, ignore, dynamic-shapes, baseline, exclude, version");
+    throw Error(
+        "there is no such setting; choose among for, select, ignore, dynamic-shapes, baseline, exclude, version");
   }
 }
 
 /// Nothing for a pyproject.toml that does not mention cf-opt.
 std::optional<Settings> settingsIn(const fs::path& path) {
-  const auto at = [&](const toml::source_region& region) { return path.string() + ':' + std::to_string(region.begin.line); };
+  const auto at = [&](const toml::source_region& region) {
+    return path.string() + ':' + std::to_string(region.begin.line);
+  };
   toml::table document;
   try {
     document = toml::parse(readTextFile(path));

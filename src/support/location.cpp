@@ -67,14 +67,39 @@ Location locateByName(const Node* node) {
   return {};
 }
 
+/// Whether the location is in a file, rather than in source that was compiled from a string.
+bool isInFile(const Location& location) {
+  return location.line > 0 && location.file != "<string>";
+}
+
+/// TorchScript writes `2 / x` and its kin as functions from a string, and inlines them among the code of a file.
+bool isAmongCodeOfFile(const Node* node) {
+  const auto isOfSameCallInFile = [&](const Node* near) {
+    return near->callstack() == node->callstack() && isInFile(locateRange(near->sourceRange()));
+  };
+  constexpr int kReach = 4;
+  const Node* before = node;
+  const Node* after = node;
+  for (int step = 0; step < kReach && before != nullptr && after != nullptr; ++step) {
+    before = before->prev();
+    after = after->next();
+    for (const Node* near : {before, after}) {
+      if (near != nullptr && isOfSameCallInFile(near)) return true;
+    }
+  }
+  const Node* owner = node->owningBlock()->owningNode();
+  return owner != nullptr && isOfSameCallInFile(owner);
+}
+
 }  // namespace
 
 Location locateCall(const Node* node) {
   Location location;
   if (!node->callstack()) return location;
   const auto frames = (*node->callstack())->vec();
-  for (auto frame = frames.rbegin(); frame != frames.rend() && location.line == 0; ++frame) {
-    location = locateRange(std::get<1>(*frame));
+  for (auto frame = frames.rbegin(); frame != frames.rend() && !isInFile(location); ++frame) {
+    Location call = locateRange(std::get<1>(*frame));
+    if (location.line == 0 || isInFile(call)) location = std::move(call);
   }
   return location;
 }
@@ -83,7 +108,10 @@ Location locateCall(const Node* node) {
 Location locateExactly(const Node* node) {
   Location location = locateRange(node->sourceRange());
   if (location.line == 0) location = locateByName(node);
-  return location.line > 0 ? location : locateCall(node);
+  if (isInFile(location)) return location;
+  if (location.line > 0 && isAmongCodeOfFile(node)) return {};
+  Location call = locateCall(node);
+  return location.line == 0 || isInFile(call) ? call : location;
 }
 
 std::string Location::str() const {

@@ -1,6 +1,5 @@
 """Reading archives: many at once, without their weights, and without running them."""
 
-
 import subprocess
 import sys
 import zipfile

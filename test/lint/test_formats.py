@@ -14,7 +14,7 @@ import pytest
 from lint.project import ROOT, Project
 
 SNAPSHOTS = Path(__file__).with_name("snapshots")
-ODD_FILE = "sub dir/caf\u00e9,%0A:#x.py"
+ODD_FILE = "sub dir/caf\u00e9,%0A:#\n::x.py"
 ODD_SOURCE = """
     class Gate(nn.Module):
         def forward(self, x):
@@ -22,7 +22,7 @@ ODD_SOURCE = """
             return y
 
     model = nn.Sequential()
-    model.add_module("a\\n::error::b", Gate())
+    model.add_module("a\x1b::error::b", Gate())
 """
 
 
@@ -51,7 +51,7 @@ def test_sarif_snapshot_and_schema(project):
     run = valid_sarif(project.run("lint", "../solver.pt", "../missing.pt", "--format", "sarif", within="src").stdout)
     rules = run.pop("tool")["driver"]["rules"]
     assert all(rules[result["ruleIndex"]]["id"] == result["ruleId"] for result in run["results"])
-    assert_matches(SNAPSHOTS / "sarif-run.json", json.dumps(run, indent=2) + "\n")
+    assert_matches(SNAPSHOTS / "sarif-run.json", json.dumps(run, indent=2).replace(str(project.folder), "/project") + "\n")
 
 
 def test_paths_are_relative_to_another_checkout(project, tmp_path):
@@ -76,13 +76,13 @@ def test_names_and_source_stay_text(project):
     assert not any(line.startswith("::") for line in output["text"].splitlines())
 
     (command,) = output["github"].splitlines()
-    assert "file=sub dir/caf\u00e9%2C%250A%3A#x.py," in command
+    assert "file=sub dir/caf\u00e9%2C%250A%3A#\\x0a%3A%3Ax.py," in command
 
     location = valid_sarif(output["sarif"])["results"][0]["locations"][0]["physicalLocation"]
-    assert location["artifactLocation"]["uri"] == "sub%20dir/caf%C3%A9%2C%250A%3A%23x.py"
+    assert location["artifactLocation"]["uri"] == "sub%20dir/caf%C3%A9%2C%250A%3A%23%0A%3A%3Ax.py"
 
     (finding,) = project.report("model.pt")[1]["findings"]
-    assert finding["modules"] == ["a\n::error::b"]
+    assert finding["modules"] == ["a\x1b::error::b"]
     assert finding["source"][finding["column"] - 1 :].startswith("x.sum() > n")
 
     assert project.run("graph", "model.pt", "-o", "flow.svg").returncode == 0

@@ -36,7 +36,8 @@ void addGraphCommand(CLI::App& app) {
                                  [flags](const std::string& method) { return runGraph(*flags, method); });
   command->add_option("model", flags->input, "A TorchScript file")->required()->type_name("MODEL.pt");
   command->add_option("-o,--output", flags->output, "The .svg or .dot file to write")->required()->type_name("FILE");
-  command->add_option("--format", flags->format, "Rather than by the file's name")->check(CLI::IsMember({"svg", "dot"}));
+  command->add_option("--format", flags->format, "Rather than by the file's name")
+      ->check(CLI::IsMember({"svg", "dot"}));
   command->add_option("--for", flags->target, "The lowering whose outcome is shown")
       ->check(CLI::IsMember({"vmap", "trace"}))
       ->capture_default_str();

@@ -95,7 +95,8 @@ void addLintCommand(CLI::App& app) {
   auto* config = command->add_option("--config", flags->config, "Settings to use, rather than the nearest ones");
   config->type_name("FILE");
   command->add_flag("--isolated", flags->isolated, "Read no cf-opt.toml or pyproject.toml")->excludes(config);
-  command->add_option("--root", flags->root, "What paths are relative to; by default the Git checkout")->type_name("DIR");
+  command->add_option("--root", flags->root, "What paths are relative to; by default the Git checkout")
+      ->type_name("DIR");
 }
 
 }  // namespace cfopt::tool

@@ -43,8 +43,8 @@ class DotWriter {
     for (const Box& box : outline) {
       const size_t id = boxes_++;
       const ShadeStyle& style = styleOf(box.shade);
-      out_ << std::format("  n{} [label=\"{}\", fillcolor=\"{}\", color=\"{}\"];\n", id, dotLabel(box.lines), style.fill,
-                          style.stroke);
+      out_ << std::format("  n{} [label=\"{}\", fillcolor=\"{}\", color=\"{}\"];\n", id, dotLabel(box.lines),
+                          style.fill, style.stroke);
       connect(exits, id);
       exits = {{id, ""}};
       if (box.parts.size() == 1) {

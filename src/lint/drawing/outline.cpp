@@ -1,5 +1,7 @@
 #include "lint/drawing/outline.h"
 
+#include <format>
+
 #include "lint/callers.h"
 #include "lint/cures.h"
 #include "lint/text.h"
@@ -33,7 +35,7 @@ void appendWrapped(std::vector<std::string>& lines, const std::string& text) {
 }
 
 std::string numberedLine(const Location& place) {
-  return shortened(std::to_string(place.line) + "  " + std::string(codeOf(place.text)));
+  return shortened(std::format("{:>2}  {}", place.line, codeOf(place.text)));
 }
 
 class Outliner {
@@ -66,7 +68,8 @@ class Outliner {
 
   void addBlock(Block* block, const std::string& head, Outline& outline) {
     for (Node* node : block->nodes()) {
-      if (node->kind() == prim::Constant || node->kind() == prim::Uninitialized || node->kind() == prim::GetAttr) continue;
+      if (node->kind() == prim::Constant || node->kind() == prim::Uninitialized || node->kind() == prim::GetAttr)
+        continue;
       const Shade shade = shadeOf(node);
       if (shade != Shade::Plain && !isPlumbing(node, shade)) {
         addControlFlow(node, shade, outline);
@@ -81,7 +84,8 @@ class Outliner {
     }
   }
 
-  /// Branches that the user did not write: on the flag of a `break`, or on shapes inside PyTorch and lowering's helpers.
+  /// Branches that the user did not write: on the flag of a `break`, or on shapes inside PyTorch and lowering's
+  /// helpers.
   static bool isPlumbing(const Node* node, Shade shade) {
     if (!isControlFlow(node)) return false;
     if (node->kind() == prim::If && locateExactly(node).line == 0 && locate(node).line > 0) return true;

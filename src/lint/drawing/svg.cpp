@@ -42,7 +42,8 @@ class SvgWriter {
     const int height = draw(outline, width / 2, 3 * kGap, false) + kGap;
     return std::format(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{0}\" height=\"{1}\" viewBox=\"0 0 {0} {1}\" "
-        "font-family=\"monospace\" font-size=\"{2}\">\n<rect width=\"{0}\" height=\"{1}\" fill=\"#ffffff\"/>\n{3}</svg>\n",
+        "font-family=\"monospace\" font-size=\"{2}\">\n<rect width=\"{0}\" height=\"{1}\" "
+        "fill=\"#ffffff\"/>\n{3}</svg>\n",
         width, height, kFontSize, out_.str());
   }
 
@@ -129,7 +130,8 @@ class SvgWriter {
   }
 
   void drawText(std::string_view text, int x, int y, const char* colour) {
-    out_ << std::format(R"(<text x="{}" y="{}" fill="{}" xml:space="preserve">{}</text>)", x, y, colour, escapedForXml(text))
+    out_ << std::format(R"(<text x="{}" y="{}" fill="{}" xml:space="preserve">{}</text>)", x, y, colour,
+                        escapedForXml(text))
          << '\n';
   }
 

@@ -65,7 +65,8 @@ std::string percentEncoded(std::string_view path) {
   std::string uri;
   for (const char byte : path) {
     const auto code = static_cast<unsigned char>(byte);
-    const bool isPlain = code < 0x80 && (std::isalnum(code) != 0 || std::string_view("/-._~").find(byte) != std::string::npos);
+    const bool isPlain =
+        code < 0x80 && (std::isalnum(code) != 0 || std::string_view("/-._~").find(byte) != std::string::npos);
     uri += isPlain ? std::string(1, byte) : std::format("%{:02X}", code);
   }
   return uri;

@@ -63,7 +63,8 @@ std::vector<std::pair<std::string, std::string>> detailsOf(const Finding& findin
       details.emplace_back("via", "... " + counted(count - kHead - kTail, "more line"));
       i = count - kTail - 1;
     } else if (i + 1 < count || !isOwnLine) {
-      details.emplace_back("via", printable(repository.portableName(place.file) + ':' + std::to_string(place.line) + "  " + text));
+      details.emplace_back(
+          "via", printable(repository.portableName(place.file) + ':' + std::to_string(place.line) + "  " + text));
     }
   }
   details.emplace_back("breaks", joined(finding.breaks) + ": " + std::string(requireRule(finding.rule).harm));
@@ -87,12 +88,14 @@ std::string formatFinding(const Finding& finding, const Repository& repository, 
   std::ostringstream out;
   out << shownPlace(location, repository);
   if (location.line > 0) out << ':' << columnsOf(location).first;
-  out << ": " << painted(finding.rule, "1;31", colour) << ' ' << painted(printable(finding.message), "1", colour) << '\n';
+  out << ": " << painted(finding.rule, "1;31", colour) << ' ' << painted(printable(finding.message), "1", colour)
+      << '\n';
   if (!location.text.empty()) {
     const auto [before, marked] = splitAtMark(location);
     const std::string caret(std::max<size_t>(characterCount(printable(marked)), 1), '^');
     out << margin << " |\n " << number << " | " << printable(location.text) << '\n'
-        << margin << " | " << std::string(characterCount(printable(before)), ' ') << painted(caret, "1;31", colour) << '\n';
+        << margin << " | " << std::string(characterCount(printable(before)), ' ') << painted(caret, "1;31", colour)
+        << '\n';
   }
   auto details = detailsOf(finding, repository);
   if (!finding.models.empty()) details.emplace(details.begin(), "model", shortList(finding.models));
