@@ -92,10 +92,12 @@ class Oracle:
 
     @property
     def is_sound(self):
-        """False if a sample fails by accident, as by a wrong shape, or if the results do not stack."""
+        """False if a sample fails by accident, as by a wrong shape, or writes what all share, or does not stack."""
         errors = [message_of(each.error) for each in self.outcomes if each.error is not None]
         layouts = {tuple((t.dtype, t.shape) for t in each.results) for each in self.outcomes if each.error is None}
-        return len(layouts) <= 1 and all(_INTENDED_ERRORS.search(each) for each in errors)
+        shared = [i for i, dim in enumerate(IN_DIMS) if dim is None]
+        is_apart = all(torch.equal(each.inputs[i], self.batch[i]) for each in self.outcomes for i in shared)
+        return is_apart and len(layouts) <= 1 and all(_INTENDED_ERRORS.search(each) for each in errors)
 
     @cached_property
     def good_rows(self):

@@ -71,7 +71,7 @@ def cut_nothing(graph, node):
 
 
 FAULTS = {
-    "merged aliases are not split": lambda: (without_pass("split-merged-aliases"), "vmap"),
+    "fresh tensors are not batched": lambda: (without_pass("batch-fresh-tensors"), "vmap"),
     "sides are swapped": lambda: (with_edit("aten::where", swap_sides), "vmap"),
     "a write is lost": lambda: (with_edit("aten::copy_", drop), "lowered"),
     "an error is lost": lambda: (with_edit("prim::RaiseException", drop), "vmap"),
@@ -82,12 +82,15 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_planted_fault_is_found_and_shrunk(fault):
     lower, form = FAULTS[fault]()
+
+    def is_right_without_the_fault(program):
+        return judge(program, [form])[form].status == RIGHT
+
     # Without loops, since a faulty one may never end.
     programs = (each for each in map(generate, range(1500)) if not each.mentions("while|for "))
     verdicts = ((program, judge(program, [form], lower)[form]) for program in programs)
-    program, verdict = next(pair for pair in verdicts if pair[1].status == WRONG)
+    program, cause = next((p, v.cause) for p, v in verdicts if v.status == WRONG and is_right_without_the_fault(p))
 
-    small = shrink(program, lambda each: fails_like(each, form, verdict.cause, lower))
+    small = shrink(program, lambda each: fails_like(each, form, cause, lower) and is_right_without_the_fault(each))
     statements = [node for node in ast.walk(ast.parse(small.source)) if isinstance(node, ast.stmt)]
     assert len(statements) <= 10 and len(small.source) < len(program.source), small
-    assert judge(small, [form])[form].status != WRONG, small
