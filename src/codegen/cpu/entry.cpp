@@ -15,6 +15,8 @@ using kernel::Instruction;
 using kernel::Op;
 using kernel::Type;
 
+constexpr size_t kMostSetupValuesInRegisters = 12;
+
 /// Runs the setup once, and then feeds samples to the lanes until the launch has none left.
 class EntryEmitter {
  public:
@@ -41,6 +43,9 @@ class EntryEmitter {
     vectoriser_.setSamples({.ids = lanes_.integer(Type::I32, 0)}, {ir_.getTrue()});
     for (const Instruction& instruction : kernel_.body.instructions) {
       if (setup_.contains(&instruction)) vectoriser_.emit(instruction);
+    }
+    if (const auto shared = setupResults(kernel_, setup_); shared.size() > kMostSetupValuesInRegisters) {
+      for (const kernel::Value value : shared) vectoriser_.leaveInMemory(value);
     }
     emitDoWhile(ir_, "samples", {},
                 [&](Bundle&) { return packedLoop_ != nullptr ? emitPackedStep() : emitPlainStep(); });
@@ -263,6 +268,8 @@ llvm::Function* emitEntry(llvm::Module& module, const Plan& plan, bool hasAvx2) 
   entry->addFnAttr(llvm::Attribute::NoUnwind);
   entry->addFnAttr("prefer-vector-width", "512");
   entry->addFnAttr("probe-stack", "inline-asm");
+  // Its scheduler keeps to the order given. The one for Zen runs far ahead, and spills.
+  entry->addFnAttr("tune-cpu", "generic");
   ir.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "entry", entry));
   EntryEmitter(ir, plan, hasAvx2).run();
   promoteLocals(*entry);

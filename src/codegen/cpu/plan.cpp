@@ -28,7 +28,7 @@ constexpr double kGatherCost = 16;
 constexpr double kUniformShare = 0.25;  // Scalar work runs beside the vectors, and once for all parts.
 
 // Interleaving.
-constexpr double kInstructionsInCycle = 2.5;
+constexpr double kInterleavedStep = 400;  // The instructions of a trip, in all parts, that a core can overlap.
 constexpr int kMostParts = 4;
 constexpr double kLargestInterleavedCode = 2400;    // Instructions in all parts together; it bounds compile time.
 constexpr int64_t kMostScratchBytes = 256 << 10;    // For all parts together, to stay in the second-level cache.
@@ -120,27 +120,6 @@ int chooseLaneBits(const Study& study) {
   return balance > 0 ? 64 : 32;
 }
 
-/// The cycles from the start of `block` until its last result is ready.
-double criticalPath(const Study& study, const kernel::Block& block) {
-  std::map<kernel::Value, double> ready;
-  double longest = 0;
-  for (const Instruction& instruction : block.instructions) {
-    double start = 0, cycles = 1;
-    for (const kernel::Value value : freeValues(instruction)) start = std::max(start, ready[value]);
-    if (!instruction.blocks.empty()) {
-      for (const kernel::Block& inner : instruction.blocks) cycles = std::max(cycles, criticalPath(study, inner));
-    } else if (const double cost = study.facts.costs.ofItself(instruction); cost > 1) {
-      cycles = 2 * cost;
-    } else if (isPure(instruction.op) && instruction.op != Op::Constant && instruction.op != Op::Select &&
-               isFloat(study.kernel.types[instruction.operands[0]])) {
-      cycles = 4;
-    }
-    for (const kernel::Value result : instruction.results) ready[result] = start + cycles;
-    longest = std::max(longest, start + cycles);
-  }
-  return longest;
-}
-
 int64_t laneScratchBytes(const Study& study) {
   int64_t bytes = 0;
   const std::vector<Layout> layouts = chooseLayouts(study.kernel, study.facts, study.uniformity, false);
@@ -165,11 +144,8 @@ int chooseParts(const Study& study, int partLanes) {
     own *= repeats * study.facts.costs.likelyTrips(instruction);
     if (own > highest) std::tie(highest, hottest) = std::pair(own, &instruction);
   });
-  // Without a loop, the processor overlaps one vector of samples with the next by itself.
-  double parts = 2;
-  if (hottest != nullptr) {
-    parts = std::ceil(criticalPath(study, hottest->blocks[0]) * kInstructionsInCycle / study.tripCost(*hottest));
-  }
+  const double step = hottest != nullptr ? study.tripCost(*hottest) : size;
+  double parts = std::max(kInterleavedStep / step, 2.0);
   const auto scratch = static_cast<double>(laneScratchBytes(study) * partLanes + 1);
   parts = std::min({parts, kLargestInterleavedCode / size, kMostScratchBytes / scratch});
   return std::clamp(static_cast<int>(parts), 1, kMostParts);

@@ -25,6 +25,11 @@ void Vectoriser::setSamples(const Samples& samples, const Wide& mask) {
   mask_ = mask;
 }
 
+void Vectoriser::leaveInMemory(kernel::Value value) {
+  llvm::Value* scalar = values_[value][0];
+  ir_.CreateStore(scalar, inMemory_[value] = emitLocal(ir_, scalar->getType(), "table"), /*isVolatile=*/true);
+}
+
 void Vectoriser::emit(const Instruction& instruction) {
   if (isPure(instruction.op)) return emitPure(instruction);
   if (isAccess(instruction)) return emitAccess(instruction);
@@ -58,7 +63,12 @@ Bundle Vectoriser::shapedLike(const std::vector<kernel::Value>& models, Bundle v
 
 void Vectoriser::emitPure(const Instruction& instruction) {
   const Type type = kernel_.types[instruction.results[0]];
-  const Bundle operands = valuesOf(instruction.operands);
+  Bundle operands = valuesOf(instruction.operands);
+  for (const auto& [value, operand] : llvm::zip_equal(instruction.operands, operands)) {
+    const auto place = inMemory_.find(value);
+    // Volatile, or LLVM would broadcast it once and spill the whole vector.
+    if (place != inMemory_.end()) operand = {ir_.CreateLoad(operand[0]->getType(), place->second, /*isVolatile=*/true)};
+  }
   Wide& result = values_[instruction.results[0]];
   if (instruction.op == Op::Constant) {
     result = {emitConstant(ir_.getContext(), type, instruction.immediate)};

@@ -27,6 +27,8 @@ class Vectoriser {
   /// Code only ever runs with at least one lane in its mask.
   void setSamples(const Samples& samples, const Wide& mask);
   void emit(const kernel::Instruction& instruction);
+  /// From now on, arithmetic loads the uniform `value` anew for each use, so that it takes no register.
+  void leaveInMemory(kernel::Value value);
   Wide& valueOf(kernel::Value value) { return values_[value]; }
   bool isVarying(kernel::Value value) const { return !lanes_.shape.isScalar() && uniformity_.varies(value); }
 
@@ -66,6 +68,7 @@ class Vectoriser {
   Memory& memory_;
 
   Bundle values_;
+  std::map<kernel::Value, llvm::AllocaInst*> inMemory_;
   Samples samples_{};
   Wide mask_;
   std::vector<const kernel::Block*> sinceDivergence_;

@@ -4,6 +4,7 @@
 #include <llvm/IR/Module.h>
 
 #include "codegen/cuda/thread.h"
+#include "kernel/analysis/uniformity.h"
 
 namespace cfopt::codegen {
 namespace {
@@ -53,20 +54,6 @@ class GridEmitter {
     }
   }
 
-  /// The results of the setup that samples use, but for constants.
-  std::set<kernel::Value> setupResults() const {
-    std::set<kernel::Value> used, results;
-    for (size_t position = 0; position < body_.size(); ++position) {
-      if (!plan_.setup.contains(position)) used.merge(freeValues(body_[position]));
-    }
-    for (const size_t position : plan_.setup) {
-      for (const kernel::Value result : body_[position].results) {
-        if (used.contains(result) && body_[position].op != kernel::Op::Constant) results.insert(result);
-      }
-    }
-    return results;
-  }
-
   // The kernel's only barrier is here, before any thread has left or written to global memory.
   void emitSetup() {
     std::map<kernel::Value, llvm::Value*> places;
@@ -75,7 +62,9 @@ class GridEmitter {
     };
     const auto computeForBlock = [&] {
       compute();
-      for (const kernel::Value value : setupResults()) {
+      std::set<const Instruction*> setup;
+      for (const size_t position : plan_.setup) setup.insert(&body_[position]);
+      for (const kernel::Value value : setupResults(plan_.kernel, setup)) {
         places[value] = code_.blockArray(code_.valueOf(value)->getType(), 1);
         ir_.CreateStore(code_.valueOf(value), places[value]);
       }

@@ -11,8 +11,8 @@ constexpr int64_t kMostTracedSteps = 1 << 16;
 /// Runs the offsets of a block's fixed loops, to see whether it writes each element of a buffer before reading it.
 class Coverage {
  public:
-  Coverage(const Definitions& definitions, int buffer, int64_t size)
-      : definitions_(definitions), buffer_(buffer), size_(size) {}
+  Coverage(const Kernel& kernel, const Definitions& definitions, int buffer)
+      : types_(kernel.types), definitions_(definitions), buffer_(buffer), size_(kernel.buffers[buffer].size) {}
 
   bool writesBeforeReading(const Block& block) {
     return std::ranges::all_of(block.instructions, [&](const Instruction& instruction) { return trace(instruction); });
@@ -23,6 +23,10 @@ class Coverage {
   std::optional<uint64_t> offsetOf(Value value) {
     if (const auto index = indices_.find(value); index != indices_.end()) return index->second;
     if (const auto constant = definitions_.integerOf(value)) return *constant;
+    if (const Instruction* cast = definitions_.as(Op::Cast, value)) {
+      const auto source = offsetOf(cast->operands[0]);
+      return source && *source <= INT32_MAX && isInteger(types_[value]) ? source : std::nullopt;
+    }
     const Instruction* sum = definitions_.as(Op::Add, value);
     const Instruction* definition = sum != nullptr ? sum : definitions_.as(Op::Mul, value);
     if (definition == nullptr || ++steps_ > kMostTracedSteps) return std::nullopt;
@@ -65,6 +69,7 @@ class Coverage {
     return true;
   }
 
+  const std::vector<Type>& types_;
   const Definitions& definitions_;
   int buffer_;
   int64_t size_;
@@ -96,7 +101,7 @@ std::vector<const Block*> findHomes(const Kernel& kernel, const Definitions& def
   for (int number = 0; number < std::ssize(homes); ++number) {
     if (kernel.buffers[number].role != Buffer::Role::Private) continue;
     for (std::vector<const Block*>& blocks = common[number]; blocks.size() > 1; blocks.pop_back()) {
-      if (!Coverage(definitions, number, kernel.buffers[number].size).writesBeforeReading(*blocks.back())) continue;
+      if (!Coverage(kernel, definitions, number).writesBeforeReading(*blocks.back())) continue;
       homes[number] = blocks.back();
       break;
     }
@@ -105,7 +110,7 @@ std::vector<const Block*> findHomes(const Kernel& kernel, const Definitions& def
 }
 
 bool isFullyWritten(const Kernel& kernel, const Definitions& definitions, int buffer) {
-  Coverage coverage(definitions, buffer, kernel.buffers[buffer].size);
+  Coverage coverage(kernel, definitions, buffer);
   return coverage.writesBeforeReading(kernel.body) && coverage.isComplete();
 }
 

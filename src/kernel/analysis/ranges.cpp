@@ -8,6 +8,7 @@ namespace {
 
 // Each sweep is sound by itself, and takes the bounds of loop parameters from the one before.
 constexpr int kRangeSweeps = 3;
+constexpr int64_t kSmallBound = 1 << 30;
 constexpr int kDeepestStepSearch = 8;
 
 using Wide = __int128;
@@ -97,7 +98,10 @@ Range ofArithmetic(Op op, Type type, Range a, Range b) {
 
 Ranges::Ranges(const Kernel& kernel, const Definitions& definitions) : kernel_(kernel), definitions_(definitions) {
   for (const Type type : kernel.types) ranges_.push_back(everything(type));
-  for (int sweep = 0; sweep < kRangeSweeps; ++sweep) visit(kernel.body);
+  for (int sweep = 0; sweep < kRangeSweeps; ++sweep) {
+    guesses_ = sweep == 1;
+    visit(kernel.body);
+  }
 }
 
 int64_t Ranges::mostTrips(const Instruction& loop) const {
@@ -113,6 +117,7 @@ void Ranges::visit(const Block& block) {
     for (const Block& inner : instruction.blocks) visit(inner);
     if (instruction.op == Op::Loop) {
       visitLoop(instruction);
+      if (guesses_) guessBounds(instruction);
     } else if (instruction.op == Op::If) {
       for (size_t i = 0; i < instruction.results.size(); ++i) {
         ranges_[instruction.results[i]] =
@@ -208,6 +213,41 @@ void Ranges::visitLoop(const Instruction& loop) {
     }
   }
   ranges_[body.parameters[0]] = {0, static_cast<int64_t>(lastIndex)};
+}
+
+// Positions that chase one another, as in a bisection, tend to stay between the values that they start from. So assume
+// that, and keep the assumption if a trip preserves it.
+void Ranges::guessBounds(const Instruction& loop) {
+  const Block& body = loop.blocks[0];
+  std::vector<size_t> guessed;
+  std::optional<Range> starts;
+  for (size_t i = 0; i < loop.results.size(); ++i) {
+    const Range initial = of(loop.operands[i + 2]);
+    if (!isInteger(kernel_.types[loop.results[i]]) || !initial.within(-kSmallBound, kSmallBound)) continue;
+    starts = hull(starts.value_or(initial), initial);
+    if (!of(body.parameters[i + 1]).within(-kSmallBound, kSmallBound)) guessed.push_back(i);
+  }
+  if (guessed.empty()) return;
+  const std::vector<Range> proven = ranges_;
+  guesses_ = false;
+  while (!guessed.empty()) {
+    for (const size_t i : guessed) {
+      Range& range = ranges_[body.parameters[i + 1]];
+      if (range.low < -kSmallBound) range.low = starts->low;
+      if (range.high > kSmallBound) range.high = starts->high;
+    }
+    // Twice, since the loops inside take their bounds from the sweep before.
+    visit(body);
+    visit(body);
+    const auto isBroken = [&](size_t i) {
+      const Range assumed = of(body.parameters[i + 1]);
+      return !whileContinuing(loop, body.yields[i + 1]).within(assumed.low, assumed.high);
+    };
+    if (std::erase_if(guessed, isBroken) == 0) break;
+    ranges_ = proven;
+  }
+  guesses_ = true;
+  visitLoop(loop);
 }
 
 }  // namespace cfopt::kernel

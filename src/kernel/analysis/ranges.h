@@ -28,6 +28,7 @@ class Ranges {
  private:
   void visit(const Block& block);
   void visitLoop(const Instruction& loop);
+  void guessBounds(const Instruction& loop);
   Range evaluate(const Instruction& instruction) const;
   std::optional<Range> stepOf(Value value, Value parameter, int depth) const;
   Range whileContinuing(const Instruction& loop, Value yield) const;
@@ -35,6 +36,7 @@ class Ranges {
   const Kernel& kernel_;
   const Definitions& definitions_;
   std::vector<Range> ranges_;
+  bool guesses_ = false;
 };
 
 }  // namespace cfopt::kernel

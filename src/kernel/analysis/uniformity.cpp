@@ -116,4 +116,17 @@ std::set<const Instruction*> Uniformity::findSetup() const {
   }
 }
 
+std::set<Value> setupResults(const Kernel& kernel, const std::set<const Instruction*>& setup) {
+  std::set<Value> used, results;
+  for (const Instruction& instruction : kernel.body.instructions) {
+    if (!setup.contains(&instruction)) used.merge(freeValues(instruction));
+  }
+  for (const Instruction* instruction : setup) {
+    for (const Value result : instruction->results) {
+      if (used.contains(result) && instruction->op != Op::Constant) results.insert(result);
+    }
+  }
+  return results;
+}
+
 }  // namespace cfopt::kernel

@@ -38,4 +38,7 @@ class Uniformity {
   bool changed_ = true;
 };
 
+/// The values that the samples take from `setup`, but for constants.
+std::set<Value> setupResults(const Kernel& kernel, const std::set<const Instruction*>& setup);
+
 }  // namespace cfopt::kernel

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "kernel/analysis/cost.h"
 #include "kernel/analysis/uniformity.h"
 #include "kernel/passes/passes.h"
 
@@ -8,10 +9,12 @@ namespace {
 
 // More carries than this would not stay in registers.
 constexpr size_t kMostFusedCarries = 8;
+constexpr int kDeepestOffset = 6;
 
 class Fuser {
  public:
-  explicit Fuser(const Kernel& source) : definitions_(source), uniformity_(source, definitions_) {}
+  explicit Fuser(const Kernel& source)
+      : types_(source.types), facts_(source), uniformity_(source, facts_.definitions) {}
 
   void fuseIn(Block& block) const {
     std::vector<Instruction> done;
@@ -22,7 +25,7 @@ class Fuser {
         fuse(done[*candidate], std::move(instruction));
         continue;
       }
-      const bool isFixedLoop = definitions_.fixedTrips(instruction).has_value();
+      const bool isFixedLoop = facts_.definitions.fixedTrips(instruction).has_value();
       const bool overtakes = candidate && !isFixedLoop && canOvertake(done[*candidate], instruction);
       done.insert(overtakes ? done.begin() + static_cast<ptrdiff_t>((*candidate)++) : done.end(),
                   std::move(instruction));
@@ -42,15 +45,43 @@ class Fuser {
     return (isPure(later.op) || isUntouchedLoad) && !usesResults(loop, later);
   }
 
-  /// For each buffer of `loop`, whether every trip touches only the element of its own index.
-  static std::map<int, bool> elementWiseBuffers(const Instruction& loop) {
+  /// An integer as step * index + rest.
+  struct Linear {
+    int64_t step;
+    Range rest;
+  };
+
+  Linear linearIn(const std::set<Value>& indices, Value value, int depth) const {
+    if (indices.contains(value)) return {1, {0, 0}};
+    const Linear opaque{0, facts_.ranges.of(value)};
+    const Instruction* definition = facts_.definitions.of(value);
+    const auto isSmall = [&](Value integer) { return facts_.ranges.of(integer).within(0, INT32_MAX); };
+    if (definition == nullptr || depth == kDeepestOffset || !isSmall(value) ||
+        !std::ranges::all_of(definition->operands, isSmall) ||
+        (definition->op != Op::Cast && definition->op != Op::Add && definition->op != Op::Mul)) {
+      return opaque;
+    }
+    const Linear a = linearIn(indices, definition->operands.front(), depth + 1);
+    if (definition->op == Op::Cast) return isInteger(types_[value]) ? a : opaque;
+    const Linear b = linearIn(indices, definition->operands.back(), depth + 1);
+    if (definition->op == Op::Add) return {a.step + b.step, {a.rest.low + b.rest.low, a.rest.high + b.rest.high}};
+    const auto factor = facts_.definitions.integerOf(definition->operands[1]);
+    return factor ? Linear{a.step * *factor, {a.rest.low * *factor, a.rest.high * *factor}} : opaque;
+  }
+
+  /// For each buffer of `loop`, the length n such that trip i stays within [n * i, n * i + n); 0 if there is none.
+  std::map<int, int64_t> sliceLengths(const Instruction& loop) const {
     std::set<Value> indices{loop.blocks[0].parameters[0]};
-    std::map<int, bool> buffers;
+    std::map<int, int64_t> lengths;
     forEachWithin(loop, [&](const Instruction& inner) {
-      if (inner.op == Op::Cast && inner.immediate == kIndexCopy) indices.insert(inner.results[0]);
-      if (isAccess(inner)) buffers.emplace(bufferOf(inner), true).first->second &= indices.contains(inner.operands[0]);
+      if (inner.op == Op::Cast && inner.immediate == kIndexCopy && indices.contains(inner.operands[0]))
+        indices.insert(inner.results[0]);
+      if (!isAccess(inner)) return;
+      const Linear offset = linearIn(indices, inner.operands[0], 0);
+      int64_t& length = lengths.emplace(bufferOf(inner), offset.step).first->second;
+      if (length != offset.step || !offset.rest.within(0, offset.step - 1)) length = 0;
     });
-    return buffers;
+    return lengths;
   }
 
   bool canFuse(const Instruction& first, const Instruction& second) const {
@@ -59,16 +90,18 @@ class Fuser {
         return contains(inner, Op::Loop);
       });
     };
-    if (definitions_.fixedTrips(first) != definitions_.fixedTrips(second) || !isPlain(first) || !isPlain(second) ||
-        usesResults(first, second) || uniformity_.isUniform(first) != uniformity_.isUniform(second) ||
+    if (facts_.definitions.fixedTrips(first) != facts_.definitions.fixedTrips(second) || !isPlain(first) ||
+        !isPlain(second) || usesResults(first, second) ||
+        uniformity_.isUniform(first) != uniformity_.isUniform(second) ||
         first.results.size() + second.results.size() > kMostFusedCarries) {
       return false;
     }
     std::set<int> written = buffersUsed(first, Op::Store);
     written.merge(buffersUsed(second, Op::Store));
-    const auto ofFirst = elementWiseBuffers(first), ofSecond = elementWiseBuffers(second);
+    const auto ofFirst = sliceLengths(first), ofSecond = sliceLengths(second);
     return std::ranges::all_of(written, [&](int buffer) {
-      return !ofFirst.contains(buffer) || !ofSecond.contains(buffer) || (ofFirst.at(buffer) && ofSecond.at(buffer));
+      return !ofFirst.contains(buffer) || !ofSecond.contains(buffer) ||
+             (ofFirst.at(buffer) > 0 && ofFirst.at(buffer) == ofSecond.at(buffer));
     });
   }
 
@@ -85,7 +118,8 @@ class Fuser {
   // Marks the Cast, to its own type, that gives a fused body its index. The next rewrite folds it away.
   static constexpr int64_t kIndexCopy = 1;
 
-  Definitions definitions_;
+  const std::vector<Type>& types_;
+  Facts facts_;
   Uniformity uniformity_;
 };
 

@@ -24,6 +24,7 @@ class Simplifier : public Rewriter {
     if (instruction.op == Op::If) return rewriteIf(instruction);
     if (instruction.op == Op::Loop) return rewriteLoop(instruction);
     if (isAccess(instruction)) return rewriteAccess(instruction);
+    if (instruction.op == Op::Check && !checked_.insert(mapped(instruction.operands[0])).second) return;
     if (!isPure(instruction.op) || isFloat(source_.types[instruction.results[0]])) return copy(instruction);
 
     const Value result = instruction.results[0];
@@ -68,6 +69,7 @@ class Simplifier : public Rewriter {
       for (const int buffer : buffersUsed(owner, op)) outerMemory[buffer] = memory_[buffer];
     }
     const auto outerAssumed = assumed_;
+    const auto outerChecked = checked_;
     if (condition) {
       for (const auto& [value, truth] : facts_.definitions.implications(*condition, holds)) {
         if (!build_.isConstant(mapped(value))) assumed_.emplace(mapped(value), truth);
@@ -75,6 +77,7 @@ class Simplifier : public Rewriter {
     }
     std::vector<Value> yields = inlineBlock(block);
     assumed_ = outerAssumed;
+    checked_ = outerChecked;
     for (auto& [buffer, contents] : outerMemory) memory_[buffer] = std::move(contents);
     return yields;
   }
@@ -152,6 +155,7 @@ class Simplifier : public Rewriter {
 
   Facts facts_;
   std::map<Value, bool> assumed_;
+  std::set<Value> checked_;  // Not assumed: a sample that fails may run on.
   std::vector<Contents> memory_;
 };
 

@@ -1,4 +1,5 @@
 #include "kernel/analysis/cost.h"
+#include "kernel/analysis/uniformity.h"
 #include "kernel/passes/passes.h"
 #include "kernel/rewriter.h"
 
@@ -12,15 +13,16 @@ constexpr double kUnrollingBudget = 4000;
 
 class Unroller : public Rewriter {
  public:
-  explicit Unroller(const Kernel& source) : Rewriter(source), facts_(source) {}
+  explicit Unroller(const Kernel& source) : Rewriter(source), facts_(source), uniformity_(source, facts_.definitions) {}
 
  private:
   /// Leaves out the arithmetic on offsets, which folds away.
   double unrolledSize(const Instruction& instruction) const {
     if (instruction.blocks.empty()) {
-      const bool isOffset = (instruction.op == Op::Add || instruction.op == Op::Mul) &&
-                            source_.types[instruction.results[0]] == Type::I64;
-      return isOffset ? 0.25 : facts_.costs.ofItself(instruction);
+      const bool isOffset = (instruction.op == Op::Add || instruction.op == Op::Mul || instruction.op == Op::Cast) &&
+                            isInteger(source_.types[instruction.results[0]]) &&
+                            !uniformity_.varies(instruction.results[0]);
+      return isOffset ? 0.1 : facts_.costs.ofItself(instruction);
     }
     double size = 1;
     for (const Block& block : instruction.blocks) {
@@ -62,6 +64,7 @@ class Unroller : public Rewriter {
   }
 
   Facts facts_;
+  Uniformity uniformity_;
   double budget_ = kUnrollingBudget;
   bool unrollsAll_ = false;
 };
