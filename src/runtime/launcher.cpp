@@ -2,6 +2,7 @@
 
 #include "cfopt/vmap.h"
 #include "codegen/cpu.h"
+#include "runtime/cuda/launcher.h"
 #include "runtime/process.h"
 
 namespace cfopt {
@@ -32,11 +33,13 @@ class CpuLauncher final : public Launcher {
 }  // namespace
 
 bool hasLauncher(c10::DeviceType device) {
-  return device == c10::kCPU;
+  return device == c10::kCPU || device == c10::kCUDA;
 }
 
 std::unique_ptr<Launcher> makeLauncher(const kernel::Kernel& kernel, c10::DeviceType device, bool fastmath) {
   TORCH_INTERNAL_ASSERT(hasLauncher(device));
+  if (device == c10::kCUDA) return makeCudaLauncher(kernel, fastmath);
+  if (std::getenv("CFOPT_SIMULATE_CUDA") != nullptr) return makeSimulatedCudaLauncher(kernel, fastmath);
   return std::make_unique<CpuLauncher>(kernel, fastmath);
 }
 

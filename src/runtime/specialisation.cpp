@@ -4,6 +4,7 @@
 
 #include <numeric>
 
+#include "runtime/cuda/launcher.h"
 #include "runtime/interpreter.h"
 #include "runtime/process.h"
 
@@ -96,6 +97,10 @@ Specialisation::Specialisation(const Graph& graph, c10::ArrayRef<IValue> argumen
   try {
     if (!device) throw translate::Refusal("the tensors are on several devices");
     if (!hasLauncher(device->type())) throw translate::Refusal("there are no kernels for tensors on " + device->str());
+    if (device->is_cuda()) {
+      refuseDeviceQueries(graph);
+      refuseTensorsOffDevice(graph);
+    }
     translation_ = translate::translate(graph, arguments, settings_);
     launcher_ = makeLauncher(std::exchange(translation_.kernel, {}), device->type(), fastmath);
   } catch (const translate::Refusal& refusal) {

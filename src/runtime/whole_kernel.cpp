@@ -2,6 +2,7 @@
 
 #include "cfopt/error.h"
 #include "runtime/batch.h"
+#include "runtime/cuda/launcher.h"
 #include "runtime/program.h"
 #include "runtime/translate/refusal.h"
 #include "runtime/translate/translate.h"
@@ -9,7 +10,7 @@
 namespace cfopt {
 
 kernel::Kernel wholeKernel(const torch::jit::Module& module, const std::string& method, Stack arguments,
-                           const BatchDims& inDims) {
+                           const BatchDims& inDims, c10::DeviceType device) {
   const Program program(module, method);
   const size_t positional = arguments.size();
   program.completeArguments(arguments, {});
@@ -17,6 +18,7 @@ kernel::Kernel wholeKernel(const torch::jit::Module& module, const std::string& 
   program.appendState(arguments);
   const GraphPtr graph = withoutGradModes(*program.graph());
   try {
+    if (device == c10::kCUDA) refuseDeviceQueries(*graph);
     translate::Translation translation =
         translate::translate(*graph, arguments, {.size = translate::Size::Utmost, .storesKnownResults = true});
     if (translation.alwaysRaises)

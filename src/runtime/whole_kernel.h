@@ -9,6 +9,7 @@ namespace cfopt {
 /// The module's tensors are parameters of the kernel too, after the arguments. Throws Error, naming operator and line,
 /// if the method is not one kernel.
 kernel::Kernel wholeKernel(const torch::jit::Module& module, const std::string& method,
-                           std::vector<c10::IValue> arguments, const BatchDims& inDims);
+                           std::vector<c10::IValue> arguments, const BatchDims& inDims,
+                           c10::DeviceType device = c10::kCPU);
 
 }  // namespace cfopt

@@ -4,8 +4,10 @@ A check returns if the form is right, and raises cfopt.Refused, NotApplicable, o
 """
 
 import io
+import os
 import re
 from functools import cached_property
+from unittest import mock
 
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
@@ -155,6 +157,12 @@ def kernel(subject):
     subject.oracle.require_independent_samples()
     batched = cfopt.vmap(subject.oracle.script(), fullkernel=True, **subject.options)
     subject.oracle.assert_right_batched(batched, LANES)
+
+
+@form("generated")
+def simulated_cuda(subject):
+    with mock.patch.dict(os.environ, CFOPT_SIMULATE_CUDA="1"):
+        kernel(subject)
 
 
 @form("compiled")

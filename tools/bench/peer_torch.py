@@ -118,7 +118,11 @@ def interpolate(x, knots, values):
 
 
 def prepare(name, arrays, in_dims, wrap=lambda f: f):
-    tensors, workload = [torch.from_numpy(a) for a in arrays], globals()[name]
+    return prepare_tensors(name, [torch.from_numpy(a) for a in arrays], wrap)
+
+
+def prepare_tensors(name, tensors, wrap):
+    workload = globals()[name]
     if name in ("piecewise", "routed_mlp", "interpolate"):
         workload = wrap(workload)
         return lambda: workload(*tensors)

@@ -3,8 +3,10 @@
 #include "cfopt/archive.h"
 #include "cfopt/error.h"
 #include "codegen/cpu.h"
+#include "codegen/cuda.h"
 #include "kernel/optimise.h"
 #include "kernel/print.h"
+#include "runtime/cuda/launcher.h"
 #include "runtime/whole_kernel.h"
 #include "support/files.h"
 #include "tools/cf-opt/command.h"
@@ -36,8 +38,17 @@ std::string textForCpu(const kernel::Kernel& kernel, const EmitFlags& flags) {
                              {.cpu = flags.architecture, .fastmath = flags.fastmath});
 }
 
+std::string textForCuda(const kernel::Kernel& kernel, const EmitFlags& flags) {
+  codegen::CudaOptions options{.fastmath = flags.fastmath, .name = flags.name, .toolkits = toolkitsBesideTorch()};
+  if (!flags.architecture.empty()) options.architecture = flags.architecture;
+  if (flags.format == "ptx") return compileForCuda(kernel, options).ptx;
+  if (flags.format == "llvm") return emitCudaLlvm(kernel, options);
+  if (flags.format == "simulation") return emitCudaSimulation(kernel, options);
+  throw Error("--format " + flags.format + " needs --target cpu; for CUDA, use ptx");
+}
+
 ExitCode runEmit(const EmitFlags& flags, const std::string& method) {
-  const bool isObject = flags.format == "object";
+  const bool isCuda = flags.target == "cuda", isObject = !isCuda && flags.format == "object";
   const auto header = std::filesystem::path(flags.output).replace_extension(".h");
   if (isObject && (flags.output == "-" || header == flags.output)) {
     throw Error("--format object writes FILE.o and FILE.h; name the first with -o");
@@ -45,11 +56,11 @@ ExitCode runEmit(const EmitFlags& flags, const std::string& method) {
   std::vector<c10::IValue> arguments = parseSpec(flags.spec);
   const BatchDims dims = parseInDims(flags.inDims);
   addBatchDimension(arguments, dims);
-  const kernel::Kernel kernel =
-      wholeKernel(loadArchive(flags.model).module, method.empty() ? "forward" : method, arguments, dims);
+  const kernel::Kernel kernel = wholeKernel(loadArchive(flags.model).module, method.empty() ? "forward" : method,
+                                            arguments, dims, isCuda ? c10::kCUDA : c10::kCPU);
 
-  const std::string text =
-      flags.format == "kernel" ? kernel::print(kernel::optimise(kernel)) : textForCpu(kernel, flags);
+  const std::string text = flags.format == "kernel" ? kernel::print(kernel::optimise(kernel))
+                                                    : (isCuda ? textForCuda : textForCpu)(kernel, flags);
   if (flags.output == "-") {
     std::cout << text;
   } else {
@@ -77,12 +88,14 @@ void addEmitCommand(CLI::App& app) {
   command->add_option("--in-dims", flags->inDims, "0 for an argument with a part per sample, none for a shared one")
       ->type_name("0,none");
   command->add_option("--target", flags->target, "The kind of device")
-      ->check(CLI::IsMember({"cpu"}))
+      ->check(CLI::IsMember({"cpu", "cuda"}))
       ->capture_default_str();
-  command->add_option("--arch", flags->architecture, "The processor, as LLVM names it; this machine's by default")
+  command
+      ->add_option("--arch", flags->architecture,
+                   "The processor, as LLVM names it; by default this machine's, or sm_75")
       ->type_name("NAME");
   command->add_option("--format", flags->format, "object also writes a C header beside the file")
-      ->check(CLI::IsMember({"kernel", "llvm", "asm", "ptx", "object"}))
+      ->check(CLI::IsMember({"kernel", "llvm", "asm", "ptx", "object", "simulation"}))
       ->capture_default_str();
   command->add_option("--name", flags->name, "The name of the function")->capture_default_str();
   command->add_flag("--fastmath", flags->fastmath, "Let the kernel fuse and reassociate arithmetic");

@@ -1,7 +1,11 @@
+#include <ATen/Parallel.h>
+#include <dlfcn.h>
+
 #include <iostream>
 
 #include "archive/arguments.h"
 #include "cfopt/archive.h"
+#include "cfopt/error.h"
 #include "cfopt/vmap.h"
 #include "runtime/tree.h"
 #include "tools/cf-opt/command.h"
@@ -11,7 +15,7 @@ namespace cfopt::tool {
 namespace {
 
 struct RunFlags {
-  std::string model, arguments, output, inDims, randomness = "error";
+  std::string model, arguments, output, inDims, randomness = "error", device;
   bool fullkernel = false, fastmath = false, explain = false;
 };
 
@@ -24,19 +28,46 @@ IValue withTuplesForLists(const IValue& value) {
   return c10::ivalue::Tuple::create(c10::fmap(childrenOf(value), withTuplesForLists));
 }
 
+/// CUDA registers itself with ATen when its library loads, and this program is not linked to that.
+c10::Device openDevice(const std::string& name) {
+  const std::string_view number = std::string_view(name).substr(std::min(name.size(), sizeof "cuda:" - 1));
+  const bool isNumbered = name.starts_with("cuda:") && number.size() == 1 && std::isdigit(number[0]) != 0;
+  if (name != "cpu" && name != "cuda" && !isNumbered) throw Error("--device takes cpu, cuda, or cuda:0 to cuda:9");
+  const c10::Device device(name);
+  Dl_info library{};
+  if (device.is_cuda() && ::dladdr(reinterpret_cast<void*>(&at::get_num_threads), &library) != 0) {
+    ::dlopen(std::filesystem::path(library.dli_fname).replace_filename("libtorch_cuda.so").c_str(),
+             RTLD_NOW | RTLD_GLOBAL);
+  }
+  if (device.is_cuda() && !at::hasCUDA()) {
+    throw Error("--device cuda needs a GPU and a CUDA build of PyTorch; see docs/cuda.md, or leave --device out");
+  }
+  return device;
+}
+
+IValue movedTo(c10::Device device, const IValue& tree) {
+  return mapLeaves(tree,
+                   [&](const IValue& leaf) { return leaf.isTensor() ? IValue(leaf.toTensor().to(device)) : leaf; });
+}
+
 ExitCode runBatches(const RunFlags& flags, const std::string& method) {
   VmapOptions options{{.fullkernel = flags.fullkernel, .fastmath = flags.fastmath}};
   if (!method.empty()) options.method = method;
   options.inDims = parseInDims(flags.inDims);
   options.randomness = kRandomnessNames.at(flags.randomness);
-  const Compiled batched = vmap(loadArchive(flags.model).module, options);
+  const auto device = flags.device.empty() ? std::nullopt : std::optional(openDevice(flags.device));
+  torch::jit::Module module = loadArchive(flags.model).module;
+  if (device) module.to(*device);
+  const Compiled batched = vmap(module, options);
 
   const at::NoGradGuard resultsAreOnlySaved;
   c10::impl::GenericList results(c10::AnyType::get());
   for (const torch::jit::Stack& given : loadArguments(flags.arguments)) {
     torch::jit::Stack arguments = fitArguments(given, batched.schema());
     arguments.resize(given.size());  // Defaults are shared, and have no entry in --in-dims.
-    results.push_back(batched(std::move(arguments)));
+    for (IValue& argument : arguments) argument = device ? movedTo(*device, argument) : argument;
+    const IValue result = batched(std::move(arguments));
+    results.push_back(device ? movedTo(c10::kCPU, result) : result);
     if (flags.explain) std::cout << batched.explain();
   }
   saveValue(withTuplesForLists(results.size() == 1 ? results.get(0) : IValue(results)), flags.output);
@@ -61,6 +92,9 @@ void addRunCommand(CLI::App& app) {
       ->type_name("RESULT.pt");
   command->add_option("--in-dims", flags->inDims, "The batch dimension of each argument, or none; 0 by default")
       ->type_name("0,none");
+  command
+      ->add_option("--device", flags->device, "Where to move the model and the arguments; results come back to the CPU")
+      ->type_name("cuda");
   command->add_option("--randomness", flags->randomness, "As for torch.vmap")
       ->check(CLI::IsMember(kRandomnessNames))
       ->capture_default_str();

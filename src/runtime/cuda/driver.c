@@ -66,7 +66,8 @@ static void openDriver(void) {
   const char* chosen = getenv("CFOPT_CUDA_DRIVER");
   void* library = dlopen(chosen != NULL ? chosen : "libcuda.so.1", RTLD_NOW);
   if (library == NULL) {
-    snprintf(driverProblem, sizeof driverProblem, "cannot load the CUDA driver: %s; install NVIDIA's driver", dlerror());
+    snprintf(driverProblem, sizeof driverProblem, "cannot load the CUDA driver: %s; install NVIDIA's driver",
+             dlerror());
     return;
   }
   const char* missing = NULL;
@@ -109,14 +110,16 @@ static bool load(cfopt_cuda_kernel* kernel, const char* ptx, int ordinal) {
   char name[256];
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the numbers are checked below.
   const int fields = sscanf(
-      ptx, "// cf-opt launch 1: name %255s buffers %d threads %d checks %d refills %d persistent %d scratch %" SCNd64, name,
-      &kernel->buffers, &kernel->threads, &kernel->checks, &kernel->refills, &kernel->persistent, &kernel->scratchBytes);
-  if (fields != 7 || kernel->buffers < 0 || kernel->buffers > kMostBuffers || kernel->threads <= 0 || kernel->scratchBytes < 0) {
+      ptx, "// cf-opt launch 1: name %255s buffers %d threads %d checks %d refills %d persistent %d scratch %" SCNd64,
+      name, &kernel->buffers, &kernel->threads, &kernel->checks, &kernel->refills, &kernel->persistent,
+      &kernel->scratchBytes);
+  if (fields != 7 || kernel->buffers < 0 || kernel->buffers > kMostBuffers || kernel->threads <= 0 ||
+      kernel->scratchBytes < 0) {
     return fail("this PTX is not from this version of cf-opt; emit it again");
   }
   CUdevice device = 0;
-  if (!hasDriver() || !CALL(cuDeviceGet, &device, ordinal) || !CALL(cuDevicePrimaryCtxRetain, &kernel->context, device) ||
-      !CALL(cuCtxPushCurrent, kernel->context)) {
+  if (!hasDriver() || !CALL(cuDeviceGet, &device, ordinal) ||
+      !CALL(cuDevicePrimaryCtxRetain, &kernel->context, device) || !CALL(cuCtxPushCurrent, kernel->context)) {
     return false;
   }
   const bool loaded = loadFunction(kernel, ptx, name, device);
@@ -146,9 +149,11 @@ static bool mayWaitFor(CUstream stream) {
 static bool enqueue(const cfopt_cuda_kernel* kernel, void** parameters, int64_t samples, CUdeviceptr counters,
                     CUstream stream, int64_t* lowestFailure) {
   if (kernel->checks && !mayWaitFor(stream)) return false;
-  if ((kernel->checks || kernel->refills) && !CALL(cuMemsetD8Async, counters, 0xff, kCounterBytes, stream)) return false;
+  if ((kernel->checks || kernel->refills) && !CALL(cuMemsetD8Async, counters, 0xff, kCounterBytes, stream))
+    return false;
   const unsigned blocks = blocksFor(kernel, samples);
-  if (!CALL(cuLaunchKernel, kernel->function, blocks, 1, 1, kernel->threads, 1, 1, 0, stream, parameters, NULL)) return false;
+  if (!CALL(cuLaunchKernel, kernel->function, blocks, 1, 1, kernel->threads, 1, 1, 0, stream, parameters, NULL))
+    return false;
   return !kernel->checks || (CALL(cuMemcpyDtoHAsync, lowestFailure, counters, sizeof *lowestFailure, stream) &&
                              CALL(cuStreamSynchronize, stream));
 }
@@ -166,7 +171,8 @@ cfopt_cuda_kernel* cfopt_cuda_load(const char* ptx, int device) {
 
 int64_t cfopt_cuda_workspace_bytes(const cfopt_cuda_kernel* kernel, int64_t samples) {
   if (samples <= 0) return 0;
-  if (kernel->scratchBytes > 0) return kScratchOffset + blocksFor(kernel, samples) * kernel->threads * kernel->scratchBytes;
+  if (kernel->scratchBytes > 0)
+    return kScratchOffset + blocksFor(kernel, samples) * kernel->threads * kernel->scratchBytes;
   return kernel->checks || kernel->refills ? kCounterBytes : 0;
 }
 

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+
+#include "runtime/launcher.h"
+#include "support/jit.h"
+
+namespace cfopt {
+
+/// Runs on the tensors' device, on PyTorch's current stream there.
+std::unique_ptr<Launcher> makeCudaLauncher(const kernel::Kernel& kernel, bool fastmath);
+
+/// Runs the CUDA back end's code on CPU tensors. It is slow, and meant for tests.
+std::unique_ptr<Launcher> makeSimulatedCudaLauncher(const kernel::Kernel& kernel, bool fastmath);
+
+/// The folders of NVIDIA's Python packages that may lie beside torch.
+std::vector<std::filesystem::path> toolkitsBesideTorch();
+
+/// Translation sees CPU stand-ins, so it would answer `x.is_cuda` wrongly. Throws translate::Refusal.
+void refuseDeviceQueries(const Graph& graph);
+/// A kernel keeps every tensor on one device, where `torch.zeros(3)` would not be. Throws translate::Refusal.
+void refuseTensorsOffDevice(const Graph& graph);
+
+}  // namespace cfopt
