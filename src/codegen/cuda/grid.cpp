@@ -56,34 +56,31 @@ class GridEmitter {
 
   // The kernel's only barrier is here, before any thread has left or written to global memory.
   void emitSetup() {
+    std::set<const Instruction*> setup;
+    for (const size_t position : plan_.setup) setup.insert(&body_[position]);
+    const std::set<kernel::Value> shared =
+        plan_.sharesSetup ? setupResults(plan_.kernel, setup) : std::set<kernel::Value>();
+    const bool staysInMemory = shared.size() > kMostSetupValuesInRegisters;
     std::map<kernel::Value, llvm::Value*> places;
     const auto compute = [&] {
-      for (const size_t position : plan_.setup) code_.emit(body_[position]);
-    };
-    const auto computeForBlock = [&] {
-      compute();
-      std::set<const Instruction*> setup;
-      for (const size_t position : plan_.setup) setup.insert(&body_[position]);
-      for (const kernel::Value value : setupResults(plan_.kernel, setup)) {
-        places[value] = code_.blockArray(code_.valueOf(value)->getType(), 1);
-        ir_.CreateStore(code_.valueOf(value), places[value]);
+      for (const Instruction* instruction : setup) {
+        code_.emit(*instruction);
+        for (const kernel::Value value : instruction->results) {
+          if (!shared.contains(value)) continue;
+          places[value] = code_.blockArray(code_.valueOf(value)->getType(), 1);
+          ir_.CreateStore(code_.valueOf(value), places[value], staysInMemory);
+          if (staysInMemory) code_.leaveInMemory(value, places[value]);
+        }
       }
     };
-    if (plan_.sharesSetup) {
-      emitIf(ir_, ir_.CreateIsNull(threadInBlock_), "setup", computeForBlock);
-    } else {
-      compute();
-    }
+    emitIf(ir_, plan_.sharesSetup ? ir_.CreateIsNull(threadInBlock_) : ir_.getTrue(), "setup", compute);
     code_.copyTables(threadInBlock_);
     if (plan_.sharesSetup || llvm::is_contained(plan_.spaces, DevicePlan::Space::Block)) {
       ir_.CreateIntrinsic(llvm::Intrinsic::nvvm_barrier_cta_sync_aligned_all, {ir_.getInt32(0)});
     }
+    if (staysInMemory) return;
     for (const auto& [value, place] : places) {
-      if (places.size() > kMostSetupValuesInRegisters) {
-        code_.leaveInMemory(value, place);
-      } else {
-        code_.bind(value, ir_.CreateLoad(scalarType(ir_.getContext(), plan_.kernel.types[value]), place));
-      }
+      code_.bind(value, ir_.CreateLoad(scalarType(ir_.getContext(), plan_.kernel.types[value]), place));
     }
   }
 
