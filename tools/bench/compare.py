@@ -34,7 +34,8 @@ def measure(system: str, workloads: list[str], peers_python: str) -> report.Rows
 def check_answers(table: report.Table) -> None:
     for system, rows in table.items():
         for name, row in rows.items():
-            agrees = np.isclose(row["answers"], table["script"][name]["answers"], rtol=1e-3, atol=1e-5).all(1)
+            got, wanted = np.array(row["answers"]), np.array(table["script"][name]["answers"])
+            agrees = np.isclose(got, wanted, rtol=1e-3, atol=1e-5).all(1)
             if agrees.mean() < AGREEMENT:
                 sys.exit(f"bench: {system} gives wrong answers on {name}")
 

@@ -1,51 +1,53 @@
 """Seeded NumPy inputs for the benchmark workloads, the same for cf-opt and every peer."""
 
+from typing import Any
+
 import numpy as np
 
 f32 = np.float32
 
 
-def piecewise(rng, n=2_000_000):
+def piecewise(rng: np.random.Generator, n: int = 2_000_000) -> Any:
     return (rng.normal(0, 2, n).astype(f32),), (0,)
 
 
-def escape_time(rng, n=262_144):
+def escape_time(rng: np.random.Generator, n: int = 262_144) -> Any:
     return (rng.uniform(-2, 0.6, n).astype(f32), rng.uniform(-1.2, 1.2, n).astype(f32)), (0, 0)
 
 
-def kepler(rng, n=500_000):
+def kepler(rng: np.random.Generator, n: int = 500_000) -> Any:
     return (rng.uniform(0, 2 * np.pi, n), rng.uniform(0, 0.97, n)), (0, 0)
 
 
-def scalar_loop(rng, n=500_000):
+def scalar_loop(rng: np.random.Generator, n: int = 500_000) -> Any:
     steps = np.minimum(rng.geometric(1 / 40, n), 400)
     return (rng.uniform(0.5, 30, n).astype(f32), rng.uniform(0.1, 20, n).astype(f32), steps), (0, 0, 0)
 
 
-def line_search(rng, n=100_000):
+def line_search(rng: np.random.Generator, n: int = 100_000) -> Any:
     return (rng.normal(0, 1, (n, 8)).astype(f32),), (0,)
 
 
-def sinkhorn(rng, n=8_192):
+def sinkhorn(rng: np.random.Generator, n: int = 8_192) -> Any:
     a, b = (rng.dirichlet(np.ones(16), n).astype(f32) for _ in range(2))
     grid = np.linspace(0, 1, 16)
     return (a, b, ((grid[:, None] - grid) ** 2).astype(f32)), (0, 0, None)
 
 
-def routed_mlp(rng, n=8_192):
+def routed_mlp(rng: np.random.Generator, n: int = 8_192) -> Any:
     x = rng.normal(0, 1, (n, 256)).astype(f32)
     up = rng.normal(0, 1 / 16, (4, 256, 512)).astype(f32)
     down = rng.normal(0, 1 / 22, (4, 512, 256)).astype(f32)
     return (x, up, down), (0, None, None)
 
 
-def ray_march(rng, n=262_144):
+def ray_march(rng: np.random.Generator, n: int = 262_144) -> Any:
     directions = np.column_stack([rng.uniform(-1, 1, (n, 2)), np.ones(n)]).astype(f32)
     spheres = np.array([[0, 0, 4, 1], [-2, 0.5, 5, 1.2], [1.8, -0.4, 3, 0.6], [1, 2, 6, 0.8]], f32)
     return (directions, spheres), (0, None)
 
 
-def interpolate(rng, n=1_000_000):
+def interpolate(rng: np.random.Generator, n: int = 1_000_000) -> Any:
     knots = np.cumsum(rng.uniform(0.1, 1, 1000)).astype(f32)
     return (rng.uniform(-20, knots[-1] + 20, n).astype(f32), knots, rng.normal(0, 1, 1000).astype(f32)), (0, None, None)
 
@@ -53,6 +55,6 @@ def interpolate(rng, n=1_000_000):
 NAMES = "piecewise escape_time kepler scalar_loop line_search sinkhorn routed_mlp ray_march interpolate".split()
 
 
-def make(name, samples=None):
+def make(name: str, samples: int | None = None) -> Any:
     """Return (arrays, in_dims) for one workload, at its usual batch size unless another is given."""
     return globals()[name](np.random.default_rng(0), *([] if samples is None else [samples]))

@@ -1,16 +1,18 @@
 """The workloads rewritten for Dr.Jit's LLVM back end, with symbolic loops."""
 
+from typing import Any
+
 import drjit as dr
 import numpy as np
 from drjit.llvm import Bool, Float, Float64, Int
 
 
-def piecewise(x):
+def piecewise(x: Any) -> Any:
     inner = dr.select(x < -1, dr.exp(x) - 1, dr.select(x < 1, x * x * (3 - 2 * x), dr.sqrt(x)))
     return dr.select(abs(x) > 3, dr.log(abs(x)) + 1, inner)
 
 
-def escape_time(cr, ci):
+def escape_time(cr: Any, ci: Any) -> Any:
     return dr.while_loop(
         (Float(0), Float(0), Int(0)),
         lambda zr, zi, n: (n < 500) & (zr * zr + zi * zi <= 4),
@@ -18,8 +20,8 @@ def escape_time(cr, ci):
     )[2]
 
 
-def kepler(mean_anomaly, e):
-    def step(anomaly, i, more):
+def kepler(mean_anomaly: Any, e: Any) -> Any:
+    def step(anomaly: Any, i: Any, more: Any) -> Any:
         sin, cos = dr.sincos(anomaly)
         delta = (anomaly - e * sin - mean_anomaly) / (1 - e * cos)
         return anomaly - delta, i + 1, abs(delta) >= 1e-12
@@ -28,8 +30,8 @@ def kepler(mean_anomaly, e):
     return dr.while_loop(start, lambda _, i, more: (i < 50) & more, step)[0]
 
 
-def scalar_loop(a, x, steps):
-    def step(a, term, total, i, more):
+def scalar_loop(a: Any, x: Any, steps: Any) -> Any:
+    def step(a: Any, term: Any, total: Any, i: Any, more: Any) -> Any:
         term = term * x / (a + 1)
         return a + 1, term, total + term, i + 1, term >= (total + term) * 1e-7
 
@@ -37,14 +39,14 @@ def scalar_loop(a, x, steps):
     return dr.while_loop(start, lambda _a, _term, _total, i, more: (i < steps) & more, step)[2]
 
 
-def dot(a, b):
+def dot(a: Any, b: Any) -> Any:
     total = a[0] * b[0]
     for p, q in zip(a[1:], b[1:], strict=False):
         total = dr.fma(p, q, total)
     return total
 
 
-def rosenbrock(x):
+def rosenbrock(x: Any) -> Any:
     value, carry, grad = 0, 0, []
     for head, following in zip(x, x[1:], strict=False):
         bend = following - head * head
@@ -54,8 +56,8 @@ def rosenbrock(x):
     return value, [*grad, carry]
 
 
-def line_search(x):
-    def step(low, high, t, i, more):
+def line_search(x: Any) -> Any:
+    def step(low: Any, high: Any, t: Any, i: Any, more: Any) -> Any:
         f, g = rosenbrock([p - t * q for p, q in zip(x, g0, strict=False)])
         slope = -dot(g, g0)
         far = (f > f0 + 1e-4 * t * slope0) | (slope > -0.1 * slope0)
@@ -68,8 +70,8 @@ def line_search(x):
     return dr.while_loop(start, lambda _low, _high, _t, i, more: (i < 40) & more, step)[2]
 
 
-def sinkhorn(a, b, cost):
-    def step(u, v, i, more):
+def sinkhorn(a: Any, b: Any, cost: Any) -> Any:
+    def step(u: Any, v: Any, i: Any, more: Any) -> Any:
         v = [p / dot(u, column) for p, column in zip(b, kernel.T.tolist(), strict=False)]
         u = [p / dot(v, row) for p, row in zip(a, kernel.tolist(), strict=False)]
         error = sum(abs(q * dot(u, column) - p) for p, q, column in zip(b, v, kernel.T.tolist(), strict=False))
@@ -81,8 +83,8 @@ def sinkhorn(a, b, cost):
     return dot(u, [dot(v, row) for row in (kernel * cost).tolist()])
 
 
-def ray_march(direction, spheres):
-    def step(t, i, hit):
+def ray_march(direction: Any, spheres: Any) -> Any:
+    def step(t: Any, i: Any, hit: Any) -> Any:
         point = [each * t for each in unit]
         gap = point[1] + 1
         for *centre, radius in spheres.tolist():  # Compiled in as constants, which favours this peer.
@@ -96,20 +98,20 @@ def ray_march(direction, spheres):
     return dr.select(hit, t, -1)
 
 
-def interpolate(x, knots, values):
+def interpolate(x: Any, knots: Any, values: Any) -> Any:
     knots, values = Float(knots), Float(values)
     high = dr.binary_search(1, len(knots) - 1, lambda i: dr.gather(Float, knots, i) <= x)
     (x0, x1), (y0, y1) = ((dr.gather(Float, t, high - 1), dr.gather(Float, t, high)) for t in (knots, values))
     return y0 + dr.clip((x - x0) / (x1 - x0), 0, 1) * (y1 - y0)
 
 
-def convert(array):
+def convert(array: Any) -> Any:
     if array.ndim > 1:
         return [convert(column.copy()) for column in array.T]
     return {"float32": Float, "float64": Float64, "int64": Int}[array.dtype.name](array)
 
 
-def prepare(name, arrays, in_dims):
+def prepare(name: str, arrays: Any, in_dims: Any) -> Any:
     workload = globals().get(name)
     if workload is None:
         return None

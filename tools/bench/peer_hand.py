@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ SOURCE = Path(__file__).with_name(f"hand_{torch.backends.cpu.get_cpu_capability(
 
 
 @functools.cache
-def library():
+def library() -> Any:
     lib = Path(sys.prefix, "lib")
     with tempfile.TemporaryDirectory() as folder:
         flags = "-O3 -march=native -mprefer-vector-width=512 -fopenmp -shared -fPIC".split()
@@ -24,7 +25,7 @@ def library():
         return ctypes.CDLL(f"{folder}/hand.so")
 
 
-def routed_mlp(x, up, down):
+def routed_mlp(x: Any, up: Any, down: Any) -> Any:
     route, out = (x[:, 0] <= 0) * 2 + (x[:, 1] <= 0), torch.empty_like(x)
     for k in range(4):
         rows = (route == k).nonzero()[:, 0]
@@ -32,14 +33,14 @@ def routed_mlp(x, up, down):
     return out
 
 
-def prepare(name, arrays, in_dims):
+def prepare(name: str, arrays: Any, in_dims: Any) -> Any:
     if name == "routed_mlp":
         return lambda: routed_mlp(*map(torch.from_numpy, arrays))
     if not SOURCE.exists() or not hasattr(library(), name):
         return None
     kernel, count = getattr(library(), name), len(arrays[0])
 
-    def call():
+    def call() -> Any:
         out = np.empty(count, np.int32 if name == "escape_time" else arrays[0].dtype)
         kernel(*[ctypes.c_void_p(a.ctypes.data) for a in (*arrays, out)], ctypes.c_long(count))
         return out

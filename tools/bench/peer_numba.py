@@ -1,5 +1,7 @@
 """The workloads rewritten as allocation-free Numba loops, one `prange` over the batch."""
 
+from typing import Any
+
 import numpy as np
 from numba import njit, prange
 
@@ -9,7 +11,7 @@ inner, outer = njit(**OPTIONS), njit(parallel=True, **OPTIONS)
 
 
 @outer
-def piecewise(xs):
+def piecewise(xs: Any) -> Any:
     out = np.empty_like(xs)
     for k in prange(len(xs)):
         x = xs[k]
@@ -25,7 +27,7 @@ def piecewise(xs):
 
 
 @outer
-def escape_time(cr, ci):
+def escape_time(cr: Any, ci: Any) -> Any:
     out = np.empty(len(cr), np.int32)
     for k in prange(len(cr)):
         zr, zi, n = f32(0), f32(0), 0
@@ -37,7 +39,7 @@ def escape_time(cr, ci):
 
 
 @outer
-def kepler(mean_anomaly, e):
+def kepler(mean_anomaly: Any, e: Any) -> Any:
     out = np.empty_like(e)
     for k in prange(len(e)):
         anomaly = np.pi if e[k] > 0.8 else mean_anomaly[k]
@@ -51,7 +53,7 @@ def kepler(mean_anomaly, e):
 
 
 @outer
-def scalar_loop(shape, x, steps):
+def scalar_loop(shape: Any, x: Any, steps: Any) -> Any:
     out = np.empty_like(x)
     for k in prange(len(x)):
         a = shape[k]
@@ -68,7 +70,7 @@ def scalar_loop(shape, x, steps):
 
 
 @njit(inline="always", **OPTIONS)
-def rosenbrock(x, grad):
+def rosenbrock(x: Any, grad: Any) -> Any:
     value, carry = f32(0), f32(0)
     for i in range(7):
         bend = x[i + 1] - x[i] * x[i]
@@ -80,7 +82,7 @@ def rosenbrock(x, grad):
 
 
 @inner
-def search_rows(xs, out):
+def search_rows(xs: Any, out: Any) -> Any:
     g0, g, y = np.empty(8, f32), np.empty(8, f32), np.empty(8, f32)
     for k in range(len(xs)):
         x = xs[k]
@@ -105,7 +107,7 @@ def search_rows(xs, out):
 
 
 @outer
-def line_search(xs):
+def line_search(xs: Any) -> Any:
     out = np.empty(len(xs), f32)
     for c in prange((len(xs) + 255) // 256):
         search_rows(xs[c * 256 : c * 256 + 256], out[c * 256 : c * 256 + 256])
@@ -113,7 +115,7 @@ def line_search(xs):
 
 
 @njit(inline="always", **OPTIONS)
-def matvec(m, x, y):
+def matvec(m: Any, x: Any, y: Any) -> Any:
     for i in range(16):
         y[i] = 0
     for j in range(16):
@@ -123,7 +125,7 @@ def matvec(m, x, y):
 
 
 @inner
-def sinkhorn_rows(a, b, kernel, transposed, weighted, out):
+def sinkhorn_rows(a: Any, b: Any, kernel: Any, transposed: Any, weighted: Any, out: Any) -> Any:
     u, v, s = np.empty(16, f32), np.empty(16, f32), np.empty(16, f32)
     for k in range(len(a)):
         u[:] = 1
@@ -145,7 +147,7 @@ def sinkhorn_rows(a, b, kernel, transposed, weighted, out):
 
 
 @outer
-def sinkhorn(a, b, cost):
+def sinkhorn(a: Any, b: Any, cost: Any) -> Any:
     kernel = np.exp(-cost / f32(0.02))
     transposed, weighted, out = kernel.T.copy(), (kernel * cost).T.copy(), np.empty(len(a), f32)
     for c in prange((len(a) + 63) // 64):
@@ -155,7 +157,7 @@ def sinkhorn(a, b, cost):
 
 
 @outer
-def ray_march(directions, spheres):
+def ray_march(directions: Any, spheres: Any) -> Any:
     out = np.full(len(directions), f32(-1))
     for k in prange(len(directions)):
         x, y, z = directions[k, 0], directions[k, 1], directions[k, 2]
@@ -176,7 +178,7 @@ def ray_march(directions, spheres):
 
 
 @outer
-def interpolate(xs, knots, values):
+def interpolate(xs: Any, knots: Any, values: Any) -> Any:
     out = np.empty_like(xs)
     for k in prange(len(xs)):
         x, low, high = xs[k], 0, len(knots) - 1
@@ -195,6 +197,6 @@ def interpolate(xs, knots, values):
     return out
 
 
-def prepare(name, arrays, in_dims):
+def prepare(name: str, arrays: Any, in_dims: Any) -> Any:
     kernel = globals().get(name)
     return kernel and (lambda: kernel(*arrays))
