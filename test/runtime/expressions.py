@@ -84,7 +84,7 @@ NUMBERS = [
     """),
 ]
 
-# On the vectors a and b of n elements, the n by n matrix m, the index i, the int half of it, and k, a vector of 3 indices.
+# On the vectors a and b of n elements, the n by n matrix m, the index i, the int `half` of it, and 3 indices k.
 TENSORS = {
     "reductions": [
         *calls("sum nansum mean prod count_nonzero any all amax amin var std norm linalg_norm max min", "m"),

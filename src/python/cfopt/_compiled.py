@@ -3,7 +3,7 @@
 import inspect
 import io
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import nn
@@ -54,7 +54,7 @@ class Compiled:
         torch.jit.save(self._model, saved)
         method, defaults = self._method, self._defaults
         if isinstance(self._model, torch.jit.ScriptFunction):  # It loads as a module, and without its defaults.
-            parameters = enumerate(self._model.schema.arguments)
+            parameters = enumerate(cast(Any, self._model).schema.arguments)
             method = "forward"
             defaults = [(i, each.name, each.default_value) for i, each in parameters if each.has_default_value()]
         return _from_archive, (saved.getvalue(), method, self._options, self._batching), {"_defaults": defaults}
@@ -105,7 +105,7 @@ def _type_key(value: Any, kept: list[Any]) -> Hashable:
         if inspect.ismethod(value):  # Each look-up makes a new one.
             return id(value.__func__), _type_key(value.__self__, kept), id(value.__self__)
         return id(value), _state_key(value, kept) if isinstance(value, nn.Module) else None
-    return type(value)
+    return cast(Hashable, type(value))
 
 
 def _state_key(module: nn.Module, kept: list[Any]) -> Hashable:
