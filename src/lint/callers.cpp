@@ -98,6 +98,16 @@ void foldTypeTests(Graph& graph) {
   }
 }
 
+/// The interpreter still computes a tensor that a loop carries and nothing reads, though normalising would drop it.
+void keepCarriedTensors(Graph& graph) {
+  for (Node* node : allNodes(graph.block())) {
+    if (node->kind() != prim::Loop) continue;
+    for (Value* result : node->outputs()) {
+      if (isTensor(result) && !result->hasUses()) graph.create(prim::Print, {result}, 0)->insertAfter(node);
+    }
+  }
+}
+
 }  // namespace
 
 GraphPtr inlinedWithCallers(Graph& graph, const std::string& module) {
@@ -107,6 +117,7 @@ GraphPtr inlinedWithCallers(Graph& graph, const std::string& module) {
   for (Node* node : copy->nodes()) enterFrame(node, top);
   inlineWithFrames(copy->block(), module);
   foldTypeTests(*copy);
+  keepCarriedTensors(*copy);
   return copy;
 }
 

@@ -35,7 +35,8 @@ SourceRange rangeBeside(const Node* node, bool after) {
   for (int step = 0; step < kReach; ++step) {
     node = after ? node->next() : node->prev();
     const bool isAtEdge = node == block->param_node() || node == block->return_node();
-    if (isAtEdge && (after || (node = block->owningNode()) == nullptr)) break;
+    if (isAtEdge) node = after ? nullptr : block->owningNode();
+    if (node == nullptr) break;
     if (node->kind() != prim::Constant && locateRange(node->sourceRange()).line > 0) {
       return originalRange(node->sourceRange());
     }
@@ -60,8 +61,10 @@ Location locateByName(const Node* node) {
       return std::regex_search(text.substr(at + name.size(), kLookAhead), assigns ? assignment : wordEnd);
     };
     const size_t lineStart = text.rfind('\n', near.start()) + 1;
-    size_t at = after ? text.rfind(name, assigns ? lineStart : text.find('\n', near.start())) : text.find(name, lineStart);
-    while (at != std::string::npos && at > 0 && !fits(at)) at = after ? text.rfind(name, at - 1) : text.find(name, at + 1);
+    size_t at =
+        after ? text.rfind(name, assigns ? lineStart : text.find('\n', near.start())) : text.find(name, lineStart);
+    while (at != std::string::npos && at > 0 && !fits(at))
+      at = after ? text.rfind(name, at - 1) : text.find(name, at + 1);
     if (at != std::string::npos) return locateRange(SourceRange(near.source(), at + 1, at + name.size()));
   }
   return {};

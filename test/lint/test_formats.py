@@ -51,7 +51,9 @@ def test_sarif_snapshot_and_schema(project):
     run = valid_sarif(project.run("lint", "../solver.pt", "../missing.pt", "--format", "sarif", within="src").stdout)
     rules = run.pop("tool")["driver"]["rules"]
     assert all(rules[result["ruleIndex"]]["id"] == result["ruleId"] for result in run["results"])
-    assert_matches(SNAPSHOTS / "sarif-run.json", json.dumps(run, indent=2).replace(str(project.folder), "/project") + "\n")
+    assert_matches(
+        SNAPSHOTS / "sarif-run.json", json.dumps(run, indent=2).replace(str(project.folder), "/project") + "\n"
+    )
 
 
 def test_paths_are_relative_to_another_checkout(project, tmp_path):

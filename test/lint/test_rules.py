@@ -37,6 +37,12 @@ PROGRAMS = {
                 return x
             return -x
     """,
+    "a branch whose result is never read still runs": """
+        def model(x, s, n):
+            for _ in x:
+                n = s if s else n  # finds: CF001
+            return x
+    """,
     "a number that only counts trips": """
         def model(x, steps):
             count = int(steps)
