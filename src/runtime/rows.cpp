@@ -106,7 +106,7 @@ void Spread::update(const Rows& changed, const at::Tensor& values) {
 IValue mergeParts(const Rows& rows, std::vector<Spread::Part> parts) {
   std::erase_if(parts, [](const Spread::Part& part) { return part.value.isSameIdentity(absentValue()); });
   if (parts.empty()) return absentValue();
-  const IValue first = parts[0].value;
+  IValue first = parts[0].value;
   const auto allParts = [&](bool (*relation)(const IValue&, const IValue&)) {
     return std::ranges::all_of(parts, [&](const Spread::Part& part) { return relation(first, part.value); });
   };

@@ -226,6 +226,7 @@ Stack Evaluator::branch(const Node* node, Expr condition, Side ifTrue, Side ifFa
     for (size_t i = 0; i < length; ++i) contents.back().push_back(merge.plan(ours[i], theirs[i]));
   }
   std::vector<Merge::Result> results;
+  results.reserve(survivor.values->size());
   for (size_t i = 0; i < survivor.values->size(); ++i) results.push_back(merge.plan(first.value(i), second.value(i)));
 
   merge.emit(condition);
