@@ -54,7 +54,7 @@ def main(folder: Path) -> None:
     batch = torch.rand(SAMPLES, dtype=torch.float64) * 2 * math.pi, torch.rand(SAMPLES, dtype=torch.float64) * 0.97
 
     say("A solver for one orbit, scripted and saved as kepler.pt. torch.vmap refuses it:")
-    torch.jit.save(torch.jit.script(kepler), folder / "kepler.pt")
+    torch.jit.save(torch.jit.script(kepler), str(folder / "kepler.pt"))
     original = torch.jit.load(folder / "kepler.pt")
     try:
         torch.vmap(original)(*batch)
