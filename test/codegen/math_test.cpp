@@ -57,7 +57,7 @@ Arguments<T> hardArguments() {
   for (const T a : special) {
     for (const T b : special) arguments.emplace_back(a, b);
   }
-  std::mt19937_64 engine(sizeof(T));
+  std::mt19937_64 engine(sizeof(T));  // NOLINT(bugprone-random-generator-seed): the test must repeat.
   const auto within = [&](double limit) { return std::uniform_real_distribution(-limit, limit)(engine); };
   const auto anyBits = [&] {
     return std::bit_cast<T>(static_cast<std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>(engine()));

@@ -29,8 +29,8 @@ class ScratchFolder {
   }
   /// Runs a shell command there, and gives whether it succeeded. What it prints goes to the file "log".
   bool run(const std::string& command) const {
-    return std::system(("cd '" + path.string() + "' && (" + command + ") >log 2>&1").c_str()) ==
-           0;  // NOLINT(bugprone-command-processor)
+    const std::string line = "cd '" + path.string() + "' && (" + command + ") >log 2>&1";
+    return std::system(line.c_str()) == 0;  // NOLINT(bugprone-command-processor)
   }
 
   std::filesystem::path path;

@@ -27,12 +27,13 @@ Entry = dict[str, Any]
 def open_launcher() -> ctypes.CDLL:
     library = ctypes.CDLL(str(HERE / "libcfopt_cuda.so"))
     pointer, count = ctypes.c_void_p, ctypes.c_int64
-    for function, result, arguments in (
+    signatures: tuple[tuple[Any, Any, Any], ...] = (
         (library.cfopt_cuda_error, ctypes.c_char_p, []),
         (library.cfopt_cuda_load, pointer, [ctypes.c_char_p, ctypes.c_int]),
         (library.cfopt_cuda_workspace_bytes, count, [pointer, count]),
         (library.cfopt_cuda_launch, count, [pointer, ctypes.c_int, pointer, pointer, count, pointer, pointer]),
-    ):
+    )
+    for function, result, arguments in signatures:
         function.restype, function.argtypes = result, arguments
     return library
 

@@ -10,7 +10,7 @@ import tarfile
 import tempfile
 import warnings
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -90,9 +90,11 @@ def pack(bundle: Path, benchmark_samples: int | None = None, simulations: Path |
     if tool is None:
         sys.exit("cf-opt is not on PATH; run this through ./dev run")
     with tempfile.TemporaryDirectory(dir=bundle.parent) as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
-        folder, entries, jobs = Path(scratch), {}, []
+        folder = Path(scratch)
+        entries: dict[str, dict[str, Any]] = {}
+        jobs: list[Future[None]] = []
         for name, function, arguments, in_dims, timed in programs(benchmark_samples):
-            scripted = torch.jit.script(function)
+            scripted: Any = torch.jit.script(function)
             scripted.save(str(folder / f"{name}.pt"))
             entries[name] = {"arguments": [each.contiguous() for each in arguments], "in_dims": in_dims, "timed": timed}
             entries[name] |= answers(scripted, arguments, in_dims)

@@ -1,6 +1,7 @@
 """The workloads rewritten as Numba CUDA kernels, a thread for each sample."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numba import cuda, float32
@@ -9,7 +10,7 @@ THREADS = 128
 
 
 @cuda.jit
-def piecewise(xs, out):
+def piecewise(xs: Any, out: Any) -> None:
     k = cuda.grid(1)
     if k >= len(out):
         return
@@ -25,7 +26,7 @@ def piecewise(xs, out):
 
 
 @cuda.jit
-def escape_time(crs, cis, out):
+def escape_time(crs: Any, cis: Any, out: Any) -> None:
     k = cuda.grid(1)
     if k >= len(out):
         return
@@ -37,7 +38,7 @@ def escape_time(crs, cis, out):
 
 
 @cuda.jit
-def kepler(means, es, out):
+def kepler(means: Any, es: Any, out: Any) -> None:
     k = cuda.grid(1)
     if k >= len(out):
         return
@@ -52,7 +53,7 @@ def kepler(means, es, out):
 
 
 @cuda.jit
-def scalar_loop(starts, xs, steps, out):
+def scalar_loop(starts: Any, xs: Any, steps: Any, out: Any) -> None:
     k = cuda.grid(1)
     if k >= len(out):
         return
@@ -68,7 +69,7 @@ def scalar_loop(starts, xs, steps, out):
 
 
 @cuda.jit(device=True)
-def rosenbrock(x, gradient):
+def rosenbrock(x: Any, gradient: Any) -> Any:
     value = carried = float32(0)
     for i in range(7):
         bend, rest = x[i + 1] - x[i] * x[i], float32(1) - x[i]
@@ -80,7 +81,7 @@ def rosenbrock(x, gradient):
 
 
 @cuda.jit(device=True)
-def descent(a, b):
+def descent(a: Any, b: Any) -> Any:
     total = float32(0)
     for i in range(8):
         total -= a[i] * b[i]
@@ -88,7 +89,7 @@ def descent(a, b):
 
 
 @cuda.jit
-def line_search(xs, out):
+def line_search(xs: Any, out: Any) -> None:
     k = cuda.grid(1)
     if k >= len(out):
         return
@@ -114,7 +115,7 @@ def line_search(xs, out):
 
 
 @cuda.jit(device=True)
-def column_sum(u, matrix, j):
+def column_sum(u: Any, matrix: Any, j: Any) -> Any:
     total = float32(0)
     for i in range(16):
         total += u[i] * matrix[i, j]
@@ -122,7 +123,7 @@ def column_sum(u, matrix, j):
 
 
 @cuda.jit
-def sinkhorn(a, b, cost, out):
+def sinkhorn(a: Any, b: Any, cost: Any, out: Any) -> None:
     matrix = cuda.shared.array((16, 16), float32)
     for i in range(cuda.threadIdx.x, 256, THREADS):
         matrix[i // 16, i % 16] = math.exp(-cost[i // 16, i % 16] / float32(0.02))
@@ -156,14 +157,14 @@ def sinkhorn(a, b, cost, out):
     out[k] = total
 
 
-def prepare(name, tensors):
+def prepare(name: str, tensors: Any) -> Any:
     if name not in globals():
         return None
     arrays = [np.asarray(tensor) for tensor in tensors]
     on_device = [cuda.to_device(array) for array in arrays]
     out = cuda.device_array(len(arrays[0]), np.int32 if name == "escape_time" else arrays[0].dtype)
 
-    def run():
+    def run() -> Any:
         globals()[name][-(-len(out) // THREADS), THREADS](*on_device, out)
         return out
 

@@ -110,7 +110,8 @@ llvm::Value* Lanes::partBits(llvm::Value* part) const {
 
 llvm::Value* Lanes::bits(const Wide& mask) const {
   const Wide masks = spread(mask);
-  return ir.CreateOr(eachPart([&](int part) { return ir.CreateShl(partBits(masks[part]), part * shape.partLanes); }));
+  return ir.CreateOr(
+      eachPart([&](int part) { return ir.CreateShl(partBits(masks[part]), int64_t{part} * shape.partLanes); }));
 }
 
 llvm::Value* Lanes::count(const Wide& mask) const {
