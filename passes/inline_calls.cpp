@@ -4,6 +4,7 @@
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/passes/inliner.h>
 
+#include "analysis/operators.h"
 #include "cfopt/error.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
@@ -73,14 +74,17 @@ void inlineCallsIn(Block* block) {
 
 }  // namespace
 
-void inlineAllCalls(Graph& graph) {
-  InlinedSize().measure(graph.block());
-  inlineCallsIn(graph.block());
-  removeDeadCode(graph);
+void inlineCalls(const GraphPtr& graph, PassContext& context) {
+  InlinedSize().measure(graph->block());
+  inlineCallsIn(graph->block());
+  // Even a read that turns out to be dead code stops vmap in the original.
+  context.changed |= std::ranges::any_of(allNodes(graph->block()), readsTensorElements);
+  removeDeadCode(*graph);
 }
 
-void inlineCalls(const GraphPtr& graph, PassContext& /*context*/) {
-  inlineAllCalls(*graph);
+void inlineAllCalls(Graph& graph) {
+  PassContext context;
+  inlineCalls(graph.shared_from_this(), context);
 }
 
 }  // namespace cfopt

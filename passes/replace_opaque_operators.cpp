@@ -3,6 +3,7 @@
 //   x.data                 ->   x.detach()                     vmap refuses .data; a tracer loses track of it
 //   x.numel()              ->   the product of x.size()        vmap refuses it, and a few other queries
 //   x[mask] = 0            ->   x.copy_(where(mask, 0, x))     vmap refuses a bool index
+//   x.max()                ->   x.amax()                       vmap gives one of several ties the whole gradient
 //   one_hot(x, n)          ->   x[..., None] == arange(n)      one_hot reads its values to check them
 //   torch.tensor([a, b])   ->   stack([full(a), full(b)])      a tracer records an empty tensor, or a shared one
 //
@@ -111,6 +112,10 @@ Value* replacementOf(Node* node, const Aliases& aliases, const PassContext& cont
   }
   if (node->kind() == aten::one_hot && sizingOperands(node).empty()) {
     return Emitter::before(node).helper("one_hot", Emitter::inputsOf(node));
+  }
+  const bool isExtreme = node->kind() == aten::max || node->kind() == aten::min;
+  if (isExtreme && node->inputs().size() == 1 && isTensor(node->input()) && !context.forExport) {
+    return Emitter::before(node).op(node->kind() == aten::max ? aten::amax : aten::amin, {node->input()});
   }
   Value* tensor = context.tracing() ? traceableTensor(node, aliases) : nullptr;
   return tensor != nullptr || context.forExport ? tensor : batchableQuery(node);

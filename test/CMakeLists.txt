@@ -18,3 +18,12 @@ target_link_libraries(codegen_test PRIVATE cfopt_cuda cfopt_mock_driver GTest::g
 target_compile_definitions(codegen_test PRIVATE
   CFOPT_MOCK_DRIVER="$<TARGET_FILE:cfopt_mock_driver>" CFOPT_C_COMPILER="${CMAKE_C_COMPILER}")
 set_tests_properties(codegen_test PROPERTIES ENVIRONMENT CFOPT_CACHE_DIR=)
+
+cfopt_test(core_test cfopt_core test/analysis test/passes test/ops)
+cfopt_uses_torch(core_test)
+set_tests_properties(core_test PROPERTIES ENVIRONMENT CFOPT_VERIFY_PASSES=1)
+
+add_executable(jit_pass_example EXCLUDE_FROM_ALL ${PROJECT_SOURCE_DIR}/docs/examples/jit_pass.cpp)
+cfopt_uses_torch(jit_pass_example)
+target_link_libraries(jit_pass_example PRIVATE cfopt_core)
+add_dependencies(tests jit_pass_example)

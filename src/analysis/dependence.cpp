@@ -1,5 +1,7 @@
 #include "analysis/dependence.h"
 
+#include <torch/csrc/jit/ir/constants.h>
+
 #include <algorithm>
 
 #include "analysis/effects.h"
@@ -22,7 +24,8 @@ bool shapesResult(const Node* node, size_t index) {
   if (has(node, kReducesAll)) {
     const Value* dim = argumentNamed(node, "dim");
     const bool isBinary = node->kind() != aten::dot && node->inputs().size() == 2 && isTensor(node->input(1));
-    if (!isBinary && (dim == nullptr || dim->mustBeNone())) return false;
+    const auto dims = dim != nullptr ? torch::jit::toIValue(dim) : std::optional(IValue());
+    if (!isBinary && dims && (dims->isNone() || (dims->isList() && dims->toListRef().empty()))) return false;
   }
   if (holdsTensors(node->input(index)->type())) return true;
   if (node->kind() == aten::tensor || node->kind() == aten::as_tensor) {
@@ -77,6 +80,12 @@ std::optional<std::vector<Value*>> conditionsOfLength(const Node* node, const Al
     }
   }
   return conditions;
+}
+
+bool isFactory(const Node* node) {
+  const auto isOperand = [](const Value* input) { return holdsTensors(input->type()); };
+  return node->kind().is_aten() && node->outputs().size() == 1 && isTensor(node->outputs()[0]) &&
+         std::ranges::none_of(node->inputs(), isOperand);
 }
 
 bool reducesBatch(const Node* node) {
@@ -196,6 +205,7 @@ void Dependence::connectOperator(Node* node, bool batchIsData) {
     if (hasElements && (effect == Effect::Random || isOpaque)) {
       for (Source source : {Source::Data, Source::Input}) seed(output, kElements, source);
     }
+    if (batchIsData && isFactory(node)) seed(output, kElements, Source::Data);
     if (ignoresSizes(node) && !hasElements) {
       seed(output, kHost, Source::Shape);
       continue;

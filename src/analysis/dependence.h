@@ -21,7 +21,8 @@ enum class Source : uint8_t {
 
 class Dependence {
  public:
-  /// With `batchIsData`, _is_any_true and _is_all_true pass Data on, as they do for a tracer. An index counts as a
+  /// With `batchIsData`, _is_any_true and _is_all_true pass Data on, and factories such as
+  /// torch.zeros make it, since a tracer can read neither. An index counts as a
   /// mask if it is one at least as surely as `masks`.
   Dependence(Graph& graph, const Aliases& aliases, bool batchIsData = false, IsMask masks = IsMask::Yes);
 

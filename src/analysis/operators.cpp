@@ -68,7 +68,7 @@ constexpr OperatorRow kOperatorRows[] = {
      {kCheap | kSingular}},
     {"pow", {kSingular | kTensorOverload}},
     {"norm linalg_norm linalg_vector_norm std", {kSingular | kReducesAll}},
-    {"max min prod median var dot", {kReducesAll}},
+    {"max min amax amin prod median var dot", {kReducesAll}},
     {"div true_divide", {kSingular | kTensorOverload, StandIn::Divisor, "other"}},
     {"floor_divide remainder fmod", {kTensorOverload, StandIn::Divisor, "other"}},
 

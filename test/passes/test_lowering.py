@@ -1,0 +1,184 @@
+"""The select form under torch.vmap, on what the conformance cases and the differential tester leave out."""
+
+import math
+
+import pytest
+import torch
+from support import one_by_one, reloaded
+from torch import Tensor, nn
+from torch.testing import assert_close
+
+import cfopt
+
+
+def batched(program, **options):
+    return torch.vmap(reloaded(cfopt.lower(torch.jit.script(program), strict=True)), **options)
+
+
+def counts_elements(x: Tensor):
+    return x / x.numel() if x.is_floating_point() and x.sum() > 0 else x
+
+
+def zeroes_by_mask(x: Tensor):
+    y = x.clone()
+    if x[0] > 0:
+        y[y < 0] = 0.0
+    return y
+
+
+def keeps_a_table_of_numbers(x: Tensor):
+    counts = [0, 0, 0]
+    for value in x:
+        counts[int(value.abs()) % 3] += 1
+    return torch.tensor(counts) * max(counts)
+
+
+def merges_lists_of_unknown_length(x: Tensor):
+    parts = x.unbind() if x[0] > 0 else [-part for part in x]
+    return torch.stack(parts)
+
+
+def updates_after_a_loop(x: Tensor):
+    y = x * 1
+    z = y
+    while z.abs().sum() > 3:
+        z = z / 2
+    z += 1
+    return y + z
+
+
+def without_gradients(x: Tensor):
+    if x[0] > 0:
+        with torch.no_grad():
+            scale = x.abs().max()
+        x = x / scale
+    return x
+
+
+def uses_large_floats(x: Tensor):
+    return x.long() * (1e5 * 1e5) if x[0] > 0 else x
+
+
+def uses_math(x: Tensor):
+    value = float(x[0])
+    return x * (math.floor(value) + math.copysign(1.0, value) ** 2 + math.log(abs(value) + 1, 2))
+
+
+def fills_with_a_number(x: Tensor):
+    n = int(x[0] * 3)
+    return torch.full([5], n) + x.masked_fill(x < 0, n).clamp(max=n) + torch.add(x, x, alpha=n)
+
+
+PROGRAMS = [
+    counts_elements,
+    zeroes_by_mask,
+    keeps_a_table_of_numbers,
+    merges_lists_of_unknown_length,
+    updates_after_a_loop,
+    without_gradients,
+    uses_large_floats,
+    uses_math,
+    fills_with_a_number,
+]
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_batch_gives_what_each_sample_does(program):
+    batch = torch.randn(19, 5, generator=torch.Generator().manual_seed(0)) * torch.linspace(0.1, 3, 19)[:, None]
+    assert_close(batched(program)(batch), one_by_one(torch.jit.script(program), batch))
+
+
+def test_an_empty_batch():
+    assert batched(zeroes_by_mask)(torch.zeros(0, 5)).shape == (0, 5)
+
+
+def names_its_number(x: Tensor):
+    if x < 0:
+        raise ValueError(f"got {float(x)} in place {int(x * 2)}")
+    return x
+
+
+def test_a_message_names_the_failing_samples_own_numbers():
+    with pytest.raises(torch.jit.Error, match=r"ValueError: got -2\.75 in place -5\b"):
+        batched(names_its_number)(torch.tensor([1.0, -2.75, 3.0]))
+
+
+def repairs_a_logarithm(x: Tensor):
+    y = x.log()
+    if y.isnan() or y.isinf():
+        y = x * 3
+    return y
+
+
+def test_a_value_that_a_path_ignores_gives_it_no_nan_gradient():
+    x = torch.tensor([2.0, 0.0, -1.0])
+    gradient = torch.func.grad(cfopt.lower(repairs_a_logarithm))
+    assert_close(torch.vmap(gradient)(x), torch.tensor([0.5, 3.0, 3.0]))
+
+
+class Gated(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 3)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x: Tensor):
+        return self.linear(x.log()) if x.min() > 0 else x
+
+    @torch.jit.export
+    def count(self, x: Tensor):
+        if x > 0:
+            self.calls += 1
+        return x
+
+
+def test_a_lowered_module_has_trainable_weights_of_its_own():
+    original = Gated()
+    with torch.no_grad():
+        lowered = cfopt.lower(original, method="forward")
+    batch = torch.tensor([[1.0, 2.0, 3.0], [-1.0, 0.0, 1.0]])
+    for _ in range(3):
+        lowered.zero_grad()
+        torch.vmap(lowered)(batch).sum().backward()
+    assert original.linear.weight.grad is None
+    one_by_one(original, batch).sum().backward()
+    assert_close(lowered.linear.weight.grad, original.linear.weight.grad)
+
+
+@pytest.mark.parametrize("signs", [[1.0, 1.0], [1.0, -1.0]])
+def test_samples_cannot_all_write_to_one_buffer(signs):
+    lowered = cfopt.lower(Gated(), strict=True)
+    with pytest.raises(RuntimeError, match="vmap: inplace"):
+        torch.vmap(lowered.count)(torch.tensor(signs))
+    assert lowered.calls == 0
+
+
+def draws(x: Tensor):
+    return torch.rand_like(x) if x > 0 else x
+
+
+def test_vmap_rules_random_numbers():
+    x = torch.tensor([1.0, 1.0, -1.0])
+    with pytest.raises(RuntimeError, match="randomness"):
+        batched(draws)(x)
+    same, different = (batched(draws, randomness=kind)(x) for kind in ("same", "different"))
+    assert same[0] == same[1] and different[0] != different[1] and same[2] == different[2] == -1
+
+
+def reduces(x: Tensor):
+    if x.sum() > 0:
+        x = torch.ops._c10d_functional.all_reduce(x, "sum", "0")
+    return x
+
+
+@pytest.mark.parametrize("target", ["vmap", "trace"])
+def test_a_collective_is_never_run_speculatively(target):
+    with pytest.warns(cfopt.LoweringWarning, match=r"test_lowering.py:\d+: this branch communicates"):
+        lowered = cfopt.lower(torch.jit.script(reduces), target)
+    assert lowered(torch.tensor(-1.0)) == -1
+
+
+def test_lowering_twice_changes_nothing():
+    twice = cfopt.lower(reloaded(cfopt.lower(updates_after_a_loop)), strict=True)
+    batch = torch.tensor([[0.5, 1.0], [7.0, 9.0]])
+    assert_close(torch.vmap(reloaded(twice))(batch), one_by_one(updates_after_a_loop, batch))
