@@ -68,6 +68,8 @@ std::vector<Remark> lowerInPlace(torch::jit::Module& module, const LowerOptions&
   for (size_t i = 0; i < methods.size(); ++i) {
     replaceMethod(methods[i], results[i].changed ? results[i].graph : graphOf(*methods[i].function).copy());
     for (Remark& remark : results[i].remarks) {
+      // A submodule's setters, such as those of packed weights, count only where the top module calls them.
+      if (remark.concernsState && methods[i].type != module.type()) continue;
       if (reported.emplace(remark.location.file, remark.location.line).second) remarks.push_back(std::move(remark));
     }
   }

@@ -5,6 +5,8 @@
 //
 // A whole float from 1e10 up to 1e17 is printed, and so loaded, as an int. And the executor of a loaded model folds
 // factories into constants on the first call, and compares them by value, which a tracer refuses.
+#include <torch/csrc/jit/ir/constants.h>
+
 #include <cmath>
 
 #include "analysis/operators.h"
@@ -24,7 +26,8 @@ void spellOutLargeFloat(Node* node) {
 
 bool isFoldableFactory(const Node* node) {
   const Value* pinMemory = argumentNamed(node, "pin_memory");
-  return pinMemory != nullptr && pinMemory->mustBeNone() && std::ranges::none_of(node->inputs(), isTensor);
+  return pinMemory != nullptr && std::ranges::none_of(node->inputs(), isTensor) &&
+         (pinMemory->mustBeNone() || torch::jit::constant_as<bool>(pinMemory) == false);
 }
 
 }  // namespace

@@ -3,12 +3,15 @@
 //   y = x.add_(1); use(y)          ->   x.add_(1); use(x)
 //   flag = True if c else False    ->   flag = c
 //   x = x if c else x              ->   x
+#include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/shape_analysis.h>
 
+#include "analysis/aliases.h"
 #include "analysis/effects.h"
 #include "passes/passes.h"
 #include "passes/support/cleanup.h"
+#include "passes/support/emitter.h"
 
 namespace cfopt {
 namespace {
@@ -24,15 +27,60 @@ void forwardInPlaceResults(Graph& graph) {
   }
 }
 
+/// `self.count += 1` on a tensor writes in place, and then assigns the attribute to itself.
+void dropSelfAssignments(Graph& graph) {
+  std::unordered_map<std::string, std::vector<Node*>> assignments;
+  for (Node* node : allNodes(graph.block())) {
+    if (node->kind() == prim::SetAttr) assignments[node->s(attr::name)].push_back(node);
+  }
+  if (assignments.empty()) return;
+  const Aliases aliases(graph);
+  const auto assignsItself = [&](Node* node) {
+    const Node* read = node->input(1)->node();
+    return read->kind() == prim::GetAttr && aliases.attribute(read) == aliases.attribute(node);
+  };
+  for (const auto& [name, nodes] : assignments) {
+    if (std::ranges::all_of(nodes, assignsItself)) std::ranges::for_each(nodes, &Node::destroy);
+  }
+}
+
+/// The answer to a test that the types settle, as they often do once a call is inlined.
+std::optional<bool> settledTest(Node* node) {
+  if (node->kind() == prim::isinstance) {
+    const auto covers = [&](const TypePtr& type) { return node->input()->type()->isSubtypeOf(*type); };
+    if (std::ranges::any_of(node->tys(attr::types), covers)) return true;
+    return isTensor(node->input()) ? std::optional(false) : std::nullopt;
+  }
+  if ((node->kind() != aten::__is__ && node->kind() != aten::__isnot__) || !node->input(1)->mustBeNone()) return std::nullopt;
+  if (!node->input(0)->mustBeNone() && !node->input(0)->mustNotBeNone()) return std::nullopt;
+  return node->input(0)->mustBeNone() == (node->kind() == aten::__is__);
+}
+
+bool foldSettledTests(Graph& graph) {
+  bool found = false;
+  for (Node* node : allNodes(graph.block())) {
+    const bool isFalse = node->kind() == aten::__and__ && node->output()->type()->cast<c10::BoolType>() &&
+                         torch::jit::constant_as<bool>(node->input(1)) == false;
+    const std::optional<bool> answer = isFalse ? std::optional(false) : settledTest(node);
+    if (!answer || !node->output()->hasUses()) continue;
+    node->output()->replaceAllUsesWith(Emitter::before(node).constant(*answer));
+    found = true;
+  }
+  return found;
+}
+
 }  // namespace
 
 void simplify(const GraphPtr& graph, PassContext& /*context*/) {
   GraphPtr shared = graph;
   torch::jit::EraseShapeInformation(shared);  // A traced graph carries the sizes of its sample.
-  torch::jit::ConstantPropagationImmutableTypes(shared);
   forwardInPlaceResults(*graph);
-  while (pruneMerges(*graph)) {
-  }
+  do {
+    torch::jit::ConstantPropagationImmutableTypes(shared);
+    while (pruneMerges(*graph)) {
+    }
+  } while (foldSettledTests(*graph));
+  dropSelfAssignments(*graph);
   removeDeadCode(*graph);
 }
 

@@ -34,6 +34,7 @@ struct Remark {
   Location location;
   std::string reason;
   std::string remedy;
+  bool concernsState = false;  // It is a change to an attribute, rather than control flow.
 
   /// "file:line: reason; remedy"
   std::string str() const;

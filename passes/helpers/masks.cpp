@@ -24,11 +24,15 @@ def trip(running: Tensor, live: Optional[Tensor]) -> Tuple[bool, bool]:
     partial = any_lane(~running)
     return partial, partial if live is None else any_lane(live & ~running)
 
+# Not by `fail`, whose message a tracer would swallow.
+def refuse_ragged(line: str, what: str) -> None:
+    prim.RaiseException(line + ": the paths through this line give " + what +
+                        ", so they cannot be batched or traced together; give every path the same", "RuntimeError")
+
 def require_alike(a: Tensor, b: Tensor, line: str) -> None:
     if a.size() != b.size() or a.dtype != b.dtype:
         what = "dtype" if a.size() == b.size() else "shape, {} and {}".format(a.size(), b.size())
-        fail(line + ": the paths through this line give tensors that differ in " + what +
-             ", so they cannot be batched or traced together; give every path one shape and one dtype")
+        refuse_ragged(line, "tensors that differ in " + what)
 
 def merge(condition: Tensor, a: Tensor, b: Tensor, has_a: bool, has_b: bool, line: str) -> Tensor:
     if not has_b:
@@ -48,8 +52,7 @@ def merge_lists(condition: Tensor, a: List[Tensor], b: List[Tensor], has_a: bool
     if len(b) == 1 and is_absent(b[0]):
         return a
     if len(a) != len(b):
-        fail(line + ": the paths through this line give lists that differ in length, so they cannot be batched " +
-             "or traced together; give every path one length")
+        refuse_ragged(line, "lists that differ in length")
     return [merge(condition, a[i], b[i], True, True, line) for i in range(len(a))]
 
 def guards_gradient(x: Tensor, partial: bool) -> bool:

@@ -33,6 +33,7 @@ class Planner {
     for (Node* node : nodes_) planOperator(node);
     for (Node* node : nodes_) reportControlFlow(node);
     for (Node* node : nodes_) reportOperator(node);
+    for (const auto& write : aliases_.containerWrites()) reportStateChange(write.node, write.target);
     for (Node* node : nodes_) {
       for (Block* block : node->blocks()) reportYields(block);
     }
@@ -136,15 +137,27 @@ class Planner {
              isSize ? "a size here follows the data"
                     : (holds ? "this container" : name) + " needs a Python number that was made from tensor data",
              isSize ? "keep the full size, and mask with torch.where" : "keep the number in a tensor");
-    } else if (node->kind() == prim::SetAttr && aliases_.isExternal(aliases_.base(node->input(0)))) {
-      if (!context_.tracing() && !dependence_.elementsFollow(node->input(1)) && !dependence_.follows(node->input(1))) return;
-      report(node, "the attribute `" + node->s(attr::name) + "` is assigned, which " +
-                       (context_.tracing() ? "a trace does not record" : "the samples of a batch cannot each do"),
-             "keep the state in a buffer and update it in place, or pass it in and return it");
+    } else if (node->kind() == prim::fork) {
+      report(node, "the code that torch.jit.fork runs is not lowered", "call the function directly");
     } else if (context_.tracing() && fixesLength(node)) {
       report(node, name + " reads a size that follows the data, which a trace would fix",
              "keep the full size, and mask with torch.where");
     }
+  }
+
+  /// Export keeps track of attributes itself.
+  void reportStateChange(Node* node, Value* target) {
+    const Value* owner = aliases_.base(target);
+    const bool assigns = node->kind() == prim::SetAttr;
+    if (!aliases_.isExternal(owner) || (!assigns && owner->node()->kind() != prim::GetAttr)) return;
+    const auto holdsData = [&](const Value* value) { return dependence_.elementsFollow(value) || dependence_.follows(value); };
+    if (context_.tracing() ? context_.forExport && assigns : std::ranges::none_of(node->inputs().slice(1), holdsData)) return;
+    const size_t before = plan_.remarks.size();
+    report(node,
+           "the attribute `" + (assigns ? node : owner->node())->s(attr::name) + "` is changed, which " +
+               (context_.tracing() ? "a trace does not record" : "the samples of a batch cannot each do"),
+           "keep the state in a buffer and update it in place, or pass it in and return it");
+    if (plan_.remarks.size() > before) plan_.remarks.back().concernsState = true;
   }
 
   /// Whether a Python value comes to hold a size that follows the data, other than by a lifted read.

@@ -126,6 +126,11 @@ Location locate(const Node* node) {
   constexpr int kMaxSteps = 32;
   for (int step = 0; node != nullptr && step < kMaxSteps; ++step) {
     if (Location location = locateExactly(node); location.line > 0) return location;
+    if (node->kind() == prim::SetAttr) {
+      const Node* value = node->input(1)->node();
+      node = value->kind() == prim::Param ? node->prev() : value;
+      continue;
+    }
     const bool hasSource = !node->inputs().empty() && node->input(0)->node()->kind() != prim::Constant;
     node = hasSource ? node->input(0)->node() : node->owningBlock()->owningNode();
   }

@@ -1,5 +1,6 @@
 import pickle
 import resource
+import runpy
 import zipfile
 
 import pytest
@@ -160,7 +161,8 @@ def test_a_failed_write_leaves_the_old_output_whole(model, tmp_path):
 
 
 def test_a_model_past_the_limit_is_refused_before_it_is_inlined(tmp_path):
-    source = "def f0(x):\n  return x + 1\n" + "".join(f"def f{i}(x):\n  return f{i - 1}(f{i - 1}(x))\n" for i in range(1, 40))
-    torch.jit.CompilationUnit(source).f39.save(str(tmp_path / "in.pt"))
+    source = "def f0(x):\n  return x + 1\n" + "".join(f"def f{i}(x):\n  return f{i - 1}(f{i - 1}(x))\n" for i in range(1, 25))
+    (tmp_path / "doubling.py").write_text(source)
+    torch.jit.script(runpy.run_path(str(tmp_path / "doubling.py"), run_name="doubling")["f24"]).save(str(tmp_path / "in.pt"))
     done = cf_opt("in.pt", "-o", "out.pt", cwd=tmp_path)
     assert done.returncode == 2 and "past cf-opt's limit" in done.stderr

@@ -114,7 +114,7 @@ def is_ragged(x: Tensor):
 @pytest.mark.parametrize("strategy", ["auto", "select", "functional"])
 def test_sides_that_differ_in_shape_are_refused_with_the_line(strategy):
     line = is_ragged.__code__.co_firstlineno + 1
-    with pytest.raises(RuntimeError, match=rf"test_operators.py:{line}: the paths .* differ in shape"):
+    with pytest.raises((RuntimeError, torch.jit.Error), match=rf"test_operators.py:{line}: the paths .* differ in shape"):
         traced(cfopt.lower(is_ragged, "trace", strategy), BATCH[0])
 
 

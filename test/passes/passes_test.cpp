@@ -33,7 +33,7 @@ TEST(DissolveLists, GivesEachElementAVariable) {
 }
 
 TEST(DissolveLists, LeavesAListThatChangesAfterItEscapes) {
-  const Script script("def f(k):\n  a = [1, 2]\n  pair = (a, 0)\n  a[int(k)] = 5\n  return pair\n");
+  const Script script("def f(k):\n  a = [1, 2]\n  pair = (a, 0)\n  a[int(k)] = 5\n  return pair, a\n");
   FileCheck().check("aten::_set_item")->run(*script.after({"dissolve-lists"}).graph);
 }
 

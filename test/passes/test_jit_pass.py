@@ -25,7 +25,7 @@ def test_a_module_that_has_run_is_lowered_within_the_scope_alone(module):
         module(BATCH[0])
     with cfopt.jit_pass():
         assert torch.vmap(module)(BATCH).tolist() == [4, -3]
-    with pytest.raises(RuntimeError, match="data-dependent control flow"):
+    with pytest.raises(RuntimeError, match="vmap: It looks like"):
         torch.vmap(module)(BATCH)
 
 

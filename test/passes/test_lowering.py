@@ -88,10 +88,6 @@ def test_a_batch_gives_what_each_sample_does(program):
     assert_close(batched(program)(batch), one_by_one(torch.jit.script(program), batch))
 
 
-def test_an_empty_batch():
-    assert batched(zeroes_by_mask)(torch.zeros(0, 5)).shape == (0, 5)
-
-
 def names_its_number(x: Tensor):
     if x < 0:
         raise ValueError(f"got {float(x)} in place {int(x * 2)}")

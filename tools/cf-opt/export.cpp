@@ -28,7 +28,9 @@ runpy.run_module("cfopt", run_name="__main__")
   std::vector<std::string> words = {chosen != nullptr ? chosen : "python3", "-c", kRunPackage, "export",
                                     "--args=" + arguments, "-o", command.get_option("-o")->as<std::string>()};
   if (!method.empty()) words.push_back("--method=" + method);
-  for (const std::string& library : command.get_option("--load-library")->results()) words.push_back("--load-library=" + library);
+  for (const char* flag : {"--load-library", "--dynamic"}) {
+    for (const std::string& value : command.get_option(flag)->results()) words.push_back(flag + ("=" + value));
+  }
   words.insert(words.end(), {"--", model});
   std::vector<char*> pointers(words.size() + 1);
   std::ranges::transform(words, pointers.begin(), [](std::string& word) { return word.data(); });
@@ -46,6 +48,9 @@ void addExportCommand(CLI::App& app) {
       [&app](const std::string& method) -> ExitCode { execPython(*app.get_subcommand("export"), method); });
   command->add_option("model", "A TorchScript file")->required()->type_name("MODEL.pt");
   command->add_option("--args", "torch.save of a tuple of sample arguments")->required()->type_name("ARGS.pt");
+  command->add_option("--dynamic", "A dimension of an argument whose size may vary; may be repeated")
+      ->type_name("ARG:DIM")
+      ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   command->add_option("-o,--output", "The file to write")->required()->type_name("OUT.pt2");
 }
 
