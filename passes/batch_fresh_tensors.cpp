@@ -25,7 +25,6 @@ Value* withBatchOf(const Emitter& emit, Value* anchor, Value* argument) {
 }  // namespace
 
 void batchFreshTensors(const GraphPtr& graph, PassContext& context) {
-  if (!context.lifted) return;
   const Aliases aliases(*graph);
   const Dependence dependence(*graph, aliases, context.tracing());
   ValueSet targets;
@@ -33,6 +32,7 @@ void batchFreshTensors(const GraphPtr& graph, PassContext& context) {
     if (!has(node, kChangesLayout) && dependence.elementsFollow(target)) targets.insert(target);
   }
   const ValueSet written = aliases.upstream(targets);
+  const auto isOperand = [](const Value* input) { return holdsTensors(input->type()); };
   Value* anchor = nullptr;
   for (Node* node : allNodes(graph->block())) {
     for (Value* fresh : node->outputs()) {
@@ -40,6 +40,9 @@ void batchFreshTensors(const GraphPtr& graph, PassContext& context) {
           node->kind() == prim::GetAttr) {
         continue;
       }
+      // Each copy has a cost, so a model without data-dependent control flow gets only those that vmap surely needs.
+      if (!context.lifted && (context.tracing() || std::ranges::any_of(node->inputs(), isOperand))) continue;
+      context.changed = true;
       if (anchor == nullptr) {
         const Emitter start = Emitter::atStart(graph->block(), node);
         anchor = start.helper("never", {});

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "analysis/operators.h"
+
 namespace cfopt {
 namespace {
 
@@ -42,8 +44,10 @@ Node* mergingNode(Value* value) {
   return node != nullptr && isControlFlow(node) ? node : nullptr;
 }
 
-std::unordered_map<Value*, Node*> findCopyHazards(const Aliases& aliases,
-                                                  const std::function<bool(Value*)>& becomesCopy) {
+namespace {
+
+std::unordered_map<Value*, Node*> findVisibleCopies(const Aliases& aliases,
+                                                    const std::function<bool(Value*)>& becomesCopy) {
   std::unordered_map<Value*, Node*> hazards;
   std::unordered_map<Value*, std::vector<Value*>> namesByTarget;
   for (const auto& [write, written] : aliases.tensorWrites()) {
@@ -71,6 +75,21 @@ std::unordered_map<Value*, Node*> findCopyHazards(const Aliases& aliases,
         const bool isBetween = aboveTarget.contains(value) || aboveOther.contains(value);
         if (isBetween && becomesCopy(value)) hazards.try_emplace(value, write);
       }
+    }
+  }
+  return hazards;
+}
+
+}  // namespace
+
+std::unordered_map<Value*, Node*> findCopyHazards(const Aliases& aliases,
+                                                  const std::function<bool(Value*)>& becomesCopy) {
+  auto hazards = findVisibleCopies(aliases, becomesCopy);
+  // Whether reshape copies depends on its operand's strides, and a copy made earlier has its own.
+  const auto followsStrides = [](Value* value) { return has(value->node(), kMaybeView) && has(value->node(), kKeepsDtype); };
+  for (const auto& [reshaped, write] : findVisibleCopies(aliases, followsStrides)) {
+    for (Value* source : aliases.upstream({reshaped})) {
+      if (becomesCopy(source)) hazards.try_emplace(source, write);
     }
   }
   return hazards;

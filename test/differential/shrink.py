@@ -23,7 +23,10 @@ def shrink(program, still_fails, attempts=2000):
 
 
 def _size(source):
-    return sum(1 for node in ast.walk(ast.parse(source)) if not isinstance(node, ast.Pass))
+    try:
+        return sum(1 for node in ast.walk(ast.parse(source)) if not isinstance(node, ast.Pass))
+    except SyntaxError:  # An edit may put a slice where an expression belongs.
+        return float("inf")
 
 
 def _uses_fuel(node):

@@ -69,7 +69,22 @@ def fills_with_a_number(x: Tensor):
     return torch.full([5], n) + x.masked_fill(x < 0, n).clamp(max=n) + torch.add(x, x, alpha=n)
 
 
+def writes_through_a_reshape(x: Tensor):
+    m = torch.outer(x, x + 1)
+    chosen = m.t() * 1 if x[0] > 0 else m * 1
+    chosen.reshape(-1)[1] = 5.0
+    return chosen
+
+
+def fills_a_fresh_tensor_without_a_branch(x: Tensor):
+    y = torch.zeros(7)
+    y[1:6] = x
+    return y
+
+
 PROGRAMS = [
+    writes_through_a_reshape,
+    fills_a_fresh_tensor_without_a_branch,
     counts_elements,
     zeroes_by_mask,
     keeps_a_table_of_numbers,
