@@ -12,7 +12,7 @@ import torch
 
 from .forms import FORMS, GROUPS
 from .generator import generate
-from .runner import NOT_APPLICABLE, WRONG, Score, Verdict, fails_like, is_sound, judge
+from .runner import SKIPPED, WRONG, Score, Verdict, fails_like, is_sound, judge
 from .shrink import shrink
 
 PROGRAMS_PER_PROCESS = 250  # TorchScript never frees a compiled type.
@@ -61,7 +61,7 @@ def judge_apart(worker, program, forms):
         return worker.call(judge, program, forms)
     except ChildProcessError as error:
         if not worker.call(is_sound, program):  # The generator's fault: the interpreter gives no answer.
-            return dict.fromkeys(forms, Verdict(NOT_APPLICABLE))
+            return dict.fromkeys(forms, Verdict(SKIPPED))
         if len(forms) == 1:
             return {forms[0]: Verdict(WRONG, str(error), str(error))}
         return {form: judge_apart(worker, program, [form])[form] for form in forms}
