@@ -36,8 +36,8 @@ void batchFreshTensors(const GraphPtr& graph, PassContext& context) {
   Value* anchor = nullptr;
   for (Node* node : allNodes(graph->block())) {
     for (Value* fresh : node->outputs()) {
-      if (!written.contains(fresh) || !isTensor(fresh) || !aliases.sources(fresh).empty() || aliases.isExternal(fresh) ||
-          node->kind() == prim::GetAttr) {
+      if (!written.contains(fresh) || !isTensor(fresh) || !aliases.sources(fresh).empty() ||
+          aliases.isExternal(fresh) || node->kind() == prim::GetAttr) {
         continue;
       }
       // Each copy has a cost, so a model without data-dependent control flow gets only those that vmap surely needs.

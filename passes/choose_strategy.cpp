@@ -44,16 +44,18 @@ void hoistAttributes(Block* block) {
 }
 
 bool isCheap(const Node* node) {
-  static const std::unordered_set<Symbol> free = {
-      prim::Constant, prim::Uninitialized, prim::Return, prim::If,   prim::ListConstruct, prim::TupleUnpack,
-      aten::Bool,     aten::Int,           aten::format, aten::str,  aten::__not__,       cf::check};
+  static const std::unordered_set<Symbol> free = {prim::Constant,      prim::Uninitialized, prim::Return,  prim::If,
+                                                  prim::ListConstruct, prim::TupleUnpack,   aten::Bool,    aten::Int,
+                                                  aten::format,        aten::str,           aten::__not__, cf::check};
   if (node->kind() == aten::size) return node->inputs().size() == 1;
-  return free.contains(node->kind()) || isHelperCall(node) || (has(node, kCheap | kIgnoresSizes) && writtenBy(node).empty());
+  return free.contains(node->kind()) || isHelperCall(node) ||
+         (has(node, kCheap | kIgnoresSizes) && writtenBy(node).empty());
 }
 
 bool isPartOfNoGrad(const Node* node) {
   const auto isContext = [](const Value* value) {
-    return std::ranges::any_of(value->uses(), [](const torch::jit::Use& use) { return effectOf(use.user) == Effect::GradMode; });
+    return std::ranges::any_of(value->uses(),
+                               [](const torch::jit::Use& use) { return effectOf(use.user) == Effect::GradMode; });
   };
   const bool takesContext = node->kind() == prim::SetAttr || node->kind() == prim::Enter || node->kind() == prim::Exit;
   return node->kind() == prim::CreateObject ? isContext(node->outputs()[0]) : takesContext && isContext(node->input(0));
@@ -61,7 +63,8 @@ bool isPartOfNoGrad(const Node* node) {
 
 class StrategyChooser {
  public:
-  StrategyChooser(Graph& graph, PassContext& context) : context_(context), aliases_(graph), dependence_(graph, aliases_, true) {
+  StrategyChooser(Graph& graph, PassContext& context)
+      : context_(context), aliases_(graph), dependence_(graph, aliases_, true) {
     // Unlike a select, a region copies even a result that only one side gives.
     const auto becomesCopy = [](Value* value) {
       const Node* merge = mergingNode(value);
@@ -108,9 +111,12 @@ class StrategyChooser {
     if (strategy == Strategy::Select) return true;
     const std::vector<Node*> nodes = nodesWithin(node);
     if (!std::ranges::all_of(nodes, isCheap)) return false;
-    const auto computes = [](const Node* inner) { return inner->kind().is_aten() && std::ranges::any_of(inner->outputs(), isTensor); };
+    const auto computes = [](const Node* inner) {
+      return inner->kind().is_aten() && std::ranges::any_of(inner->outputs(), isTensor);
+    };
     // A branch that only raises is a cf::check under any strategy.
-    return node->outputs().empty() || (strategy == Strategy::Auto && std::cmp_less_equal(std::ranges::count_if(nodes, computes), kCheapOperators));
+    return node->outputs().empty() ||
+           (strategy == Strategy::Auto && std::cmp_less_equal(std::ranges::count_if(nodes, computes), kCheapOperators));
   }
 
   bool canSelect(Node* node) const {
@@ -120,7 +126,8 @@ class StrategyChooser {
       const Effect effect = effectOf(inner);
       const auto isUnsure = [&](Value* input) { return maybeAbsent_.contains(input) && !isAbsent(input); };
       return effect == Effect::Random || effect == Effect::Warn || inner->kind() == prim::RaiseException ||
-             (inner->kind() == prim::If && inner->hasAttribute(cf::functional)) || std::ranges::any_of(inner->inputs(), isUnsure);
+             (inner->kind() == prim::If && inner->hasAttribute(cf::functional)) ||
+             std::ranges::any_of(inner->inputs(), isUnsure);
     });
   }
 
@@ -135,11 +142,14 @@ class StrategyChooser {
     for (const Value* value : capturedBy(node)) {
       const bool isRemade = value->node()->kind() == prim::Constant || isAbsent(value);
       const bool isFunction = value->type()->kind() == c10::TypeKind::FunctionType;
-      const bool isCopied = isRemade && isStorable(value->type()) && !holdsTensors(value->type()) && !value->type()->cast<c10::DictType>();
-      if (!isFunction && !isCopied && !Operands::canPass(value->type())) return "uses a " + value->type()->repr_str() + " from outside it";
+      const bool isCopied = isRemade && isStorable(value->type()) && !holdsTensors(value->type()) &&
+                            !value->type()->cast<c10::DictType>();
+      if (!isFunction && !isCopied && !Operands::canPass(value->type()))
+        return "uses a " + value->type()->repr_str() + " from outside it";
     }
     for (const Node* inner : nodesWithin(node)) {
-      if (inner->kind() == prim::isinstance || inner->kind() == prim::TupleSlice) return std::string("uses ") + inner->kind().toUnqualString();
+      if (inner->kind() == prim::isinstance || inner->kind() == prim::TupleSlice)
+        return std::string("uses ") + inner->kind().toUnqualString();
       for (const Value* result : isPartOfNoGrad(inner) ? at::ArrayRef<const Value*>() : inner->outputs()) {
         const bool isFunction = result->type()->kind() == c10::TypeKind::FunctionType;
         if (!isFunction && !isStorable(result->type())) return "makes a " + result->type()->repr_str();

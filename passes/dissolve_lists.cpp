@@ -174,7 +174,8 @@ class ListDissolver {
     if (known && *known >= -length && *known < length) return action((*known + length) % length, nullptr);
     Value* outside = emit.op(aten::__or__, {emit.op(aten::lt, {index, -length}), emit.op(aten::ge, {index, length})});
     Node* check = emit.branch(outside);
-    Emitter::atEnd(check->blocks()[0], check).op(prim::RaiseException, {"list index out of range", "builtins.IndexError"});
+    Emitter::atEnd(check->blocks()[0], check)
+        .op(prim::RaiseException, {"list index out of range", "builtins.IndexError"});
     Value* position = emit.op(aten::remainder, {index, length});
     for (int64_t i = 0; i < length; ++i) action(i, emit.op(aten::eq, {position, i}));
   }

@@ -20,13 +20,16 @@ Value* knownElement(Value* list, Value* index) {
   while (list->node()->kind() == aten::add) list = list->node()->input(0);
   const auto position = torch::jit::constant_as<int64_t>(index);
   const Node* literal = list->node();
-  const bool isKnown = literal->kind() == prim::ListConstruct && position >= 0 && std::cmp_less(*position, literal->inputs().size());
+  const bool isKnown =
+      literal->kind() == prim::ListConstruct && position >= 0 && std::cmp_less(*position, literal->inputs().size());
   return isKnown ? literal->input(*position) : nullptr;
 }
 
 void expandRegion(Node* node) {
   const auto text = torch::jit::toIValue(node->input(1));
-  if (!text) throw Error(locate(node).str() + ": the region of a cf:: operator is not a constant; lower the original model again");
+  if (!text)
+    throw Error(locate(node).str() +
+                ": the region of a cf:: operator is not a constant; lower the original model again");
   const WithInsertPoint place(node);
   const std::vector<Value*> arguments = {node->input(0), node->input(2), node->input(3), node->input(4)};
   Value* results = torch::jit::insertGraph(*node->owningGraph(), *readRegion(text->toStringRef()), arguments)[0];
@@ -38,7 +41,8 @@ void expandRegion(Node* node) {
     }
   }
   for (const torch::jit::Use& use : node->output()->uses()) {
-    if (use.user->kind() != prim::ListUnpack || use.user->outputs().size() != results->node()->inputs().size()) continue;
+    if (use.user->kind() != prim::ListUnpack || use.user->outputs().size() != results->node()->inputs().size())
+      continue;
     for (Value* result : use.user->outputs()) result->replaceAllUsesWith(results->node()->input(result->offset()));
   }
   node->output()->replaceAllUsesWith(results);
@@ -51,9 +55,13 @@ void expandCheck(Node* node) {
   if (Node* values = node->input(2)->node(); values->kind() == prim::ListConstruct) {
     for (Value* value : values->inputs()) pieces.push_back(emit.op(aten::item, {value}));
   }
-  Value* message = pieces.size() == 1 ? pieces[0] : emit.insert(emit.graph().create(aten::format, pieces))->output()->setType(c10::StringType::get());
+  Value* message =
+      pieces.size() == 1
+          ? pieces[0]
+          : emit.insert(emit.graph().create(aten::format, pieces))->output()->setType(c10::StringType::get());
   const auto kind = torch::jit::toIValue(node->input(3));
-  emit.op(prim::RaiseException, {message, kind && kind->toStringRef().empty() ? emit.constant("RuntimeError") : node->input(3)});
+  emit.op(prim::RaiseException,
+          {message, kind && kind->toStringRef().empty() ? emit.constant("RuntimeError") : node->input(3)});
 }
 
 bool expandOnce(Graph& graph) {

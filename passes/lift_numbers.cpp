@@ -59,7 +59,8 @@ class Lifter {
       for (Value* size : node->outputs()) tensors_[size] = liftSize(emit, node, size->offset());
       return;
     }
-    Value* result = liftUse(emit, node, [&](Value* v) { return isLifted(v); }, [&](Value* v) { return tensorOf(emit, v); });
+    Value* result =
+        liftUse(emit, node, [&](Value* v) { return isLifted(v); }, [&](Value* v) { return tensorOf(emit, v); });
     if (isLifted(node->output())) {
       tensors_[node->output()] = result;
       return;
@@ -86,7 +87,8 @@ class Lifter {
   void giveNumbersBack(Node* user, size_t begin, size_t end) const {
     for (size_t i = begin; i < end; ++i) {
       Value* number = user->input(i);
-      const bool isReadHere = readsTensorElements(number->node()) && number->node()->owningBlock() == user->owningBlock();
+      const bool isReadHere =
+          readsTensorElements(number->node()) && number->node()->owningBlock() == user->owningBlock();
       if (!isLifted(number) || isReadHere) continue;
       const auto kind = number->type()->kind();
       const Symbol read = kind == c10::TypeKind::BoolType     ? aten::Bool
@@ -131,7 +133,8 @@ class Lifter {
         giveNumbersBack(loop, slot + 2, slot + 3);
         continue;
       }
-      const Carry lifted = carryOf(loop, addCarry(loop, tensorOf(Emitter::before(loop), carry.initial), c10::TensorType::get()));
+      const Carry lifted =
+          carryOf(loop, addCarry(loop, tensorOf(Emitter::before(loop), carry.initial), c10::TensorType::get()));
       tensors_[carry.parameter] = lifted.parameter;
       tensors_[carry.result] = lifted.result;
     }

@@ -102,7 +102,8 @@ class SelectLowering {
     Value* running = carryOf(node, slot).parameter;
 
     const Emitter atStart = Emitter::atStart(body, node);
-    const auto trip = atStart.unpack(atStart.helper("trip", {running, lanes != nullptr ? lanes->live : before.constant({})}));
+    const auto trip =
+        atStart.unpack(atStart.helper("trip", {running, lanes != nullptr ? lanes->live : before.constant({})}));
     const Mask inside{running, trip[0], body, true};
     mask(body, &inside);
     loops_.push_back({node, slot, trip[1]});
@@ -118,7 +119,9 @@ class SelectLowering {
   std::vector<Value*> runSide(const Branch& branch, size_t index) const {
     Block* side = branch.node->blocks()[index];
     std::vector<Value*> results = side->outputs().vec();
-    const auto isConstant = [](Node* node) { return node->kind() == prim::Constant || node->kind() == prim::Uninitialized; };
+    const auto isConstant = [](Node* node) {
+      return node->kind() == prim::Constant || node->kind() == prim::Uninitialized;
+    };
     if (!isGuarded_ || std::all_of(side->nodes().begin(), side->nodes().end(), isConstant)) {
       moveNodes(side, branch.node);
       return results;
@@ -142,9 +145,10 @@ class SelectLowering {
       Value* a = first[result->offset()];
       Value* b = second[result->offset()];
       if (!result->hasUses()) continue;
-      result->replaceAllUsesWith(isAbsent(a)   ? b
-                                 : isAbsent(b) ? a
-                                               : merge(Emitter::before(node), node, tensorBehind(node->input()), {a, b}, branch.runs));
+      result->replaceAllUsesWith(
+          isAbsent(a)   ? b
+          : isAbsent(b) ? a
+                        : merge(Emitter::before(node), node, tensorBehind(node->input()), {a, b}, branch.runs));
     }
     node->destroy();
   }
@@ -158,7 +162,8 @@ class SelectLowering {
       // A variable that nothing reads after the loop may hold anything in the lanes that have left.
       const Carry carry = carryOf(node, slot);
       if (!carry.result->hasUses()) continue;
-      setNext(node, slot, merge(emit, node, running, {carry.next, carry.parameter}, {emit.constant(true), loop.someFinished}));
+      setNext(node, slot,
+              merge(emit, node, running, {carry.next, carry.parameter}, {emit.constant(true), loop.someFinished}));
     }
     Value* continuing = emit.op(aten::__and__, {running, tensorBehind(body->outputs()[0])});
     setNext(node, loop.runningSlot, continuing);
@@ -172,7 +177,8 @@ class SelectLowering {
     for (Node* node : allNodes(graph_.block())) {
       if (node->kind() != prim::Uninitialized || !(isTensor(node->output()) || isTensorList(node->output()))) continue;
       if (marker == nullptr) marker = Emitter::atStart(graph_.block(), node).helper("absent", {});
-      node->output()->replaceAllUsesWith(isTensor(node->output()) ? marker : Emitter::before(node).list(marker->type(), {marker}));
+      node->output()->replaceAllUsesWith(
+          isTensor(node->output()) ? marker : Emitter::before(node).list(marker->type(), {marker}));
     }
   }
 

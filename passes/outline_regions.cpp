@@ -62,7 +62,8 @@ void outline(Node* node, const ValueSet& followLength, PassContext& context) {
   hoistTensorConstants(node);
   const auto region = std::make_shared<Graph>();
   Value* condition = region->addInput()->setType(c10::TensorType::get());
-  for (const TypePtr& list : {TypePtr(c10::ListType::ofTensors()), TypePtr(c10::ListType::ofInts()), TypePtr(c10::ListType::ofFloats())}) {
+  for (const TypePtr& list :
+       {TypePtr(c10::ListType::ofTensors()), TypePtr(c10::ListType::ofInts()), TypePtr(c10::ListType::ofFloats())}) {
     region->addInput()->setType(list);
   }
   const Emitter outside = Emitter::before(node);
@@ -72,8 +73,10 @@ void outline(Node* node, const ValueSet& followLength, PassContext& context) {
   std::unordered_map<Value*, Value*> seenInside = {{test, inside.op(aten::Bool, {condition})}};
   for (Value* value : capturedBy(node)) {
     if (value == test) continue;
-    const bool isPlainConstant = value->node()->kind() == prim::Constant && (!holdsTensors(value->type()) || value->mustBeNone());
-    seenInside[value] = isPlainConstant || isAbsent(value) ? inside.clone(value->node(), {})->output() : operands.pass(value);
+    const bool isPlainConstant =
+        value->node()->kind() == prim::Constant && (!holdsTensors(value->type()) || value->mustBeNone());
+    seenInside[value] =
+        isPlainConstant || isAbsent(value) ? inside.clone(value->node(), {})->output() : operands.pass(value);
   }
   Node* copy = inside.clone(node, seenInside);
   std::vector<Value*> used;
@@ -91,8 +94,9 @@ void outline(Node* node, const ValueSet& followLength, PassContext& context) {
   const auto lists = operands.finish();
   Value* results = outside.op(node->kind() == prim::If ? cf::cond : cf::while_loop,
                               {test->node()->input(), writeRegion(*region), lists[0], lists[1], lists[2]});
-  const std::string refusal = c10::str(locate(node).str(), ": ", kRaggedMessage,
-                                       " tensors that differ in shape or dtype, and a trace holds only one; give every path the same");
+  const std::string refusal =
+      c10::str(locate(node).str(), ": ", kRaggedMessage,
+               " tensors that differ in shape or dtype, and a trace holds only one; give every path the same");
   for (size_t i = 0; Value* result : outside.unpack(results, used.size())) {
     if (!followLength.contains(used[i])) outside.op(cf::fix_shape, {result, refusal});
     used[i++]->replaceAllUsesWith(result);

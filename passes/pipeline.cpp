@@ -65,7 +65,8 @@ std::vector<Pass> passesNamed(const std::vector<std::string>& names, Target targ
   for (const std::string& name : names) {
     const auto found = std::ranges::find_if(known, [&](const Pass& pass) { return pass.name == name; });
     if (found == known.end()) {
-      throw Error("this target has no pass called `" + name + "`; its passes are " + c10::Join(", ", passNames(target)));
+      throw Error("this target has no pass called `" + name + "`; its passes are " +
+                  c10::Join(", ", passNames(target)));
     }
     passes.push_back(*found);
   }
@@ -110,7 +111,8 @@ LoweredGraph lowerGraph(Graph& graph, const LowerOptions& options, PassTimes* ti
     throw Error("the vmap target writes stock operators only, so it cannot be functional; use the trace target");
   }
   const auto passes = options.passes ? passesNamed(*options.passes, options.target) : passesOf(stageOf(options.target));
-  const PassContext context{.target = options.target, .strategy = options.strategy, .changed = options.passes.has_value()};
+  const PassContext context{
+      .target = options.target, .strategy = options.strategy, .changed = options.passes.has_value()};
   return runPasses(graph, passes, context, options.printAfterAll, times);
 }
 

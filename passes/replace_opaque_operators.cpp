@@ -25,7 +25,8 @@ Value* stackAtRunTime(const Emitter& emit, Value* data, const Aliases& aliases) 
   if (isPythonNumber(data)) return tensorOfPlainNumber(emit, data);
   Node* list = data->node();
   const auto changes = [&](const Aliases::Write& write) { return aliases.upstream({write.target}).contains(data); };
-  const bool isLiteral = list->kind() == prim::ListConstruct && std::ranges::none_of(aliases.containerWrites(), changes);
+  const bool isLiteral =
+      list->kind() == prim::ListConstruct && std::ranges::none_of(aliases.containerWrites(), changes);
   if (isLiteral && !list->inputs().empty()) {
     std::vector<Value*> parts;
     for (Value* element : list->inputs()) parts.push_back(stackAtRunTime(emit, element, aliases));
@@ -49,7 +50,8 @@ Value* traceableTensor(Node* node, const Aliases& aliases) {
   const bool isFactory = node->kind() == aten::tensor || node->kind() == aten::as_tensor;
   if (!isFactory || isTensor(node->input(0)) || node->input(0)->type()->str().starts_with("complex")) return nullptr;
   const Emitter emit = Emitter::before(node);
-  Value* tensor = emit.helper("as_tensor", {stackAtRunTime(emit, node->input(0), aliases), node->input(1), node->input(2)});
+  Value* tensor =
+      emit.helper("as_tensor", {stackAtRunTime(emit, node->input(0), aliases), node->input(1), node->input(2)});
   Value* requiresGrad = argumentNamed(node, "requires_grad");
   if (requiresGrad == nullptr || torch::jit::constant_as<bool>(requiresGrad) == false) return tensor;
   return emit.op(aten::requires_grad_, {tensor, requiresGrad});
@@ -65,21 +67,23 @@ void guardUnknownMasks(Graph& graph, const Aliases& aliases) {
     Value* tensor = node->input(0);
     if (!possible.follows(tensor, Source::Length) || certain.follows(tensor, Source::Length)) continue;
     const Emitter emit = Emitter::before(node);
-    emit.op(cf::fix_shape, {tensor,
-                            locate(node).str() + ": this size follows a bool index, and the trace has fixed it; write "
-                                                 "the index as `mask != 0`, so that cf-opt can tell that it is a mask"});
+    emit.op(cf::fix_shape,
+            {tensor, locate(node).str() + ": this size follows a bool index, and the trace has fixed it; write "
+                                          "the index as `mask != 0`, so that cf-opt can tell that it is a mask"});
   }
 }
 
 /// vmap has no rule for these queries when TorchScript makes them.
 Value* batchableQuery(Node* node) {
-  static const std::map<std::pair<Symbol, size_t>, std::string> helpers = {{{aten::numel, 1}, "count"},
-                                                                           {{aten::is_floating_point, 1}, "is_floating"},
-                                                                           {{aten::is_contiguous, 1}, "is_contiguous"},
-                                                                           {{aten::stride, 2}, "stride"}};
+  static const std::map<std::pair<Symbol, size_t>, std::string> helpers = {
+      {{aten::numel, 1}, "count"},
+      {{aten::is_floating_point, 1}, "is_floating"},
+      {{aten::is_contiguous, 1}, "is_contiguous"},
+      {{aten::stride, 2}, "stride"}};
   const auto found = helpers.find({node->kind(), node->inputs().size()});
   const bool isNamed = node->inputs().size() == 2 && !isPythonNumber(node->input(1));
-  return found == helpers.end() || isNamed ? nullptr : Emitter::before(node).helper(found->second, Emitter::inputsOf(node));
+  return found == helpers.end() || isNamed ? nullptr
+                                           : Emitter::before(node).helper(found->second, Emitter::inputsOf(node));
 }
 
 /// Under vmap, ATen's own message for `x[i]` would count the batch among the dimensions.

@@ -34,7 +34,8 @@ void rereadFor(Node* user, Value* view, const ViewChain& chain, const Dependence
   }
   user->replaceInputWith(view, current);
   const Emitter after = Emitter::after(user);
-  for (const auto& [select, row] : rows | std::views::reverse) after.op(aten::copy_, {after.clone(select, {})->output(), row});
+  for (const auto& [select, row] : rows | std::views::reverse)
+    after.op(aten::copy_, {after.clone(select, {})->output(), row});
 }
 
 }  // namespace
@@ -57,7 +58,8 @@ void rereadDataViews(const GraphPtr& graph, PassContext& context) {
     if (node->outputs().size() != 1 || !chains.contains(node->output())) continue;
     Value* view = node->output();
     for (const torch::jit::Use& use : torch::jit::use_list(view->uses())) {
-      const bool extendsChain = use.offset == 0 && use.user->outputs().size() == 1 && chains.contains(use.user->output());
+      const bool extendsChain =
+          use.offset == 0 && use.user->outputs().size() == 1 && chains.contains(use.user->output());
       if (!extendsChain && use.user->input(use.offset) == view) rereadFor(use.user, view, chains.at(view), dependence);
     }
   }

@@ -51,7 +51,8 @@ std::optional<bool> settledTest(Node* node) {
     if (std::ranges::any_of(node->tys(attr::types), covers)) return true;
     return isTensor(node->input()) ? std::optional(false) : std::nullopt;
   }
-  if ((node->kind() != aten::__is__ && node->kind() != aten::__isnot__) || !node->input(1)->mustBeNone()) return std::nullopt;
+  if ((node->kind() != aten::__is__ && node->kind() != aten::__isnot__) || !node->input(1)->mustBeNone())
+    return std::nullopt;
   if (!node->input(0)->mustBeNone() && !node->input(0)->mustNotBeNone()) return std::nullopt;
   return node->input(0)->mustBeNone() == (node->kind() == aten::__is__);
 }

@@ -27,14 +27,17 @@ class Sinker {
     for (Node* node : nodes | std::views::reverse) {
       const auto results = node->outputs();
       const bool matters = isControlFlow(node) || !writtenBy(node).empty() || effectOf(node) != Effect::None;
-      const auto isDifferentiated = [&](Value* result) { return holdsTensors(result->type()) && !usesOf(result).empty(); };
+      const auto isDifferentiated = [&](Value* result) {
+        return holdsTensors(result->type()) && !usesOf(result).empty();
+      };
       if (!matters && (has(node, kNoGradient) || std::ranges::none_of(results, isDifferentiated))) inert_.insert(node);
     }
   }
 
   void visit(Block* block) {
     const auto nodes = block->nodes();
-    const bool changesGradMode = std::any_of(nodes.begin(), nodes.end(), [](const Node* n) { return n->kind() == prim::Enter; });
+    const bool changesGradMode =
+        std::any_of(nodes.begin(), nodes.end(), [](const Node* n) { return n->kind() == prim::Enter; });
     for (Node* node = block->return_node()->prev(); node != block->param_node(); node = node->prev()) {
       if (!changesGradMode && risky_.contains(node)) sink(node);
     }

@@ -87,7 +87,8 @@ class AggregateSplitter {
 
   std::vector<Value*> plannedResults(Node* node) const {
     std::vector<Value*> results;
-    std::ranges::copy_if(node->outputs(), std::back_inserter(results), [&](Value* v) { return partTypes_.contains(v); });
+    std::ranges::copy_if(node->outputs(), std::back_inserter(results),
+                         [&](Value* v) { return partTypes_.contains(v); });
     return results;
   }
 

@@ -96,15 +96,16 @@ class AliasSplitter {
     for (Choice& inner : choice.sides) inner = exported(branch, side, inner);
     if (!isInside(choice.value->node(), branch->blocks()[side])) return choice;
     Value* nothing = Emitter::before(branch).absent(choice.value->type());
-    choice.value = addResult(branch, side == 0 ? choice.value : nothing, side == 0 ? nothing : choice.value,
-                             choice.value->type());
+    choice.value =
+        addResult(branch, side == 0 ? choice.value : nothing, side == 0 ? nothing : choice.value, choice.value->type());
     return choice;
   }
 
   void visitUser(Node* node) {
     const std::vector<Value*> written = writtenBy(node);
     const bool hasOneResult = node->outputs().size() == 1 && isTensor(node->output());
-    const auto links = hasOneResult && !isControlFlow(node) ? aliases_.sources(node->output()) : std::span<const Aliases::Link>();
+    const auto links =
+        hasOneResult && !isControlFlow(node) ? aliases_.sources(node->output()) : std::span<const Aliases::Link>();
     Value* name = written.size() == 1 ? written[0] : links.size() == 1 ? links[0].value : nullptr;
     const bool splits = name != nullptr && choices_.contains(name) && hasOneResult &&
                         std::ranges::find(node->inputs(), name) != node->inputs().end();
@@ -125,7 +126,8 @@ class AliasSplitter {
       return;
     }
     Node* branch = emit.branch(choice.value);
-    for (size_t side : {0, 1}) writeToEach(write, name, choice.sides[side], Emitter::atEnd(branch->blocks()[side], write));
+    for (size_t side : {0, 1})
+      writeToEach(write, name, choice.sides[side], Emitter::atEnd(branch->blocks()[side], write));
   }
 
   static Choice viewOfEach(Node* view, Value* name, const Choice& choice, const Emitter& emit) {

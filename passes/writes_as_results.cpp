@@ -51,7 +51,8 @@ void returnWrites(Node* node, const OuterWrites& writes, const Aliases& aliases)
     Value* result = nullptr;
     if (node->kind() == prim::If) {
       Value* first = redirectToCopy(node->blocks()[0], write, write.root, aliases);
-      result = addResult(node, first, redirectToCopy(node->blocks()[1], write, write.root, aliases), write.root->type());
+      result =
+          addResult(node, first, redirectToCopy(node->blocks()[1], write, write.root, aliases), write.root->type());
     } else {
       const size_t slot = addCarry(node, write.root, write.root->type());
       setNext(node, slot, redirectToCopy(node->blocks()[0], write, carryOf(node, slot).parameter, aliases));

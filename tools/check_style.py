@@ -23,7 +23,9 @@ def passes(*command: str | Path) -> bool:
 
 def project_files(*patterns: str) -> list[str]:
     command = ["git", "ls-files", "--cached", "--others", "--exclude-standard", *patterns]
-    return [name for name in subprocess.check_output(command, cwd=ROOT, text=True).splitlines() if (ROOT / name).exists()]
+    return [
+        name for name in subprocess.check_output(command, cwd=ROOT, text=True).splitlines() if (ROOT / name).exists()
+    ]
 
 
 def clang_flags(command: str, folder: Path) -> tuple[str, ...]:

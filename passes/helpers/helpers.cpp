@@ -14,10 +14,19 @@ namespace {
 struct HelperResolver : torch::jit::Resolver {
   torch::jit::SugaredValuePtr resolveValue(const std::string& name, torch::jit::GraphFunction& caller,
                                            const torch::jit::SourceRange& /*range*/) override {
-    static const std::unordered_map<std::string, IValue> constants = {
-        {"BOOL", at::kBool},   {"UINT8", at::kByte},    {"INT8", at::kChar},     {"INT16", at::kShort},
-        {"INT32", at::kInt},   {"INT64", at::kLong},    {"HALF", at::kHalf},     {"BFLOAT16", at::kBFloat16},
-        {"FLOAT", at::kFloat}, {"DOUBLE", at::kDouble}, {"FLOAT8_E5M2", at::kFloat8_e5m2}, {"FLOAT8_E4M3FN", at::kFloat8_e4m3fn}, {"ABSENT_RANK", kAbsentRank}};
+    static const std::unordered_map<std::string, IValue> constants = {{"BOOL", at::kBool},
+                                                                      {"UINT8", at::kByte},
+                                                                      {"INT8", at::kChar},
+                                                                      {"INT16", at::kShort},
+                                                                      {"INT32", at::kInt},
+                                                                      {"INT64", at::kLong},
+                                                                      {"HALF", at::kHalf},
+                                                                      {"BFLOAT16", at::kBFloat16},
+                                                                      {"FLOAT", at::kFloat},
+                                                                      {"DOUBLE", at::kDouble},
+                                                                      {"FLOAT8_E5M2", at::kFloat8_e5m2},
+                                                                      {"FLOAT8_E4M3FN", at::kFloat8_e4m3fn},
+                                                                      {"ABSENT_RANK", kAbsentRank}};
     if (name == "torch") return std::make_shared<torch::jit::BuiltinModule>("aten");
     if (name == "prim" || name == "cf") return std::make_shared<torch::jit::BuiltinModule>(name);
     if (!constants.contains(name)) return nullptr;

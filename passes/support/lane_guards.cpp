@@ -10,11 +10,16 @@ const char* helperFor(StandIn standIn, const Value* operand) {
   if (standIn == StandIn::Index && operand->type()->cast<c10::ListType>()) return "safe_indices";
   if (!isTensor(operand)) return nullptr;
   switch (standIn) {
-    case StandIn::Index: return "safe_index";
-    case StandIn::Divisor: return "safe_divisor";
-    case StandIn::Matrix: return "safe_matrix";
-    case StandIn::Probability: return "safe_probability";
-    case StandIn::None: break;
+    case StandIn::Index:
+      return "safe_index";
+    case StandIn::Divisor:
+      return "safe_divisor";
+    case StandIn::Matrix:
+      return "safe_matrix";
+    case StandIn::Probability:
+      return "safe_probability";
+    case StandIn::None:
+      break;
   }
   return nullptr;
 }
@@ -34,8 +39,11 @@ bool isDifferentiableHelper(const Node* call) {
 
 LaneGuards::LaneGuards(Graph& graph, bool batchIsData) : aliases_(graph), dependence_(graph, aliases_, batchIsData) {
   for (Node* node : allNodes(graph.block())) {
-    const auto isShared = [&](Value* input) { return !holdsTensors(input->type()) || fromWeightsAlone_.contains(input); };
-    const bool computes = node->kind().is_aten() && effectOf(node) == Effect::None && std::ranges::all_of(node->inputs(), isShared);
+    const auto isShared = [&](Value* input) {
+      return !holdsTensors(input->type()) || fromWeightsAlone_.contains(input);
+    };
+    const bool computes =
+        node->kind().is_aten() && effectOf(node) == Effect::None && std::ranges::all_of(node->inputs(), isShared);
     if (node->kind() != prim::GetAttr && !computes) continue;
     for (Value* output : node->outputs()) {
       if (!aliases_.mayChange(output)) fromWeightsAlone_.insert(output);
@@ -61,7 +69,8 @@ void LaneGuards::guard(Node* node, const Mask& mask) {
 
 void LaneGuards::finish() {
   for (const auto& [product, mask] : products_) {
-    wrapUses(product, [&] { return Emitter::after(product->node()).helper("cut", {product, mask.live, mask.partial}); });
+    wrapUses(product,
+             [&] { return Emitter::after(product->node()).helper("cut", {product, mask.live, mask.partial}); });
   }
   for (Node* node : replaced_) node->destroy();
 }
@@ -69,7 +78,8 @@ void LaneGuards::finish() {
 bool LaneGuards::passesGradient(Value* value) const {
   if (!dependence_.elementsFollow(value)) return false;
   const Node* source = value->node();
-  return aliases_.mayChange(value) || (isHelperCall(source) ? isDifferentiableHelper(source) : !has(source, kNoGradient));
+  return aliases_.mayChange(value) ||
+         (isHelperCall(source) ? isDifferentiableHelper(source) : !has(source, kNoGradient));
 }
 
 bool LaneGuards::needsCut(Value* value, const Mask& mask) const {
@@ -78,10 +88,10 @@ bool LaneGuards::needsCut(Value* value, const Mask& mask) const {
 }
 
 Value* LaneGuards::cut(Value* value, Node* user, const Mask& mask) {
-  const char* helper = isTensor(value)                                               ? "cut"
-                       : isTensorList(value)                                         ? "cut_list"
+  const char* helper = isTensor(value)                                              ? "cut"
+                       : isTensorList(value)                                        ? "cut_list"
                        : value->type()->isSubtypeOf(*c10::OptionalType::ofTensor()) ? "cut_optional"
-                                                                                     : nullptr;
+                                                                                    : nullptr;
   if (helper == nullptr) return value;
   Value*& known = cuts_[{value, user->owningBlock()}];
   if (known == nullptr || aliases_.mayChange(value) || !isTensor(value)) {
@@ -95,7 +105,9 @@ Value* LaneGuards::cut(Value* value, Node* user, const Mask& mask) {
 void LaneGuards::guardGradients(Node* node, const std::vector<Value*>& written, const Mask& mask) {
   const bool isHelper = isHelperCall(node);
   if (isHelper ? !isDifferentiableHelper(node) : !node->kind().is_aten() || has(node, kNoGradient)) return;
-  if (node->outputs().empty() || std::ranges::none_of(node->outputs(), [](Value* v) { return holdsTensors(v->type()); })) return;
+  if (node->outputs().empty() ||
+      std::ranges::none_of(node->outputs(), [](Value* v) { return holdsTensors(v->type()); }))
+    return;
   Value* result = node->outputs()[0];
   const bool isView = written.empty() && !aliases_.sources(result).empty();
   const bool isShared = mask.isGuarded && fromWeightsAlone_.contains(result);
@@ -105,7 +117,8 @@ void LaneGuards::guardGradients(Node* node, const std::vector<Value*>& written, 
 
   if (has(node, kBilinear)) {
     const Emitter emit = Emitter::before(node);
-    const auto factors = emit.unpack(emit.helper("fill_smaller", {node->input(0), node->input(1), mask.live, mask.partial}));
+    const auto factors =
+        emit.unpack(emit.helper("fill_smaller", {node->input(0), node->input(1), mask.live, mask.partial}));
     for (size_t i : {0, 1}) node->replaceInput(i, factors[i]);
     products_.emplace_back(result, mask);
     cutWithin_[result] = mask.region;

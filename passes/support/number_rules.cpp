@@ -17,17 +17,19 @@ using Names = std::set<std::string_view>;
 using Arguments = std::vector<Emitter::Argument>;
 
 // Operators on numbers whose tensor form means the same, as it is or on float64. The rest have a `number_` helper.
-const Names kSameOnTensors = {"add", "sub", "mul", "neg", "abs", "eq", "ne", "lt", "le", "gt", "ge", "gcd",
-                              "__and__", "__or__", "__xor__", "__not__", "isnan", "isinf", "isfinite"};
-const Names kSameOnDoubles = {"div", "sqrt", "exp", "expm1", "log1p", "log10", "sin", "cos", "tan", "asin", "acos",
-                              "atan", "atan2", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh", "erf", "erfc",
-                              "lgamma", "fabs", "fmod", "copysign", "round", "degrees", "radians"};
+const Names kSameOnTensors = {"add",     "sub",     "mul",   "neg",   "abs",     "eq",      "ne",
+                              "lt",      "le",      "gt",    "ge",    "gcd",     "__and__", "__or__",
+                              "__xor__", "__not__", "isnan", "isinf", "isfinite"};
+const Names kSameOnDoubles = {"div",    "sqrt", "exp",   "expm1",    "log1p", "log10",   "sin",
+                              "cos",    "tan",  "asin",  "acos",     "atan",  "atan2",   "sinh",
+                              "cosh",   "tanh", "asinh", "acosh",    "atanh", "erf",     "erfc",
+                              "lgamma", "fabs", "fmod",  "copysign", "round", "degrees", "radians"};
 const std::map<std::string_view, std::string> kRenamed = {
     {"__not__", "logical_not"}, {"fabs", "abs"}, {"degrees", "rad2deg"}, {"radians", "deg2rad"}};
 
 const std::map<std::string_view, std::string> kReadHelpers = {
-    {"Bool", "read_bool"},   {"is_nonzero", "read_bool"}, {"Int", "read_int"},
-    {"Float", "read_float"}, {"item", "read_number"},     {"_local_scalar_dense", "read_number"},
+    {"Bool", "read_bool"},   {"is_nonzero", "read_bool"},  {"Int", "read_int"},
+    {"Float", "read_float"}, {"item", "read_number"},      {"_local_scalar_dense", "read_number"},
     {"equal", "read_equal"}, {"allclose", "read_allclose"}};
 const Names kImplicitReads = {"IntImplicit", "FloatImplicit", "ScalarImplicit"};
 
@@ -76,7 +78,8 @@ Value* liftArithmetic(const Emitter& emit, Node* node, const TensorOf& tensorOf)
   const std::string_view name = pureName(node);
   Arguments operands;
   for (Value* input : node->inputs()) {
-    operands.emplace_back(kSameOnDoubles.contains(name) ? emit.helper("number_Float", {tensorOf(input)}) : tensorOf(input));
+    operands.emplace_back(kSameOnDoubles.contains(name) ? emit.helper("number_Float", {tensorOf(input)})
+                                                        : tensorOf(input));
   }
   if (!kSameOnDoubles.contains(name) && !kSameOnTensors.contains(name)) {
     Value* result = emit.helper("number_" + std::string(name), operands);
@@ -177,7 +180,8 @@ Value* liftSize(const Emitter& emit, Node* node, size_t slot) {
   if (node->kind() == aten::numel) {
     return emit.op(aten::sum, {emit.op(aten::ones_like, {tensor}, {{"dtype", IValue(at::kLong)}})});
   }
-  return emit.op(cf::size, {tensor, node->inputs().size() == 2 ? node->input(1) : emit.constant(static_cast<int64_t>(slot))});
+  return emit.op(cf::size,
+                 {tensor, node->inputs().size() == 2 ? node->input(1) : emit.constant(static_cast<int64_t>(slot))});
 }
 
 bool canLiftUse(const Node* node, const IsLifted& isLifted) {

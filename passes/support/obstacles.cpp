@@ -79,9 +79,10 @@ void Obstacles::checkResults(Node* node) {
     if (isTensorList(result)) {
       const ValueSet names = aliases_.downstream(aliases_.upstream({result}));
       const auto changesLater = [&](const Aliases::Write& write) {
-        return names.contains(write.target) && std::ranges::none_of(node->blocks(), [&](const Block* inside) {
-                 return aliases_.isLocalTo(write.target, inside);
-               }) && (isLiveAfter(result, write.node) || aliases_.downstream({result}).contains(write.target));
+        return names.contains(write.target) &&
+               std::ranges::none_of(node->blocks(),
+                                    [&](const Block* inside) { return aliases_.isLocalTo(write.target, inside); }) &&
+               (isLiveAfter(result, write.node) || aliases_.downstream({result}).contains(write.target));
       };
       if (std::ranges::none_of(aliases_.containerWrites(), changesLater)) continue;
     }

@@ -77,8 +77,10 @@ Value* Operands::passOptional(Value* optional) {
   const TypePtr type = optional->type()->containedType(0);
   Value* isNone = outside_.op(aten::__is__, {optional, outside_.constant({})});
   Node* unwrap = outside_.branch(isNone);
-  Node* cast = Emitter::atEnd(unwrap->blocks()[1], unwrap).insert(outside_.graph().create(prim::unchecked_cast, {optional}));
-  Value* payload = addResult(unwrap, placeholderOf(Emitter::atEnd(unwrap->blocks()[0], unwrap), type), cast->output()->setType(type), type);
+  Node* cast =
+      Emitter::atEnd(unwrap->blocks()[1], unwrap).insert(outside_.graph().create(prim::unchecked_cast, {optional}));
+  Value* payload = addResult(unwrap, placeholderOf(Emitter::atEnd(unwrap->blocks()[0], unwrap), type),
+                             cast->output()->setType(type), type);
   Value* flag = pass(isNone);
   Value* value = pass(payload);
   return inside_.choose(flag, inside_.constant({}), value, optional->type());
@@ -96,19 +98,27 @@ std::array<Value*, 3> Operands::finish() {
 
 Value* placeholderOf(const Emitter& emit, const TypePtr& type) {
   switch (type->kind()) {
-    case TypeKind::TensorType: return emit.op(cf::absent, {});
-    case TypeKind::IntType: return emit.constant(0);
-    case TypeKind::FloatType: return emit.constant(0.0);
-    case TypeKind::BoolType: return emit.constant(false);
-    case TypeKind::NumberType: return emit.constant(0)->setType(type);
-    case TypeKind::DeviceObjType: return emit.constant(c10::Device(at::kCPU));
-    case TypeKind::ListType: return emit.list(type->containedType(0), {});
+    case TypeKind::TensorType:
+      return emit.op(cf::absent, {});
+    case TypeKind::IntType:
+      return emit.constant(0);
+    case TypeKind::FloatType:
+      return emit.constant(0.0);
+    case TypeKind::BoolType:
+      return emit.constant(false);
+    case TypeKind::NumberType:
+      return emit.constant(0)->setType(type);
+    case TypeKind::DeviceObjType:
+      return emit.constant(c10::Device(at::kCPU));
+    case TypeKind::ListType:
+      return emit.list(type->containedType(0), {});
     case TypeKind::TupleType: {
       std::vector<Value*> elements;
       for (const TypePtr& element : type->containedTypes()) elements.push_back(placeholderOf(emit, element));
       return emit.insert(emit.graph().createTuple(elements))->output()->setType(type);
     }
-    default: return emit.constant({})->setType(type);
+    default:
+      return emit.constant({})->setType(type);
   }
 }
 

@@ -22,8 +22,8 @@ class Operands {
   enum Kind : uint8_t { kTensors, kInts, kFloats };
   struct List {
     std::vector<Value*> elements;
-    std::vector<Value*> tails;     // Whole lists, which follow the elements.
-    Value* tailLength = nullptr;   // Of those so far; null for none.
+    std::vector<Value*> tails;    // Whole lists, which follow the elements.
+    Value* tailLength = nullptr;  // Of those so far; null for none.
   };
 
   static std::optional<Kind> kindOf(const TypePtr& type);

@@ -28,7 +28,9 @@ ValueSet entriesOfWrites(Node* node, const Aliases& aliases) {
     Value* name = pending.back();
     pending.pop_back();
     if (!seen.insert(name).second) continue;
-    const auto defines = [&](Block* block) { return isInside(name->node(), block) && name->node() != block->param_node(); };
+    const auto defines = [&](Block* block) {
+      return isInside(name->node(), block) && name->node() != block->param_node();
+    };
     if (std::ranges::none_of(node->blocks(), defines)) {
       entries.insert(name);
       continue;
@@ -57,7 +59,9 @@ std::optional<OuterWrites> findOuterWrites(Node* node, const Aliases& aliases) {
   });
   for (Value* entry : captured | std::views::filter(isEntry)) {
     Value* root = rootOf(entry, aliases);
-    if (std::ranges::any_of(writes.tensors, [&](const OuterWrite& known) { return isSameRoot(known.root, root, aliases); })) continue;
+    if (std::ranges::any_of(writes.tensors,
+                            [&](const OuterWrite& known) { return isSameRoot(known.root, root, aliases); }))
+      continue;
     OuterWrite write{root, {}};
     const ValueSet family = aliases.downstream(aliases.upstream({root}));
     for (Value* name : captured) {

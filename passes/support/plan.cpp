@@ -38,7 +38,8 @@ class Planner {
       for (Block* block : node->blocks()) reportYields(block);
     }
     if (!nodes_.empty()) reportYields(nodes_[0]->owningGraph()->block());
-    std::ranges::stable_sort(plan_.remarks, {}, [](const Remark& r) { return std::tie(r.location.file, r.location.line); });
+    std::ranges::stable_sort(plan_.remarks, {},
+                             [](const Remark& r) { return std::tie(r.location.file, r.location.line); });
     return std::move(plan_);
   }
 
@@ -92,14 +93,16 @@ class Planner {
   void planOperator(Node* node) {
     if (isControlFlow(node)) return;
     const auto bringsNumber = [&](Value* input) {
-      return isLifted(input) || (input->node()->kind() == prim::ListConstruct && plan_.rewritten.contains(input->node()));
+      return isLifted(input) ||
+             (input->node()->kind() == prim::ListConstruct && plan_.rewritten.contains(input->node()));
     };
     if (std::ranges::any_of(node->inputs(), bringsNumber) && canLift(node)) plan_.rewritten.insert(node);
   }
 
   void report(const Node* node, const std::string& reason, const std::string& remedy) {
     Location location = locate(node);
-    if (lines_.emplace(location.file, location.line).second) plan_.remarks.push_back({std::move(location), reason, remedy});
+    if (lines_.emplace(location.file, location.line).second)
+      plan_.remarks.push_back({std::move(location), reason, remedy});
   }
 
   void reportControlFlow(Node* node) {
@@ -123,7 +126,8 @@ class Planner {
     if (const Remark* obstacle = isControlFlow(node) ? nullptr : obstacles_.find(node)) {
       report(node, obstacle->reason, obstacle->remedy);
     } else if (dependence_.readsData(node)) {
-      report(node, name + " reads tensor data into a Python value that cannot become a tensor", "work on the tensor itself");
+      report(node, name + " reads tensor data into a Python value that cannot become a tensor",
+             "work on the tensor itself");
     } else if (!context_.tracing() && dependence_.sizesByData(node)) {
       report(node, "the size of the result of " + name + " follows the data, and a batch has one shape",
              "keep the full size, and mask with torch.where");
@@ -131,8 +135,9 @@ class Planner {
       const bool holds = node->kind() == prim::ListConstruct || node->kind() == prim::TupleConstruct ||
                          node->kind() == prim::DictConstruct || !writtenBy(node).empty();
       const auto isReadAsSizes = [](const torch::jit::Use& use) { return use.user->kind().is_aten(); };
-      const bool isSize = node->kind() == aten::slice || node->kind() == aten::narrow || has(node, kShapeFromNumbers) ||
-                          (node->kind() == prim::ListConstruct && std::ranges::any_of(node->output()->uses(), isReadAsSizes));
+      const bool isSize =
+          node->kind() == aten::slice || node->kind() == aten::narrow || has(node, kShapeFromNumbers) ||
+          (node->kind() == prim::ListConstruct && std::ranges::any_of(node->output()->uses(), isReadAsSizes));
       report(node,
              isSize ? "a size here follows the data"
                     : (holds ? "this container" : name) + " needs a Python number that was made from tensor data",
@@ -150,8 +155,11 @@ class Planner {
     const Value* owner = aliases_.base(target);
     const bool assigns = node->kind() == prim::SetAttr;
     if (!aliases_.isExternal(owner) || (!assigns && owner->node()->kind() != prim::GetAttr)) return;
-    const auto holdsData = [&](const Value* value) { return dependence_.elementsFollow(value) || dependence_.follows(value); };
-    if (context_.tracing() ? context_.forExport && assigns : std::ranges::none_of(node->inputs().slice(1), holdsData)) return;
+    const auto holdsData = [&](const Value* value) {
+      return dependence_.elementsFollow(value) || dependence_.follows(value);
+    };
+    if (context_.tracing() ? context_.forExport && assigns : std::ranges::none_of(node->inputs().slice(1), holdsData))
+      return;
     const size_t before = plan_.remarks.size();
     report(node,
            "the attribute `" + (assigns ? node : owner->node())->s(attr::name) + "` is changed, which " +
@@ -162,7 +170,8 @@ class Planner {
 
   /// Whether a Python value comes to hold a size that follows the data, other than by a lifted read.
   bool fixesLength(Node* node) const {
-    if (isControlFlow(node) || node->inputs().empty() || !isTensor(node->input(0)) || node->outputs().empty()) return false;
+    if (isControlFlow(node) || node->inputs().empty() || !isTensor(node->input(0)) || node->outputs().empty())
+      return false;
     const Value* result = node->outputs()[0];
     const bool isFixedCount = node->kind() == prim::ListConstruct || node->kind() == prim::TupleConstruct ||
                               node->kind() == aten::nonzero_numpy || node->kind() == aten::where;

@@ -86,7 +86,9 @@ std::unordered_map<Value*, Node*> findCopyHazards(const Aliases& aliases,
                                                   const std::function<bool(Value*)>& becomesCopy) {
   auto hazards = findVisibleCopies(aliases, becomesCopy);
   // Whether reshape copies depends on its operand's strides, and a copy made earlier has its own.
-  const auto followsStrides = [](Value* value) { return has(value->node(), kMaybeView) && has(value->node(), kKeepsDtype); };
+  const auto followsStrides = [](Value* value) {
+    return has(value->node(), kMaybeView) && has(value->node(), kKeepsDtype);
+  };
   for (const auto& [reshaped, write] : findVisibleCopies(aliases, followsStrides)) {
     for (Value* source : aliases.upstream({reshaped})) {
       if (becomesCopy(source)) hazards.try_emplace(source, write);

@@ -320,7 +320,8 @@ bool Dependence::readsData(const Node* node) const {
 }
 
 bool Dependence::sizesByData(const Node* node) const {
-  return std::ranges::any_of(sizingOperands(node, masks_), [&](const Value* operand) { return elementsFollow(operand); });
+  return std::ranges::any_of(sizingOperands(node, masks_),
+                             [&](const Value* operand) { return elementsFollow(operand); });
 }
 
 std::vector<const Value*> Dependence::chain(const Value* value, Source source) const {

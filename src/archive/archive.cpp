@@ -29,7 +29,8 @@ torch::jit::ExtraFilesMap listExtraFiles(const std::filesystem::path& path) {
 
 void throwLoadError(const std::filesystem::path& path, const std::exception& error) {
   const std::string message = messageOf(error);
-  static const std::regex missing(R"((?:Unknown builtin op: |Unknown type name '__torch__\.torch\.classes\.)([\w:.]*\w))");
+  static const std::regex missing(
+      R"((?:Unknown builtin op: |Unknown type name '__torch__\.torch\.classes\.)([\w:.]*\w))");
   if (std::smatch match; std::regex_search(message, match, missing)) {
     const std::string name = match[1];
     throw Error(path.string() + " uses " + name + ", which is not loaded; " +
@@ -37,8 +38,8 @@ void throwLoadError(const std::filesystem::path& path, const std::exception& err
                                             : "pass the library that defines it with --load-library FILE.so"));
   }
   const bool hasTraceback = message.starts_with("The following operation failed");
-  throw Error(path.string() + " cannot be loaded: " +
-              (hasTraceback ? lastLineOf(error) : message.substr(0, message.find('\n'))) +
+  throw Error(path.string() +
+              " cannot be loaded: " + (hasTraceback ? lastLineOf(error) : message.substr(0, message.find('\n'))) +
               "; if torch.jit.load fails on it too, save the model again");
 }
 

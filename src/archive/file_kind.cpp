@@ -14,7 +14,17 @@ namespace {
 namespace fs = std::filesystem;
 
 enum class FileKind : uint8_t {
-  TorchScript, SavedValues, OldPickle, Exported, Empty, LfsPointer, Damaged, OtherZip, Safetensors, Onnx, Unknown
+  TorchScript,
+  SavedValues,
+  OldPickle,
+  Exported,
+  Empty,
+  LfsPointer,
+  Damaged,
+  OtherZip,
+  Safetensors,
+  Onnx,
+  Unknown
 };
 
 void requireBoundedSize(caffe2::serialize::PyTorchStreamReader& reader, const fs::path& path) {
@@ -62,17 +72,28 @@ FileKind kindOf(const fs::path& path) {
 
 const char* describe(FileKind kind) {
   switch (kind) {
-    case FileKind::TorchScript: return "a TorchScript model";
-    case FileKind::SavedValues: return "a torch.save checkpoint or state dict, which holds no code";
-    case FileKind::OldPickle: return "a pickle or a torch.save checkpoint in the old format";
-    case FileKind::Exported: return "a .pt2 archive from torch.export";
-    case FileKind::Empty: return "empty";
-    case FileKind::LfsPointer: return "a Git LFS pointer";
-    case FileKind::Damaged: return "a truncated or damaged archive";
-    case FileKind::OtherZip: return "a zip archive that this version of PyTorch cannot read";
-    case FileKind::Safetensors: return "a safetensors file, which holds weights and no code";
-    case FileKind::Onnx: return "an ONNX model";
-    case FileKind::Unknown: break;
+    case FileKind::TorchScript:
+      return "a TorchScript model";
+    case FileKind::SavedValues:
+      return "a torch.save checkpoint or state dict, which holds no code";
+    case FileKind::OldPickle:
+      return "a pickle or a torch.save checkpoint in the old format";
+    case FileKind::Exported:
+      return "a .pt2 archive from torch.export";
+    case FileKind::Empty:
+      return "empty";
+    case FileKind::LfsPointer:
+      return "a Git LFS pointer";
+    case FileKind::Damaged:
+      return "a truncated or damaged archive";
+    case FileKind::OtherZip:
+      return "a zip archive that this version of PyTorch cannot read";
+    case FileKind::Safetensors:
+      return "a safetensors file, which holds weights and no code";
+    case FileKind::Onnx:
+      return "an ONNX model";
+    case FileKind::Unknown:
+      break;
   }
   return "of an unknown format";
 }

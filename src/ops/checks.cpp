@@ -22,7 +22,8 @@ void checkKernel(const at::Tensor& ok, std::string_view message, at::TensorList 
   throw torch::jit::JITException(text, std::string(kind), text);
 }
 
-void skipCheck(const at::Tensor& /*ok*/, std::string_view /*message*/, at::TensorList /*values*/, std::string_view /*kind*/) {}
+void skipCheck(const at::Tensor& /*ok*/, std::string_view /*message*/, at::TensorList /*values*/,
+               std::string_view /*kind*/) {}
 
 void checkBatch(const c10::OperatorHandle& /*op*/, torch::jit::Stack* stack) {
   findHelper("check").function->run(*stack);
@@ -53,7 +54,8 @@ TORCH_LIBRARY_FRAGMENT(cf, library) {
   constexpr auto kHasEffects = c10::AliasAnalysisKind::CONSERVATIVE;
   library.def(torch::schema("check(Tensor ok, str message, Tensor[] values, str kind='') -> ()", kHasEffects));
   library.def(torch::schema("fix_shape(Tensor tensor, str message) -> ()", kHasEffects), fixShapeKernel);
-  library.def(torch::schema("check_shape(Tensor tensor, int[] sizes, ScalarType dtype, str message) -> ()", kHasEffects));
+  library.def(
+      torch::schema("check_shape(Tensor tensor, int[] sizes, ScalarType dtype, str message) -> ()", kHasEffects));
   library.def("size(Tensor tensor, int dim) -> Tensor");
   library.def(torch::schema("absent() -> Tensor", kHasEffects), absentTensor);
 

@@ -41,7 +41,8 @@ void refuseRaggedPaths(const c10::OperatorHandle& op, const Stack& stack) {
   try {
     std::vector<at::Tensor> shapes;
     for (const at::Tensor& tensor : tensorsOf(stack)) {
-      shapes.push_back(at::empty_strided(tensor.sizes(), tensor.strides(), at::device(at::kMeta).dtype(tensor.dtype())));
+      shapes.push_back(
+          at::empty_strided(tensor.sizes(), tensor.strides(), at::device(at::kMeta).dtype(tensor.dtype())));
     }
     Stack arguments = torch::jit::last(stack, kArguments).vec();
     arguments[0] = shapes.back();
@@ -73,9 +74,10 @@ void recordAsOneNode(const c10::OperatorHandle& op, Stack* stack) {
   }
   if (!torch::autograd::compute_requires_grad(operands)) return;
   torch::autograd::edge_list edges = torch::autograd::collect_next_edges(operands);
-  const auto refusal = makeNode<torch::autograd::Error>(
-      "a tracer cannot record the backward pass of " + op.schema().name() + "; trace the forward pass, and differentiate the trace",
-      std::move(edges));
+  const auto refusal =
+      makeNode<torch::autograd::Error>("a tracer cannot record the backward pass of " + op.schema().name() +
+                                           "; trace the forward pass, and differentiate the trace",
+                                       std::move(edges));
   for (const at::Tensor& result : stack->back().toTensorVector()) {
     if (result.is_floating_point() || result.is_complex()) torch::autograd::set_history(result, refusal);
   }
@@ -101,9 +103,11 @@ TORCH_LIBRARY_FRAGMENT(cf, library) {
   using torch::CppFunction;
   for (const std::string name : {"cond", "while_loop"}) {
     // A region may raise or draw random numbers, so the node must not be deleted, merged or moved.
-    const std::string schema = name + "(Tensor condition, str region, Tensor[] tensors, int[] ints, float[] floats) -> Tensor[]";
+    const std::string schema =
+        name + "(Tensor condition, str region, Tensor[] tensors, int[] ints, float[] floats) -> Tensor[]";
     library.def(torch::schema(schema.c_str(), c10::AliasAnalysisKind::CONSERVATIVE));
-    library.impl(name.c_str(), DispatchKey::CompositeExplicitAutograd, CppFunction::makeFromBoxedFunction<runRegion<Form::Plain>>());
+    library.impl(name.c_str(), DispatchKey::CompositeExplicitAutograd,
+                 CppFunction::makeFromBoxedFunction<runRegion<Form::Plain>>());
     library.impl(name.c_str(), DispatchKey::Meta, CppFunction::makeFromBoxedFunction<runRegion<Form::Shapes>>());
     library.impl(name.c_str(), DispatchKey::Autograd, CppFunction::makeFromBoxedFunction<runDifferentiably>());
     for (const auto key : {DispatchKey::FuncTorchBatched, DispatchKey::FuncTorchVmapMode}) {

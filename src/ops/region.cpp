@@ -29,7 +29,8 @@ void takeEveryPath(Node* node, Value* condition) {
     Value* second = isLoop ? carryOf(node, slot).initial : node->blocks()[1]->outputs()[slot];
     if (!result->hasUses()) continue;
     if (isAbsent(first)) std::swap(first, second);
-    result->replaceAllUsesWith(isTensor(result) ? emit.helper("merge", {condition, first, second, true, true, locate(node).str()}) : first);
+    result->replaceAllUsesWith(
+        isTensor(result) ? emit.helper("merge", {condition, first, second, true, true, locate(node).str()}) : first);
   }
   node->destroy();
 }
@@ -38,7 +39,8 @@ GraphPtr shapesOnly(Graph& region) {
   GraphPtr graph = region.copy();
   for (Node* node : allNodes(graph->block())) {
     if (const Value* device = argumentNamed(node, "device"); device != nullptr) {
-      node->replaceInput(*node->schema().argumentIndexWithName("device"), Emitter::before(node).constant(c10::Device(at::kMeta)));
+      node->replaceInput(*node->schema().argumentIndexWithName("device"),
+                         Emitter::before(node).constant(c10::Device(at::kMeta)));
     }
     const Node* read = isControlFlow(node) ? conditionsOf(node)[0]->node() : nullptr;
     if (read != nullptr && read->kind() == aten::Bool && isTensor(read->input(0))) takeEveryPath(node, read->input(0));

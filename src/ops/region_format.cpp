@@ -19,14 +19,16 @@ using c10::TypeKind;
 
 const std::map<std::string, TypePtr>& leafTypes() {
   static const std::map<std::string, TypePtr> types = {
-      {"Tensor", c10::TensorType::get()}, {"int", c10::IntType::get()},       {"float", c10::FloatType::get()},
-      {"bool", c10::BoolType::get()},     {"number", c10::NumberType::get()}, {"str", c10::StringType::get()},
+      {"Tensor", c10::TensorType::get()}, {"int", c10::IntType::get()},         {"float", c10::FloatType::get()},
+      {"bool", c10::BoolType::get()},     {"number", c10::NumberType::get()},   {"str", c10::StringType::get()},
       {"None", c10::NoneType::get()},     {"Device", c10::DeviceObjType::get()}};
   return types;
 }
 
-const std::map<TypeKind, std::string> kContainerNames = {
-    {TypeKind::ListType, "List"}, {TypeKind::OptionalType, "Optional"}, {TypeKind::TupleType, "Tuple"}, {TypeKind::DictType, "Dict"}};
+const std::map<TypeKind, std::string> kContainerNames = {{TypeKind::ListType, "List"},
+                                                         {TypeKind::OptionalType, "Optional"},
+                                                         {TypeKind::TupleType, "Tuple"},
+                                                         {TypeKind::DictType, "Dict"}};
 
 /// Null if the type is not storable.
 Json writeType(const TypePtr& type) {
@@ -78,7 +80,8 @@ IValue readConstant(const Json& json, const TypePtr& type) {
   if (kind == TypeKind::StringType) return json.get<std::string>();
   if (kind == TypeKind::DeviceObjType) return c10::Device(json.get<std::string>());
   if (kind == TypeKind::IntType || (kind == TypeKind::NumberType && json.is_number())) return json.get<int64_t>();
-  if (kind == TypeKind::FloatType || kind == TypeKind::NumberType) return std::bit_cast<double>(json.at("bits").get<uint64_t>());
+  if (kind == TypeKind::FloatType || kind == TypeKind::NumberType)
+    return std::bit_cast<double>(json.at("bits").get<uint64_t>());
   if (kind == TypeKind::ListType) {
     c10::impl::GenericList list(type->containedType(0));
     for (const Json& element : json) list.push_back(readConstant(element, type->containedType(0)));
@@ -86,7 +89,8 @@ IValue readConstant(const Json& json, const TypePtr& type) {
   }
   TORCH_CHECK(kind == TypeKind::TupleType, "a constant cannot be a ", type->repr_str());
   std::vector<IValue> elements;
-  for (const TypePtr& element : type->containedTypes()) elements.push_back(readConstant(json.at(elements.size()), element));
+  for (const TypePtr& element : type->containedTypes())
+    elements.push_back(readConstant(json.at(elements.size()), element));
   return c10::ivalue::Tuple::create(std::move(elements));
 }
 
@@ -150,7 +154,9 @@ class RegionReader {
       const std::string text = place.at(4);
       const size_t start = std::min(place.at(2).get<size_t>() - 1, text.size());
       const size_t end = start + std::min(place.at(3).get<size_t>(), text.size() - start);
-      ranges_.emplace_back(std::make_shared<torch::jit::Source>(text + "\n", place.at(0).get<std::string>(), place.at(1).get<size_t>()), start, end);
+      ranges_.emplace_back(
+          std::make_shared<torch::jit::Source>(text + "\n", place.at(0).get<std::string>(), place.at(1).get<size_t>()),
+          start, end);
     }
     readBlock(json.at("graph"), graph_->block());
     graph_->lint();
@@ -192,7 +198,8 @@ class RegionReader {
   }
 
   static bool fit(at::ArrayRef<Value*> values, at::ArrayRef<Value*> slots) {
-    return std::ranges::equal(values, slots, [](Value* value, Value* slot) { return value->type()->isSubtypeOf(*slot->type()); });
+    return std::ranges::equal(values, slots,
+                              [](Value* value, Value* slot) { return value->type()->isSubtypeOf(*slot->type()); });
   }
 
   /// The interpreter trusts these counts, and would read past its stack.
@@ -202,26 +209,43 @@ class RegionReader {
     const auto isA = [](const Value* value, TypeKind kind) { return value->type()->kind() == kind; };
     const bool hasOneResult = node->outputs().size() == 1;
     if (node->kind() == prim::If) {
-      const auto yieldsResults = [&](Block* side) { return side->inputs().empty() && fit(side->outputs(), node->outputs()); };
-      return inputs.size() == 1 && isA(inputs[0], TypeKind::BoolType) && blocks.size() == 2 && std::ranges::all_of(blocks, yieldsResults);
+      const auto yieldsResults = [&](Block* side) {
+        return side->inputs().empty() && fit(side->outputs(), node->outputs());
+      };
+      return inputs.size() == 1 && isA(inputs[0], TypeKind::BoolType) && blocks.size() == 2 &&
+             std::ranges::all_of(blocks, yieldsResults);
     }
     if (node->kind() == prim::Loop) {
-      if (inputs.size() < 2 || blocks.size() != 1 || blocks[0]->inputs().empty() || blocks[0]->outputs().empty()) return false;
+      if (inputs.size() < 2 || blocks.size() != 1 || blocks[0]->inputs().empty() || blocks[0]->outputs().empty())
+        return false;
       const auto carried = blocks[0]->inputs().slice(1);
       return isA(inputs[0], TypeKind::IntType) && isA(inputs[1], TypeKind::BoolType) && fit(inputs.slice(2), carried) &&
-             isA(blocks[0]->outputs()[0], TypeKind::BoolType) && fit(blocks[0]->outputs().slice(1), carried) && fit(carried, node->outputs());
+             isA(blocks[0]->outputs()[0], TypeKind::BoolType) && fit(blocks[0]->outputs().slice(1), carried) &&
+             fit(carried, node->outputs());
     }
     if (!blocks.empty()) return false;
     switch (node->kind()) {
-      case prim::Uninitialized: return inputs.empty() && hasOneResult;
-      case prim::unchecked_cast: return inputs.size() == 1 && hasOneResult;
-      case prim::ListConstruct: return hasOneResult && isA(node->output(), TypeKind::ListType);
-      case prim::DictConstruct: return hasOneResult && isA(node->output(), TypeKind::DictType) && inputs.size() % 2 == 0;
-      case prim::TupleConstruct: return hasOneResult && isA(node->output(), TypeKind::TupleType) && node->output()->type()->containedTypeSize() == inputs.size();
-      case prim::ListUnpack: return inputs.size() == 1 && isA(inputs[0], TypeKind::ListType);
-      case prim::TupleUnpack: return inputs.size() == 1 && isA(inputs[0], TypeKind::TupleType) && inputs[0]->type()->containedTypeSize() == node->outputs().size();
-      case prim::tolist: return inputs.size() == 3 && hasOneResult;
-      default: return node->maybeSchema() != nullptr && node->schema().returns().size() == node->outputs().size() && !node->schema().is_varret();
+      case prim::Uninitialized:
+        return inputs.empty() && hasOneResult;
+      case prim::unchecked_cast:
+        return inputs.size() == 1 && hasOneResult;
+      case prim::ListConstruct:
+        return hasOneResult && isA(node->output(), TypeKind::ListType);
+      case prim::DictConstruct:
+        return hasOneResult && isA(node->output(), TypeKind::DictType) && inputs.size() % 2 == 0;
+      case prim::TupleConstruct:
+        return hasOneResult && isA(node->output(), TypeKind::TupleType) &&
+               node->output()->type()->containedTypeSize() == inputs.size();
+      case prim::ListUnpack:
+        return inputs.size() == 1 && isA(inputs[0], TypeKind::ListType);
+      case prim::TupleUnpack:
+        return inputs.size() == 1 && isA(inputs[0], TypeKind::TupleType) &&
+               inputs[0]->type()->containedTypeSize() == node->outputs().size();
+      case prim::tolist:
+        return inputs.size() == 3 && hasOneResult;
+      default:
+        return node->maybeSchema() != nullptr && node->schema().returns().size() == node->outputs().size() &&
+               !node->schema().is_varret();
     }
   }
 
@@ -231,9 +255,12 @@ class RegionReader {
 };
 
 bool takesAndGivesLists(const Graph& graph) {
-  const std::vector<TypePtr> wanted = {c10::TensorType::get(), c10::ListType::ofTensors(), c10::ListType::ofInts(), c10::ListType::ofFloats()};
-  return std::ranges::equal(graph.inputs(), wanted, [](const Value* input, const TypePtr& type) { return *input->type() == *type; }) &&
-         graph.outputs().size() == 1 && isTensorList(graph.outputs()[0]) && graph.outputs()[0]->node()->kind() == prim::ListConstruct;
+  const std::vector<TypePtr> wanted = {c10::TensorType::get(), c10::ListType::ofTensors(), c10::ListType::ofInts(),
+                                       c10::ListType::ofFloats()};
+  return std::ranges::equal(graph.inputs(), wanted,
+                            [](const Value* input, const TypePtr& type) { return *input->type() == *type; }) &&
+         graph.outputs().size() == 1 && isTensorList(graph.outputs()[0]) &&
+         graph.outputs()[0]->node()->kind() == prim::ListConstruct;
 }
 
 }  // namespace
@@ -255,8 +282,8 @@ GraphPtr readRegion(std::string_view text) {
     };
     const Json json = Json::parse(text, limitDepth);
     if (const int version = json.at("version"); version != kRegionVersion) {
-      throw Error("this model holds a region of format version " + std::to_string(version) + ", and this cf-opt reads version " +
-                  std::to_string(kRegionVersion) + "; upgrade cf-opt");
+      throw Error("this model holds a region of format version " + std::to_string(version) +
+                  ", and this cf-opt reads version " + std::to_string(kRegionVersion) + "; upgrade cf-opt");
     }
     GraphPtr graph = RegionReader().read(json);
     TORCH_CHECK(takesAndGivesLists(*graph), "its signature is wrong");

@@ -18,13 +18,15 @@ at::Tensor plainElements(const at::Tensor& tensor) {
 }
 
 Difference compareTensors(const std::string& name, const at::Tensor& a, const at::Tensor& b, Tolerance tolerance) {
-  if (!a.defined() || !b.defined()) return a.defined() == b.defined() ? Difference() : name + " is defined in only one model";
+  if (!a.defined() || !b.defined())
+    return a.defined() == b.defined() ? Difference() : name + " is defined in only one model";
   if (a.sizes() != b.sizes()) return contrast("the shape of " + name, a.sizes(), b.sizes());
   if (a.scalar_type() != b.scalar_type()) return contrast("the dtype of " + name, a.scalar_type(), b.scalar_type());
   const at::Tensor first = plainElements(a);
   const at::Tensor second = plainElements(b);
   const bool isExact = !first.is_floating_point() && !first.is_complex();
-  const at::Tensor wrong = (isExact ? first.ne(second) : ~first.isclose(second, tolerance.relative, tolerance.absolute, true)).nonzero();
+  const at::Tensor wrong =
+      (isExact ? first.ne(second) : ~first.isclose(second, tolerance.relative, tolerance.absolute, true)).nonzero();
   if (wrong.numel() == 0) return std::nullopt;
   const auto flat = wrong[0].item<int64_t>();
   std::vector<int64_t> index(a.dim());
@@ -34,7 +36,8 @@ Difference compareTensors(const std::string& name, const at::Tensor& a, const at
          c10::str(" (", wrong.numel(), " of ", a.numel(), " elements differ)");
 }
 
-Difference compareSequences(const std::string& name, at::ArrayRef<IValue> a, at::ArrayRef<IValue> b, Tolerance tolerance) {
+Difference compareSequences(const std::string& name, at::ArrayRef<IValue> a, at::ArrayRef<IValue> b,
+                            Tolerance tolerance) {
   if (a.size() != b.size()) return contrast("the length of " + name, a.size(), b.size());
   for (size_t i = 0; i < a.size(); ++i) {
     if (auto difference = firstDifference(c10::str(name, "[", i, "]"), a[i], b[i], tolerance)) return difference;
@@ -64,11 +67,13 @@ Difference firstDifference(const std::string& name, const IValue& a, const IValu
   if (a.isList()) return compareSequences(name, a.toListRef(), b.toListRef(), tolerance);
   if (a.isObject()) return compareObjects(name, a.toObjectRef(), b.toObjectRef(), tolerance);
   if (a.isDouble()) {
-    return compareTensors(name, at::scalar_tensor(a.toDouble(), at::kDouble), at::scalar_tensor(b.toDouble(), at::kDouble), tolerance);
+    return compareTensors(name, at::scalar_tensor(a.toDouble(), at::kDouble),
+                          at::scalar_tensor(b.toDouble(), at::kDouble), tolerance);
   }
   if (!a.isGenericDict()) return c10::str(a) == c10::str(b) ? Difference() : contrast(name, a, b);
   const auto other = b.toGenericDict();
-  if (a.toGenericDict().size() != other.size()) return contrast("the length of " + name, a.toGenericDict().size(), other.size());
+  if (a.toGenericDict().size() != other.size())
+    return contrast("the length of " + name, a.toGenericDict().size(), other.size());
   for (const auto& entry : a.toGenericDict()) {
     const std::string item = c10::str(name, "[", entry.key(), "]");
     if (!other.contains(entry.key())) return item + " is missing in the second model";

@@ -13,6 +13,7 @@ struct Tolerance {
 };
 
 /// The first way in which two values differ, as a sentence about `name`. NaN equals NaN.
-std::optional<std::string> firstDifference(const std::string& name, const IValue& a, const IValue& b, Tolerance tolerance);
+std::optional<std::string> firstDifference(const std::string& name, const IValue& a, const IValue& b,
+                                           Tolerance tolerance);
 
 }  // namespace cfopt

@@ -32,7 +32,8 @@ std::vector<Unreached> findUnreached(const torch::jit::Module& module, const std
       const std::string key = c10::str(location.column, ":", location.length, what);
       const auto [entry, isNew] = entryOf.try_emplace({location.file, location.line, key}, blocks.size());
       if (isNew) blocks.push_back({location, what, false});
-      blocks[entry->second].followsData |= dependence.controlFollows(node) || dependence.controlFollows(node, Source::State);
+      blocks[entry->second].followsData |=
+          dependence.controlFollows(node) || dependence.controlFollows(node, Source::State);
       Emitter::atStart(node->blocks()[side], node).op(aten::_set_item, {entries, entry->second, true});
     }
   }
@@ -54,7 +55,8 @@ std::vector<Unreached> findUnreached(const torch::jit::Module& module, const std
   std::vector<Unreached> unreached;
   for (const auto& [key, entry] : entryOf) {
     const Unreached& block = blocks[entry];
-    const bool repeats = !unreached.empty() && unreached.back().location.str() == block.location.str() && unreached.back().what == block.what;
+    const bool repeats = !unreached.empty() && unreached.back().location.str() == block.location.str() &&
+                         unreached.back().what == block.what;
     if (!reached.get(entry) && !repeats) unreached.push_back(block);
   }
   return unreached;

@@ -9,8 +9,8 @@ namespace cfopt {
 /// A side of a branch, or the body of a loop, that no call ran.
 struct Unreached {
   Location location;
-  std::string what;   // Such as "the condition was never true".
-  bool followsData;   // Or the module's own state, as opposed to shapes and settings.
+  std::string what;  // Such as "the condition was never true".
+  bool followsData;  // Or the module's own state, as opposed to shapes and settings.
 };
 
 /// Makes the calls in order, on a copy of the module.

@@ -33,14 +33,17 @@ Outcome callModel(const Module& module, const std::string& method, const Stack& 
 
 std::optional<std::string> compareErrors(const Outcome& a, const Outcome& b) {
   if (a.error == b.error) return std::nullopt;
-  const auto describe = [](const Outcome& outcome) { return outcome.error ? "raises \"" + *outcome.error + "\"" : "returns"; };
+  const auto describe = [](const Outcome& outcome) {
+    return outcome.error ? "raises \"" + *outcome.error + "\"" : "returns";
+  };
   return "the first model " + describe(a) + " and the second " + describe(b);
 }
 
 std::vector<at::Tensor> floatTensorsIn(const IValue& value) {
   std::vector<at::Tensor> tensors;
   value.visit([&](const IValue& part) {
-    if (part.isTensor() && part.toTensor().defined() && part.toTensor().is_floating_point()) tensors.push_back(part.toTensor());
+    if (part.isTensor() && part.toTensor().defined() && part.toTensor().is_floating_point())
+      tensors.push_back(part.toTensor());
     return false;
   });
   return tensors;
@@ -53,7 +56,8 @@ std::map<std::string, at::Tensor> gradientsOf(const Module& module, const std::s
   const Stack arguments = freshArguments(original);
   for (size_t i = 0; i < arguments.size(); ++i) {
     for (at::Tensor& tensor : floatTensorsIn(arguments[i])) {
-      names.push_back(c10::str("argument ", i + 1, arguments[i].isTensor() ? "" : c10::str(" (tensor ", names.size(), ")")));
+      names.push_back(
+          c10::str("argument ", i + 1, arguments[i].isTensor() ? "" : c10::str(" (tensor ", names.size(), ")")));
       leaves.push_back(tensor.detach().clone().requires_grad_());
       // The argument itself must not be a leaf, or the model could not write to it.
       if (tensor.is_non_overlapping_and_dense()) tensor.copy_(leaves.back());
@@ -77,7 +81,8 @@ std::map<std::string, at::Tensor> gradientsOf(const Module& module, const std::s
     gradients = torch::autograd::grad(results, leaves, weights, std::nullopt, false, true);
   }
   std::map<std::string, at::Tensor> byName;
-  for (size_t i = 0; i < leaves.size(); ++i) byName[names[i]] = gradients[i].defined() ? gradients[i] : at::zeros_like(leaves[i]);
+  for (size_t i = 0; i < leaves.size(); ++i)
+    byName[names[i]] = gradients[i].defined() ? gradients[i] : at::zeros_like(leaves[i]);
   return byName;
 }
 
@@ -94,7 +99,8 @@ std::optional<std::string> compareGradients(const Module& first, const Module& s
   try {
     for (const auto& [name, gradient] : gradientsOf(second.deepcopy(), method, call)) {
       if (!expected.contains(name)) continue;
-      if (auto difference = firstDifference("the gradient of " + name, expected.at(name), gradient, tolerance)) return difference;
+      if (auto difference = firstDifference("the gradient of " + name, expected.at(name), gradient, tolerance))
+        return difference;
     }
   } catch (const std::exception& error) {
     return "the first model has gradients and the second raises \"" + lastLineOf(error) + "\"";
@@ -127,7 +133,8 @@ Verdict verify(const Module& first, const Module& second, const std::string& met
     auto difference = compareErrors(expected, found);
     if (!difference) difference = firstDifference("the result", expected.result, found.result, tolerance);
     for (size_t k = 0; k < calls[i].size() && !difference; ++k) {
-      difference = firstDifference(c10::str("after the call, argument ", k + 1), expected.arguments[k], found.arguments[k], tolerance);
+      difference = firstDifference(c10::str("after the call, argument ", k + 1), expected.arguments[k],
+                                   found.arguments[k], tolerance);
     }
     if (!difference) difference = firstDifference("after the call, self", a._ivalue(), b._ivalue(), tolerance);
     if (!difference) difference = inGradients;

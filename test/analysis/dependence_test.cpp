@@ -26,9 +26,9 @@ TEST(Dependence, ReadsOfElementsAreData) {
 }
 
 TEST(Dependence, SizesAndTypesAreNotData) {
-  for (const char* condition : {"x.size(0) > 1", "x.dim() == 2", "bool(x.numel())", "x[x > 0].dim() == 1",
-                                "(x * float(y)).size(0) > 1", "(x + x[x > 0].sum()).size(0) > 1",
-                                "int(torch.tensor(x.size(0))) > 1", "x[int(y)].size(0) > 1"}) {
+  for (const char* condition :
+       {"x.size(0) > 1", "x.dim() == 2", "bool(x.numel())", "x[x > 0].dim() == 1", "(x * float(y)).size(0) > 1",
+        "(x + x[x > 0].sum()).size(0) > 1", "int(torch.tensor(x.size(0))) > 1", "x[int(y)].size(0) > 1"}) {
     EXPECT_FALSE(conditionFollows(condition, Source::Data)) << condition;
     EXPECT_TRUE(conditionFollows(condition, Source::Shape)) << condition;
   }
@@ -56,7 +56,8 @@ TEST(Dependence, TheChainLeadsBackToTheArgument) {
   const GraphPtr graph = normalisedGraph(Script("def f(x):\n  return x if x.sum() > 0 else -x\n").function());
   const Node* branch = graph->outputs()[0]->node();
   std::vector<Symbol> kinds;
-  for (const Value* step : Dependence(*graph, Aliases(*graph)).chain(branch->input(0))) kinds.push_back(step->node()->kind());
+  for (const Value* step : Dependence(*graph, Aliases(*graph)).chain(branch->input(0)))
+    kinds.push_back(step->node()->kind());
   EXPECT_EQ(kinds, (std::vector<Symbol>{aten::Bool, aten::gt, aten::sum, prim::Param}));
 }
 

@@ -5,9 +5,10 @@ import zipfile
 
 import pytest
 import torch
-from support import cf_opt, one_by_one
 from torch import Tensor, nn
 from torch.testing import assert_close
+
+from support import cf_opt, one_by_one
 
 BATCH = torch.tensor([[1.0, 2.0], [-1.0, -2.0]])
 
@@ -94,7 +95,9 @@ def test_what_stays_is_a_warning_or_with_strict_an_error(tmp_path):
     assert strict.returncode == 1 and not (tmp_path / "out.pt").exists()
     lenient = cf_opt("lower", "in.pt", "-o", "out.pt", cwd=tmp_path)
     assert lenient.returncode == 0 and (tmp_path / "out.pt").exists()
-    assert f"{__file__}:{prints.__code__.co_firstlineno + 1}: warning: not lowered: this branch prints" in lenient.stderr
+    assert (
+        f"{__file__}:{prints.__code__.co_firstlineno + 1}: warning: not lowered: this branch prints" in lenient.stderr
+    )
 
 
 def test_passes_can_be_chosen_printed_and_timed(model, tmp_path):
@@ -125,7 +128,9 @@ def rewritten(model, path, edit):
 
 
 def needs_an_operator(path, model):
-    rewritten(model, path, lambda name, data: data.replace(b"torch.neg(", b"ops.mine.neg(") if name.endswith(".py") else data)
+    rewritten(
+        model, path, lambda name, data: data.replace(b"torch.neg(", b"ops.mine.neg(") if name.endswith(".py") else data
+    )
 
 
 BAD_FILES = {
@@ -155,14 +160,20 @@ def test_a_bad_file_gets_one_line(description, model, tmp_path):
 def test_a_failed_write_leaves_the_old_output_whole(model, tmp_path):
     (tmp_path / "out.pt").write_text("old")
     before = set(tmp_path.iterdir())
-    done = cf_opt(model, "-o", tmp_path / "out.pt", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999)))
+    done = cf_opt(
+        model, "-o", tmp_path / "out.pt", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999))
+    )
     assert done.returncode == 2 and "cannot write" in done.stderr
     assert (tmp_path / "out.pt").read_text() == "old" and set(tmp_path.iterdir()) == before
 
 
 def test_a_model_past_the_limit_is_refused_before_it_is_inlined(tmp_path):
-    source = "def f0(x):\n  return x + 1\n" + "".join(f"def f{i}(x):\n  return f{i - 1}(f{i - 1}(x))\n" for i in range(1, 25))
+    source = "def f0(x):\n  return x + 1\n" + "".join(
+        f"def f{i}(x):\n  return f{i - 1}(f{i - 1}(x))\n" for i in range(1, 25)
+    )
     (tmp_path / "doubling.py").write_text(source)
-    torch.jit.script(runpy.run_path(str(tmp_path / "doubling.py"), run_name="doubling")["f24"]).save(str(tmp_path / "in.pt"))
+    torch.jit.script(runpy.run_path(str(tmp_path / "doubling.py"), run_name="doubling")["f24"]).save(
+        str(tmp_path / "in.pt")
+    )
     done = cf_opt("in.pt", "-o", "out.pt", cwd=tmp_path)
     assert done.returncode == 2 and "past cf-opt's limit" in done.stderr

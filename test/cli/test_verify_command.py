@@ -2,8 +2,9 @@ import os
 
 import pytest
 import torch
-from support import cf_opt
 from torch import Tensor, nn
+
+from support import cf_opt
 
 
 class Faulty(nn.Module):
@@ -22,7 +23,9 @@ class Faulty(nn.Module):
             raise ValueError("huge" if self.fault == "error" else "too large")
         if x.sum() < -100:
             return x
-        y = x * (self.weight.detach() if self.fault == "gradient" else self.weight) + (steps[0] if self.fault == "result" else 0)
+        y = x * (self.weight.detach() if self.fault == "gradient" else self.weight) + (
+            steps[0] if self.fault == "result" else 0
+        )
         self.total.add_(2 if self.fault == "buffer" else 1)
         if self.fault == "input":
             x.zero_()

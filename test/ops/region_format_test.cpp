@@ -21,7 +21,8 @@ std::string sampleRegion() {
 )");
   const GraphPtr graph = lowerGraph(script.graph(), {.target = Target::Trace}).graph;
   for (Node* node : graph->nodes()) {
-    if (std::string_view(node->kind().toQualString()) == "cf::while_loop") return node->input(1)->node()->s(attr::value);
+    if (std::string_view(node->kind().toQualString()) == "cf::while_loop")
+      return node->input(1)->node()->s(attr::value);
   }
   return {};
 }

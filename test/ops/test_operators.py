@@ -7,13 +7,13 @@ from typing import Optional
 
 import pytest
 import torch
-from support import LIBRARIES, one_by_one, reloaded
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import cfopt
+from support import LIBRARIES, one_by_one, reloaded
 
 STORED = Path(__file__).with_name("lowered")
 BATCH = torch.tensor([[40.0, 1.0], [-1.0, 0.0], [0.5, 0.25], [3.0, 9.0]])
@@ -65,7 +65,9 @@ def test_a_trace_has_one_node_for_each(mode):
     assert_close(one_by_one(graph, BATCH), one_by_one(halves, BATCH))
 
 
-def takes_many_kinds(x: Tensor, bias: Optional[Tensor], sizes: list[int], parts: list[Tensor], pair: tuple[float, bool]):  # noqa: UP045
+def takes_many_kinds(
+    x: Tensor, bias: Optional[Tensor], sizes: list[int], parts: list[Tensor], pair: tuple[float, bool]
+):  # noqa: UP045
     device = x.device
     if x.sum() > 0:
         with torch.no_grad():
@@ -114,7 +116,9 @@ def is_ragged(x: Tensor):
 @pytest.mark.parametrize("strategy", ["auto", "select", "functional"])
 def test_sides_that_differ_in_shape_are_refused_with_the_line(strategy):
     line = is_ragged.__code__.co_firstlineno + 1
-    with pytest.raises((RuntimeError, torch.jit.Error), match=rf"test_operators.py:{line}: the paths .* differ in shape"):
+    with pytest.raises(
+        (RuntimeError, torch.jit.Error), match=rf"test_operators.py:{line}: the paths .* differ in shape"
+    ):
         traced(cfopt.lower(is_ragged, "trace", strategy), BATCH[0])
 
 

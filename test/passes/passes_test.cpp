@@ -26,7 +26,8 @@ TEST(HoistPastRaises, LeavesOnlyTheRaiseInTheBranch) {
 }
 
 TEST(DissolveLists, GivesEachElementAVariable) {
-  const Script script("def f(k):\n  counts = [1, 2, 3]\n  counts[int(k)] += 5\n  return torch.tensor(counts[0] * counts[2])\n");
+  const Script script(
+      "def f(k):\n  counts = [1, 2, 3]\n  counts[int(k)] += 5\n  return torch.tensor(counts[0] * counts[2])\n");
   const GraphPtr graph = script.after({"dissolve-lists"}).graph;
   FileCheck().check_not("aten::_set_item")->run(*graph);
   script.expectSameAs(graph, {{whole(0)}, {whole(1)}, {whole(-1)}});
@@ -62,7 +63,11 @@ TEST(SinkIntoBranches, MovesOnlyWhatSomePathIgnores) {
   FileCheck().check("prim::If")->check("aten::sqrt")->run(*graph);
   ignored.expectSameAs(graph, kBothSigns);
   const Script used("def f(x):\n  y = x.sqrt()\n  return y if x > 0 else -y\n");
-  FileCheck().check("aten::sqrt")->check("prim::If")->check_not("aten::sqrt")->run(*used.after({"sink-into-branches"}).graph);
+  FileCheck()
+      .check("aten::sqrt")
+      ->check("prim::If")
+      ->check_not("aten::sqrt")
+      ->run(*used.after({"sink-into-branches"}).graph);
 }
 
 TEST(LiftNumbers, KeepsPythonArithmeticAndItsErrors) {
@@ -70,7 +75,9 @@ TEST(LiftNumbers, KeepsPythonArithmeticAndItsErrors) {
   const LoweredGraph lowered = lowerGraph(script.graph());
   EXPECT_TRUE(lowered.remarks.empty());
   FileCheck().check_not("aten::Int(")->run(*lowered.graph);
-  script.expectSameAs(lowered.graph, {{number(1), whole(-2)}, {number(1), whole(0)}, {number(1), number(NAN)}, {number(1), at::ones(2)}});
+  script.expectSameAs(
+      lowered.graph,
+      {{number(1), whole(-2)}, {number(1), whole(0)}, {number(1), number(NAN)}, {number(1), at::ones(2)}});
 }
 
 TEST(RereadDataViews, StoresOnlyTheRow) {
@@ -85,7 +92,8 @@ TEST(LowerToSelects, RunsZeroOneAndTwoTrips) {
   const Script script("def f(x, n):\n  for i in range(int(n)):\n    x = x * 2 + i\n  return x\n");
   const GraphPtr graph = lowerGraph(script.graph()).graph;
   FileCheck().check("prim::Loop")->check("\"merge\"")->run(*graph);
-  script.expectSameAs(graph, {{number(1), whole(-1)}, {number(1), whole(0)}, {number(1), whole(1)}, {number(1), whole(2)}});
+  script.expectSameAs(graph,
+                      {{number(1), whole(-1)}, {number(1), whole(0)}, {number(1), whole(1)}, {number(1), whole(2)}});
 }
 
 TEST(LowerToSelects, LeavesBranchesOnShapesAlone) {
@@ -96,11 +104,14 @@ TEST(LowerToSelects, LeavesBranchesOnShapesAlone) {
 TEST(Refusals, NameTheirCauseAndKeepTheMeaning) {
   const std::pair<std::string, std::string> programs[] = {
       {"  if x > 9:\n    print(x)\n  return x\n", "prints"},
-      {"  seen = [x]\n  while x > 1:\n    x = x / 2\n    seen.append(x)\n  return torch.stack(seen)\n", "changes a list"},
+      {"  seen = [x]\n  while x > 1:\n    x = x / 2\n    seen.append(x)\n  return torch.stack(seen)\n",
+       "changes a list"},
       {"  return torch.zeros([int(x) + 3])\n", "size here follows the data"},
       {"  name = 'a' if x > 0 else 'b'\n  return name\n", "type str"},
       {"  y = x * 1\n  if x > 0:\n    y.unsqueeze_(0)\n  return y\n", "unsqueeze_"},
-      {"  a, b = x * 1, x * 2\n  p, q = a, b\n  while x > 1:\n    x = x - 1\n    p, q = q, p\n  p.add_(1)\n  return a\n", "share memory"},
+      {"  a, b = x * 1, x * 2\n  p, q = a, b\n  while x > 1:\n    x = x - 1\n    p, q = q, p\n  p.add_(1)\n  return "
+       "a\n",
+       "share memory"},
   };
   for (const auto& [body, reason] : programs) {
     const Script script("def f(x):\n" + body);
@@ -122,7 +133,8 @@ TEST(ChooseStrategy, SelectsCheapSidesUnlessToldOtherwise) {
   const Script costly("def f(x):\n  return x.softmax(0) if x > 0 else -x\n");
   FileCheck().check("cf::cond")->run(*forTracer(costly, Strategy::Auto));
   FileCheck().check_not("cf::cond")->run(*forTracer(costly, Strategy::Select));
-  for (Strategy strategy : {Strategy::Select, Strategy::Functional}) costly.expectSameAs(forTracer(costly, strategy), kBothSigns);
+  for (Strategy strategy : {Strategy::Select, Strategy::Functional})
+    costly.expectSameAs(forTracer(costly, strategy), kBothSigns);
 }
 
 TEST(ChooseStrategy, NeverDrawsRandomNumbersForASideThatIsNotTaken) {
@@ -153,7 +165,9 @@ TEST(JitPass, RestoresTheExecutorWhenTheLastGuardGoes) {
   const size_t runs = torch::jit::getNumProfiledRuns();
   {
     const JitPass outer;
-    { const JitPass inner; }
+    {
+      const JitPass inner;
+    }
     EXPECT_EQ(torch::jit::getCustomPrePasses().size(), 1);
     const Script script("def f(x):\n  return x * 2 if x > 0 else x\n");
     EXPECT_EQ(script.function()({number(3)}).toTensor().item<double>(), 6);

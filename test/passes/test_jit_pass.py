@@ -3,10 +3,10 @@ import sys
 
 import pytest
 import torch
-from support import LIBRARIES, reloaded
 from torch import Tensor
 
 import cfopt
+from support import LIBRARIES, reloaded
 
 BATCH = torch.tensor([2.0, -3.0])
 

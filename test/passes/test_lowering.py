@@ -4,11 +4,11 @@ import math
 
 import pytest
 import torch
-from support import one_by_one, reloaded
 from torch import Tensor, nn
 from torch.testing import assert_close
 
 import cfopt
+from support import one_by_one, reloaded
 
 
 def batched(program, **options):

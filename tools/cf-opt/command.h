@@ -18,7 +18,6 @@ enum ExitCode : uint8_t {
 CLI::App* addCommand(CLI::App& app, const std::string& name, const std::string& summary, const std::string& example,
                      std::function<ExitCode(const std::string& method)> run);
 
-
 void addLintCommand(CLI::App& app);
 void addExplainCommand(CLI::App& app);
 void addGraphCommand(CLI::App& app);

@@ -25,8 +25,9 @@ runpy.run_module("cfopt", run_name="__main__")
   requireTorchScript(model);
   requireSavedValues(arguments);
   const char* chosen = std::getenv("CFOPT_PYTHON");
-  std::vector<std::string> words = {chosen != nullptr ? chosen : "python3", "-c", kRunPackage, "export",
-                                    "--args=" + arguments, "-o", command.get_option("-o")->as<std::string>()};
+  std::vector<std::string> words = {
+      chosen != nullptr ? chosen : "python3",     "-c", kRunPackage, "export", "--args=" + arguments, "-o",
+      command.get_option("-o")->as<std::string>()};
   if (!method.empty()) words.push_back("--method=" + method);
   for (const char* flag : {"--load-library", "--dynamic"}) {
     for (const std::string& value : command.get_option(flag)->results()) words.push_back(flag + ("=" + value));
@@ -42,10 +43,10 @@ runpy.run_module("cfopt", run_name="__main__")
 }  // namespace
 
 void addExportCommand(CLI::App& app) {
-  CLI::App* command = addCommand(
-      app, "export", "Convert to a torch.export program; needs the Python package",
-      "cf-opt export model.pt --args args.pt -o model.pt2",
-      [&app](const std::string& method) -> ExitCode { execPython(*app.get_subcommand("export"), method); });
+  CLI::App* command =
+      addCommand(app, "export", "Convert to a torch.export program; needs the Python package",
+                 "cf-opt export model.pt --args args.pt -o model.pt2",
+                 [&app](const std::string& method) -> ExitCode { execPython(*app.get_subcommand("export"), method); });
   command->add_option("model", "A TorchScript file")->required()->type_name("MODEL.pt");
   command->add_option("--args", "torch.save of a tuple of sample arguments")->required()->type_name("ARGS.pt");
   command->add_option("--dynamic", "A dimension of an argument whose size may vary; may be repeated")

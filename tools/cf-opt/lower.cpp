@@ -36,7 +36,8 @@ ExitCode runLower(const LowerFlags& flags, const std::string& method) {
     if (!flags.strict || remarks.empty()) saveArchive(archive, flags.output);
   }
   for (const Remark& remark : remarks) {
-    std::cerr << remark.location.str() << (flags.strict ? ": error" : ": warning") << ": not lowered: " << remark.reason << '\n';
+    std::cerr << remark.location.str() << (flags.strict ? ": error" : ": warning") << ": not lowered: " << remark.reason
+              << '\n';
     const std::string& text = remark.location.text;
     if (!text.empty()) std::cerr << "    " << text.substr(std::min(text.find_first_not_of(" \t"), text.size())) << '\n';
     std::cerr << "  help: " << remark.remedy << '\n';

@@ -14,7 +14,9 @@ ExitCode exitCode = kDone;
 
 /// `cf-opt MODEL.pt -o OUT.pt` is short for `cf-opt lower`.
 void insertDefaultCommand(const CLI::App& app, std::vector<std::string>& arguments) {
-  const auto isOutputFlag = [](const std::string& word) { return word.starts_with("-o") || word.starts_with("--output"); };
+  const auto isOutputFlag = [](const std::string& word) {
+    return word.starts_with("-o") || word.starts_with("--output");
+  };
   if (std::ranges::none_of(arguments, isOutputFlag)) return;
   const auto isFirstWord = [&](const CLI::App* command) { return command->check_name(arguments.front()); };
   if (app.get_subcommands(isFirstWord).empty()) arguments.insert(arguments.begin(), "lower");
@@ -24,8 +26,9 @@ int run(std::vector<std::string> arguments) {
   CLI::App app("Makes `if` and `while` on tensor data work under vmap, tracing and export.", "cf-opt");
   app.set_version_flag("--version", CFOPT_VERSION);
   app.require_subcommand(1);
-  app.footer("`cf-opt MODEL.pt -o OUT.pt` is short for `cf-opt lower`.\n"
-             "Exit status: 0 done or clean; 1 findings or a difference; 2 the command could not do its job.");
+  app.footer(
+      "`cf-opt MODEL.pt -o OUT.pt` is short for `cf-opt lower`.\n"
+      "Exit status: 0 done or clean; 1 findings or a difference; 2 the command could not do its job.");
   addLintCommand(app);
   addExplainCommand(app);
   addGraphCommand(app);

@@ -28,7 +28,8 @@ void printUnreached(const std::vector<Unreached>& blocks, bool all) {
     }
   }
   if (hidden == blocks.size()) std::cout << "The arguments reached every branch that depends on data or state.\n";
-  if (hidden > 0) std::cout << "Paths not reached that depend on shapes or settings: " << hidden << " (--all-branches lists them).\n";
+  if (hidden > 0)
+    std::cout << "Paths not reached that depend on shapes or settings: " << hidden << " (--all-branches lists them).\n";
 }
 
 ExitCode runVerify(const VerifyFlags& flags, const std::string& method) {
@@ -68,8 +69,12 @@ void addVerifyCommand(CLI::App& app) {
   command->add_option("--args", flags->arguments, "torch.save of a tuple of arguments, or of a list of such tuples")
       ->required()
       ->type_name("ARGS.pt");
-  command->add_option("--rtol", flags->tolerance.relative, "Relative tolerance for floats")->check(CLI::NonNegativeNumber)->capture_default_str();
-  command->add_option("--atol", flags->tolerance.absolute, "Absolute tolerance for floats")->check(CLI::NonNegativeNumber)->capture_default_str();
+  command->add_option("--rtol", flags->tolerance.relative, "Relative tolerance for floats")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
+  command->add_option("--atol", flags->tolerance.absolute, "Absolute tolerance for floats")
+      ->check(CLI::NonNegativeNumber)
+      ->capture_default_str();
   command->add_flag("--all-branches", flags->allBranches, "Also list unreached branches on shapes and settings");
 }
 
