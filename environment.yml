@@ -34,6 +34,7 @@ dependencies:
   - mypy
   - clang-format=22
   - clang-tools=22
+  - clang-22 # For the compiler headers that clang-tidy parses with.
   # Exported programs are tried in ONNX Runtime. Its wheels leave libtorch's protobuf alone.
   - pip:
       - onnxscript

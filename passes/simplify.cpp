@@ -44,6 +44,29 @@ void dropSelfAssignments(Graph& graph) {
   }
 }
 
+/// After `a or x is None`, TorchScript may give the merged `x` a type without None, although one side can yield None.
+void widenOverRefinedResults(Block* block) {
+  for (Node* node : block->nodes()) {
+    for (Block* inner : node->blocks()) widenOverRefinedResults(inner);
+    for (Value* result : node->kind() == prim::If ? node->outputs() : at::ArrayRef<Value*>()) {
+      const TypePtr refined = result->type();
+      const auto yieldsOptional = [&](Block* side) { return !side->outputs()[result->offset()]->mustNotBeNone(); };
+      if (!result->mustNotBeNone() || refined->kind() == c10::TypeKind::AnyType ||
+          std::ranges::none_of(node->blocks(), yieldsOptional)) {
+        continue;
+      }
+      result->setType(c10::OptionalType::create(refined));
+      for (const torch::jit::Use& use : torch::jit::use_list(result->uses())) {
+        const Symbol kind = use.user->kind();
+        if (kind == prim::Return || kind == prim::unchecked_cast || kind == aten::__is__ || kind == aten::__isnot__)
+          continue;
+        Node* cast = Emitter::before(use.user).insert(node->owningGraph()->create(prim::unchecked_cast, {result}));
+        use.user->replaceInput(use.offset, cast->output()->setType(refined));
+      }
+    }
+  }
+}
+
 /// The answer to a test that the types settle, as they often do once a call is inlined.
 std::optional<bool> settledTest(Node* node) {
   if (node->kind() == prim::isinstance) {
@@ -75,6 +98,7 @@ bool foldSettledTests(Graph& graph) {
 void simplify(const GraphPtr& graph, PassContext& /*context*/) {
   GraphPtr shared = graph;
   torch::jit::EraseShapeInformation(shared);  // A traced graph carries the sizes of its sample.
+  widenOverRefinedResults(graph->block());
   forwardInPlaceResults(*graph);
   do {
     torch::jit::ConstantPropagationImmutableTypes(shared);

@@ -124,7 +124,7 @@ void replaceUsesIn(Block* block, Value* value, Value* replacement) {
 }
 
 void wrapUses(Value* value, const std::function<Value*()>& wrap) {
-  const torch::jit::use_list uses = value->uses();
+  const std::vector<torch::jit::Use> uses(value->uses().begin(), value->uses().end());  // `wrap` adds one.
   Value* wrapped = wrap();
   for (const torch::jit::Use& use : uses) use.user->replaceInput(use.offset, wrapped);
 }

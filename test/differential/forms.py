@@ -32,6 +32,17 @@ def form(group):
     return register
 
 
+def reloaded(script):
+    return torch.jit.load(io.BytesIO(script.save_to_buffer()))
+
+
+def loads(script):
+    try:
+        return reloaded(script) is not None
+    except RuntimeError:
+        return False
+
+
 class Subject:
     """One program, and the forms of it that several checks share. `lower` stands for cfopt.lower."""
 
@@ -94,7 +105,13 @@ def lowered(subject):
 
 @form("lowering")
 def saved(subject):
-    module = torch.jit.load(io.BytesIO(subject.partly_lowered.save_to_buffer()))
+    try:
+        module = reloaded(subject.partly_lowered)
+    except RuntimeError:
+        # libtorch cannot load a call to a function that was compiled from a string, and lowering may leave one.
+        if not loads(subject.oracle.script()):
+            raise NotApplicable from None
+        raise
     namespaces = set(re.findall(r"= (\w+)::", str(module.inlined_graph)))
     assert namespaces <= {"aten", "prim"}, f"needs more than stock PyTorch: {namespaces}"
     subject.oracle.assert_right_per_sample(module, buffers_of(module))

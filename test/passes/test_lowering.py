@@ -1,6 +1,7 @@
 """The select form under torch.vmap, on what the conformance cases and the differential tester leave out."""
 
 import math
+from typing import Optional
 
 import pytest
 import torch
@@ -82,7 +83,15 @@ def fills_a_fresh_tensor_without_a_branch(x: Tensor):
     return y
 
 
+def refines_an_optional(x: Tensor):
+    bias: Optional[Tensor] = x * 2  # noqa: UP045
+    for i in range(int(x[0].abs())):
+        assert ((i < 9 and bool(x[1] > -99)) or bias is None) or bool(x[2] > 0)
+    return x if bias is None else bias
+
+
 PROGRAMS = [
+    refines_an_optional,
     writes_through_a_reshape,
     fills_a_fresh_tensor_without_a_branch,
     counts_elements,

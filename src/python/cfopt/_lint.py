@@ -80,7 +80,8 @@ def assert_lint_clean(model: Any, **options: Any) -> None:
     __tracebackhide__ = True  # pytest then shows the caller's line.
     settings, baseline = _native.lint_settings()
     defaults = {name: getattr(settings, name) for name in ("targets", "select", "ignore", "dynamic_shapes")}
-    if findings := lint(model, **defaults | {"baseline": os.fsdecode(baseline)} | options):
+    defaults["baseline"] = os.fsdecode(baseline)
+    if findings := lint(model, **defaults | options):
         raise AssertionError("\n".join(["the model is not clean under cf-opt lint:\n", *map(str, findings)]))
 
 
