@@ -115,14 +115,13 @@ void Aliases::linkBySchema(Node* node, const c10::FunctionSchema& schema) {
       Value* input = node->input(i);
       const c10::AliasInfo* argument = schema.arguments()[i].alias_info();
       const bool bothTensors = isTensor(input) && isTensor(output);
-      if (i == 0 && has(node, kMaybeView)) {
-        link(output, input, Route::Opaque);
-      } else if (result != nullptr && argument != nullptr) {
+      const bool maybeView = i == 0 && has(node, kMaybeView);
+      if (!maybeView && result != nullptr && argument != nullptr) {
         const bool isSame = result->isWrite() && argument->isWrite() && *result == *argument;
         if (!result->isWrite() || isSame) link(output, input, bothTensors || isSame ? Route::View : Route::Opaque);
-      } else if (!isTensor(input) && !isTensor(output) && holdsTensors(input->type())) {
+      } else if (!maybeView && !isTensor(input) && !isTensor(output) && holdsTensors(input->type())) {
         link(output, input, Route::Holds);
-      } else if (result != nullptr && !isTensor(input) && !isTensor(node->input(0))) {
+      } else if (maybeView || (result != nullptr && !isTensor(input) && !isTensor(node->input(0)))) {
         link(output, input, Route::Opaque);
       }
     }

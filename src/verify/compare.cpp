@@ -51,7 +51,8 @@ Difference compareObjects(const std::string& name, const c10::ivalue::Object& a,
     const std::string& attribute = a.type()->getAttributeName(slot);
     // Freezing removes attributes, so only those that both models have are state to compare.
     if (!b.type()->hasAttribute(attribute) || a.getSlot(slot).isCapsule()) continue;
-    if (auto difference = firstDifference(name + "." + attribute, a.getSlot(slot), b.getAttr(attribute), tolerance)) {
+    if (auto difference =
+            firstDifference(c10::str(name, ".", attribute), a.getSlot(slot), b.getAttr(attribute), tolerance)) {
       return difference;
     }
   }

@@ -204,3 +204,11 @@ def test_ctrl_c_ends_an_endless_loop(step):
     threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         batched(torch.ones(3, 2))
+
+
+def test_tiny_batches_of_a_slow_kernel_keep_their_answer():
+    """After a few such calls, a narrower kernel takes over."""
+    source = "def f(x):\n    while x < 50000:\n        x = x + 1\n    return x\n"
+    batched = cfopt.vmap(torch.jit.CompilationUnit(source).f, fullkernel=True)
+    for _ in range(8):
+        assert batched(torch.tensor([0.5, 1e6, 3.0])).tolist() == [50000.5, 1e6, 50000.0]
