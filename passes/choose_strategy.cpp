@@ -124,7 +124,9 @@ class StrategyChooser {
     if (node->kind() == prim::Loop || std::ranges::any_of(node->outputs(), followsLength)) return false;
     return std::ranges::none_of(nodesWithin(node), [&](Node* inner) {
       const Effect effect = effectOf(inner);
-      const auto isUnsure = [&](Value* input) { return maybeAbsent_.contains(input) && !isAbsent(input); };
+      const auto isUnsure = [&](Value* input) {
+        return maybeAbsent_.contains(input) && !(isAbsent(input) && inner->kind() == prim::Return);
+      };
       return effect == Effect::Random || effect == Effect::Warn || inner->kind() == prim::RaiseException ||
              (inner->kind() == prim::If && inner->hasAttribute(cf::functional)) ||
              std::ranges::any_of(inner->inputs(), isUnsure);

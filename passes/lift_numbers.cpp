@@ -11,6 +11,7 @@
 #include "passes/passes.h"
 #include "passes/support/cleanup.h"
 #include "passes/support/number_rules.h"
+#include "passes/support/operands.h"
 #include "passes/support/plan.h"
 
 namespace cfopt {
@@ -158,6 +159,12 @@ class Lifter {
 }  // namespace
 
 void liftNumbers(const GraphPtr& graph, PassContext& context) {
+  // A number that is absent on some path may be made a tensor on every path, so it needs a value.
+  for (Node* node : allNodes(graph->block())) {
+    if (node->kind() != prim::Uninitialized || !isPythonNumber(node->output())) continue;
+    if (node->output()->type()->kind() == c10::TypeKind::NumberType) continue;
+    node->output()->replaceAllUsesWith(placeholderOf(Emitter::before(node), node->output()->type()));
+  }
   LoweringPlan plan = planLowering(*graph, context);
   Lifter(plan).run(*graph);
   removeDeadCode(*graph);

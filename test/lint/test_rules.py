@@ -162,11 +162,11 @@ PROGRAMS = {
     """,
     "exported methods, but not the helpers that they call": """
         class Model(nn.Module):
-            def choose(self, x: Tensor, flag: Tensor):
-                return x if flag else -x
+            def choose(self, x: Tensor, flag: Tensor | None):
+                return x if flag is None or bool(flag) else -x
 
             def forward(self, x):
-                return self.choose(x, torch.ones([]))
+                return self.choose(x, None)
 
             @torch.jit.export
             def peak(self, x: Tensor):

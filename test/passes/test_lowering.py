@@ -90,7 +90,20 @@ def refines_an_optional(x: Tensor):
     return x if bias is None else bias
 
 
+def continues_on_a_shape(x: Tensor):
+    total, trips = x, 0
+    while trips < 4:
+        trips += 1
+        if x[0] > 0:
+            pass
+        elif x.size(0) != 5:
+            total = -x
+            continue
+    return total
+
+
 PROGRAMS = [
+    continues_on_a_shape,
     refines_an_optional,
     writes_through_a_reshape,
     fills_a_fresh_tensor_without_a_branch,

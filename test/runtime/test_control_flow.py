@@ -7,6 +7,11 @@ import cfopt
 from runtime.helpers import assert_batches, assert_raises_alike, assert_same, script
 
 KERNELS = {
+    "reshape_may_or_may_not_copy": """
+        m = torch.outer(x, x + 1)
+        chosen = m.t() * 1 if x[0] > 0 else m * 1
+        chosen.reshape(-1)[1] = 5.0
+        return chosen""",
     "carry_changes_dtype_on_a_sure_first_trip": """
         total = torch.zeros([], dtype=torch.int64)
         for i in range(40):
@@ -127,11 +132,6 @@ REFUSED = {
                 best = y[i % 4]
             y *= 0.5
         return best""",
-    "reshape_may_or_may_not_copy": """
-        m = torch.outer(x, x + 1)
-        chosen = m.t() * 1 if x[0] > 0 else m * 1
-        chosen.reshape(-1)[1] = 5.0
-        return chosen""",
     "list_length_follows_the_data": """
         parts = [x]
         if x[0] > 0:
