@@ -97,7 +97,17 @@ class Oracle:
         layouts = {tuple((t.dtype, t.shape) for t in each.results) for each in self.outcomes if each.error is None}
         shared = [i for i, dim in enumerate(IN_DIMS) if dim is None]
         is_apart = all(torch.equal(each.inputs[i], self.batch[i]) for each in self.outcomes for i in shared)
-        return is_apart and len(layouts) <= 1 and all(_INTENDED_ERRORS.search(each) for each in errors)
+        is_intended = all(_INTENDED_ERRORS.search(each) for each in errors)
+        return is_apart and len(layouts) <= 1 and is_intended and (not errors or self._fails_alike_when_inlined())
+
+    def _fails_alike_when_inlined(self):
+        """TorchScript's default executor inlines a call, and then drops an unused result along with its error."""
+        script = self.program.script()
+        with torch.jit.optimized_execution(True):
+            torch._C._jit_pass_inline(script.graph)
+        with torch.no_grad():
+            failures = [run(script, take(self.batch, row)).error is not None for row in self.rows]
+        return failures == [each.error is not None for each in self.outcomes]
 
     @cached_property
     def good_rows(self):
