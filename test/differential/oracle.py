@@ -105,6 +105,7 @@ class Oracle:
         script = self.program.script()
         with torch.jit.optimized_execution(True):
             torch._C._jit_pass_inline(script.graph)
+        torch._C._jit_pass_dce(script.graph)
         with torch.no_grad():
             failures = [run(script, take(self.batch, row)).error is not None for row in self.rows]
         return failures == [each.error is not None for each in self.outcomes]
