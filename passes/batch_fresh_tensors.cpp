@@ -22,16 +22,55 @@ Value* withBatchOf(const Emitter& emit, Value* anchor, Value* argument) {
   return anchor;
 }
 
+/// Which arguments each value is computed from, a bit for each. vmap batches the value if it batches one of them.
+class Ancestry {
+ public:
+  explicit Ancestry(Graph& graph) {
+    for (Value* input : graph.inputs()) {
+      const bool mayBeBatched = holdsTensors(input->type()) && !input->type()->is_module();
+      bits_[input] = uint64_t{mayBeBatched} << (input->offset() % 64);
+    }
+    visit(graph.block());
+  }
+
+  /// Whether the write brings in an argument that its target is not computed from.
+  bool widens(const Aliases::Write& write) { return (of(write.node->inputs()) & ~bits_[write.target]) != 0; }
+
+ private:
+  uint64_t of(at::ArrayRef<Value*> values) {
+    uint64_t bits = 0;
+    for (Value* value : values) bits |= holdsTensors(value->type()) ? bits_[value] : 0;
+    return bits;
+  }
+
+  void visit(Block* block) {
+    for (Node* node : block->nodes()) {
+      uint64_t bits = of(node->inputs());
+      for (Block* inner : node->blocks()) {
+        for (Value* parameter : inner->inputs()) bits_[parameter] = bits;
+        visit(inner);
+        bits |= of(inner->outputs());
+      }
+      for (Value* output : node->outputs()) bits_[output] = bits;
+    }
+  }
+
+  std::unordered_map<const Value*, uint64_t> bits_;
+};
+
 }  // namespace
 
 void batchFreshTensors(const GraphPtr& graph, PassContext& context) {
   const Aliases aliases(*graph);
   const Dependence dependence(*graph, aliases, context.tracing());
-  ValueSet targets;
-  for (const auto& [node, target] : aliases.tensorWrites()) {
-    if (!has(node, kChangesLayout) && dependence.elementsFollow(target)) targets.insert(target);
+  Ancestry ancestry(*graph);
+  ValueSet targets, widenedTargets;
+  for (const Aliases::Write& write : aliases.tensorWrites()) {
+    if (has(write.node, kChangesLayout) || !dependence.elementsFollow(write.target)) continue;
+    targets.insert(write.target);
+    if (ancestry.widens(write)) widenedTargets.insert(write.target);
   }
-  const ValueSet written = aliases.upstream(targets);
+  const ValueSet written = aliases.upstream(targets), widened = aliases.upstream(widenedTargets);
   const auto isOperand = [](const Value* input) { return holdsTensors(input->type()); };
   Value* anchor = nullptr;
   for (Node* node : allNodes(graph->block())) {
@@ -40,8 +79,9 @@ void batchFreshTensors(const GraphPtr& graph, PassContext& context) {
           aliases.isExternal(fresh) || node->kind() == prim::GetAttr) {
         continue;
       }
-      // Each copy has a cost, so a model without data-dependent control flow gets only those that vmap surely needs.
-      if (!context.lifted && (context.tracing() || std::ranges::any_of(node->inputs(), isOperand))) continue;
+      // Each copy has a cost, so a model without data-dependent control flow gets only those that vmap may need.
+      const bool isNeeded = widened.contains(fresh) || std::ranges::none_of(node->inputs(), isOperand);
+      if (!context.lifted && (context.tracing() || !isNeeded)) continue;
       context.changed = true;
       if (anchor == nullptr) {
         const Emitter start = Emitter::atStart(graph->block(), node);

@@ -118,7 +118,7 @@ class ListDissolver {
   }
 
   void rebuildFor(Node* user, const Elements& elements) const {
-    if (std::ranges::find(user->inputs(), list_) == user->inputs().end()) return;
+    if (std::ranges::count(user->inputs(), list_) == 0) return;
     user->replaceInputWith(list_, Emitter(user, list_->node()).list(type_, elements));
   }
 

@@ -50,9 +50,8 @@ std::string Remark::str() const {
 }
 
 std::vector<Remark> lowerInPlace(torch::jit::Module& module, const LowerOptions& options) {
-  const std::vector<TypedMethod> methods =
-      options.method ? std::vector{TypedMethod{module.type(), &findMethod(module, *options.method).function()}}
-                     : allMethods(module);
+  std::vector<TypedMethod> methods = allMethods(module);
+  if (options.method) methods = {{module.type(), &findMethod(module, *options.method).function()}};
   // Every method is lowered from the originals before any is replaced, since callers inline their callees.
   std::vector<LoweredGraph> results;
   PassTimes times;
@@ -68,8 +67,9 @@ std::vector<Remark> lowerInPlace(torch::jit::Module& module, const LowerOptions&
   for (size_t i = 0; i < methods.size(); ++i) {
     replaceMethod(methods[i], results[i].changed ? results[i].graph : graphOf(*methods[i].function).copy());
     for (Remark& remark : results[i].remarks) {
-      // A submodule's setters, such as those of packed weights, count only where the top module calls them.
-      if (remark.concernsState && methods[i].type != module.type()) continue;
+      // A submodule's setters, and the methods of PyTorch's own layers, count only where the top module calls them.
+      const bool isPyTorchs = methods[i].type->name()->qualifiedName().starts_with("__torch__.torch.");
+      if ((remark.concernsState || isPyTorchs) && methods[i].type != module.type()) continue;
       if (reported.emplace(remark.location.file, remark.location.line).second) remarks.push_back(std::move(remark));
     }
   }

@@ -20,6 +20,7 @@ struct PassContext {
 
 void inlineCalls(const GraphPtr& graph, PassContext& context);
 void expandOperators(const GraphPtr& graph, PassContext& context);
+void countersAsData(const GraphPtr& graph, PassContext& context);
 void simplify(const GraphPtr& graph, PassContext& context);
 void hoistPastRaises(const GraphPtr& graph, PassContext& context);
 void dissolveLists(const GraphPtr& graph, PassContext& context);
@@ -27,12 +28,15 @@ void splitAggregates(const GraphPtr& graph, PassContext& context);
 void splitMergedAliases(const GraphPtr& graph, PassContext& context);
 
 void sinkIntoBranches(const GraphPtr& graph, PassContext& context);
+void mergeOutsideNoGrad(const GraphPtr& graph, PassContext& context);
 void raisesAsChecks(const GraphPtr& graph, PassContext& context);
 void loopsAsWhile(const GraphPtr& graph, PassContext& context);
 void rereadDataViews(const GraphPtr& graph, PassContext& context);
 void liftNumbers(const GraphPtr& graph, PassContext& context);
 void replaceOpaqueOperators(const GraphPtr& graph, PassContext& context);
 void batchFreshTensors(const GraphPtr& graph, PassContext& context);
+void copySavedOperands(const GraphPtr& graph, PassContext& context);
+void keepUnusedDraws(const GraphPtr& graph, PassContext& context);
 void chooseStrategy(const GraphPtr& graph, PassContext& context);
 void writesAsResults(const GraphPtr& graph, PassContext& context);
 void lowerToSelects(const GraphPtr& graph, PassContext& context);

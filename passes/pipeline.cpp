@@ -28,6 +28,7 @@ struct Pass {
 constexpr Pass kPipeline[] = {
     {"inline-calls", inlineCalls, kAlways},
     {"expand-operators", expandOperators, kAlways},
+    {"counters-as-data", countersAsData, kExport},
     {"simplify", simplify, kAlways},
     {"hoist-past-raises", hoistPastRaises, kAlways},
     {"dissolve-lists", dissolveLists, kAlways},      // First, as a list that was appended to then has a fixed length.
@@ -35,12 +36,15 @@ constexpr Pass kPipeline[] = {
     {"split-merged-aliases", splitMergedAliases, kAlways},
 
     {"sink-into-branches", sinkIntoBranches, kLowering},
+    {"merge-outside-no-grad", mergeOutsideNoGrad, kLowering},  // After sinking, which moves nothing across a `with`.
     {"raises-as-checks", raisesAsChecks, kLowering},  // Before lifting, which takes the numbers in their messages.
     {"loops-as-while", loopsAsWhile, kLowering},      // A trip count is then one more condition to lift.
     {"reread-data-views", rereadDataViews, kLowering},
     {"lift-numbers", liftNumbers, kLowering},  // Decides what is lowered, and reports what is not.
     {"replace-opaque-operators", replaceOpaqueOperators, kLowering},
     {"batch-fresh-tensors", batchFreshTensors, kVmap | kTrace},
+    {"copy-saved-operands", copySavedOperands, kVmap},
+    {"keep-unused-draws", keepUnusedDraws, kVmap | kTrace},
     {"choose-strategy", chooseStrategy, kFunctional},
     {"writes-as-results", writesAsResults, kFunctional},  // Before selects, which mask the stores that it adds.
     {"lower-to-selects", lowerToSelects, kLowering},

@@ -61,7 +61,7 @@ void guardUnknownMasks(Graph& graph, const Aliases& aliases) {
   const Dependence certain(graph, aliases, true);
   const Dependence possible(graph, aliases, true, IsMask::Unknown);
   for (Node* node : allNodes(graph.block())) {
-    const bool measures = node->kind() == aten::size || node->kind() == aten::numel || node->kind() == aten::len ||
+    const bool measures = node->kind() == aten::size || node->kind() == kNumel || node->kind() == aten::len ||
                           node->kind() == aten::unbind || node->kind() == aten::split || node->kind() == aten::chunk;
     if (!measures || !isTensor(node->input(0))) continue;
     Value* tensor = node->input(0);
@@ -76,9 +76,9 @@ void guardUnknownMasks(Graph& graph, const Aliases& aliases) {
 /// vmap has no rule for these queries when TorchScript makes them.
 Value* batchableQuery(Node* node) {
   static const std::map<std::pair<Symbol, size_t>, std::string> helpers = {
-      {{aten::numel, 1}, "count"},
+      {{kNumel, 1}, "count"},
       {{aten::is_floating_point, 1}, "is_floating"},
-      {{aten::is_contiguous, 1}, "is_contiguous"},
+      {{Symbol::aten("is_contiguous"), 1}, "is_contiguous"},
       {{aten::stride, 2}, "stride"}};
   const auto found = helpers.find({node->kind(), node->inputs().size()});
   const bool isNamed = node->inputs().size() == 2 && !isPythonNumber(node->input(1));
@@ -87,14 +87,15 @@ Value* batchableQuery(Node* node) {
 }
 
 /// Under vmap, ATen's own message for `x[i]` would count the batch among the dimensions.
-void checkIndex(Node* node) {
-  if ((node->kind() != aten::index && node->kind() != aten::index_put_) || !isTensor(node->input(0))) return;
+bool checkIndex(Node* node) {
+  if ((node->kind() != aten::index && node->kind() != aten::index_put_) || !isTensor(node->input(0))) return false;
   Node* indices = node->input(1)->node();
-  if (indices->kind() != prim::ListConstruct || indices->inputs().size() != 1) return;
+  if (indices->kind() != prim::ListConstruct || indices->inputs().size() != 1) return false;
   Value* index = indices->input();
   const bool isChecked = node->input(0)->node()->kind() == aten::movedim;  // As the helpers for `x[int(i)]` write it.
-  if (!isTensor(index) || isMask(index) == IsMask::Yes || isChecked) return;
+  if (!isTensor(index) || isMask(index) == IsMask::Yes || isChecked) return false;
   Emitter::before(node).helper("check_index", {node->input(0), index});
+  return true;
 }
 
 bool replaceMaskedStore(Node* node) {
@@ -138,7 +139,7 @@ void replaceOpaqueOperators(const GraphPtr& graph, PassContext& context) {
     }
   }
   for (Node* node : allNodes(graph->block())) {
-    if (context.lifted && !context.tracing()) checkIndex(node);
+    context.changed |= !context.tracing() && checkIndex(node);
     context.changed |= replaceMaskedStore(node);
   }
   removeDeadCode(*graph);

@@ -93,15 +93,27 @@ bool foldSettledTests(Graph& graph) {
   return found;
 }
 
+/// libtorch's folding ends by removing dead code, draws included, so each has a print for as long as it runs.
+void foldConstants(GraphPtr graph) {
+  static const Symbol holdsDraw = Symbol::attr("cfopt_holds_draw");
+  for (Node* node : allNodes(graph->block())) {
+    if (effectOf(node) == Effect::Random)
+      graph->create(prim::Print, node->outputs(), 0)->i_(holdsDraw, 1)->insertAfter(node);
+  }
+  torch::jit::ConstantPropagationImmutableTypes(graph);
+  for (Node* node : allNodes(graph->block())) {
+    if (node->hasAttribute(holdsDraw)) node->destroy();
+  }
+}
+
 }  // namespace
 
 void simplify(const GraphPtr& graph, PassContext& /*context*/) {
-  GraphPtr shared = graph;
-  torch::jit::EraseShapeInformation(shared);  // A traced graph carries the sizes of its sample.
+  torch::jit::EraseShapeInformation(graph);  // A traced graph carries the sizes of its sample.
   widenOverRefinedResults(graph->block());
   forwardInPlaceResults(*graph);
   do {
-    torch::jit::ConstantPropagationImmutableTypes(shared);
+    foldConstants(graph);
     while (pruneMerges(*graph)) {
     }
   } while (foldSettledTests(*graph));

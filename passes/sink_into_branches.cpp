@@ -6,6 +6,9 @@
 // For a sample that ignores y, the original never differentiates sqrt, but a select sends it a zero gradient, and
 // zero times infinity is NaN. Inside the side, the gradient is cut for such samples. A use that passes no gradient,
 // as in a condition, keeps the computation where it was.
+//
+// What is computed from such a value goes along. A costly operator, a branch or a loop is never computed twice, so it
+// moves only if one side of a branch holds all its uses.
 #include "analysis/copy_hazards.h"
 #include "analysis/dependence.h"
 #include "analysis/effects.h"
@@ -16,14 +19,26 @@
 namespace cfopt {
 namespace {
 
+bool isCheapToRepeat(const Node* node) {
+  return node->kind() == prim::ListConstruct || has(node, kCheap | kSingular | kTensorOverload | kReducesAll | kLinear);
+}
+
+/// Whether the node computes a tensor, and neither has an effect nor raises for some values.
+bool onlyComputes(const Node* node) {
+  if (!node->kind().is_aten() || node->outputs().size() != 1 || !isTensor(node->outputs()[0])) return false;
+  const StandIn standIn = operatorOf(node).standIn;
+  return (standIn == StandIn::None || standIn == StandIn::Divisor) && effectOf(node) == Effect::None &&
+         writtenBy(node).empty() && sizingOperands(node).empty() && argumentNamed(node, "running_mean") == nullptr;
+}
+
 class Sinker {
  public:
   explicit Sinker(Graph& graph) : aliases_(graph), dependence_(graph, aliases_) {
+    ValueSet containers;
+    for (const auto& write : aliases_.containerWrites()) containers.insert(write.target);
+    changedContainers_ = aliases_.downstream(aliases_.upstream(containers));
+    findRisky(graph.block());
     const std::vector<Node*> nodes = allNodes(graph.block());
-    for (Node* node : nodes) {
-      const auto isRisky = [&](Value* input) { return risky_.contains(input->node()); };
-      if (canMove(node) && (has(node, kSingular) || std::ranges::any_of(node->inputs(), isRisky))) risky_.insert(node);
-    }
     for (Node* node : nodes | std::views::reverse) {
       const auto results = node->outputs();
       const bool matters = isControlFlow(node) || !writtenBy(node).empty() || effectOf(node) != Effect::None;
@@ -38,8 +53,10 @@ class Sinker {
     const auto nodes = block->nodes();
     const bool changesGradMode =
         std::any_of(nodes.begin(), nodes.end(), [](const Node* n) { return n->kind() == prim::Enter; });
-    for (Node* node = block->return_node()->prev(); node != block->param_node(); node = node->prev()) {
-      if (!changesGradMode && risky_.contains(node)) sink(node);
+    for (Node* node = block->return_node()->prev(); node != block->param_node();) {
+      Node* current = std::exchange(node, node->prev());
+      if (changesGradMode || !risky_.contains(current)) continue;
+      isCheapToRepeat(current) ? sink(current) : moveIntoOnlyUser(current);
     }
     for (Node* node : block->nodes()) {
       for (Block* inner : node->blocks()) visit(inner);
@@ -47,11 +64,60 @@ class Sinker {
   }
 
  private:
+  struct Summary {
+    bool canMove = true;
+    bool isRisky = false;
+  };
+
+  Summary findRisky(Block* block) {
+    Summary whole;
+    const auto isRisky = [&](Value* value) { return risky_.contains(value->node()); };
+    for (Node* node : block->nodes()) {
+      Summary own{canMove(node), has(node, kSingular) || std::ranges::any_of(node->inputs(), isRisky)};
+      for (Block* inner : node->blocks()) {
+        const Summary part = findRisky(inner);
+        own = {own.canMove && part.canMove, own.isRisky || part.isRisky};
+      }
+      const bool passesGradient = !has(node, kNoGradient) && std::ranges::any_of(node->outputs(), [](Value* result) {
+        return isTensor(result) || isTensorList(result);
+      });
+      if (own.canMove && own.isRisky && passesGradient) risky_.insert(node);
+      whole = {whole.canMove && own.canMove, whole.isRisky || risky_.contains(node)};
+    }
+    const auto results = block->outputs();
+    return {whole.canMove && std::ranges::none_of(results, [&](Value* result) { return changes(result); }),
+            whole.isRisky || std::ranges::any_of(results, isRisky)};
+  }
+
+  bool changes(Value* value) const {
+    return aliases_.mayChange(value) || (!isTensor(value) && changedContainers_.contains(value));
+  }
+
+  /// Not counting the blocks of the node.
   bool canMove(Node* node) const {
-    if (!has(node, kCheap | kSingular | kTensorOverload | kReducesAll) || node->outputs().size() != 1) return false;
-    const auto changes = [&](Value* value) { return aliases_.mayChange(value); };
-    return isTensor(node->output()) && !has(node, kNoGradient) && !changes(node->output()) &&
-           std::ranges::none_of(node->inputs(), changes);
+    const Symbol kind = node->kind();
+    const bool isPlain = isControlFlow(node) || kind == prim::Constant || kind == prim::Uninitialized ||
+                         kind == prim::ListConstruct || kind == prim::GetAttr || kind == aten::Bool;
+    const auto isChanging = [&](Value* value) { return changes(value); };
+    return (isPlain || onlyComputes(node)) && std::ranges::none_of(node->inputs(), isChanging) &&
+           std::ranges::none_of(node->outputs(), isChanging);
+  }
+
+  void moveIntoOnlyUser(Node* node) const {
+    std::unordered_set<Block*> sides;
+    for (Value* result : node->outputs()) {
+      for (const torch::jit::Use& use : result->uses()) {
+        Block* side = use.user->owningBlock();
+        if (side == node->owningBlock()) return;
+        while (side->owningNode()->owningBlock() != node->owningBlock()) side = side->owningNode()->owningBlock();
+        sides.insert(side);
+      }
+    }
+    if (sides.size() != 1) return;
+    Block* side = *sides.begin();
+    if (side->owningNode()->kind() == prim::If && dependence_.controlFollows(side->owningNode())) {
+      node->moveAfter(side->param_node());
+    }
   }
 
   /// The uses through which a gradient may come back.
@@ -87,10 +153,15 @@ class Sinker {
       replaceUsesIn(side, node->output(), copy->output());
     }
     inert_.insert(node);
+    if (node->hasUses()) return;
+    risky_.erase(node);  // Its address may be used again.
+    inert_.erase(node);
+    node->destroy();
   }
 
   Aliases aliases_;
   Dependence dependence_;
+  ValueSet changedContainers_;
   std::unordered_set<const Node*> risky_;  // Movable, and singular or computed from a risky node.
   std::unordered_set<const Node*> inert_;  // No gradient comes back through it.
 };

@@ -148,11 +148,8 @@ class AggregateSplitter {
     if (const auto known = optionals_.find(value); known != optionals_.end()) return known->second;
     if (value->mustBeNone()) return {emit.constant(true), emit.absent(types[1])};
     if (value->mustNotBeNone()) return {emit.constant(false), value};
-    Value* isNone = emit.op(aten::__is__, {value, emit.constant(IValue())});
-    Node* unwrap = emit.branch(isNone);
-    Node* cast = Emitter::atEnd(unwrap->blocks()[1], unwrap).insert(emit.graph().create(prim::unchecked_cast, {value}));
-    Value* nothing = Emitter::atEnd(unwrap->blocks()[0], unwrap).absent(types[1]);
-    return {isNone, addResult(unwrap, nothing, cast->output()->setType(types[1]), types[1])};
+    const auto [isNone, payload] = emit.unwrap(value, types[1], &Emitter::absent);
+    return {isNone, payload};
   }
 
   Value* putTogether(const Emitter& emit, const TypePtr& type, const Parts& parts) {

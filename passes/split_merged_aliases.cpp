@@ -107,8 +107,8 @@ class AliasSplitter {
     const auto links =
         hasOneResult && !isControlFlow(node) ? aliases_.sources(node->output()) : std::span<const Aliases::Link>();
     Value* name = written.size() == 1 ? written[0] : links.size() == 1 ? links[0].value : nullptr;
-    const bool splits = name != nullptr && choices_.contains(name) && hasOneResult &&
-                        std::ranges::find(node->inputs(), name) != node->inputs().end();
+    const bool splits =
+        name != nullptr && choices_.contains(name) && hasOneResult && std::ranges::count(node->inputs(), name) > 0;
     chooseInputsAgain(node, splits ? name : nullptr);
     if (!splits) return;
     if (written.empty()) {

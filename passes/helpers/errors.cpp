@@ -15,6 +15,11 @@ def never() -> Tensor:
 def fail(message: str) -> None:
     prim.RaiseException(str(torch._functional_assert_async(never(), message, never())), "builtins.RuntimeError")
 
+# A use of `x` that the executor cannot remove.
+def keep(x: Tensor) -> None:
+    if unfoldable_false():
+        fail(str(x.dim()))
+
 def any_lane(mask: Tensor) -> bool:
     return bool(torch._is_any_true(mask))
 

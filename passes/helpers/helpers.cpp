@@ -40,7 +40,7 @@ const HelperTable& helperTable() {
   static const HelperTable table = [] {
     // Never freed: the graphs of lowered models point at its functions.
     auto* unit = new torch::jit::CompilationUnit();
-    const std::string source = std::string(kErrorHelpers) + kOperatorHelpers + kNumberHelpers + kMaskHelpers;
+    const std::string source = c10::str(kErrorHelpers, kOperatorHelpers, kNumberHelpers, kMaskHelpers);
     HelperTable helpers;
     for (torch::jit::Function* function :
          unit->define(c10::QualifiedName(kHelperNamespace), source, std::make_shared<HelperResolver>(), nullptr)) {
@@ -70,6 +70,12 @@ const Helper& helperCalledBy(const Node* call) {
   static const Helper unknown{nullptr, false, false};
   const auto found = helperTable().find(call->input(0)->type()->expectRef<c10::FunctionType>().function()->name());
   return found == helperTable().end() ? unknown : found->second;
+}
+
+bool isDifferentiableHelper(const Node* call) {
+  const std::string& name = call->input(0)->type()->expectRef<c10::FunctionType>().function()->name();
+  return name == "batched_like" || name == "scaled" || name == "as_row" || name == "filled_by_mask" ||
+         name.starts_with("saved");
 }
 
 }  // namespace cfopt

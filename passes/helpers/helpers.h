@@ -19,6 +19,8 @@ struct Helper {
 bool hasHelper(const std::string& name);
 const Helper& findHelper(const std::string& name);
 const Helper& helperCalledBy(const Node* call);
+/// Whether the helper passes gradients; the rest work on numbers, which have none.
+bool isDifferentiableHelper(const Node* call);
 
 extern const char* const kErrorHelpers;
 extern const char* const kOperatorHelpers;

@@ -67,6 +67,18 @@ def cut_optional(x: Optional[Tensor], live: Tensor, partial: bool) -> Optional[T
 def cut_list(xs: List[Tensor], live: Tensor, partial: bool) -> List[Tensor]:
     return [cut(x, live, partial) for x in xs]
 
+def saved(x: Tensor) -> Tensor:
+    return x.clone() if torch.is_grad_enabled() else x
+
+def saved_optional(x: Optional[Tensor]) -> Optional[Tensor]:
+    return None if x is None else saved(x)
+
+def saved_list(xs: List[Tensor]) -> List[Tensor]:
+    return [saved(x) for x in xs]
+
+def saved_indices(indices: List[Optional[Tensor]]) -> List[Optional[Tensor]]:
+    return [saved_optional(index) for index in indices]
+
 # With the product's gradient cut, ones in the smaller factor give the larger an exact zero, without copying it.
 def fill_smaller(a: Tensor, b: Tensor, live: Tensor, partial: bool) -> Tuple[Tensor, Tensor]:
     if guards_gradient(a, partial):
@@ -108,6 +120,7 @@ def safe_probability(x: Tensor, live: Tensor, partial: bool) -> Tensor:
 def require_own(x: Tensor, live: Tensor) -> None:
     if not x.is_quantized and not x.is_sparse:
         nothing = x.detach().unsqueeze(0)[:0]
+        # Each sample of the batch writes to one shared tensor, such as a buffer. Use cfopt.vmap, which runs them in turn.
         nothing.copy_(torch.where(live, nothing, nothing))
 
 def scratch(x: Tensor, live: Tensor, partial: bool) -> Tensor:

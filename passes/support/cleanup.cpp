@@ -1,6 +1,7 @@
 #include "passes/support/cleanup.h"
 
 #include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
 
 #include <ranges>
 
@@ -16,17 +17,16 @@ namespace {
 bool mustRun(const Node* node) {
   if (isHelperCall(node)) return !helperCalledBy(node).isPure;
   if (node->kind() == cf::size || node->kind() == cf::absent) return false;
-  const Effect effect = effectOf(node);
-  return cf::isOurs(node->kind()) || (effect != Effect::None && effect != Effect::Random) || !writtenBy(node).empty();
+  return cf::isOurs(node->kind()) || effectOf(node) != Effect::None || !writtenBy(node).empty();
 }
 
 /// libtorch's own pass revisits nested loops until nothing changes, and takes every call to have effects.
 class Liveness {
  public:
-  explicit Liveness(Graph& graph) {
+  explicit Liveness(Graph& graph, bool keepsDraws = true) {
     keep(graph.return_node());
     for (Node* node : allNodes(graph.block())) {
-      if (mustRun(node)) keep(node);
+      if (mustRun(node) && (keepsDraws || effectOf(node) != Effect::Random)) keep(node);
     }
     while (!pending_.empty()) {
       Value* value = pending_.back();
@@ -34,6 +34,8 @@ class Liveness {
       keepDefinition(value);
     }
   }
+
+  bool isLive(const Node* node) const { return nodes_.contains(node); }
 
   void sweep(Block* block) const {
     for (Node* node = block->return_node()->prev(); node != block->param_node();) {
@@ -121,6 +123,15 @@ Value* sameOnEveryTrip(Node* loop, size_t slot) {
 
 void removeDeadCode(Graph& graph) {
   Liveness(graph).sweep(graph.block());
+}
+
+void dropDrawsAsExecutorWould(Graph& graph) {
+  std::vector<Node*> draws = allNodes(graph.block());
+  std::erase_if(draws, [](const Node* node) { return effectOf(node) != Effect::Random; });
+  if (draws.empty()) return;
+  const Liveness liveness(graph, /*keepsDraws=*/false);
+  if (std::ranges::all_of(draws, [&](const Node* draw) { return liveness.isLive(draw); })) return;
+  torch::jit::EliminateDeadCode(graph.shared_from_this());
 }
 
 bool pruneMerges(Graph& graph) {

@@ -7,8 +7,11 @@ namespace cfopt {
 /// Inlines every call that has a graph, lowering's helpers included. Throws Error past the limits on size and nesting.
 void inlineAllCalls(Graph& graph);
 
-/// Removes unused nodes, results and loop variables, keeping every write.
+/// Removes unused nodes, results and loop variables, keeping every write and random draw.
 void removeDeadCode(Graph& graph);
+
+/// The executor skips most random draws whose result is unused, but not all, and the stream must be the original's.
+void dropDrawsAsExecutorWould(Graph& graph);
 
 /// Replaces results of Ifs and variables of Loops that are the same on every path. Returns whether it found any.
 bool pruneMerges(Graph& graph);

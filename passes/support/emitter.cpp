@@ -85,6 +85,15 @@ Value* Emitter::choose(Value* condition, Value* ifTrue, Value* ifFalse, const Ty
   return addResult(branch(condition), ifTrue, ifFalse, type);
 }
 
+std::pair<Value*, Value*> Emitter::unwrap(Value* optional, const TypePtr& type,
+                                          const std::function<Value*(const Emitter&, const TypePtr&)>& standIn) const {
+  Value* isNone = op(aten::__is__, {optional, constant(IValue())});
+  Node* choice = branch(isNone);
+  Node* cast = atEnd(choice->blocks()[1], choice).insert(graph().create(prim::unchecked_cast, {optional}));
+  return {isNone,
+          addResult(choice, standIn(atEnd(choice->blocks()[0], choice), type), cast->output()->setType(type), type)};
+}
+
 Value* addResult(Node* branch, Value* ifTrue, Value* ifFalse, const TypePtr& type) {
   branch->blocks()[0]->registerOutput(ifTrue);
   branch->blocks()[1]->registerOutput(ifFalse);

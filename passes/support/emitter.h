@@ -42,6 +42,9 @@ class Emitter {
   Node* branch(Value* condition) const;
   /// A prim::If that picks one of two values.
   Value* choose(Value* condition, Value* ifTrue, Value* ifFalse, const TypePtr& type) const;
+  /// Whether an Optional is None, and its value, for which `standIn` builds one if it is.
+  std::pair<Value*, Value*> unwrap(Value* optional, const TypePtr& type,
+                                   const std::function<Value*(const Emitter&, const TypePtr&)>& standIn) const;
 
  private:
   template <class Build>

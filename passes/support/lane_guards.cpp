@@ -2,6 +2,7 @@
 
 #include "analysis/effects.h"
 #include "ops/symbols.h"
+#include "passes/helpers/helpers.h"
 
 namespace cfopt {
 namespace {
@@ -24,20 +25,9 @@ const char* helperFor(StandIn standIn, const Value* operand) {
   return nullptr;
 }
 
-/// Normalisation updates these without saying so in its schema, and must not be given copies.
-bool isRunningStatistic(const Node* node, const Value* operand) {
-  return operand == argumentNamed(node, "running_mean") || operand == argumentNamed(node, "running_var");
-}
-
-/// The helpers that pass gradients; the rest work on numbers, which have none.
-bool isDifferentiableHelper(const Node* call) {
-  const std::string& name = call->input(0)->type()->expectRef<c10::FunctionType>().function()->name();
-  return name == "batched_like" || name == "scaled" || name == "as_row" || name == "filled_by_mask";
-}
-
 }  // namespace
 
-LaneGuards::LaneGuards(Graph& graph, bool batchIsData) : aliases_(graph), dependence_(graph, aliases_, batchIsData) {
+LaneGuards::LaneGuards(Graph& graph, bool forTracer) : aliases_(graph), dependence_(graph, aliases_, forTracer) {
   for (Node* node : allNodes(graph.block())) {
     const auto isShared = [&](Value* input) {
       return !holdsTensors(input->type()) || fromWeightsAlone_.contains(input);

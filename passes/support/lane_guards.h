@@ -17,7 +17,7 @@ struct Mask {
 /// Built on the graph before it is rewritten. Nodes must be guarded in program order, and not yet moved.
 class LaneGuards {
  public:
-  LaneGuards(Graph& graph, bool batchIsData);
+  LaneGuards(Graph& graph, bool forTracer);
 
   void guard(Node* node, const Mask& mask);
   /// Makes the changes that would have hidden a value from the analyses.

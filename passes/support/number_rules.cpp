@@ -166,7 +166,7 @@ Value* liftRead(const Emitter& emit, Node* node) {
 
 Value* tensorMeasuredBy(const Node* node) {
   const Symbol kind = node->kind();
-  if (kind == aten::numel || kind == aten::len || (kind == aten::size && node->inputs().size() == 2)) {
+  if (kind == kNumel || kind == aten::len || (kind == aten::size && node->inputs().size() == 2)) {
     return isTensor(node->input(0)) ? node->input(0) : nullptr;
   }
   if (kind != aten::__getitem__ && kind != prim::ListUnpack) return nullptr;
@@ -177,7 +177,7 @@ Value* tensorMeasuredBy(const Node* node) {
 
 Value* liftSize(const Emitter& emit, Node* node, size_t slot) {
   Value* tensor = tensorMeasuredBy(node);
-  if (node->kind() == aten::numel) {
+  if (node->kind() == kNumel) {
     return emit.op(aten::sum, {emit.op(aten::ones_like, {tensor}, {{"dtype", IValue(at::kLong)}})});
   }
   return emit.op(cf::size,

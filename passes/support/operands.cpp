@@ -74,13 +74,7 @@ Value* Operands::passList(Kind kind, Value* list) {
 }
 
 Value* Operands::passOptional(Value* optional) {
-  const TypePtr type = optional->type()->containedType(0);
-  Value* isNone = outside_.op(aten::__is__, {optional, outside_.constant({})});
-  Node* unwrap = outside_.branch(isNone);
-  Node* cast =
-      Emitter::atEnd(unwrap->blocks()[1], unwrap).insert(outside_.graph().create(prim::unchecked_cast, {optional}));
-  Value* payload = addResult(unwrap, placeholderOf(Emitter::atEnd(unwrap->blocks()[0], unwrap), type),
-                             cast->output()->setType(type), type);
+  const auto [isNone, payload] = outside_.unwrap(optional, optional->type()->containedType(0), placeholderOf);
   Value* flag = pass(isNone);
   Value* value = pass(payload);
   return inside_.choose(flag, inside_.constant({}), value, optional->type());

@@ -16,9 +16,9 @@ bool isMutable(const TypePtr& type) {
 }
 
 template <class Neighbours>
-ValueSet closure(const ValueSet& starts, const Value* barrier, Neighbours neighbours) {
-  ValueSet seen = starts;
-  std::vector<Value*> pending(starts.begin(), starts.end());
+void addClosure(ValueSet& seen, const ValueSet& starts, const Value* barrier, Neighbours neighbours) {
+  std::vector<Value*> pending;
+  std::ranges::copy_if(starts, std::back_inserter(pending), [&](Value* start) { return seen.insert(start).second; });
   while (!pending.empty()) {
     Value* value = pending.back();
     pending.pop_back();
@@ -26,7 +26,6 @@ ValueSet closure(const ValueSet& starts, const Value* barrier, Neighbours neighb
       if (link.value != barrier && seen.insert(link.value).second) pending.push_back(link.value);
     }
   }
-  return seen;
 }
 
 }  // namespace
@@ -162,11 +161,19 @@ Value* Aliases::base(Value* value, const std::function<bool(Value*)>& stop) cons
 }
 
 ValueSet Aliases::upstream(const ValueSet& starts, const Value* barrier) const {
-  return closure(starts, barrier, [this](const Value* value) { return sources(value); });
+  ValueSet found;
+  addClosure(found, starts, barrier, [this](const Value* value) { return sources(value); });
+  return found;
 }
 
 ValueSet Aliases::downstream(const ValueSet& starts) const {
-  return closure(starts, nullptr, [this](const Value* value) { return derived(value); });
+  ValueSet found;
+  for (Value* start : starts) addDownstream(start, found);
+  return found;
+}
+
+void Aliases::addDownstream(Value* start, ValueSet& found) const {
+  addClosure(found, {start}, nullptr, [this](const Value* value) { return derived(value); });
 }
 
 bool Aliases::isLocalTo(Value* value, const Block* block) const {

@@ -46,6 +46,8 @@ class Aliases {
   ValueSet upstream(const ValueSet& starts, const Value* barrier = nullptr) const;
   /// `starts` and all that may come from them.
   ValueSet downstream(const ValueSet& starts) const;
+  /// Adds the same for `start` to a set that earlier calls filled, in time proportional to what is new.
+  void addDownstream(Value* start, ValueSet& found) const;
 
   /// Writes to the elements of tensors, in program order.
   const std::vector<Write>& tensorWrites() const { return tensorWrites_; }

@@ -94,7 +94,7 @@ bool reducesBatch(const Node* node) {
 
 }  // namespace
 
-Dependence::Dependence(Graph& graph, const Aliases& aliases, bool batchIsData, IsMask masks) : masks_(masks) {
+Dependence::Dependence(Graph& graph, const Aliases& aliases, bool forTracer, IsMask masks) : masks_(masks) {
   const auto enters = [&](const Value* value) {
     seed(value, kHost, Source::Shape);
     if (holdsTensors(value->type())) seed(value, kElements, Source::Data);
@@ -114,7 +114,7 @@ Dependence::Dependence(Graph& graph, const Aliases& aliases, bool batchIsData, I
     } else if (const auto conditions = conditionsOfLength(node, aliases)) {
       for (const Value* condition : *conditions) flow(condition, kHost, node->output(), kHost);
     } else {
-      connectOperator(node, batchIsData);
+      connectOperator(node, forTracer);
     }
   }
   for (const auto& write : aliases.tensorWrites()) connectWrite(write, aliases, false);
@@ -191,12 +191,14 @@ void Dependence::connectControlFlow(Node* node) {
   if (node->kind() != prim::Loop) return;
   // A lowered loop selects its carried tensors by the path on every trip.
   for (const Value* parameter : node->blocks()[0]->inputs()) {
-    if (!holdsTensors(parameter->type())) continue;
-    for (const Value* condition : conditionsOf(node)) flow(condition, kHost, parameter, kElements);
+    for (const Value* condition : conditionsOf(node)) {
+      if (holdsTensors(parameter->type())) flow(condition, kHost, parameter, kElements);
+      if (isPythonNumber(parameter) && node->hasAttribute(kCarriesTensors)) flow(condition, kHost, parameter, kHost);
+    }
   }
 }
 
-void Dependence::connectOperator(Node* node, bool batchIsData) {
+void Dependence::connectOperator(Node* node, bool forTracer) {
   const Effect effect = effectOf(node);
   const bool isOpaque = effect == Effect::Unknown || effect == Effect::Collective;
   const bool reads = readsTensorElements(node);
@@ -205,14 +207,14 @@ void Dependence::connectOperator(Node* node, bool batchIsData) {
     if (hasElements && (effect == Effect::Random || isOpaque)) {
       for (Source source : {Source::Data, Source::Input}) seed(output, kElements, source);
     }
-    if (batchIsData && isFactory(node)) seed(output, kElements, Source::Data);
+    if (forTracer && isFactory(node)) seed(output, kElements, Source::Data);
     if (ignoresSizes(node) && !hasElements) {
       seed(output, kHost, Source::Shape);
       continue;
     }
     if (reducesBatch(node)) {
       seed(output, kElements, Source::Batch);
-      if (!batchIsData) continue;
+      if (!forTracer) continue;
     }
     for (size_t i = 0; i < node->inputs().size(); ++i) {
       const Value* input = node->input(i);

@@ -8,6 +8,9 @@
 
 namespace cfopt {
 
+/// On a Loop: if its trips follow a source, so do the numbers that it carries, within the loop too.
+inline const Symbol kCarriesTensors = Symbol::attr("cfopt_carries_tensors");
+
 /// A value that follows none of these is constant.
 enum class Source : uint8_t {
   Shape,   // Sizes, dtypes, None-ness, Python arguments, and attributes such as `training`.
@@ -21,10 +24,9 @@ enum class Source : uint8_t {
 
 class Dependence {
  public:
-  /// With `batchIsData`, _is_any_true and _is_all_true pass Data on, and factories such as
-  /// torch.zeros make it, since a tracer can read neither. An index counts as a
-  /// mask if it is one at least as surely as `masks`.
-  Dependence(Graph& graph, const Aliases& aliases, bool batchIsData = false, IsMask masks = IsMask::Yes);
+  /// With `forTracer`, _is_any_true and _is_all_true pass Data on, and factories such as torch.zeros make it, since a
+  /// tracer can read neither. An index counts as a mask if it is one at least as surely as `masks`.
+  Dependence(Graph& graph, const Aliases& aliases, bool forTracer = false, IsMask masks = IsMask::Yes);
 
   /// Whether what Python sees of the value follows `source`: a number itself, a list's length, a tensor's shape.
   bool follows(const Value* value, Source source = Source::Data) const;
@@ -54,7 +56,7 @@ class Dependence {
   void flowBoth(const Value* from, const Value* to);
   void seed(const Value* value, Facet facet, Source source);
   void connectControlFlow(Node* node);
-  void connectOperator(Node* node, bool batchIsData);
+  void connectOperator(Node* node, bool forTracer);
   void connectWrite(const Aliases::Write& write, const Aliases& aliases, bool changesContainer);
   void connectStores(const Aliases& aliases);
   void seedSizes(Graph& graph, const std::vector<Node*>& nodes);

@@ -78,6 +78,7 @@ constexpr OperatorRow kOperatorRows[] = {
     {"index", {kRearranges | kShapeFromData, StandIn::Index, "indices"}},
     {"index_select gather take take_along_dim index_put index_add index_copy index_fill scatter_add put",
      {kRearranges, StandIn::Index, "index indices"}},
+    {"gather take take_along_dim index_add index_copy put", {kSavesOperands}},
     {"embedding", {kLinear, StandIn::Index, "indices"}},
     {"scatter scatter_reduce index_reduce embedding_bag", {0, StandIn::Index, "index indices"}},
     {"one_hot", {kNoGradient | kShapeFromData, StandIn::Index, "self"}},
@@ -163,6 +164,10 @@ std::vector<size_t> guardedInputs(const Node* node) {
     if (const auto index = schema->argumentIndexWithName(name)) inputs.push_back(*index);
   }
   return inputs;
+}
+
+bool isRunningStatistic(const Node* node, const Value* operand) {
+  return operand == argumentNamed(node, "running_mean") || operand == argumentNamed(node, "running_var");
 }
 
 bool readsTensorElements(const Node* node) {

@@ -23,6 +23,7 @@ enum Trait : uint32_t {
   kMaybeView = 1U << 12,        // Gives its operand, a view or a copy, by layout, dtype or mode.
   kChangesLayout = 1U << 13,    // In place, it changes sizes, strides or autograd state rather than elements.
   kTensorOverload = 1U << 14,   // Means the same with a 0-d tensor for each Scalar operand.
+  kSavesOperands = 1U << 15,    // Linear, yet autograd keeps its operands.
 };
 
 /// What stands in for an operand in the lanes that are dead, where a stray value would raise an error.
@@ -49,6 +50,9 @@ Value* argumentNamed(const Node* node, std::string_view name);
 
 /// The indices of the inputs that need a stand-in.
 std::vector<size_t> guardedInputs(const Node* node);
+
+/// Normalisation updates these without saying so in its schema, and must not be given copies.
+bool isRunningStatistic(const Node* node, const Value* operand);
 
 /// Whether the node turns the elements of a tensor into a Python value.
 bool readsTensorElements(const Node* node);

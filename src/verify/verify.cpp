@@ -6,6 +6,7 @@
 
 #include <regex>
 
+#include "analysis/calls.h"
 #include "archive/methods.h"
 #include "support/errors.h"
 
@@ -121,6 +122,7 @@ void resetRandomStream() {
 
 Verdict verify(const Module& first, const Module& second, const std::string& method, const std::vector<Stack>& calls,
                Tolerance tolerance) {
+  for (const auto& model : {first, second}) requireWithinLimits(*findMethod(model, method).graph());
   const torch::jit::GraphOptimizerEnabledGuard plainInterpreter(false);
   const Module a = first.deepcopy();
   const Module b = second.deepcopy();
@@ -140,6 +142,7 @@ Verdict verify(const Module& first, const Module& second, const std::string& met
     if (!difference) difference = inGradients;
     if (difference) verdict.difference = c10::str("call ", i + 1, " of ", calls.size(), ": ", *difference);
     verdict.raised += expected.error ? 1 : 0;
+    verdict.lastError = expected.error.value_or(verdict.lastError);
   }
   return verdict;
 }

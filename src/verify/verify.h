@@ -10,6 +10,7 @@ namespace cfopt {
 struct Verdict {
   std::optional<std::string> difference;  // The first one found.
   size_t raised = 0;                      // Calls on which both models raised the same error.
+  std::string lastError;                  // Of those.
   size_t differentiated = 0;              // Calls whose gradients were compared.
 };
 

@@ -3,7 +3,6 @@
 A check returns if the form is right, and raises cfopt.Refused, NotApplicable, or anything else for a fault.
 """
 
-import io
 import os
 import re
 from functools import cached_property
@@ -13,6 +12,7 @@ import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import cfopt
+from support import reloaded
 
 from .oracle import NotApplicable, as_tuple, buffers_of, loss_of, run
 from .program import IN_DIMS, SAMPLES, take
@@ -30,10 +30,6 @@ def form(group):
         return check
 
     return register
-
-
-def reloaded(script):
-    return torch.jit.load(io.BytesIO(script.save_to_buffer()))
 
 
 def loads(script):

@@ -12,7 +12,7 @@ import torch
 
 from .forms import FORMS, GROUPS
 from .generator import generate
-from .runner import SKIPPED, WRONG, Score, Verdict, fails_like, is_sound, judge
+from .runner import SKIPPED, WRONG, IllTyped, Score, Verdict, fails_like, is_sound, judge
 from .shrink import shrink
 
 PROGRAMS_PER_PROCESS = 250  # TorchScript never frees a compiled type.
@@ -56,9 +56,16 @@ def _serve(pipe):
         pipe.send(function(*arguments))
 
 
+def _judge_if_sound(program, forms):
+    try:
+        return judge(program, forms)
+    except IllTyped:
+        return dict.fromkeys(forms, Verdict(SKIPPED))
+
+
 def judge_apart(worker, program, forms):
     try:
-        return worker.call(judge, program, forms)
+        return worker.call(_judge_if_sound, program, forms)
     except ChildProcessError as error:
         if not worker.call(is_sound, program):  # The generator's fault: the interpreter gives no answer.
             return dict.fromkeys(forms, Verdict(SKIPPED))
@@ -107,6 +114,8 @@ def main():
         program = generate(seed)
         verdicts = judge_apart(worker, program, options.forms)
         score.add(seed, verdicts)
+        if wrong := [form for form, verdict in verdicts.items() if verdict.status == WRONG]:
+            print(f"seed {seed}: {', '.join(wrong)}: {verdicts[wrong[0]].cause}", file=sys.stderr, flush=True)
         if options.show:
             print(program, *(f"{form}: {each.status} {each.detail}" for form, each in verdicts.items()), sep="\n")
         if count % 500 == 0:

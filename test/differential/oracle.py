@@ -127,7 +127,7 @@ class Oracle:
 
     @cached_property
     def sample_gradients(self):
-        """By row, less the rows where autograd fails because a value that it saved was overwritten."""
+        """By row, less the rows where autograd refuses the original, because of a write in place."""
         if self.program.writes_buffers or self.program.mentions(r"\.data\."):
             return {}  # These writes go behind autograd's back, so they corrupt the interpreter's gradients.
         found, script = {}, self.script()
@@ -136,7 +136,7 @@ class Oracle:
             try:
                 found[row] = self.gradients(script, script, row)
             except RuntimeError as error:
-                if "inplace" not in str(error):
+                if not re.search("in-?place", message_of(error)):
                     raise
         return found
 

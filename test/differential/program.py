@@ -29,6 +29,11 @@ class Program:
     def __str__(self):
         return f"# seed {self.seed}: x, s, m, table and weight are {self.real}, n is {self.whole}\n{self.source}"
 
+    @property
+    def may_merge_two_int_dtypes(self):
+        """An index is int64 whatever `n` is, and a branch may choose between the two. A batch must then raise."""
+        return self.whole == "int32" and self.mentions("tensor_index")
+
     def mentions(self, pattern):
         return re.search(pattern, self.source) is not None
 

@@ -15,6 +15,10 @@ from .oracle import Difference, NotApplicable, Oracle, message_of
 RIGHT, REFUSED, SKIPPED, KNIFE_EDGE, WRONG = "right", "refused", "not applicable", "knife edge", "WRONG"
 
 
+class IllTyped(RuntimeError):
+    """The generator's fault: the interpreter gives no answer for the program."""
+
+
 class Verdict(NamedTuple):
     status: str
     cause: str = ""  # The same for failures of one kind.
@@ -40,6 +44,8 @@ def _check(form, subject):
     except Difference as difference:
         return Verdict(WRONG, difference.aspect, str(difference))
     except Exception as error:
+        if "differ in dtype" in message_of(error) and subject.program.may_merge_two_int_dtypes:
+            return Verdict(REFUSED, "the paths give tensors that differ in dtype", message_of(error))
         return Verdict(WRONG, _without_particulars(message_of(error)), f"raised {message_of(error)}")
     return Verdict(RIGHT)
 
@@ -48,9 +54,12 @@ def judge(program, forms, lower=None):
     """A Verdict for each form. Raises if the program itself is at fault."""
     with warnings.catch_warnings(), torch.jit.optimized_execution(False), torch.no_grad():
         warnings.simplefilter("ignore")
-        subject = Subject(Oracle(program), lower)
+        try:
+            subject = Subject(Oracle(program), lower)
+        except RuntimeError as error:
+            raise IllTyped(f"this program does not script:\n{program}") from error
         if not subject.oracle.is_sound:
-            raise RuntimeError(f"this program is not well typed:\n{program}")
+            raise IllTyped(f"this program is not well typed:\n{program}")
         verdicts = {form: _check(form, subject) for form in forms}
         # Rounding may flip a branch. That is excused only for a sample on which the interpreter is as fickle.
         suspects = [form for form, verdict in verdicts.items() if verdict.cause in ("results", "inputs", "gradients")]

@@ -45,7 +45,7 @@ def test_the_library_registers_the_pass_on_load(module, tmp_path):
     module.save(tmp_path / "f.pt")
     program = (
         f"import torch; torch.ops.load_library({str(LIBRARIES / 'libcfopt_jit_pass.so')!r}); "
-        "print(torch.vmap(torch.jit.load('f.pt'))(torch.tensor([2., -3.])).tolist())"
+        "print(torch.vmap(torch.jit._serialization.load('f.pt'))(torch.tensor([2., -3.])).tolist())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True) == "[4.0, -3.0]\n"
 

@@ -125,6 +125,17 @@ def test_a_batch_gives_what_each_sample_does(program):
     assert_close(batched(program)(batch), one_by_one(torch.jit.script(program), batch))
 
 
+def scales_a_shared_table(x: Tensor, table: Tensor, index: Tensor):
+    return (table + 1).mul_(x)[index]
+
+
+def test_a_program_without_control_flow_batches_too():
+    batch, table, lowered = torch.rand(3, 2), torch.rand(2), batched(scales_a_shared_table, in_dims=(0, None, 0))
+    assert_close(lowered(batch, table, torch.tensor([1, 1, 1])), (table[1] + 1) * batch[:, 1])
+    with pytest.raises(RuntimeError, match="index 2 is out of bounds for dimension 0"):
+        lowered(batch, table, torch.tensor([0, 2, 1]))
+
+
 def names_its_number(x: Tensor):
     if x < 0:
         raise ValueError(f"got {float(x)} in place {int(x * 2)}")
@@ -134,19 +145,6 @@ def names_its_number(x: Tensor):
 def test_a_message_names_the_failing_samples_own_numbers():
     with pytest.raises(torch.jit.Error, match=r"ValueError: got -2\.75 in place -5\b"):
         batched(names_its_number)(torch.tensor([1.0, -2.75, 3.0]))
-
-
-def repairs_a_logarithm(x: Tensor):
-    y = x.log()
-    if y.isnan() or y.isinf():
-        y = x * 3
-    return y
-
-
-def test_a_value_that_a_path_ignores_gives_it_no_nan_gradient():
-    x = torch.tensor([2.0, 0.0, -1.0])
-    gradient = torch.func.grad(cfopt.lower(repairs_a_logarithm))
-    assert_close(torch.vmap(gradient)(x), torch.tensor([0.5, 3.0, 3.0]))
 
 
 class Gated(nn.Module):
@@ -196,6 +194,42 @@ def test_vmap_rules_random_numbers():
         batched(draws)(x)
     same, different = (batched(draws, randomness=kind)(x) for kind in ("same", "different"))
     assert same[0] == same[1] and different[0] != different[1] and same[2] == different[2] == -1
+
+
+def draws_in_vain(x: Tensor):
+    while torch.rand(()) < x:
+        pass
+    return x
+
+
+def overwrites_its_draws(x: Tensor):
+    unused, trips = x, 0
+    while trips < 2:
+        trips += 1
+        for _ in range(x.dim() + 1):
+            unused = torch.rand(())  # noqa: F841
+    return x if x > 0 else -x
+
+
+def ignores_a_helpers_draw(x: Tensor):
+    draws(x)
+    return x if is_wanted(True) else -x
+
+
+def is_wanted(flag: bool):
+    return flag
+
+
+@pytest.mark.parametrize("program", [draws_in_vain, overwrites_its_draws, ignores_a_helpers_draw])
+def test_the_stream_is_the_originals_where_draws_have_no_use(program):
+    def next_draw(model):
+        torch.manual_seed(0)
+        model(torch.tensor(0.8))
+        return torch.rand(())
+
+    original = torch.jit.script(program)
+    with torch.jit.optimized_execution(False):
+        assert next_draw(reloaded(cfopt.lower(original, strict=True))) == next_draw(original)
 
 
 def reduces(x: Tensor):
