@@ -1,11 +1,11 @@
 #include "cfopt/archive.h"
 
-#include <caffe2/serialize/inline_container.h>
 #include <torch/csrc/jit/serialization/export.h>
 #include <torch/csrc/jit/serialization/import.h>
 
 #include <regex>
 
+#include "archive/absent_devices.h"
 #include "archive/file_kind.h"
 #include "archive/load_errors.h"
 #include "cfopt/error.h"
@@ -16,11 +16,11 @@ namespace cfopt {
 namespace {
 
 /// libtorch loads only the extra files that it is asked for by name.
-torch::jit::ExtraFilesMap listExtraFiles(const std::filesystem::path& path) {
+torch::jit::ExtraFilesMap readExtraFiles(ZipReader& zip) {
   constexpr std::string_view kFolder = "extra/";
   torch::jit::ExtraFilesMap files;
-  for (const std::string& record : caffe2::serialize::PyTorchStreamReader(path.string()).getAllRecords()) {
-    if (record.starts_with(kFolder)) files.emplace(record.substr(kFolder.size()), "");
+  for (const std::string& record : zip.getAllRecords()) {
+    if (record.starts_with(kFolder)) files.emplace(record.substr(kFolder.size()), recordText(zip, record));
   }
   return files;
 }
@@ -40,29 +40,27 @@ void throwLoadError(const std::filesystem::path& path, const std::exception& err
   const bool hasTraceback = message.starts_with("The following operation failed");
   throw Error(path.string() +
               " cannot be loaded: " + (hasTraceback ? lastLineOf(error) : message.substr(0, message.find('\n'))) +
-              "; if torch.jit.load fails on it too, save the model again");
+              "; if PyTorch fails to load it too, save the model again");
 }
 
 Archive loadArchive(const std::filesystem::path& path) {
   requireTorchScript(path);
   try {
-    Archive archive{{}, listExtraFiles(path)};
-    archive.module = torch::jit::load(path.string(), std::nullopt, archive.extraFiles);
-    return archive;
+    ZipReader zip(path.string());
+    torch::jit::ExtraFilesMap extraFiles = readExtraFiles(zip);
+    std::optional<Archive> archive = readWithoutDevices(zip);
+    if (!archive) archive = Archive{torch::jit::load(path.string())};
+    archive->extraFiles = std::move(extraFiles);
+    return std::move(*archive);
   } catch (const std::exception& error) {
     throwLoadError(path, error);
   }
 }
 
 void saveArchive(const Archive& archive, const std::filesystem::path& path) {
-  writeAtomically(path, [&](std::ostream& stream) {
-    // libtorch's writer ends the process if a write fails while it unwinds, so it is never told: the stream is.
-    const auto write = [&](const void* bytes, size_t count) {
-      stream.write(static_cast<const char*>(bytes), static_cast<std::streamsize>(count));
-      return count;
-    };
-    torch::jit::ExportModule(archive.module, write, archive.extraFiles);
-  });
+  const OriginalDevices devices(archive);
+  writeZipAtomically(path,
+                     [&](const ZipSink& sink) { torch::jit::ExportModule(archive.module, sink, archive.extraFiles); });
 }
 
 }  // namespace cfopt

@@ -1,5 +1,6 @@
 #include "archive/arguments.h"
 
+#include <torch/csrc/jit/serialization/export.h>
 #include <torch/csrc/jit/serialization/import_read.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 
@@ -91,8 +92,18 @@ torch::jit::Stack fitArguments(torch::jit::Stack arguments, const c10::FunctionS
 }
 
 void saveValue(const IValue& value, const std::filesystem::path& path) {
-  const std::vector<char> bytes = torch::jit::pickle_save(value);
-  writeAtomically(path, std::string_view(bytes.data(), bytes.size()));
+  // Without the type tags of torch::jit::pickle_save, which are calls that torch.load refuses by default.
+  std::string pickle;
+  torch::jit::Pickler pickler([&](const char* bytes, size_t count) { pickle.append(bytes, count); }, nullptr, nullptr,
+                              nullptr, nullptr, /*tag_aggregates=*/false);
+  pickler.protocol();
+  pickler.pushIValue(value);
+  pickler.stop();
+  writeZipAtomically(path, [&](const ZipSink& sink) {
+    caffe2::serialize::PyTorchStreamWriter zip(sink);
+    torch::jit::writeArchiveAndTensors("data", pickle.data(), pickle.size(), pickler.tensorData(), zip);
+    zip.writeEndOfFile();
+  });
 }
 
 }  // namespace cfopt

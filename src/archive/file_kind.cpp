@@ -1,9 +1,8 @@
 #include "archive/file_kind.h"
 
-#include <caffe2/serialize/inline_container.h>
-
 #include <fstream>
 
+#include "archive/module_reader.h"
 #include "cfopt/error.h"
 #include "support/files.h"
 #include "support/limits.h"
@@ -27,7 +26,7 @@ enum class FileKind : uint8_t {
   Unknown
 };
 
-void requireBoundedSize(caffe2::serialize::PyTorchStreamReader& reader, const fs::path& path) {
+void requireBoundedSize(ZipReader& reader, const fs::path& path) {
   uint64_t total = 0;
   uint64_t code = 0;
   for (const std::string& record : reader.getAllRecords()) {
@@ -37,18 +36,38 @@ void requireBoundedSize(caffe2::serialize::PyTorchStreamReader& reader, const fs
   }
   if (code > limits::kCodeBytes || total > limits::kCodeBytes + limits::kUnpackedRatio * fs::file_size(path)) {
     throw Error(path.string() + " unpacks to " + std::to_string(total >> 20) +
-                " MiB, far more than a model of its size does; save the model again with torch.jit.save");
+                " MiB, far more than a model of its size does; save the model again");
+  }
+}
+
+/// libtorch's parser recurses on each level, so it is the indentation that must be measured, before it runs.
+void requireBoundedNesting(ZipReader& reader, const fs::path& path) {
+  for (const std::string& record : reader.getAllRecords()) {
+    if (!record.starts_with("code/") || !record.ends_with(".py")) continue;
+    std::vector<size_t> indents;
+    std::istringstream code(recordText(reader, record));
+    for (std::string line; std::getline(code, line);) {
+      const size_t indent = line.find_first_not_of(' ');
+      if (indent == std::string::npos) continue;
+      while (!indents.empty() && indents.back() >= indent) indents.pop_back();
+      indents.push_back(indent);
+      // With room for what lowering adds. The exact limit is checked on the inlined graph.
+      if (indents.size() <= 2 * limits::kNesting) continue;
+      throw Error(path.string() + " nests branches and loops more than " + std::to_string(limits::kNesting) +
+                  " deep, which is past cf-opt's limit; use a loop for repeated code");
+    }
   }
 }
 
 FileKind kindOfZip(const fs::path& path) {
   try {
-    caffe2::serialize::PyTorchStreamReader reader(path.string());
+    ZipReader reader(path.string());
     if (reader.hasRecord("archive_format") || reader.hasRecord("serialized_exported_program.json")) {
       return FileKind::Exported;
     }
     if (!reader.hasRecord("data.pkl")) return FileKind::OtherZip;
     requireBoundedSize(reader, path);
+    requireBoundedNesting(reader, path);
     return reader.hasRecord("constants.pkl") ? FileKind::TorchScript : FileKind::SavedValues;
   } catch (const c10::Error& error) {
     return error.msg().find("failed reading zip archive") != std::string::npos ? FileKind::Damaged : FileKind::OtherZip;
@@ -110,7 +129,7 @@ void requireKind(const fs::path& path, FileKind wanted, const std::string& wante
 
 void requireTorchScript(const fs::path& path) {
   requireKind(path, FileKind::TorchScript, "a TorchScript archive",
-              "build the model in Python and save it with torch.jit.script(model).save(path)");
+              "build the model in Python and save it with cfopt.script(model).save(path)");
 }
 
 void requireSavedValues(const fs::path& path) {

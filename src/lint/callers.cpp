@@ -2,11 +2,10 @@
 
 #include <torch/csrc/jit/api/function_impl.h>
 #include <torch/csrc/jit/ir/constants.h>
-#include <torch/csrc/jit/passes/inliner.h>
 
+#include "analysis/calls.h"
 #include "analysis/effects.h"
 #include "passes/pipeline.h"
-#include "passes/support/cleanup.h"
 #include "support/location.h"
 
 namespace cfopt::linter {
@@ -63,8 +62,7 @@ Node* spellOutFork(Node* fork) {
 void inlineWithFrames(Block* block, const std::string& topModule) {
   for (Node* node = block->param_node()->next(); node != block->return_node();) {
     if (node->kind() == prim::fork && node->hasAttribute(attr::Subgraph)) node = spellOutFork(node);
-    const bool isCall = node->kind() == prim::CallFunction || node->kind() == prim::CallMethod;
-    torch::jit::GraphFunction* callee = isCall ? torch::jit::tryToGraphFunction(node) : nullptr;
+    torch::jit::GraphFunction* callee = calleeOf(node);
     if (callee == nullptr) {
       for (Block* inner : node->blocks()) inlineWithFrames(inner, topModule);
       node = node->next();
@@ -111,7 +109,7 @@ void keepCarriedTensors(Graph& graph) {
 }  // namespace
 
 GraphPtr inlinedWithCallers(Graph& graph, const std::string& module) {
-  inlineAllCalls(*graph.copy());  // Refuses a model that is too large once inlined.
+  requireWithinLimits(graph);
   GraphPtr copy = graph.copy();
   const InlinedCallStackPtr top = makeFrame("", {}, module);
   for (Node* node : copy->nodes()) enterFrame(node, top);

@@ -44,8 +44,12 @@ std::string describeOrigin(const Facts& facts, const Value* value) {
 
 std::vector<ChainStep> explainChain(const Facts& facts, const Dependence& dependence, const Value* value,
                                     Source source) {
-  const std::vector<const Value*> values = dependence.chain(value, source);
+  std::vector<const Value*> values = dependence.chain(value, source);
   if (values.empty()) return {};
+  // In a row of branches each chain holds all the earlier ones, so whole chains would grow with the square.
+  constexpr size_t kLinksAtEachEnd = 40;
+  if (values.size() > 2 * kLinksAtEachEnd)
+    values.erase(values.begin() + kLinksAtEachEnd, values.end() - kLinksAtEachEnd);
   const Value* origin = values.back();
   std::vector<ChainStep> steps{{source == Source::Size ? "the size of a tensor that is shaped by the arguments"
                                                        : describeOrigin(facts, origin)}};

@@ -23,8 +23,9 @@ void checkFunctionalOperator(const Facts& facts, const Node* node, Hazards& haza
       {cf::cond, RuleId::DataBranch}, {cf::while_loop, RuleId::DataLoop}, {cf::check, RuleId::ConditionalRaise}};
   const auto rule = rules.find(node->kind());
   const auto holdsData = [&](const Value* input) { return facts.recorded.elementsFollow(input); };
-  const auto data = std::ranges::find_if(node->inputs(), holdsData);
-  if (rule == rules.end() || data == node->inputs().end()) return;
+  const auto inputs = node->inputs();
+  const auto data = std::ranges::find_if(inputs, holdsData);
+  if (rule == rules.end() || data == inputs.end()) return;
   hazards.push_back({rule->second, node, kCudaGraph,
                      "this line was lowered to " + quotedName(node) + ", which still decides on the host",
                      [&facts, value = *data] { return explainData(facts, value); }});

@@ -17,7 +17,7 @@ void Leftovers::lower() {
     const LoweredGraph lowered = lowerGraph(graphOf(*entry_.function), {.target = target_});
     for (const Remark& remark : lowered.remarks) remarks_.emplace(lineOf(remark.location), remark);
     // A remark stands where a number does harm, which may be far from the line that reads it.
-    const Facts facts(*lowered.graph, entry_);
+    const Facts facts(lowered.graph, entry_);
     for (const Hazard& hazard : findHazards(facts)) {
       if ((hazard.targets & (target_ == Target::Vmap ? kVmap : kTrace)) != 0)
         hazards_.insert(lineOf(locate(hazard.node)));

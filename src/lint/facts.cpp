@@ -5,12 +5,14 @@
 #include "lint/callers.h"
 #include "lint/text.h"
 #include "passes/normalise.h"
+#include "passes/pipeline.h"
 #include "support/location.h"
 
 namespace cfopt::linter {
 namespace {
 
-GraphPtr normalisedWithCallers(Graph& code, const Entry& entry) {
+GraphPtr normalisedWithCallers(const Entry& entry) {
+  Graph& code = graphOf(*entry.function);
   torch::jit::GraphFunction inlined(entry.function->qualname(), inlinedWithCallers(code, entry.module), nullptr);
   return normalisedGraph(inlined, Operators::Keep);
 }
@@ -25,9 +27,11 @@ bool holdsStackFrame(const Location& location) {
 
 }  // namespace
 
-Facts::Facts(Graph& code, Entry method)
+Facts::Facts(const Entry& method) : Facts(normalisedWithCallers(method), method) {}
+
+Facts::Facts(GraphPtr lowered, Entry method)
     : entry(std::move(method)),
-      graph(normalisedWithCallers(code, entry)),
+      graph(std::move(lowered)),
       nodes(allNodes(graph->block())),
       aliases(*graph),
       batched(*graph, aliases),

@@ -9,8 +9,9 @@
 namespace cfopt::linter {
 
 struct Facts {
-  /// `code` is the entry's own graph, or what lowering made of it.
-  Facts(Graph& code, Entry method);
+  explicit Facts(const Entry& method);
+  /// `lowered` is what lowering made of the method. Its helpers stay calls, since they hold no hazard.
+  Facts(GraphPtr lowered, Entry method);
 
   /// The targets that a Python value breaks by following tensor data. None if it follows the module's state alone.
   Targets brokenBy(const Value* value) const;

@@ -55,7 +55,7 @@ class Linter {
   using Key = std::tuple<std::string, int, RuleId>;
 
   void check(const Entry& entry) {
-    const Facts facts(graphOf(*entry.function), entry);
+    const Facts facts(entry);
     noteTracing(facts);
     Hazards hazards = findHazards(facts);
     if (selection_.includes(RuleId::ShapeBranch)) checkSizes(facts, hazards);
@@ -119,7 +119,7 @@ class Linter {
     if (std::ranges::none_of(facts.nodes, wasTraced)) return;
     notes_.insert(
         "this model, or a part of it, was made by tracing, which has already removed its branches and loops; "
-        "lint a torch.jit.script of the source to find them");
+        "lint a cfopt.script of the source to find them");
   }
 
   Selection selection_;

@@ -109,7 +109,7 @@ Run lintPaths(const std::vector<std::string>& paths, const LintOptions& options,
     const size_t before = files.size();
     addModelsIn(path, exclusions.patterns, files, run);
     if (files.size() > before) continue;
-    run.errors.push_back({path, path + " holds no TorchScript file; save one with torch.jit.script(model).save(path)"});
+    run.errors.push_back({path, path + " holds no TorchScript file; save one with cfopt.script(model).save(path)"});
   }
   std::set<fs::path> seen;
   for (const fs::path& file : files) {

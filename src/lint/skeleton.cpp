@@ -1,15 +1,12 @@
 #include "lint/skeleton.h"
 
-#include <caffe2/serialize/inline_container.h>
 #include <sys/mman.h>
-#include <torch/csrc/jit/serialization/import_source.h>
-#include <torch/csrc/jit/serialization/unpickler.h>
 
 #include <algorithm>
 
 #include "archive/file_kind.h"
 #include "archive/load_errors.h"
-#include "lint/source_map.h"
+#include "archive/module_reader.h"
 #include "support/jit.h"
 
 namespace cfopt::linter {
@@ -39,55 +36,14 @@ c10::intrusive_ptr<c10::ivalue::Object> objectWithoutSetState(const c10::StrongT
   return object;
 }
 
-class SkeletonLoader {
- public:
-  explicit SkeletonLoader(const std::filesystem::path& path)
-      : reader_(path.string()),
-        importer_(unit_, &constants_, [this](const std::string& name) { return readCode(name); }, reader_.version()) {}
-
-  torch::jit::Module load() {
-    constants_ = readPickle("constants").toTupleRef().elements().vec();
-    return readPickle("data").toModule();
-  }
-
- private:
-  std::string readRecord(const std::string& name) {
-    const auto [bytes, size] = reader_.getRecord(name);
-    return {static_cast<const char*>(bytes.get()), size};
-  }
-
-  std::shared_ptr<torch::jit::Source> readCode(std::string qualifier) {
-    std::ranges::replace(qualifier, '.', '/');
-    const std::string name = "code/" + qualifier + ".py";
-    if (!reader_.hasRecord(name)) return nullptr;
-    const std::string mapName = name + ".debug_pkl";
-    return std::make_shared<torch::jit::Source>(
-        readRecord(name), name, 1, reader_.hasRecord(mapName) ? readSourceMap(readRecord(mapName)) : nullptr);
-  }
-
-  IValue readPickle(const std::string& name) {
-    std::istringstream pickle(readRecord(name + ".pkl"));
-    torch::jit::Unpickler unpickler(
-        [&](char* buffer, size_t size) { return pickle.read(buffer, static_cast<std::streamsize>(size)).gcount(); },
-        [&](const c10::QualifiedName& type) { return c10::StrongTypePtr(unit_, importer_.loadType(type)); },
-        objectWithoutSetState,
-        [&](const std::string& key) { return untouchedZeros(reader_.getRecordSize(name + "/" + key)); }, at::kCPU);
-    unpickler.set_version(reader_.version());
-    return unpickler.parse_ivalue();
-  }
-
-  caffe2::serialize::PyTorchStreamReader reader_;
-  std::shared_ptr<torch::jit::CompilationUnit> unit_ = std::make_shared<torch::jit::CompilationUnit>();
-  std::vector<IValue> constants_;
-  torch::jit::SourceImporter importer_;
-};
-
 }  // namespace
 
 torch::jit::Module loadSkeleton(const std::filesystem::path& path) {
   requireTorchScript(path);
   try {
-    return SkeletonLoader(path).load();
+    ZipReader zip(path.string());
+    return readModule(zip, objectWithoutSetState,
+                      [&](const std::string& record) { return untouchedZeros(zip.getRecordSize(record)); });
   } catch (const std::exception& error) {
     throwLoadError(path, error);
   }

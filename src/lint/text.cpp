@@ -1,9 +1,9 @@
 #include "lint/text.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <bit>
 #include <cctype>
-#include <format>
 #include <ranges>
 
 #include "cfopt/error.h"
@@ -105,7 +105,7 @@ std::string printable(std::string_view text) {
     if (point == '\t') {
       shown += "    ";
     } else if (bytes == 0 || steersDisplay(point)) {
-      shown += point <= 0xFF ? std::format("\\x{:02x}", point) : std::format("\\u{:04x}", point);
+      shown += point <= 0xFF ? fmt::format("\\x{:02x}", point) : fmt::format("\\u{:04x}", point);
     } else {
       shown += text.substr(0, bytes);
     }

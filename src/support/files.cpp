@@ -35,6 +35,28 @@ void flushToDisk(const fs::path& file) {
   ::close(descriptor);
 }
 
+/// A file in a folder that has no name until it is given one, so that a killed process leaves nothing behind.
+class NamelessFile {
+ public:
+  explicit NamelessFile(const fs::path& folder)
+      : descriptor_(::open((folder / ".").c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666)) {}
+  ~NamelessFile() {
+    if (descriptor_ >= 0) ::close(descriptor_);
+  }
+  NamelessFile(const NamelessFile&) = delete;
+  NamelessFile& operator=(const NamelessFile&) = delete;
+
+  /// Not every file system has them.
+  bool exists() const { return descriptor_ >= 0 && ::access(path().c_str(), W_OK) == 0; }
+  fs::path path() const { return "/proc/self/fd/" + std::to_string(descriptor_); }
+  bool name(const fs::path& name) const {
+    return ::linkat(AT_FDCWD, path().c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) == 0;
+  }
+
+ private:
+  int descriptor_;
+};
+
 }  // namespace
 
 void writeAtomically(const fs::path& path, const std::function<void(std::ostream&)>& write) {
@@ -48,8 +70,12 @@ void writeAtomically(const fs::path& path, const std::function<void(std::ostream
   const fs::path partial =
       target.parent_path() / (".cf-opt-" + std::to_string(::getpid()) + "-" + std::to_string(serial++) + ".part");
   try {
-    writeTo(partial, path, write);
-    flushToDisk(partial);
+    const NamelessFile nameless(target.parent_path());
+    const fs::path written = nameless.exists() ? nameless.path() : partial;
+    writeTo(written, path, write);
+    flushToDisk(written);
+    if (written != partial && !nameless.name(partial))
+      fs::copy_file(written, partial, fs::copy_options::overwrite_existing);
     if (fs::exists(old)) fs::permissions(partial, old.permissions(), error);
     fs::rename(partial, target, error);
     if (error) failToWrite(path, error.message());
@@ -61,6 +87,16 @@ void writeAtomically(const fs::path& path, const std::function<void(std::ostream
 
 void writeAtomically(const fs::path& path, std::string_view contents) {
   writeAtomically(path, [&](std::ostream& stream) { stream << contents; });
+}
+
+void writeZipAtomically(const fs::path& path, const std::function<void(const ZipSink&)>& write) {
+  writeAtomically(path, [&](std::ostream& stream) {
+    // libtorch's writer ends the process if a write fails while it unwinds, so it is never told: the stream is.
+    write([&](const void* bytes, size_t count) {
+      stream.write(static_cast<const char*>(bytes), static_cast<std::streamsize>(count));
+      return count;
+    });
+  });
 }
 
 void requireReadableFile(const fs::path& path) {

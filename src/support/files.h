@@ -16,4 +16,8 @@ void writeAtomically(const std::filesystem::path& path, std::string_view content
 void requireReadableFile(const std::filesystem::path& path);
 std::string readFile(const std::filesystem::path& path);
 
+/// The same for libtorch's zip writer, which takes a function that returns how many bytes it wrote.
+using ZipSink = std::function<size_t(const void* bytes, size_t count)>;
+void writeZipAtomically(const std::filesystem::path& path, const std::function<void(const ZipSink&)>& write);
+
 }  // namespace cfopt

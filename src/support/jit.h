@@ -23,6 +23,7 @@ namespace attr = c10::attr;
 namespace prim = c10::prim;
 
 inline const Symbol kPrimData = Symbol::prim("data");
+inline const Symbol kNumel = Symbol::aten("numel");  // PyTorch 2.10 has no name for it.
 
 /// Every node below `block`, each before those inside it. A copy, so the graph may change during the walk.
 std::vector<Node*> allNodes(Block* block);

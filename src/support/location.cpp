@@ -13,6 +13,15 @@ SourceRange originalRange(SourceRange range) {
   return range;
 }
 
+/// A loaded source is a list of lines, which libtorch walks from the top to find one. So each is joined once.
+const std::string& textOf(const std::shared_ptr<torch::jit::Source>& source) {
+  constexpr size_t kMostKept = 64;
+  thread_local std::map<std::weak_ptr<torch::jit::Source>, std::string, std::owner_less<>> texts;
+  if (const auto known = texts.find(source); known != texts.end()) return known->second;
+  if (texts.size() == kMostKept) texts.clear();
+  return texts.emplace(source, source->text_str().str()).first->second;
+}
+
 Location locateRange(const SourceRange& generated) {
   if (!generated.source()) return {};
   const SourceRange range = originalRange(generated);
@@ -20,9 +29,11 @@ Location locateRange(const SourceRange& generated) {
   // Saving turns a missing file name into an empty one.
   if (!source || source->filename().value_or("").empty() || range.start() >= source->size()) return {};
   const size_t row = source->lineno_for_offset(range.start());
-  std::string text = source->get_line(row).str();
-  while (!text.empty() && (text.back() == '\n' || text.back() == '\r')) text.pop_back();
-  const size_t column = std::min(range.start() - source->offset_for_line(row), text.size());
+  const std::string& whole = textOf(source);
+  const size_t lineStart = source->offset_for_line(row);
+  std::string text = whole.substr(lineStart, whole.find('\n', lineStart) - lineStart);
+  while (text.ends_with('\r')) text.pop_back();
+  const size_t column = std::min(range.start() - lineStart, text.size());
   const size_t length = std::min(range.size(), text.size() - column);
   return {*source->filename(), static_cast<int>(source->lineno_to_source_lineno(row)), static_cast<int>(column) + 1,
           static_cast<int>(length), std::move(text)};
@@ -55,7 +66,7 @@ Location locateByName(const Node* node) {
   for (const bool after : {!assigns, assigns}) {
     const SourceRange near = rangeBeside(node, after);
     if (!near.source()) continue;
-    const std::string text = near.source()->text_str().str();
+    const std::string& text = textOf(near.source());
     const auto fits = [&](size_t at) {
       constexpr size_t kLookAhead = 200;
       return std::regex_search(text.substr(at + name.size(), kLookAhead), assigns ? assignment : wordEnd);

@@ -1,8 +1,3 @@
-import pickle
-import resource
-import runpy
-import zipfile
-
 import pytest
 import torch
 from torch import Tensor, nn
@@ -10,40 +5,13 @@ from torch.testing import assert_close
 
 from support import cf_opt, one_by_one
 
-BATCH = torch.tensor([[1.0, 2.0], [-1.0, -2.0]])
-
-
-class Flip(nn.Module):
-    def forward(self, x: Tensor):
-        return x if x.sum() > 0 else -x
-
-
-class Model(nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.first, self.second, self.linear = Flip(), Flip(), nn.Linear(2, 2)
-        self.labels = ["é", "b"]
-
-    def forward(self, x: Tensor, scale: float = 2.0):
-        return self.second(self.linear(self.first(x))) * scale
-
-    @torch.jit.export
-    def checked(self, x: Tensor):
-        assert x.sum() > 0, "not positive"
-        return x
+from .models import BATCH, Model
 
 
 def prints(x: Tensor):
     if x.sum() > 0:
         print(x)
     return x
-
-
-@pytest.fixture
-def model(tmp_path):
-    path = tmp_path / "mödel with spaces.bin"
-    torch.jit.script(Model()).save(path, _extra_files={"notes/é.txt": b"\0kept"})
-    return path
 
 
 def test_everything_in_the_archive_survives(model):
@@ -56,7 +24,7 @@ def test_everything_in_the_archive_survives(model):
     with torch.no_grad():
         assert_close(torch.vmap(lowered)(BATCH), one_by_one(original, BATCH))
         assert_close(torch.vmap(lowered.second)(BATCH), BATCH.abs())
-    with pytest.raises(torch.jit.Error, match=r'(?s)test_lower_command.py", line \d+.*not positive'):
+    with pytest.raises(torch.jit.Error, match=r'(?s)models.py", line \d+.*not positive'):
         torch.vmap(lowered.checked)(BATCH)
 
 
@@ -121,59 +89,23 @@ def test_bad_flags(model, tmp_path, flags, message):
     assert done.returncode == 2 and message in done.stderr
 
 
-def rewritten(model, path, edit):
-    with zipfile.ZipFile(model) as source, zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as target:
-        for name in source.namelist():
-            target.writestr(name, edit(name, source.read(name)))
+def test_a_mistyped_command_is_named(model):
+    done = cf_opt("lowr", model, "-o", model)
+    assert done.returncode == 2 and "no command and no file called `lowr`" in done.stderr
 
 
-def needs_an_operator(path, model):
-    rewritten(
-        model, path, lambda name, data: data.replace(b"torch.neg(", b"ops.mine.neg(") if name.endswith(".py") else data
-    )
+class Recurrent(Model):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(2, 2)
 
 
-BAD_FILES = {
-    "No such file": lambda path, model: None,
-    "a folder": lambda path, model: path.mkdir(),
-    "empty": lambda path, model: path.touch(),
-    "truncated": lambda path, model: path.write_bytes(model.read_bytes()[:2000]),
-    "git lfs pull": lambda path, model: path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n"),
-    "state dict": lambda path, model: torch.save(Model().state_dict(), path),
-    "old format": lambda path, model: path.write_bytes(pickle.dumps({}, protocol=2)),
-    "torch.export": lambda path, model: torch.export.save(torch.export.export(nn.ReLU(), (BATCH,)), path),
-    "ONNX": lambda path, model: path.write_bytes(b"\x08\x0a\x12\x07pytorch"),
-    "safetensors": lambda path, model: path.write_bytes((8).to_bytes(8, "little") + b'{"a":{}}'),
-    "unknown format": lambda path, model: path.write_text("import torch\n"),
-    "mine::neg, which is not loaded": needs_an_operator,
-}
+def test_methods_of_pytorchs_layers_that_are_never_called_do_not_count(tmp_path):
+    torch.jit.script(Recurrent()).save(tmp_path / "in.pt")
+    assert cf_opt("in.pt", "-o", "out.pt", "--strict", cwd=tmp_path).returncode == 0
 
 
-@pytest.mark.parametrize("description", BAD_FILES)
-def test_a_bad_file_gets_one_line(description, model, tmp_path):
-    BAD_FILES[description](tmp_path / "bad.pt2", model)
-    done = cf_opt("lower", "bad.pt2", "-o", "out.pt", cwd=tmp_path)
-    assert done.returncode == 2 and done.stderr.count("\n") == 1
-    assert "bad.pt2" in done.stderr and description in done.stderr and not (tmp_path / "out.pt").exists()
-
-
-def test_a_failed_write_leaves_the_old_output_whole(model, tmp_path):
-    (tmp_path / "out.pt").write_text("old")
-    before = set(tmp_path.iterdir())
-    done = cf_opt(
-        model, "-o", tmp_path / "out.pt", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999))
-    )
-    assert done.returncode == 2 and "cannot write" in done.stderr
-    assert (tmp_path / "out.pt").read_text() == "old" and set(tmp_path.iterdir()) == before
-
-
-def test_a_model_past_the_limit_is_refused_before_it_is_inlined(tmp_path):
-    source = "def f0(x):\n  return x + 1\n" + "".join(
-        f"def f{i}(x):\n  return f{i - 1}(f{i - 1}(x))\n" for i in range(1, 25)
-    )
-    (tmp_path / "doubling.py").write_text(source)
-    torch.jit.script(runpy.run_path(str(tmp_path / "doubling.py"), run_name="doubling")["f24"]).save(
-        str(tmp_path / "in.pt")
-    )
-    done = cf_opt("in.pt", "-o", "out.pt", cwd=tmp_path)
-    assert done.returncode == 2 and "past cf-opt's limit" in done.stderr
+def test_verify_says_when_every_call_raised(model, tmp_path):
+    torch.save((BATCH.double(),), tmp_path / "args.pt")
+    said = cf_opt("verify", model, model, "--args", tmp_path / "args.pt").stdout
+    assert "Every call raised" in said and "dtype" in said

@@ -107,6 +107,7 @@ def test_graph_refuses_an_unknown_format(project):
     assert done.returncode == 2 and ".svg or .dot" in done.stderr and not (project.folder / "flow.png").exists()
 
 
+@pytest.mark.skipif(not shutil.which("actionlint"), reason="actionlint comes from conda-forge")
 def test_the_workflow_passes_actionlint():
     done = subprocess.run(["actionlint", ROOT / "docs/ci/lint-models.yml"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr

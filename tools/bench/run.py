@@ -31,7 +31,7 @@ def prepare(system: str, name: str, arrays: Any, in_dims: Any) -> Callable[[], A
     if system == "inductor":
         torch.compiler.reset()
         return importlib.import_module("peer_torch").prepare(name, arrays, in_dims, torch.compile)
-    scripted, tensors = torch.jit.script(getattr(programs, name)), [torch.from_numpy(a) for a in arrays]
+    scripted, tensors = torch.jit._script.script(getattr(programs, name)), [torch.from_numpy(a) for a in arrays]
     if system == "script":
         rows = [
             [t if d is None else t[i] for t, d in zip(tensors, in_dims, strict=True)] for i in range(CHECKED_SAMPLES)

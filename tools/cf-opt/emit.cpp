@@ -9,6 +9,7 @@
 #include "runtime/cuda/launcher.h"
 #include "runtime/whole_kernel.h"
 #include "support/files.h"
+#include "support/progress.h"
 #include "tools/cf-opt/command.h"
 #include "tools/cf-opt/spec.h"
 
@@ -56,11 +57,14 @@ ExitCode runEmit(const EmitFlags& flags, const std::string& method) {
   std::vector<c10::IValue> arguments = parseSpec(flags.spec);
   const BatchDims dims = parseInDims(flags.inDims);
   addBatchDimension(arguments, dims);
+  std::optional<ProgressLine> progress(std::in_place);
+  reportProgress("compiling " + flags.model);
   const kernel::Kernel kernel = wholeKernel(loadArchive(flags.model).module, method.empty() ? "forward" : method,
                                             arguments, dims, isCuda ? c10::kCUDA : c10::kCPU);
 
   const std::string text = flags.format == "kernel" ? kernel::print(kernel::optimise(kernel))
                                                     : (isCuda ? textForCuda : textForCpu)(kernel, flags);
+  progress.reset();
   if (flags.output == "-") {
     std::cout << text;
   } else {

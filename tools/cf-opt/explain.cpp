@@ -28,7 +28,7 @@ void addExplainCommand(CLI::App& app) {
   CLI::App* command = app.add_subcommand("explain", "Explain a lint rule with a bad and a good example, or list them");
   command->footer("Example:\n  cf-opt explain CF001");
   auto* rule = command->add_option("rule", "A rule's code or name")->type_name("CODE");
-  const auto* all = command->add_flag("--all", "Explain every rule")->excludes(rule);
+  const auto* all = command->add_flag("--all")->description("Explain every rule")->excludes(rule);
   command->callback([=] {
     if (*all) return printRuleManual();
     if (!*rule) return printRuleList();

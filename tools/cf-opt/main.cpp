@@ -3,6 +3,7 @@
 #include <iostream>
 
 #include "archive/libraries.h"
+#include "cfopt/error.h"
 #include "cfopt/version.h"
 #include "support/errors.h"
 #include "tools/cf-opt/command.h"
@@ -19,13 +20,22 @@ void insertDefaultCommand(const CLI::App& app, std::vector<std::string>& argumen
   };
   if (std::ranges::none_of(arguments, isOutputFlag)) return;
   const auto isFirstWord = [&](const CLI::App* command) { return command->check_name(arguments.front()); };
-  if (app.get_subcommands(isFirstWord).empty()) arguments.insert(arguments.begin(), "lower");
+  if (!app.get_subcommands(isFirstWord).empty()) return;
+  const std::string& first = arguments.front();
+  if (std::error_code ignored;
+      first.find_first_of("-./") == std::string::npos && !std::filesystem::exists(first, ignored)) {
+    throw Error("there is no command and no file called `" + first + "`; `cf-opt --help` lists the commands");
+  }
+  arguments.insert(arguments.begin(), "lower");
 }
 
 int run(std::vector<std::string> arguments) {
   CLI::App app("Makes `if` and `while` on tensor data work under vmap, tracing and export.", "cf-opt");
   app.set_version_flag("--version", CFOPT_VERSION);
   app.require_subcommand(1);
+  app.failure_message([](const CLI::App* failed, const CLI::Error& error) {
+    return "cf-opt: error: " + CLI::FailureMessage::simple(failed, error);
+  });
   app.footer(
       "`cf-opt MODEL.pt -o OUT.pt` is short for `cf-opt lower`.\n"
       "Exit status: 0 done or clean; 1 findings or a difference; 2 the command could not do its job.");

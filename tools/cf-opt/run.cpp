@@ -8,6 +8,7 @@
 #include "cfopt/error.h"
 #include "cfopt/vmap.h"
 #include "runtime/tree.h"
+#include "support/progress.h"
 #include "tools/cf-opt/command.h"
 #include "tools/cf-opt/spec.h"
 
@@ -56,11 +57,14 @@ ExitCode runBatches(const RunFlags& flags, const std::string& method) {
   options.inDims = parseInDims(flags.inDims);
   options.randomness = kRandomnessNames.at(flags.randomness);
   const auto device = flags.device.empty() ? std::nullopt : std::optional(openDevice(flags.device));
+  std::optional<ProgressLine> progress(std::in_place);
+  reportProgress("running " + flags.model);
   torch::jit::Module module = loadArchive(flags.model).module;
   if (device) module.to(*device);
   const Compiled batched = vmap(module, options);
 
   const at::NoGradGuard resultsAreOnlySaved;
+  std::string explanations;
   c10::impl::GenericList results(c10::AnyType::get());
   for (const torch::jit::Stack& given : loadArguments(flags.arguments)) {
     torch::jit::Stack arguments = fitArguments(given, batched.schema());
@@ -68,9 +72,11 @@ ExitCode runBatches(const RunFlags& flags, const std::string& method) {
     for (IValue& argument : arguments) argument = device ? movedTo(*device, argument) : argument;
     const IValue result = batched(std::move(arguments));
     results.push_back(device ? movedTo(c10::kCPU, result) : result);
-    if (flags.explain) std::cout << batched.explain();
+    if (flags.explain) explanations += batched.explain();
   }
   saveValue(withTuplesForLists(results.size() == 1 ? results.get(0) : IValue(results)), flags.output);
+  progress.reset();
+  std::cout << explanations;
   return kDone;
 }
 

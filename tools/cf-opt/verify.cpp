@@ -53,6 +53,9 @@ ExitCode runVerify(const VerifyFlags& flags, const std::string& method) {
   }
   std::cout << "The models agree. Calls: " << calls.size() << "; with gradients compared: " << verdict.differentiated
             << "; raising the same error: " << verdict.raised << ".\n";
+  if (verdict.raised == calls.size()) {
+    std::cout << "Every call raised, so no result was compared; check the arguments: " << verdict.lastError << '\n';
+  }
   printUnreached(unreached, flags.allBranches);
   return kDone;
 }

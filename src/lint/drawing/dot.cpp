@@ -1,4 +1,4 @@
-#include <format>
+#include <fmt/format.h>
 #include <sstream>
 
 #include "lint/drawing/outline.h"
@@ -36,14 +36,14 @@ class DotWriter {
   using Exits = std::vector<Exit>;
 
   void connect(const Exits& exits, size_t box) {
-    for (const Exit& exit : exits) out_ << std::format("  n{} -> n{} [label=\"{}\"];\n", exit.box, box, exit.label);
+    for (const Exit& exit : exits) out_ << fmt::format("  n{} -> n{} [label=\"{}\"];\n", exit.box, box, exit.label);
   }
 
   Exits write(const Outline& outline, Exits exits) {
     for (const Box& box : outline) {
       const size_t id = boxes_++;
       const ShadeStyle& style = styleOf(box.shade);
-      out_ << std::format("  n{} [label=\"{}\", fillcolor=\"{}\", color=\"{}\"];\n", id, dotLabel(box.lines),
+      out_ << fmt::format("  n{} [label=\"{}\", fillcolor=\"{}\", color=\"{}\"];\n", id, dotLabel(box.lines),
                           style.fill, style.stroke);
       connect(exits, id);
       exits = {{id, ""}};

@@ -1,6 +1,6 @@
 #include "lint/drawing/outline.h"
 
-#include <format>
+#include <fmt/format.h>
 
 #include "lint/callers.h"
 #include "lint/cures.h"
@@ -35,12 +35,12 @@ void appendWrapped(std::vector<std::string>& lines, const std::string& text) {
 }
 
 std::string numberedLine(const Location& place) {
-  return shortened(std::format("{:>2}  {}", place.line, codeOf(place.text)));
+  return shortened(fmt::format("{:>2}  {}", place.line, codeOf(place.text)));
 }
 
 class Outliner {
  public:
-  Outliner(const Entry& entry, Target target) : facts_(graphOf(*entry.function), entry), leftovers_(entry, target) {}
+  Outliner(const Entry& entry, Target target) : facts_(entry), leftovers_(entry, target) {}
 
   Outline run() {
     std::vector<std::string> arguments;

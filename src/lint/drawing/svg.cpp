@@ -1,5 +1,5 @@
 // A flow chart. Control flow is structured, so each part is centred on a line and needs no general graph layout.
-#include <format>
+#include <fmt/format.h>
 
 #include "lint/drawing/outline.h"
 #include "lint/text.h"
@@ -40,7 +40,7 @@ class SvgWriter {
     const Extent chart = measure(outline);
     const int width = std::max(chart.width + 2 * kGap, legendWidth);
     const int height = draw(outline, width / 2, 3 * kGap, false) + kGap;
-    return std::format(
+    return fmt::format(
         "<svg xmlns=\"http://www.w3.org/2000/svg\" width=\"{0}\" height=\"{1}\" viewBox=\"0 0 {0} {1}\" "
         "font-family=\"monospace\" font-size=\"{2}\">\n<rect width=\"{0}\" height=\"{1}\" "
         "fill=\"#ffffff\"/>\n{3}</svg>\n",
@@ -72,7 +72,7 @@ class SvgWriter {
   int draw(const Outline& outline, int x, int y, bool isEntered = true) {
     for (const Box& box : outline) {
       if (std::exchange(isEntered, true)) {
-        drawLine(std::format("M{} {}v{}m-4 -6l4 6l4 -6", x, y, kGap));
+        drawLine(fmt::format("M{} {}v{}m-4 -6l4 6l4 -6", x, y, kGap));
         y += kGap;
       }
       const Extent head = headExtent(box);
@@ -88,8 +88,8 @@ class SvgWriter {
     const int reach = std::max(head.width, measure(box.parts[0]).width) / 2 + kGap - 4;
     const int middle = y - head.height / 2;
     const int end = draw(box.parts[0], x, y);
-    drawLine(std::format("M{} {}v{}H{}V{}H{}m-6 -4l6 4l-6 4", x, end, kGap / 2, x - reach, middle, x - head.width / 2));
-    drawLine(std::format("M{} {}H{}V{}H{}", x + head.width / 2, middle, x + reach, end + kGap, x));
+    drawLine(fmt::format("M{} {}v{}H{}V{}H{}m-6 -4l6 4l-6 4", x, end, kGap / 2, x - reach, middle, x - head.width / 2));
+    drawLine(fmt::format("M{} {}H{}V{}H{}", x + head.width / 2, middle, x + reach, end + kGap, x));
     return end + kGap;
   }
 
@@ -100,10 +100,10 @@ class SvgWriter {
     const int join = top + std::max(first.height, second.height) + kGap / 2;
     for (const size_t side : {0, 1}) {
       const int centre = side == 0 ? x - (second.width + kGap) / 2 : x + (first.width + kGap) / 2;
-      drawLine(std::format("M{} {}v{}H{}V{}", x, y, kGap / 2, centre, top));
+      drawLine(fmt::format("M{} {}v{}H{}V{}", x, y, kGap / 2, centre, top));
       drawText(side == 0 ? "true" : "false", centre + 5, top + 4, "#57606a");
       const int end = draw(box.parts[side], centre, top);
-      drawLine(std::format("M{} {}V{}H{}", centre, end, join, x));
+      drawLine(fmt::format("M{} {}V{}H{}", centre, end, join, x));
     }
     return join;
   }
@@ -120,7 +120,7 @@ class SvgWriter {
 
   void drawBox(const Box& box, int left, int top, Extent extent) {
     const ShadeStyle& style = styleOf(box.shade);
-    out_ << std::format(R"(<rect x="{}" y="{}" width="{}" height="{}" rx="5" fill="{}" stroke="{}"/>)", left, top,
+    out_ << fmt::format(R"(<rect x="{}" y="{}" width="{}" height="{}" rx="5" fill="{}" stroke="{}"/>)", left, top,
                         extent.width, extent.height, style.fill, style.stroke)
          << '\n';
     for (int row = 0; const std::string& line : box.lines) {
@@ -130,7 +130,7 @@ class SvgWriter {
   }
 
   void drawText(std::string_view text, int x, int y, const char* colour) {
-    out_ << std::format(R"(<text x="{}" y="{}" fill="{}" xml:space="preserve">{}</text>)", x, y, colour,
+    out_ << fmt::format(R"(<text x="{}" y="{}" fill="{}" xml:space="preserve">{}</text>)", x, y, colour,
                         escapedForXml(text))
          << '\n';
   }

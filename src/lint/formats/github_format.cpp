@@ -1,4 +1,4 @@
-#include <format>
+#include <fmt/format.h>
 
 #include "lint/formats/formats.h"
 #include "lint/rules.h"
@@ -10,7 +10,7 @@ namespace {
 std::string escapedForGithub(std::string_view text, std::string_view special = "%\r\n") {
   std::string escaped;
   for (const char byte : text) {
-    escaped += special.find(byte) == std::string::npos ? std::string(1, byte) : std::format("%{:02X}", byte);
+    escaped += special.find(byte) == std::string::npos ? std::string(1, byte) : fmt::format("%{:02X}", byte);
   }
   return escaped;
 }
@@ -20,7 +20,7 @@ std::string githubProperty(std::string_view name, std::string_view value) {
 }
 
 std::string githubCommand(std::string_view level, const std::vector<std::string>& properties, std::string_view text) {
-  return std::format("::{} {}::{}\n", level, joined(properties, ","), escapedForGithub(text));
+  return fmt::format("::{} {}::{}\n", level, joined(properties, ","), escapedForGithub(text));
 }
 
 }  // namespace
@@ -35,7 +35,7 @@ std::string formatGithub(const Run& run, const Repository& repository) {
     if (const auto source = repository.findSource(finding.location.file)) {
       const auto [start, end] = columnsOf(finding.location);
       properties.push_back(githubProperty("file", *source));
-      properties.push_back(std::format("line={},col={},endColumn={}", finding.location.line, start, end));
+      properties.push_back(fmt::format("line={},col={},endColumn={}", finding.location.line, start, end));
     } else if (!finding.models.empty()) {
       properties.push_back(modelFile(finding.models.front()));
     }

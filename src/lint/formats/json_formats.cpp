@@ -1,5 +1,5 @@
 // cf-opt's own JSON, and SARIF 2.1.0.
-#include <format>
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include "cfopt/version.h"
@@ -67,7 +67,7 @@ std::string percentEncoded(std::string_view path) {
     const auto code = static_cast<unsigned char>(byte);
     const bool isPlain =
         code < 0x80 && (std::isalnum(code) != 0 || std::string_view("/-._~").find(byte) != std::string::npos);
-    uri += isPlain ? std::string(1, byte) : std::format("%{:02X}", code);
+    uri += isPlain ? std::string(1, byte) : fmt::format("%{:02X}", code);
   }
   return uri;
 }

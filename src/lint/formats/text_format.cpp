@@ -60,7 +60,7 @@ std::vector<std::pair<std::string, std::string>> detailsOf(const Finding& findin
     if (i == 0) {
       details.emplace_back("from", printable(text));
     } else if (i == kHead && count > kHead + kTail + 1) {
-      details.emplace_back("via", "... " + counted(count - kHead - kTail, "more line"));
+      details.emplace_back("via", "...");
       i = count - kTail - 1;
     } else if (i + 1 < count || !isOwnLine) {
       details.emplace_back(

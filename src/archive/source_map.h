@@ -5,10 +5,10 @@
 #include <memory>
 #include <string>
 
-namespace cfopt::linter {
+namespace cfopt {
 
 /// Maps an archive's generated code back to the user's source, from the bytes of its .debug_pkl record.
 /// libtorch does not export its own reader.
 std::shared_ptr<torch::jit::SourceRangeUnpickler> readSourceMap(const std::string& pickle);
 
-}  // namespace cfopt::linter
+}  // namespace cfopt

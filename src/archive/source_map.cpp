@@ -1,4 +1,4 @@
-#include "lint/source_map.h"
+#include "archive/source_map.h"
 
 #include <torch/csrc/jit/serialization/pickle.h>
 #include <torch/csrc/jit/serialization/source_range_serialization.h>
@@ -7,7 +7,7 @@
 
 #include "support/jit.h"
 
-namespace cfopt::linter {
+namespace cfopt {
 namespace {
 
 using torch::jit::Source;
@@ -63,4 +63,4 @@ std::shared_ptr<torch::jit::SourceRangeUnpickler> readSourceMap(const std::strin
   return std::make_shared<SourceMap>(torch::jit::unpickle(pickle.data(), pickle.size()));
 }
 
-}  // namespace cfopt::linter
+}  // namespace cfopt
