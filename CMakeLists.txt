@@ -16,12 +16,20 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 
+option(CFOPT_UNITY "Compile the files of a folder as one: a faster first build, and slower edits" ON)
+option(CFOPT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
+if(CFOPT_SANITIZE)
+  # LLVM is built without run-time type information, which the vptr check needs.
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize=vptr -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
 # Analysis, passes, archives, lint and the cf:: operators. Needs libtorch, and neither LLVM nor Python.
-cfopt_sources(core_sources passes src/analysis src/archive src/lint src/ops src/support src/verify)
-add_library(cfopt_core SHARED ${core_sources})
+add_library(cfopt_core SHARED)
+cfopt_sources(cfopt_core passes src/analysis src/archive src/lint src/ops src/support src/verify)
 cfopt_uses_torch(cfopt_core)
 
 # Registers the pipeline as a JIT pass for as long as it is loaded.
@@ -36,14 +44,17 @@ add_subdirectory(src/codegen)
 add_subdirectory(src/runtime/cuda)
 add_subdirectory(src/runtime)
 
-cfopt_sources(tool_sources tools/cf-opt)
-add_executable(cf-opt ${tool_sources})
+add_executable(cf-opt)
+cfopt_sources(cf-opt tools/cf-opt)
 cfopt_uses_torch(cf-opt)
 target_link_libraries(cf-opt PRIVATE cfopt_core cfopt_runtime)
 
 add_subdirectory(src/python)
 
-if(PROJECT_IS_TOP_LEVEL)
+include(cmake/Install.cmake)
+
+option(BUILD_TESTING "Define the tests, which need GoogleTest" ${PROJECT_IS_TOP_LEVEL})
+if(BUILD_TESTING)
   enable_testing()
   add_subdirectory(test)
 endif()

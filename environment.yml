@@ -8,6 +8,7 @@ dependencies:
   - llvmdev=22
   - gxx_linux-64=15
   - cli11
+  - fmt
   - nlohmann_json
   - tomlplusplus
   - pybind11
@@ -24,6 +25,7 @@ dependencies:
   # Test and benchmark
   - gtest
   - pytest
+  - pytest-xdist
   - numpy
   - jsonschema
   - matplotlib-base

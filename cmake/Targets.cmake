@@ -11,11 +11,19 @@ file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/include/cfopt/version.h
   CONTENT "#pragma once\n\n#define CFOPT_VERSION \"${PROJECT_VERSION}\"\n")
 include_directories(${PROJECT_BINARY_DIR}/include)
 
-# Sets `variable` to the C++ files below the given folders of the project.
-function(cfopt_sources variable)
+# Gives `target` the C++ files below the given folders of the project. Even with a precompiled header each file costs
+# seconds, so those of one folder are compiled as one: their file-local names must differ.
+function(cfopt_sources target)
   list(TRANSFORM ARGN REPLACE "(.+)" "${PROJECT_SOURCE_DIR}/\\1/*.cpp")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
-  set(${variable} ${sources} PARENT_SCOPE)
+  target_sources(${target} PRIVATE ${sources})
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${CFOPT_UNITY} UNITY_BUILD_MODE GROUP)
+  foreach(source IN LISTS sources)
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY ${PROJECT_SOURCE_DIR})
+    string(MAKE_C_IDENTIFIER ${folder} group)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+  endforeach()
 endfunction()
 
 # libtorch's headers take 20 s a file, so every target shares one precompiled copy.

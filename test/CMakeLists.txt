@@ -3,8 +3,8 @@ add_custom_target(tests)
 
 # One program per library, made of the C++ files below the given folders.
 function(cfopt_test name library)
-  cfopt_sources(sources ${ARGN})
-  add_executable(${name} EXCLUDE_FROM_ALL ${sources})
+  add_executable(${name} EXCLUDE_FROM_ALL)
+  cfopt_sources(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE ${library} GTest::gtest_main)
   add_test(NAME ${name} COMMAND ${name} --gtest_brief=1)
   add_dependencies(tests ${name})
@@ -19,7 +19,9 @@ target_compile_definitions(codegen_test PRIVATE
   CFOPT_MOCK_DRIVER="$<TARGET_FILE:cfopt_mock_driver>" CFOPT_C_COMPILER="${CMAKE_C_COMPILER}")
 set_tests_properties(codegen_test PROPERTIES ENVIRONMENT CFOPT_CACHE_DIR=)
 
-cfopt_test(core_test cfopt_core test/analysis test/passes test/ops)
+cfopt_test(core_test cfopt_runtime test/analysis test/passes test/ops test/fuzz)
+target_sources(core_test PRIVATE ${PROJECT_SOURCE_DIR}/tools/cf-opt/spec.cpp)
+target_compile_definitions(core_test PRIVATE CFOPT_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
 cfopt_uses_torch(core_test)
 set_tests_properties(core_test PROPERTIES ENVIRONMENT CFOPT_VERIFY_PASSES=1)
 

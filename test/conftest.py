@@ -1,9 +1,12 @@
+import fcntl
 import os
 import subprocess
 import zlib
 from pathlib import Path
 
 import pytest
+
+import support  # noqa: F401  # It restores names of torch.jit.
 
 THIRD_PARTY = Path(__file__).with_name("third_party")
 
@@ -17,8 +20,10 @@ def third_party(request):
     script = THIRD_PARTY / "save_models.py"
     version = zlib.crc32(script.read_bytes() + (THIRD_PARTY / "environment.yml").read_bytes())
     folder = request.config.cache.mkdir(f"third-party-{version}")
-    if not (folder / "complete").exists():
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        subprocess.run([python, script, folder], check=True, env=environment)
-        (folder / "complete").touch()
+    with (folder / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # Each of pytest's workers may ask.
+        if not (folder / "complete").exists():
+            environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+            subprocess.run([python, script, folder], check=True, env=environment)
+            (folder / "complete").touch()
     return lambda name: folder / f"{name}.pt"

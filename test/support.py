@@ -8,6 +8,17 @@ from pathlib import Path
 import torch
 from torch.utils._pytree import tree_map
 
+# PyTorch 2.16 keeps these, but not in torch.jit. Ruff bans them outside the tests, so the product cannot lean on this.
+for home, names in {
+    "_script": "script interface",
+    "_serialization": "load save",
+    "_trace": "trace",
+    "_freeze": "freeze",
+    "_async": "fork wait",
+}.items():
+    for name in names.split():
+        vars(torch.jit).setdefault(name, getattr(getattr(torch.jit, home), name))
+
 LIBRARIES = Path(os.environ.get("CFOPT_BUILD_DIR", Path(__file__).parents[1] / "build")) / "lib"
 
 

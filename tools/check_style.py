@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -31,8 +32,10 @@ def project_files(*patterns: str) -> list[str]:
 def clang_flags(command: str, folder: Path) -> tuple[str, ...]:
     """GCC's flags for clang, which takes GCC's standard library but not its precompiled header."""
     compiler, *words = shlex.split(command)
-    flags = [f"--gcc-toolchain={Path(compiler).parents[1]}", f"--target={Path(compiler).name.rpartition('-')[0]}"]
-    flags.append("--sysroot=" + subprocess.check_output([compiler, "-print-sysroot"], text=True).strip())
+    target, sysroot = (
+        subprocess.check_output([compiler, query], text=True).strip() for query in ("-dumpmachine", "-print-sysroot")
+    )
+    flags = [f"--gcc-toolchain={Path(compiler).parents[1]}", f"--target={target}", f"--sysroot={sysroot}"]
     words = words[: words.index("-o")]
     if "-include" in words:
         position = words.index("-include") + 1
@@ -42,6 +45,13 @@ def clang_flags(command: str, folder: Path) -> tuple[str, ...]:
     return (*flags, *words, "-w")
 
 
+def files_in(compiled: Path) -> list[Path]:
+    """The build may compile the files of a folder through one that includes them."""
+    if compiled.parent.name != "Unity":
+        return [compiled]
+    return [Path(name) for name in re.findall(r'#include "(.+)"', compiled.read_text())]
+
+
 def tidy_commands(prefixes: list[str]) -> list[list[str]]:
     """One per folder and set of flags, since parsing libtorch's headers for each file would take an hour."""
     folder = BUILD / "tidy"
@@ -49,12 +59,12 @@ def tidy_commands(prefixes: list[str]) -> list[list[str]]:
     wanted = {ROOT / name for name in project_files("*.cpp") if name.startswith(tuple(prefixes))}
     groups = defaultdict(list)
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
-        if (file := Path(entry["file"])) in wanted:
+        for file in wanted.intersection(files_in(Path(entry["file"]))):
             groups[file.parent, clang_flags(entry["command"], folder)].append(file)
     commands = []
     for number, ((_, flags), files) in enumerate(groups.items()):
         unit = folder / f"unit{number}.cpp"
-        unit.write_text("".join(f'#include "{file}"\n' for file in files))
+        unit.write_text("".join(f'#include "{file}"\n' for file in sorted(files)))
         own_code = f"^{ROOT}/(include|passes|src|test|tools|docs)/"
         options = ["--quiet", f"--config-file={ROOT / '.clang-tidy'}", f"--header-filter={own_code}"]
         commands.append(["clang-tidy", *options, str(unit), "--", *flags])

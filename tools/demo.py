@@ -54,8 +54,8 @@ def main(folder: Path) -> None:
     batch = torch.rand(SAMPLES, dtype=torch.float64) * 2 * math.pi, torch.rand(SAMPLES, dtype=torch.float64) * 0.97
 
     say("A solver for one orbit, scripted and saved as kepler.pt. torch.vmap refuses it:")
-    torch.jit.save(torch.jit.script(kepler), str(folder / "kepler.pt"))
-    original = torch.jit.load(folder / "kepler.pt")
+    cfopt.script(kepler).save(str(folder / "kepler.pt"))
+    original = cfopt.script(folder / "kepler.pt")
     try:
         torch.vmap(original)(*batch)
     except RuntimeError as error:
@@ -68,7 +68,7 @@ def main(folder: Path) -> None:
 
     say("Lowering writes a file of stock operators, which torch.vmap accepts:")
     cf_opt(folder, "lower", "kepler.pt", "-o", "lowered.pt", "--strict")
-    lowered = torch.vmap(torch.jit.load(folder / "lowered.pt"))
+    lowered = torch.vmap(cfopt.script(folder / "lowered.pt"))
     masked, masked_ms = timed(lambda: lowered(*batch), 3)
 
     say("cfopt.vmap compiles the original instead:")

@@ -39,10 +39,18 @@ class Quantizer(nn.Module):
 
         plt.scatter(self.codes[:, 0], self.codes[:, 1])
 
+    # These two are all that changes on several machines: see distributed.py.
+    def total(self, local: Tensor) -> Tensor:
+        return local
+
+    def candidates(self, points: Tensor) -> Tensor:
+        return points
+
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         points = x.detach()
+        candidates = self.candidates(points)
         if not self.initted:
-            means, counts = kmeans(points, self.size, 3)
+            means, counts = kmeans(candidates, self.size, 3)
             self.codes.data.copy_(means)
             self.sums.data.copy_(means * counts[:, None])
             self.counts.data.copy_(counts)
@@ -53,12 +61,12 @@ class Quantizer(nn.Module):
         nearest, counts, sums = assign(points, self.codes)
         quantized = self.codes[nearest]
         if self.training:
-            self.counts.data.mul_(self.decay).add_((1 - self.decay) * counts)
-            self.sums.data.mul_(self.decay).add_((1 - self.decay) * sums)
+            self.counts.data.mul_(self.decay).add_((1 - self.decay) * self.total(counts))
+            self.sums.data.mul_(self.decay).add_((1 - self.decay) * self.total(sums))
             self.codes.data.copy_(self.sums / self.counts[:, None].clamp(min=1e-5))
             stale = self.counts < self.stale_below
             if stale.any():
-                self.codes.data.copy_(torch.where(stale[:, None], points[-self.size :], self.codes))
+                self.codes.data.copy_(torch.where(stale[:, None], candidates[-self.size :], self.codes))
                 self.sums.data.copy_(torch.where(stale[:, None], self.codes * self.stale_below, self.sums))
                 self.counts.data.masked_fill_(stale, self.stale_below)
         return x + (quantized - x).detach(), nearest

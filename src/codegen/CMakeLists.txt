@@ -1,8 +1,7 @@
-find_package(LLVM 22.1 CONFIG REQUIRED)
 llvm_map_components_to_libnames(llvm_libraries core orcjit passes native NVPTXCodeGen NVPTXDesc NVPTXInfo irreader linker)
 
-cfopt_sources(codegen_sources src/kernel src/codegen)
-add_library(cfopt_codegen SHARED ${codegen_sources})
+add_library(cfopt_codegen SHARED)
+cfopt_sources(cfopt_codegen src/kernel src/codegen)
 target_include_directories(cfopt_codegen SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(cfopt_codegen PRIVATE ${llvm_libraries} Threads::Threads ${CMAKE_DL_LIBS})
 # Numba and Triton load their own LLVM, so ours must not be visible.
@@ -10,4 +9,4 @@ target_link_options(cfopt_codegen PRIVATE LINKER:--version-script=${CMAKE_CURREN
 set_target_properties(cfopt_codegen PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 
 # Most files of the back ends build LLVM IR, whose headers take seconds each time.
-target_precompile_headers(cfopt_codegen PRIVATE <llvm/IR/IRBuilder.h> <llvm/IR/Module.h> <format> <map> <set>)
+target_precompile_headers(cfopt_codegen PRIVATE <llvm/IR/IRBuilder.h> <llvm/IR/Module.h> <fmt/format.h> <map> <set>)

@@ -1,8 +1,8 @@
 #include "kernel/print.h"
 
+#include <fmt/format.h>
 #include <bit>
 #include <cmath>
-#include <format>
 #include <span>
 
 namespace cfopt::kernel {
@@ -16,8 +16,8 @@ class Printer {
     text_ = "kernel version 1\n";
     for (size_t number = 0; number < kernel_.buffers.size(); ++number) {
       const Buffer& buffer = kernel_.buffers[number];
-      text_ += std::format("{} @{}: {}[{}]", nameOf(buffer.role), number, nameOf(buffer.storage), buffer.size);
-      if (buffer.sampleStride) text_ += std::format(" stride {}", *buffer.sampleStride);
+      text_ += fmt::format("{} @{}: {}[{}]", nameOf(buffer.role), number, nameOf(buffer.storage), buffer.size);
+      if (buffer.sampleStride) text_ += fmt::format(" stride {}", *buffer.sampleStride);
       text_ += buffer.name.empty() ? "\n" : "  # " + buffer.name + "\n";
     }
     write(kernel_.body, "");
@@ -27,10 +27,10 @@ class Printer {
  private:
   static std::string literal(Type type, int64_t immediate) {
     if (type == Type::Bool) return immediate != 0 ? "true" : "false";
-    if (isInteger(type)) return std::format("{}:{}", immediate, nameOf(type));
+    if (isInteger(type)) return fmt::format("{}:{}", immediate, nameOf(type));
     const auto real = std::bit_cast<double>(immediate);
-    if (std::isnan(real)) return std::format("nan({:x}):{}", static_cast<uint64_t>(immediate), nameOf(type));
-    return type == Type::F32 ? std::format("{}:f32", static_cast<float>(real)) : std::format("{}:f64", real);
+    if (std::isnan(real)) return fmt::format("nan({:x}):{}", static_cast<uint64_t>(immediate), nameOf(type));
+    return type == Type::F32 ? fmt::format("{}:f32", static_cast<float>(real)) : fmt::format("{}:f64", real);
   }
 
   std::string uses(std::span<const Value> values) const {
@@ -42,8 +42,8 @@ class Printer {
   std::string definitions(std::span<const Value> values) {
     std::string list;
     for (const Value value : values) {
-      names_.at(value) = std::format("%{}", nextName_++);
-      list += std::format("{}{}: {}", list.empty() ? "" : ", ", names_[value], nameOf(kernel_.types[value]));
+      names_.at(value) = fmt::format("%{}", nextName_++);
+      list += fmt::format("{}{}: {}", list.empty() ? "" : ", ", names_[value], nameOf(kernel_.types[value]));
     }
     return list;
   }
@@ -62,12 +62,12 @@ class Printer {
     }
     text_ += indent + definitions(instruction.results) + (instruction.results.empty() ? "" : " = ");
     text_ += nameOf(op);
-    if (op == Op::Load || op == Op::Store) text_ += std::format(" @{},", instruction.immediate);
-    if (op == Op::Narrow) text_ += std::format(" {},", nameOf(static_cast<Storage>(instruction.immediate)));
+    if (op == Op::Load || op == Op::Store) text_ += fmt::format(" @{},", instruction.immediate);
+    if (op == Op::Narrow) text_ += fmt::format(" {},", nameOf(static_cast<Storage>(instruction.immediate)));
     text_ += " " + uses(instruction.operands);
     if (op == Op::Loop) text_ += " as (" + definitions(instruction.blocks.at(0).parameters) + ")";
     if (!instruction.blocks.empty()) text_ += " {";
-    text_ += instruction.line == 0 ? "\n" : std::format("  # line {}\n", instruction.line);
+    text_ += instruction.line == 0 ? "\n" : fmt::format("  # line {}\n", instruction.line);
     for (const Block& block : instruction.blocks) {
       write(block, indent + "  ");
       text_ += indent + (&block == &instruction.blocks.back() ? "}\n" : "} else {\n");

@@ -81,6 +81,8 @@ void rethrowForSample(int64_t sample) {
     throw torch::jit::JITException(located(error), error.getPythonClassName(), error.getOriginalMsg());
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(located(error));
+  } catch (const c10::Error& error) {  // What the interpreter throws in PyTorch 2.16.
+    throw std::runtime_error(located(std::runtime_error(error.what_without_backtrace())));
   }
 }
 

@@ -57,8 +57,7 @@ bool isUsedOutside(const Value* value, const std::unordered_set<const Node*>& no
 
 bool readsMetadata(const Node* node) {
   const Symbol kind = node->kind();
-  const bool readsSizes =
-      kind == aten::size || kind == aten::len || kind == aten::numel || kind == Symbol::prim("shape");
+  const bool readsSizes = kind == aten::size || kind == aten::len || kind == kNumel || kind == Symbol::prim("shape");
   return !node->inputs().empty() && isTensor(node->input(0)) && (readsSizes || has(node, kIgnoresSizes));
 }
 

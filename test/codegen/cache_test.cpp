@@ -7,6 +7,7 @@
 #include "../kernel/small_kernels.h"
 #include "run_on_cpu.h"
 #include "scratch_folder.h"
+#include "test/fuzz/mutate.h"
 
 namespace cfopt::testing {
 namespace {
@@ -47,6 +48,15 @@ TEST_F(Cache, RebuildsADamagedEntry) {
     EXPECT_TRUE(builds("a"));
     EXPECT_FALSE(builds("a"));
   }
+}
+
+TEST_F(Cache, TrustsNoMutationOfAnEntry) {
+  builds("a");
+  const std::string whole = folder_.read(fileOf("a"));
+  test::fuzz(whole, [&](const std::string& mutant) {
+    folder_.write(fileOf("a"), mutant);
+    EXPECT_EQ(builds("a"), mutant != whole);
+  });
 }
 
 TEST_F(Cache, WorksWithoutAFolderToWriteTo) {

@@ -1,9 +1,9 @@
 // Measures the math functions against the C library's long double ones. The bounds here are those in docs/kernels.md.
 #include <gtest/gtest.h>
 
+#include <fmt/format.h>
 #include <bit>
 #include <cmath>
-#include <format>
 #include <numbers>
 #include <random>
 
@@ -99,8 +99,8 @@ TYPED_TEST(Math, StaysWithinItsBounds) {
                        {errorInLastPlaces(results[i], exactFunction(op, arguments[i].first, arguments[i].second)), i});
     }
     const auto [a, b] = arguments[worst.second];
-    this->RecordProperty(std::string(nameOf(op)), std::format("{:.2f}", worst.first));
-    EXPECT_LE(worst.first, bound) << std::format("{}({}, {}) = {}", nameOf(op), a, b, results[worst.second]);
+    this->RecordProperty(std::string(nameOf(op)), fmt::format("{:.2f}", worst.first));
+    EXPECT_LE(worst.first, bound) << fmt::format("{}({}, {}) = {}", nameOf(op), a, b, results[worst.second]);
   }
 }
 

@@ -1,7 +1,7 @@
 #include "batch.h"
 
+#include <fmt/format.h>
 #include <cmath>
-#include <format>
 
 #include "interpreter.h"
 
@@ -36,7 +36,7 @@ std::string firstDifference(const Batch& expected, const Batch& actual, std::opt
       const uint8_t *left = &expected.bytes[i][element * size], *right = &actual.bytes[i][element * size];
       const Number a = readElement(buffer.storage, left), b = readElement(buffer.storage, right);
       if (std::memcmp(left, right, size) == 0 || (std::isnan(a.real) && std::isnan(b.real))) continue;
-      return std::format("buffer {}, element {} at stride {}: expected {}|{}, got {}|{}", i, element,
+      return fmt::format("buffer {}, element {} at stride {}: expected {}|{}, got {}|{}", i, element,
                          expected.strides[i], a.integer, a.real, b.integer, b.real);
     }
   }

@@ -3,10 +3,10 @@
 #include <torch/csrc/jit/ir/constants.h>
 
 #include <bit>
-#include <random>
 
 #include "cfopt/error.h"
 #include "passes/support/emitter.h"
+#include "test/fuzz/mutate.h"
 #include "test/passes/script.h"
 
 namespace cfopt::test {
@@ -58,27 +58,9 @@ TEST(RegionFormat, RefusesALaterVersionAndDeepNesting) {
 }
 
 TEST(RegionFormat, ReadsOrRefusesEveryMutation) {
-  const std::string text = sampleRegion();
-  const char* requested = std::getenv("CFOPT_FUZZ_RUNS");
-  const int runs = requested != nullptr ? std::stoi(requested) : 1000;
-  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed): a failure must be repeatable.
-  int refused = 0;
-  for (int run = 0; run < runs; ++run) {
-    std::string mutant = text;
-    const size_t at = random() % text.size();
-    const size_t digit = text.find_first_of("0123456789", at);
-    if (run % 3 == 0 && digit != std::string::npos) {
-      mutant[digit] = static_cast<char>('0' + random() % 10);
-    } else {
-      mutant.replace(at, random() % 40, text.substr(random() % text.size(), random() % 40));
-    }
-    try {
-      readRegion(mutant);
-    } catch (const Error&) {
-      ++refused;
-    }
-  }
-  EXPECT_GT(refused, runs / 2);
+  const FuzzCounts counts = fuzz(sampleRegion(), readRegion);
+  EXPECT_GT(counts.read, 0);
+  EXPECT_GT(counts.refused, counts.read);
 }
 
 }  // namespace

@@ -154,6 +154,6 @@ def test_another_process_needs_only_the_operator_library():
     assert "libllvm" not in needed and "libpython" not in needed and "cfopt_codegen" not in needed
     program = (
         f"import torch; torch.ops.load_library({str(library)!r}); "
-        f"print(torch.jit.load({str(STORED / 'trace_v1.pt')!r})(torch.tensor([16., 1.])).tolist())"
+        f"print(torch.jit._serialization.load({str(STORED / 'trace_v1.pt')!r})(torch.tensor([16., 1.])).tolist())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[1.0, 0.25]\n"

@@ -300,3 +300,38 @@ def test_the_command_fails_in_words_and_writes_nothing(tmp_path, arguments, stat
     done = run_command(tmp_path, ragged)
     assert done.returncode == status and cause in done.stderr and "Traceback" not in done.stderr
     assert sorted(each.name for each in tmp_path.iterdir()) == ["args.pt", "model.pt"]
+
+
+def stores_at_a_counter(x: Tensor):
+    y, i = torch.zeros(3, 2), 0
+    while i < 3 and x[i] > 0:
+        y[i] = 9.0
+        y[i, 0] += float(i)
+        y[i].mul_(2)
+        i += 1
+    return y
+
+
+def marks_until_a_break(x: Tensor):
+    keep = torch.zeros(3, dtype=torch.bool)
+    for i in range(3):
+        if x[i] < 0:
+            break
+        keep[i] = True
+    return keep
+
+
+def merges_an_alias_on_a_counter(x: Tensor):
+    first, second, i = torch.zeros(2), torch.zeros(2), 0
+    while i < 3 and x[i] > 0:
+        chosen = first if i == 1 else second
+        chosen += 1
+        i += 1
+    return first, second
+
+
+@pytest.mark.parametrize("program", [stores_at_a_counter, marks_until_a_break, merges_an_alias_on_a_counter])
+def test_writes_that_follow_the_counter_of_a_loop_are_kept(program):
+    exported = cfopt.export(program, (torch.ones(3),)).module()
+    for x in torch.tensor([[1.0, 1.0, 1.0], [1.0, 1.0, -1.0], [-1.0, 1.0, 1.0]]):
+        torch.testing.assert_close(exported(x), program(x))

@@ -200,6 +200,7 @@ def test_threads_share_one_function():
 def test_ctrl_c_ends_an_endless_loop(step):
     batched = cfopt.vmap(script(f"def f(x):\n  while x[0] > 0:\n    x = {step}\n  return x"))
     batched(-torch.ones(3, 2))
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts a background job with it ignored.
     # The timer can only fire because the call has released the GIL.
     threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):

@@ -94,7 +94,7 @@ def pack(bundle: Path, benchmark_samples: int | None = None, simulations: Path |
         entries: dict[str, dict[str, Any]] = {}
         jobs: list[Future[None]] = []
         for name, function, arguments, in_dims, timed in programs(benchmark_samples):
-            scripted: Any = torch.jit.script(function)
+            scripted: Any = torch.jit._script.script(function)
             scripted.save(str(folder / f"{name}.pt"))
             entries[name] = {"arguments": [each.contiguous() for each in arguments], "in_dims": in_dims, "timed": timed}
             entries[name] |= answers(scripted, arguments, in_dims)

@@ -2,7 +2,7 @@
 #include <llvm/IR/LLVMContext.h>
 #include <llvm/IR/Module.h>
 
-#include <format>
+#include <fmt/format.h>
 #include <sstream>
 
 #include "cfopt/error.h"
@@ -38,7 +38,7 @@ struct CpuModule {
 
 std::string describe(const CpuOptions& options) {
   const auto choice = [](std::optional<bool> forced) { return forced ? static_cast<int>(*forced) : -1; };
-  return std::format("{} {} {} {} {}", options.fastmath, options.lanes, options.vectorBytes,
+  return fmt::format("{} {} {} {} {}", options.fastmath, options.lanes, options.vectorBytes,
                      choice(options.maskRegisters), choice(options.packSurvivors));
 }
 
@@ -67,7 +67,7 @@ std::shared_ptr<const CpuKernel> compileForCpu(const kernel::Kernel& kernel, con
       CpuModule built(kernel, target, options);
       const Plan& plan = built.plan;
       return {target.object(built.module),
-              std::format("{} {}\n{}", plan.shape.lanes(), plan.sampleCost, plan.explanation)};
+              fmt::format("{} {}\n{}", plan.shape.lanes(), plan.sampleCost, plan.explanation)};
     });
     return makeCpuKernel(kernel, loadObject(artifact.code, kEntryName), readTraits(artifact.notes));
   });

@@ -1,8 +1,8 @@
 #include "codegen/cpu/plan.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 #include <utility>
 
 #include "codegen/cpu/layout.h"
@@ -162,8 +162,8 @@ Shape chooseShape(const Study& study, const VectorUnit& unit, const CpuOptions& 
 
 std::string explainPlan(const Study& study, const Plan& plan, const VectorUnit& unit) {
   const Shape& shape = plan.shape;
-  if (shape.isScalar()) return std::format("{}: scalar code, one sample at a time\n", unit.cpu);
-  std::string text = std::format("{}: {} samples at a time, as {} x {} lanes of {} bits\n", unit.cpu, shape.lanes(),
+  if (shape.isScalar()) return fmt::format("{}: scalar code, one sample at a time\n", unit.cpu);
+  std::string text = fmt::format("{}: {} samples at a time, as {} x {} lanes of {} bits\n", unit.cpu, shape.lanes(),
                                  shape.parts, shape.partLanes, shape.laneBits);
   const std::set<const Instruction*> setup = study.uniformity.findSetup();
   std::set<std::string> said;
@@ -171,7 +171,7 @@ std::string explainPlan(const Study& study, const Plan& plan, const VectorUnit& 
     const bool diverges = study.uniformity.diverges(instruction);
     std::string decision;
     if (&instruction == study.packedLoop) {
-      decision = std::format("masked loop, refilled after {} trips of dead lanes", plan.toleratedWaste);
+      decision = fmt::format("masked loop, refilled after {} trips of dead lanes", plan.toleratedWaste);
     } else if (setup.contains(&instruction) && study.facts.costs.of(instruction) > 1) {
       decision = "the same for every sample, so computed once for each thread";
     } else if (instruction.op == Op::If) {
@@ -182,7 +182,7 @@ std::string explainPlan(const Study& study, const Plan& plan, const VectorUnit& 
       decision = "index that differs between lanes, so each is read or written apart";
     }
     if (decision.empty() || instruction.line == 0) return;
-    const std::string line = std::format("line {}: {}\n", instruction.line, decision);
+    const std::string line = fmt::format("line {}: {}\n", instruction.line, decision);
     if (said.insert(line).second) text += line;
   });
   return text;

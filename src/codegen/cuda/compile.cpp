@@ -2,7 +2,7 @@
 #include <llvm/IR/LLVMContext.h>
 #include <llvm/IR/Module.h>
 
-#include <format>
+#include <fmt/format.h>
 
 #include "codegen/cache.h"
 #include "codegen/cuda/grid.h"
@@ -36,12 +36,12 @@ CudaProgram compileForCuda(const kernel::Kernel& kernel, const CudaOptions& opti
   static auto& compiled = *new MemoryCache<Artifact>;  // Never destroyed: another thread may be using it at exit.
   const int refills = options.refills ? static_cast<int>(*options.refills) : -1;
   const std::string key = cacheKey(
-      std::format("{} {} {} {}\n{}", options.architecture, options.fastmath, refills, options.name, print(kernel)));
+      fmt::format("{} {} {} {}\n{}", options.architecture, options.fastmath, refills, options.name, print(kernel)));
   const auto build = [&]() -> Artifact {
     DeviceModule built(kernel, options);
     const DevicePlan& plan = built.plan;
     // The launch code reads this line, so that the PTX is all it needs.
-    const std::string heading = std::format(
+    const std::string heading = fmt::format(
         "// cf-opt launch 1: name {} buffers {} threads {} checks {:d} refills {:d} persistent {:d} scratch {}\n",
         options.name, built.buffers, kThreadsInBlock, plan.checks, plan.refilledLoop.has_value(), plan.isPersistent(),
         plan.scratchBytes);

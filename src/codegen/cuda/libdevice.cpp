@@ -21,8 +21,10 @@ std::filesystem::path findLibdevice(std::vector<std::filesystem::path> toolkits)
   }
   toolkits.insert(toolkits.end(), {"/usr/local/cuda", "/opt/cuda", "/usr/lib/cuda"});
   for (const std::filesystem::path& toolkit : toolkits) {
-    std::filesystem::path file = toolkit / "nvvm/libdevice/libdevice.10.bc";
-    if (std::error_code ignored; std::filesystem::is_regular_file(file, ignored)) return file;
+    for (const char* folder : {"nvvm/libdevice", "lib"}) {  // The second is Triton's.
+      std::filesystem::path file = toolkit / folder / "libdevice.10.bc";
+      if (std::error_code ignored; std::filesystem::is_regular_file(file, ignored)) return file;
+    }
   }
   throw Error(
       "math functions in a CUDA kernel need NVIDIA's libdevice.10.bc, which was not found; install the CUDA toolkit or "

@@ -1,8 +1,8 @@
 #include "codegen/cuda/plan.h"
 
+#include <fmt/format.h>
 #include <algorithm>
 #include <cmath>
-#include <format>
 
 #include "cfopt/error.h"
 #include "kernel/analysis/cost.h"
@@ -95,13 +95,13 @@ void chooseSpaces(DevicePlan& plan, const kernel::Uniformity& uniformity, int64_
 }
 
 std::string explainDevicePlan(const DevicePlan& plan) {
-  std::string text = std::format("CUDA: a thread for each sample, in blocks of {}\n", kThreadsInBlock);
+  std::string text = fmt::format("CUDA: a thread for each sample, in blocks of {}\n", kThreadsInBlock);
   if (plan.sharesSetup) text += "what is the same for every sample is computed once for each block\n";
   if (const Instruction* loop = topLevelLoop(plan.kernel, plan.refilledLoop)) {
-    text += std::format("line {}: every {} trips, threads that have left the loop take new samples\n", loop->line,
+    text += fmt::format("line {}: every {} trips, threads that have left the loop take new samples\n", loop->line,
                         plan.tripsInRound);
   }
-  if (plan.scratchBytes > 0) text += std::format("each thread keeps {} bytes in global memory\n", plan.scratchBytes);
+  if (plan.scratchBytes > 0) text += fmt::format("each thread keeps {} bytes in global memory\n", plan.scratchBytes);
   if (plan.checks) text += "it may raise, so each call waits for the GPU\n";
   return text;
 }
@@ -115,7 +115,7 @@ bool DevicePlan::isPersistent() const {
 DevicePlan planForCuda(const kernel::Kernel& kernel, const CudaOptions& options) {
   const auto isCallers = [](const kernel::Buffer& buffer) { return buffer.role != kernel::Buffer::Role::Private; };
   if (std::ranges::count_if(kernel.buffers, isCallers) > kMostBuffers) {
-    throw Error(std::format("a CUDA kernel takes at most {} tensors; stack some of them into one", kMostBuffers));
+    throw Error(fmt::format("a CUDA kernel takes at most {} tensors; stack some of them into one", kMostBuffers));
   }
   DevicePlan plan{.kernel = optimise(kernel)};
   if (options.fastmath) plan.kernel = hoist(contract(plan.kernel));

@@ -54,7 +54,10 @@ void bindLowering(py::module_& module) {
         return LowerOptions{target, strategy, std::move(method), std::move(passes), shareState};
       }));
 
-  module.def("load", [](const std::string& path) { return loadArchive(path).module; });
+  module.def("load", [](const std::string& path) {
+    const Archive archive = loadArchive(path);
+    return std::pair(archive.module, archive.displaced.empty() ? "" : archive.displaced[0].device.str());
+  });
   module.def("pass_names", passNames);
   module.def("lower", lowerFunction);
   module.def("lower", [](const Module& original, const LowerOptions& options) {

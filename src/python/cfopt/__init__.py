@@ -1,7 +1,8 @@
 """Ordinary `if` and `while` on tensor data, under vmap, tracing and export."""
 
-import torch  # noqa: F401  # Loads the libraries that _native links to.
+from . import _libraries  # noqa: F401  # Before _native.
 
+# isort: split
 from . import _native
 from ._compiled import Compiled, compile, vmap
 from ._errors import Error, LoweringWarning, Refused

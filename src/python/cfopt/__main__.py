@@ -80,7 +80,7 @@ def main() -> int:
         shapes = _dynamic_shapes(options.dynamic, arguments)
         _save(export(options.model, arguments, shapes, method=options.method), options.output)
     except (RuntimeError, OSError) as error:
-        print(f"cf-opt: {error}", file=sys.stderr)
+        print(f"cf-opt: error: {error}", file=sys.stderr)
         return 1 if isinstance(error, Refused) else 2
     return 0
 

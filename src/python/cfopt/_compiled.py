@@ -8,7 +8,7 @@ from typing import Any, cast
 import torch
 from torch import nn
 
-from . import _native
+from . import _native, _torchscript
 from ._errors import Error
 from ._plain.units import is_static
 from ._script import resolve, script_arguments
@@ -51,7 +51,7 @@ class Compiled:
         if self._native is None:
             return Compiled, (self._model, self._method, self._options, self._batching)
         saved = io.BytesIO()
-        torch.jit.save(self._model, saved)
+        _torchscript.save(self._model, saved)
         method, defaults = self._method, self._defaults
         if isinstance(self._model, torch.jit.ScriptFunction):  # It loads as a module, and without its defaults.
             parameters = enumerate(cast(Any, self._model).schema.arguments)
@@ -88,7 +88,7 @@ class Compiled:
 
 
 def _from_archive(archive: bytes, *rest: Any) -> Compiled:
-    return Compiled(torch.jit.load(io.BytesIO(archive)), *rest)
+    return Compiled(_torchscript.load(io.BytesIO(archive)), *rest)
 
 
 def _type_key(value: Any, kept: list[Any]) -> Hashable:

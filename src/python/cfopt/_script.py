@@ -24,7 +24,10 @@ def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:
     if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         return model
     if isinstance(model, str | os.PathLike):
-        return torch.jit._recursive.wrap_cpp_module(_native.load(os.fspath(model)))
+        module, absent_device = _native.load(os.fspath(model))
+        if absent_device:
+            warnings.warn(f"{model} has weights from {absent_device}, which is absent; using the CPU", stacklevel=3)
+        return torch.jit._recursive.wrap_cpp_module(module)
     if isinstance(model, torch.ScriptMethod):
         raise Error(f"expected a whole ScriptModule, not its method '{model.name}'. Pass the module.")
     if isinstance(model, type) or not callable(model):

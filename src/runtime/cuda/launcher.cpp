@@ -26,6 +26,20 @@ const cfopt_cuda_kernel* loadOnce(const std::string& ptx, c10::DeviceIndex devic
   return kernel;
 }
 
+/// The driver's name for the current stream. PyTorch 2.10 gives it only through a C function of its CUDA library.
+template <class Stream>
+void* handleOfCurrent(const Stream& stream) {
+  if constexpr (requires { stream.native_handle(); }) {
+    return stream.native_handle();
+  } else {
+    static const auto current = reinterpret_cast<int32_t (*)(int32_t, void**)>(
+        ::dlsym(::dlopen("libtorch_cuda.so", RTLD_LAZY | RTLD_NOLOAD), "aoti_torch_get_current_cuda_stream"));
+    void* handle = nullptr;
+    if (current != nullptr && current(stream.device_index(), &handle) == 0) return handle;
+    throw Error("this PyTorch does not tell its current CUDA stream; upgrade it, or run on the CPU");
+  }
+}
+
 class CudaLauncher final : public Launcher {
  public:
   CudaLauncher(const kernel::Kernel& kernel, bool fastmath)
@@ -42,7 +56,7 @@ class CudaLauncher final : public Launcher {
         bytes > 0 ? at::empty({bytes}, at::dtype(at::kByte).device(launch.device)) : at::Tensor();
     const int64_t status = cfopt_cuda_launch(kernel, static_cast<int>(launch.buffers.size()), launch.buffers.data(),
                                              launch.sampleStrides.data(), launch.samples,
-                                             bytes > 0 ? workspace.data_ptr() : nullptr, stream.native_handle());
+                                             bytes > 0 ? workspace.data_ptr() : nullptr, handleOfCurrent(stream));
     if (status == CFOPT_CUDA_FAILED) throw Error(cfopt_cuda_error());
     return status == CFOPT_CUDA_DONE ? std::nullopt : std::optional(status);
   }
@@ -110,7 +124,7 @@ std::vector<std::filesystem::path> toolkitsBesideTorch() {
   Dl_info library{};
   if (::dladdr(reinterpret_cast<void*>(&at::get_num_threads), &library) == 0) return {};
   const auto packages = std::filesystem::path(library.dli_fname).parent_path() / "../..";  // From torch/lib.
-  return {packages / "nvidia/cu13", packages / "nvidia/cuda_nvcc"};
+  return {packages / "nvidia/cu13", packages / "nvidia/cuda_nvcc", packages / "triton/backends/nvidia"};
 }
 
 void refuseDeviceQueries(const Graph& graph) {

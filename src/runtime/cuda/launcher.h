@@ -13,7 +13,7 @@ std::unique_ptr<Launcher> makeCudaLauncher(const kernel::Kernel& kernel, bool fa
 /// Runs the CUDA back end's code on CPU tensors. It is slow, and meant for tests.
 std::unique_ptr<Launcher> makeSimulatedCudaLauncher(const kernel::Kernel& kernel, bool fastmath);
 
-/// The folders of NVIDIA's Python packages that may lie beside torch.
+/// The folders of NVIDIA's and Triton's Python packages, which may lie beside torch.
 std::vector<std::filesystem::path> toolkitsBesideTorch();
 
 /// Translation sees CPU stand-ins, so it would answer `x.is_cuda` wrongly. Throws translate::Refusal.

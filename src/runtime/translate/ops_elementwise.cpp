@@ -36,6 +36,21 @@ constexpr Style kTranscendental{.weight = kCostly};
 constexpr Style kScaling{.keepsScalarPrecise = true};
 constexpr Style kBounding{.checksNumbers = true};
 
+/// A bound of `clamp`. One that an integer dtype cannot hold has no effect in PyTorch 2.16; earlier, -1 was uint8's
+/// 255.
+Expr boundAt(Call& call, int position, at::ScalarType dtype) {
+  static const bool saturates = at::ones({1}, at::kByte).clamp_min(-1).item<int>() == 1;
+  if (!saturates || !at::isIntegralType(dtype, /*includeBool=*/false) || dtype == at::kLong)
+    return call.scalar(position, dtype);
+  const int64_t span = int64_t{1} << (8 * at::elementSize(dtype));
+  const int64_t lowest = dtype == at::kByte ? 0 : -span / 2;
+  const IValue& given = call.raw(position);
+  if (given.isScalar())
+    return call.code().number(std::clamp(given.toScalar().toLong(), lowest, lowest + span - 1)).to(dtype);
+  if (!given.isTensor()) call.code().require(call.code().number(given).to(at::kLong) >= lowest);
+  return call.scalar(position, dtype);
+}
+
 void emitElementwise(Call& call, int arity, const Style& style, const Formula& formula) {
   call.allowTargetAsOperand();
   call.probeWithOnes();
@@ -51,7 +66,7 @@ void emitElementwise(Call& call, int arity, const Style& style, const Formula& f
   std::vector<Operand> operands;
   for (const int position : positions) {
     const bool isChecked = style.checksNumbers && !call.raw(position).isTensor();
-    operands.push_back(isChecked ? Operand(call.scalar(position, dtype)) : call.operand(position));
+    operands.push_back(isChecked ? Operand(boundAt(call, position, dtype)) : call.operand(position));
   }
   const bool swapsOperands = call.node()->kind() == aten::mul_ && !call.raw(1).isTensor();  // As ATen does.
   call.code().compute(out, style.weight, [&](const Index& index) {
@@ -383,7 +398,7 @@ OperatorRows activationRows() {
   constexpr double kSeluAlpha = 1.6732632423543772848170429916717;
   constexpr double kSeluScale = 1.0507009873554804934193349852946;
   const auto smooth = [](Formula formula) { return elementwise(1, std::move(formula), kTranscendental); };
-  const auto bound = [](X x, int position) { return x.call.scalar(position, x.dtype); };
+  const auto bound = [](X x, int position) { return boundAt(x.call, position, x.dtype); };
   return {
       {"relu", unary([](Expr x) { return select(x < 0, 0, x); })},
       {"relu6", unary([](Expr x) { return min(max(x, 0), 6); })},

@@ -12,6 +12,7 @@ import torch
 from torch import _jit_internal, nn
 from torch.jit import _recursive, frontend
 
+from .. import _torchscript
 from .._errors import Error
 from . import markers, modules, source
 from .explain import explain
@@ -66,7 +67,7 @@ class Compiler:
             return self._module(model.__self__, arguments, forward=model.__func__)
         function = self.read(model) if source.is_adaptable(model) else None
         if function is None:
-            return torch.jit.script(model)
+            return _torchscript.script(model)
         unit = _entry(function, function.node.name, arguments, None)
         return self._or_as_it_stands(lambda: self._compile([unit], None), model, unit)
 
@@ -115,7 +116,7 @@ class Compiler:
             needs_adapter = unit.statics or unit.function.bound or set(unit.types.values()) - {"Tensor"}
             if not needs_adapter and not isinstance(original, Function):
                 try:
-                    return torch.jit.script(original)
+                    return _torchscript.script(original)
                 except _FAILURES:
                     pass
             raise error
@@ -158,7 +159,7 @@ class Compiler:
         if not units or len(units) < len(entries) or _recursive.get_overload_annotations(module, set()):
             if forward is not None:
                 raise Error(f"'{forward.__name__}' is written for TorchScript: script its module, and pass that.")
-            return torch.jit.script(module)
+            return _torchscript.script(module)
         if forward is not None:
             module._forward_hooks.clear()  # A method that is called directly runs no hooks.
             module._forward_pre_hooks.clear()
@@ -197,7 +198,7 @@ class Compiler:
 
     def _attribute(self, value: Any) -> Any:
         if isinstance(value, list | tuple) and value and all(isinstance(each, nn.Module) for each in value):
-            return torch.jit.script(nn.ModuleList(map(self._module, value)))
+            return _torchscript.script(nn.ModuleList(map(self._module, value)))
         return self._module(value) if isinstance(value, nn.Module) else value
 
     def _build(self, drafts: list[Draft], attributes: dict[str, Any], module: Any) -> tuple[Any, list[Any]]:

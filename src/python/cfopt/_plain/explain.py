@@ -16,7 +16,10 @@ _REMEDIES = (
     (r"variable number of arguments|keyword-arg expansion", "Name each parameter and argument."),
     (r"augmented assignment", "Write `a = a op b`, or call the tensor's in-place method."),
     (r"numpy|ndarray", "Use torch's function of the same name, and torch.from_numpy outside the function."),
-    (r"is not defined in the (true|false) branch|undefined value", "Give the variable a value before the branch."),
+    (
+        r"is not defined in the (true|false) branch|undefined value",
+        "Give the variable a value before the branch or loop.",
+    ),
     (r"Type variable 't' previously", "Give a list items of one type: torch.zeros_like(x) for 0, say."),
     (r"NoneType", "Return a value on every path, or annotate the variable or result as Optional[...]."),
     (r"Type mismatch|previously has type|Previous return|if-expression", "Use one type on every path."),
@@ -24,7 +27,14 @@ _REMEDIES = (
     (r"Expected a value of type 'Tensor", "Annotate the parameter with its type, such as `n: int`."),
     (r"attribute lookup is not defined|cannot be used as a value", "Pass the value in as a tensor or a number."),
     (r"Module '.*' has no attribute", "Set the attribute in __init__, to a tensor, a number or a Module."),
-    (r"integer literal", "Loop over the ModuleList itself: `for layer in self.layers`."),
+    (
+        r"integer literal",
+        "Loop over the ModuleList itself: `for i, layer in enumerate(self.layers)`, then `if i == k`.",
+    ),
+    (
+        r"Python builtin <built-in method apply",
+        "For a custom backward, write `y + (z - y).detach()`: z with y's gradient.",
+    ),
     (r"Python builtin|Unknown builtin op", "Use a torch operator, or one of the `math` functions, instead."),
 )
 _GENERAL_REMEDY = "Keep to tensors, numbers, tuples, lists and torch operators, or move this line out of the function."

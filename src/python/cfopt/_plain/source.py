@@ -174,7 +174,7 @@ def read(function: Any) -> Function:
         raise result.error(
             code.co_firstlineno,
             "TorchScript would leave out this decorator",
-            "Do its work in the function's body or around the call. To go without it, pass torch.jit.script(model).",
+            "Do its work in the function's body or around the call. To go without it, remove the decorator.",
         )
     return result
 
