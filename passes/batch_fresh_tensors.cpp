@@ -27,8 +27,7 @@ class Ancestry {
  public:
   explicit Ancestry(Graph& graph) {
     for (Value* input : graph.inputs()) {
-      const bool mayBeBatched = holdsTensors(input->type()) && !input->type()->is_module();
-      bits_[input] = uint64_t{mayBeBatched} << (input->offset() % 64);
+      bits_[input] = uint64_t{isTensorArgument(input)} << (input->offset() % 64);
     }
     visit(graph.block());
   }
@@ -71,7 +70,6 @@ void batchFreshTensors(const GraphPtr& graph, PassContext& context) {
     if (ancestry.widens(write)) widenedTargets.insert(write.target);
   }
   const ValueSet written = aliases.upstream(targets), widened = aliases.upstream(widenedTargets);
-  const auto isOperand = [](const Value* input) { return holdsTensors(input->type()); };
   Value* anchor = nullptr;
   for (Node* node : allNodes(graph->block())) {
     for (Value* fresh : node->outputs()) {
@@ -80,7 +78,7 @@ void batchFreshTensors(const GraphPtr& graph, PassContext& context) {
         continue;
       }
       // Each copy has a cost, so a model without data-dependent control flow gets only those that vmap may need.
-      const bool isNeeded = widened.contains(fresh) || std::ranges::none_of(node->inputs(), isOperand);
+      const bool isNeeded = widened.contains(fresh) || !takesTensors(node);
       if (!context.lifted && (context.tracing() || !isNeeded)) continue;
       context.changed = true;
       if (anchor == nullptr) {

@@ -71,10 +71,9 @@ class SavedOperandCopier {
   }
 
   void copyOperands(Node* node) const {
-    if (isHelperCall(node) ? !isDifferentiableHelper(node) : !node->kind().is_aten() || has(node, kNoGradient)) return;
-    if (node->outputs().empty() || !isTensor(node->outputs()[0])) return;
-    const bool isView = writtenBy(node).empty() && !aliases_.sources(node->outputs()[0]).empty();
-    for (size_t i = 0; i < node->inputs().size() && !isView; ++i) {
+    if (!isRecordedByAutograd(node) || node->outputs().empty() || !isTensor(node->outputs()[0])) return;
+    if (aliases_.makesView(node)) return;
+    for (size_t i = 0; i < node->inputs().size(); ++i) {
       Value* operand = node->input(i);
       const char* helper = copyingHelper(operand);
       if (helper != nullptr && overwritten_.contains(operand) && isSaved(node, i)) {

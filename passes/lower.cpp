@@ -50,8 +50,9 @@ std::string Remark::str() const {
 }
 
 std::vector<Remark> lowerInPlace(torch::jit::Module& module, const LowerOptions& options) {
-  std::vector<TypedMethod> methods = allMethods(module);
-  if (options.method) methods = {{module.type(), &findMethod(module, *options.method).function()}};
+  const std::vector<TypedMethod> methods =
+      options.method ? std::vector<TypedMethod>{{module.type(), &findMethod(module, *options.method).function()}}
+                     : allMethods(module);
   // Every method is lowered from the originals before any is replaced, since callers inline their callees.
   std::vector<LoweredGraph> results;
   PassTimes times;

@@ -4,6 +4,7 @@
 #include <torch/csrc/jit/frontend/resolver.h>
 
 #include "analysis/effects.h"
+#include "analysis/operators.h"
 #include "ops/absent.h"
 #include "ops/symbols.h"
 #include "passes/pipeline.h"
@@ -76,6 +77,10 @@ bool isDifferentiableHelper(const Node* call) {
   const std::string& name = call->input(0)->type()->expectRef<c10::FunctionType>().function()->name();
   return name == "batched_like" || name == "scaled" || name == "as_row" || name == "filled_by_mask" ||
          name.starts_with("saved");
+}
+
+bool isRecordedByAutograd(const Node* node) {
+  return isHelperCall(node) ? isDifferentiableHelper(node) : node->kind().is_aten() && !has(node, kNoGradient);
 }
 
 }  // namespace cfopt

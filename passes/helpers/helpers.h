@@ -21,6 +21,8 @@ const Helper& findHelper(const std::string& name);
 const Helper& helperCalledBy(const Node* call);
 /// Whether the helper passes gradients; the rest work on numbers, which have none.
 bool isDifferentiableHelper(const Node* call);
+/// Whether the node is an ATen operator or a helper that autograd records.
+bool isRecordedByAutograd(const Node* node);
 
 extern const char* const kErrorHelpers;
 extern const char* const kOperatorHelpers;

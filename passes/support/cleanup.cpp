@@ -1,5 +1,6 @@
 #include "passes/support/cleanup.h"
 
+#include <c10/util/flat_hash_map.h>
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/passes/dead_code_elimination.h>
 
@@ -35,12 +36,12 @@ class Liveness {
     }
   }
 
-  bool isLive(const Node* node) const { return nodes_.contains(node); }
+  bool isLive(const Node* node) const { return nodes_.count(node) > 0; }
 
   void sweep(Block* block) const {
     for (Node* node = block->return_node()->prev(); node != block->param_node();) {
       Node* current = std::exchange(node, node->prev());
-      if (!nodes_.contains(current)) {
+      if (!isLive(current)) {
         current->destroy();
       } else if (isControlFlow(current)) {
         sweepControlFlow(current);
@@ -49,13 +50,22 @@ class Liveness {
   }
 
  private:
+  bool isNeeded(const Value* value) const { return value->unique() < needed_.size() && needed_[value->unique()]; }
+
   void need(Value* value) {
-    if (values_.insert(value).second) pending_.push_back(value);
+    if (isNeeded(value)) return;
+    if (value->unique() >= needed_.size()) needed_.resize(value->unique() + 1);
+    needed_[value->unique()] = true;
+    pending_.push_back(value);
   }
 
   void keep(Node* node) {
     for (; node != nullptr && nodes_.insert(node).second; node = node->owningBlock()->owningNode()) {
-      for (Value* input : isControlFlow(node) ? conditionsOf(node) : capturedBy(node)) need(input);
+      if (node->blocks().empty()) {
+        for (Value* input : node->inputs()) need(input);
+      } else {
+        for (Value* input : isControlFlow(node) ? conditionsOf(node) : capturedBy(node)) need(input);
+      }
     }
   }
 
@@ -75,7 +85,7 @@ class Liveness {
     const bool isLoop = node->kind() == prim::Loop;
     std::vector<size_t> dead;
     for (size_t slot = node->outputs().size(); slot-- > 0;) {
-      if (values_.contains(node->output(slot))) continue;
+      if (isNeeded(node->output(slot))) continue;
       node->eraseOutput(slot);
       for (Block* block : node->blocks()) block->eraseOutput(slot + (isLoop ? 1 : 0));
       if (isLoop) dead.push_back(slot);
@@ -87,8 +97,8 @@ class Liveness {
     }
   }
 
-  std::unordered_set<const Node*> nodes_;
-  std::unordered_set<const Value*> values_;
+  ska::flat_hash_set<const Node*> nodes_;
+  std::vector<bool> needed_;  // By Value::unique.
   std::vector<Value*> pending_;
 };
 

@@ -93,16 +93,12 @@ Value* LaneGuards::cut(Value* value, Node* user, const Mask& mask) {
 // A dead lane's gradient is zero when it enters the region, and a nonlinear operator may turn it into NaN. So it is
 // cut off again at the operands of each such operator, unless an earlier one in the region has seen to that.
 void LaneGuards::guardGradients(Node* node, const std::vector<Value*>& written, const Mask& mask) {
-  const bool isHelper = isHelperCall(node);
-  if (isHelper ? !isDifferentiableHelper(node) : !node->kind().is_aten() || has(node, kNoGradient)) return;
-  if (node->outputs().empty() ||
-      std::ranges::none_of(node->outputs(), [](Value* v) { return holdsTensors(v->type()); }))
-    return;
+  const auto hasGradient = [](const Value* output) { return holdsTensors(output->type()); };
+  if (!isRecordedByAutograd(node) || std::ranges::none_of(node->outputs(), hasGradient)) return;
   Value* result = node->outputs()[0];
-  const bool isView = written.empty() && !aliases_.sources(result).empty();
   const bool isShared = mask.isGuarded && fromWeightsAlone_.contains(result);
   const bool isWrittenLater = aliases_.mayChange(result);
-  if (isView || isShared || (!written.empty() && !isTensor(written[0]))) return;
+  if (aliases_.makesView(node) || isShared || (!written.empty() && !isTensor(written[0]))) return;
   if (has(node, kLinear) && written.empty() && !isWrittenLater) return;
 
   if (has(node, kBilinear)) {

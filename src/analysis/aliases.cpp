@@ -37,6 +37,14 @@ bool holdsTensors(const TypePtr& type) {
          std::ranges::any_of(type->containedTypes(), holdsTensors);
 }
 
+bool isTensorArgument(const Value* input) {
+  return holdsTensors(input->type()) && !input->type()->is_module();
+}
+
+bool takesTensors(const Node* node) {
+  return std::ranges::any_of(node->inputs(), [](const Value* input) { return holdsTensors(input->type()); });
+}
+
 Aliases::Aliases(Graph& graph) {
   external_.insert(graph.inputs().begin(), graph.inputs().end());
   for (Node* node : allNodes(graph.block())) {
@@ -174,6 +182,10 @@ ValueSet Aliases::downstream(const ValueSet& starts) const {
 
 void Aliases::addDownstream(Value* start, ValueSet& found) const {
   addClosure(found, {start}, nullptr, [this](const Value* value) { return derived(value); });
+}
+
+bool Aliases::makesView(const Node* node) const {
+  return writtenBy(node).empty() && !sources(node->outputs()[0]).empty();
 }
 
 bool Aliases::isLocalTo(Value* value, const Block* block) const {

@@ -58,6 +58,8 @@ class Aliases {
   bool mayChange(Value* value) const { return changing_.contains(value); }
   /// An input, attribute or constant, which the caller can see after the call.
   bool isExternal(const Value* value) const { return external_.contains(value); }
+  /// Whether the node's first result may be another name for an operand that it leaves as it is.
+  bool makesView(const Node* node) const;
   /// Whether the memory, or the container itself, is surely made inside `block`.
   bool isLocalTo(Value* value, const Block* block) const;
   /// The first prim::GetAttr of the attribute that a GetAttr or SetAttr names, or null if nothing reads it.
@@ -79,5 +81,8 @@ class Aliases {
 
 /// Whether a value of the type can reach a tensor.
 bool holdsTensors(const TypePtr& type);
+/// Whether an input of a graph brings tensors that are new in each call.
+bool isTensorArgument(const Value* input);
+bool takesTensors(const Node* node);
 
 }  // namespace cfopt

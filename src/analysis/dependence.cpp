@@ -3,6 +3,8 @@
 #include <torch/csrc/jit/ir/constants.h>
 
 #include <algorithm>
+#include <numeric>
+#include <ranges>
 
 #include "analysis/effects.h"
 #include "analysis/operators.h"
@@ -37,10 +39,6 @@ bool shapesResult(const Node* node, size_t index) {
   TypePtr type = schema->arguments()[index].type();
   if (type->kind() == c10::TypeKind::OptionalType) type = type->containedType(0);
   return type->kind() != c10::TypeKind::NumberType && type->kind() != c10::TypeKind::FloatType;
-}
-
-bool isTensorArgument(const Value* input) {
-  return holdsTensors(input->type()) && !input->type()->is_module();
 }
 
 /// Whether the list may be changed in place, here or under another name.
@@ -83,9 +81,7 @@ std::optional<std::vector<Value*>> conditionsOfLength(const Node* node, const Al
 }
 
 bool isFactory(const Node* node) {
-  const auto isOperand = [](const Value* input) { return holdsTensors(input->type()); };
-  return node->kind().is_aten() && node->outputs().size() == 1 && isTensor(node->outputs()[0]) &&
-         std::ranges::none_of(node->inputs(), isOperand);
+  return node->kind().is_aten() && node->outputs().size() == 1 && isTensor(node->outputs()[0]) && !takesTensors(node);
 }
 
 bool reducesBatch(const Node* node) {
@@ -104,13 +100,14 @@ Dependence::Dependence(Graph& graph, const Aliases& aliases, bool forTracer, IsM
     if (isTensorArgument(input)) seed(input, kElements, Source::Input);
   }
   const std::vector<Node*> nodes = allNodes(graph.block());
+  numberValues(graph, nodes);
   for (Node* node : nodes) {
     if (isControlFlow(node)) {
       connectControlFlow(node);
     } else if (node->kind() == prim::GetAttr) {
       enters(node->output());
       flow(node->input(), kHost, node->output(), kHost);
-      flowBoth(aliases.attribute(node), node->output());
+      if (const Value* first = aliases.attribute(node)) flowBoth(first, node->output());
     } else if (const auto conditions = conditionsOfLength(node, aliases)) {
       for (const Value* condition : *conditions) flow(condition, kHost, node->output(), kHost);
     } else {
@@ -120,6 +117,7 @@ Dependence::Dependence(Graph& graph, const Aliases& aliases, bool forTracer, IsM
   for (const auto& write : aliases.tensorWrites()) connectWrite(write, aliases, false);
   for (const auto& write : aliases.containerWrites()) connectWrite(write, aliases, true);
   connectStores(aliases);
+  indexSuccessors();
 
   propagate(Source::Data);
   for (const Node* node : nodes) {
@@ -149,18 +147,23 @@ void Dependence::seedSizes(Graph& graph, const std::vector<Node*>& nodes) {
 }
 
 Dependence::Vertex Dependence::vertex(const Value* value, Facet facet) {
-  const auto [entry, isNew] = firstVertex_.try_emplace(value, static_cast<Vertex>(successors_.size()));
-  if (isNew) {
-    values_.push_back(value);
-    successors_.resize(successors_.size() + kFacets);
+  return static_cast<Vertex>(value->unique() * kFacets + facet);
+}
+
+void Dependence::numberValues(Graph& graph, const std::vector<Node*>& nodes) {
+  const auto number = [&](const Value* value) {
+    if (value->unique() >= values_.size()) values_.resize(value->unique() + 1);
+    values_[value->unique()] = value;
+  };
+  std::ranges::for_each(graph.inputs(), number);
+  for (Node* node : nodes) {
+    std::ranges::for_each(node->outputs(), number);
+    for (Block* block : node->blocks()) std::ranges::for_each(block->inputs(), number);
   }
-  return entry->second + facet;
 }
 
 void Dependence::flow(const Value* from, Facet fromFacet, const Value* to, Facet toFacet) {
-  const Vertex head = vertex(to, toFacet);
-  const Vertex tail = vertex(from, fromFacet);
-  successors_[tail].push_back(head);
+  edges_.emplace_back(vertex(from, fromFacet), vertex(to, toFacet));
 }
 
 void Dependence::flowBoth(const Value* from, const Value* to) {
@@ -193,7 +196,7 @@ void Dependence::connectControlFlow(Node* node) {
   for (const Value* parameter : node->blocks()[0]->inputs()) {
     for (const Value* condition : conditionsOf(node)) {
       if (holdsTensors(parameter->type())) flow(condition, kHost, parameter, kElements);
-      if (isPythonNumber(parameter) && node->hasAttribute(kCarriesTensors)) flow(condition, kHost, parameter, kHost);
+      if (isPythonNumber(parameter) && node->hasAttribute(cf::carriesTensors)) flow(condition, kHost, parameter, kHost);
     }
   }
 }
@@ -283,13 +286,23 @@ void Dependence::connectStores(const Aliases& aliases) {
   connect(aliases.containerWrites(), true);
 }
 
+void Dependence::indexSuccessors() {
+  firstSuccessor_.assign(values_.size() * kFacets + 1, 0);
+  for (const auto& [tail, head] : edges_) ++firstSuccessor_[tail];
+  std::partial_sum(firstSuccessor_.begin(), firstSuccessor_.end(), firstSuccessor_.begin());
+  successors_.resize(edges_.size());
+  for (const auto& [tail, head] : edges_ | std::views::reverse) successors_[--firstSuccessor_[tail]] = head;
+  edges_ = decltype(edges_)();
+}
+
 void Dependence::propagate(Source source) {
   std::vector<Vertex>& from = reachedFrom_[static_cast<size_t>(source)];
-  from.assign(successors_.size(), kUnreached);
+  from.assign(values_.size() * kFacets, kUnreached);
   std::vector<Vertex> queue = seeds_[static_cast<size_t>(source)];
   for (Vertex start : queue) from[start] = start;
   for (size_t head = 0; head < queue.size(); ++head) {
-    for (Vertex next : successors_[queue[head]]) {
+    for (size_t edge = firstSuccessor_[queue[head]]; edge < firstSuccessor_[queue[head] + 1]; ++edge) {
+      const Vertex next = successors_[edge];
       if (from[next] != kUnreached) continue;
       from[next] = queue[head];
       queue.push_back(next);
@@ -298,9 +311,8 @@ void Dependence::propagate(Source source) {
 }
 
 bool Dependence::reached(const Value* value, Facet facet, Source source) const {
-  const auto entry = firstVertex_.find(value);
-  const std::vector<Vertex>& from = reachedFrom_[static_cast<size_t>(source)];
-  return entry != firstVertex_.end() && from[entry->second + facet] != kUnreached;
+  const bool isKnown = value->unique() < values_.size() && values_[value->unique()] == value;
+  return isKnown && reachedFrom_[static_cast<size_t>(source)][vertex(value, facet)] != kUnreached;
 }
 
 bool Dependence::follows(const Value* value, Source source) const {
@@ -331,7 +343,7 @@ std::vector<const Value*> Dependence::chain(const Value* value, Source source) c
   const Facet facet = follows(value, source) ? kHost : kElements;
   if (!reached(value, facet, source)) return steps;
   const std::vector<Vertex>& from = reachedFrom_[static_cast<size_t>(source)];
-  for (Vertex at = firstVertex_.at(value) + facet;; at = from[at]) {
+  for (Vertex at = vertex(value, facet);; at = from[at]) {
     const Value* step = values_[at / kFacets];
     if (steps.empty() || steps.back() != step) steps.push_back(step);
     if (from[at] == at) return steps;

@@ -8,9 +8,6 @@
 
 namespace cfopt {
 
-/// On a Loop: if its trips follow a source, so do the numbers that it carries, within the loop too.
-inline const Symbol kCarriesTensors = Symbol::attr("cfopt_carries_tensors");
-
 /// A value that follows none of these is constant.
 enum class Source : uint8_t {
   Shape,   // Sizes, dtypes, None-ness, Python arguments, and attributes such as `training`.
@@ -50,7 +47,8 @@ class Dependence {
   using Vertex = int32_t;
   static constexpr Vertex kUnreached = -1;
 
-  Vertex vertex(const Value* value, Facet facet);
+  static Vertex vertex(const Value* value, Facet facet);
+  void numberValues(Graph& graph, const std::vector<Node*>& nodes);
   bool reached(const Value* value, Facet facet, Source source) const;
   void flow(const Value* from, Facet fromFacet, const Value* to, Facet toFacet);
   void flowBoth(const Value* from, const Value* to);
@@ -60,12 +58,15 @@ class Dependence {
   void connectWrite(const Aliases::Write& write, const Aliases& aliases, bool changesContainer);
   void connectStores(const Aliases& aliases);
   void seedSizes(Graph& graph, const std::vector<Node*>& nodes);
+  void indexSuccessors();
   void propagate(Source source);
 
   IsMask masks_;
-  std::unordered_map<const Value*, Vertex> firstVertex_;
-  std::vector<const Value*> values_;
-  std::vector<std::vector<Vertex>> successors_;
+  // Most passes build one of these, so it is all flat arrays.
+  std::vector<const Value*> values_;              // By Value::unique.
+  std::vector<std::pair<Vertex, Vertex>> edges_;  // Until they are indexed.
+  std::vector<Vertex> successors_;                // Those of `v` are from firstSuccessor_[v] to firstSuccessor_[v + 1].
+  std::vector<size_t> firstSuccessor_;
   std::array<std::vector<Vertex>, kSources> seeds_, reachedFrom_;
 };
 

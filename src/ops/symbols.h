@@ -20,6 +20,8 @@ inline const c10::Symbol lowered = c10::Symbol::attr("cfopt_lowered");
 inline const c10::Symbol functional = c10::Symbol::attr("cfopt_functional");
 /// On a Loop that is known to run at least once.
 inline const c10::Symbol entered = c10::Symbol::attr("cfopt_entered");
+/// On a Loop: if its trips follow a source, so do the numbers that it carries, within the loop too.
+inline const c10::Symbol carriesTensors = c10::Symbol::attr("cfopt_carries_tensors");
 /// On an aten::set_grad_enabled that is one end of a `with` block.
 inline const c10::Symbol balanced = c10::Symbol::attr("cfopt_balanced");
 
