@@ -42,6 +42,7 @@ void writesAsResults(const GraphPtr& graph, PassContext& context);
 void lowerToSelects(const GraphPtr& graph, PassContext& context);
 void outlineRegions(const GraphPtr& graph, PassContext& context);
 void checksAsRaises(const GraphPtr& graph, PassContext& context);
+void promoteOperands(const GraphPtr& graph, PassContext& context);
 void prepareForSaving(const GraphPtr& graph, PassContext& context);
 
 }  // namespace cfopt

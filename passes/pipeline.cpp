@@ -50,6 +50,7 @@ constexpr Pass kPipeline[] = {
     {"lower-to-selects", lowerToSelects, kLowering},
     {"outline-regions", outlineRegions, kTrace},
     {"checks-as-raises", checksAsRaises, kVmap},  // After selects, which mask the checks.
+    {"promote-operands", promoteOperands, kVmap},
     {"prepare-for-saving", prepareForSaving, kVmap | kTrace},
 };
 

@@ -19,6 +19,21 @@ def is_contiguous(x: Tensor) -> bool:
 def stride(x: Tensor, dim: int) -> int:
     return x.stride()[dim]
 
+def promoted(operands: List[Tensor]) -> List[Tensor]:
+    differ = False
+    for x in operands:
+        differ = differ or x.dtype != operands[0].dtype
+    if not differ:
+        return operands
+    sized, single = BOOL, BOOL
+    for x in operands:
+        if x.dim() > 0:
+            sized = torch.promote_types(sized, x.dtype)
+        else:
+            single = torch.promote_types(single, x.dtype)
+    dtype = torch.result_type(torch.empty([1], dtype=sized), torch.empty([], dtype=single))
+    return [x.to(dtype) for x in operands]
+
 def is_mask(x: Tensor) -> bool:
     return x.dtype == BOOL or x.dtype == UINT8
 

@@ -80,11 +80,43 @@ std::unordered_map<Value*, Node*> findVisibleCopies(const Aliases& aliases,
   return hazards;
 }
 
+bool mayOverlapItself(const Value* view) {
+  const std::string_view name = pureName(view->node());
+  return name == "expand" || name == "expand_as" || name == "broadcast_to" || name == "unfold" || name == "as_strided";
+}
+
 }  // namespace
+
+std::unordered_map<Value*, Node*> findWrittenBroadcasts(const Aliases& aliases,
+                                                        const std::function<bool(Value*)>& becomesCopy) {
+  std::unordered_map<Value*, Node*> writeThrough;
+  std::vector<Value*> pending;
+  const auto reach = [&](Value* value, Node* write) {
+    if (writeThrough.try_emplace(value, write).second) pending.push_back(value);
+  };
+  const auto keepsStrides = [](const Aliases::Link& link) {
+    return link.route == Aliases::Route::View || link.route == Aliases::Route::Merge;
+  };
+  for (const auto& [write, target] : aliases.tensorWrites()) reach(target, write);
+  ValueSet broadcasts;
+  while (!pending.empty()) {
+    Value* value = pending.back();
+    pending.pop_back();
+    if (mayOverlapItself(value)) broadcasts.insert(value);
+    for (const Aliases::Link& link : aliases.sources(value)) {
+      if (keepsStrides(link)) reach(link.value, writeThrough.at(value));
+    }
+  }
+  const ValueSet names = aliases.downstream(broadcasts);
+  std::erase_if(writeThrough,
+                [&](const auto& entry) { return !names.contains(entry.first) || !becomesCopy(entry.first); });
+  return writeThrough;
+}
 
 std::unordered_map<Value*, Node*> findCopyHazards(const Aliases& aliases,
                                                   const std::function<bool(Value*)>& becomesCopy) {
   auto hazards = findVisibleCopies(aliases, becomesCopy);
+  hazards.merge(findWrittenBroadcasts(aliases, becomesCopy));
   // Whether reshape copies depends on its operand's strides, and a copy made earlier has its own.
   const auto followsStrides = [](Value* value) {
     return has(value->node(), kMaybeView) && has(value->node(), kKeepsDtype);

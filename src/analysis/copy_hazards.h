@@ -11,6 +11,10 @@ namespace cfopt {
 std::unordered_map<Value*, Node*> findCopyHazards(const Aliases& aliases,
                                                   const std::function<bool(Value*)>& becomesCopy);
 
+/// Those among the hazards that may be an expanded tensor: in a copy, a write to one element no longer sets several.
+std::unordered_map<Value*, Node*> findWrittenBroadcasts(const Aliases& aliases,
+                                                        const std::function<bool(Value*)>& becomesCopy);
+
 /// Whether `value` is in scope at `node` and may be used after it.
 bool isLiveAfter(const Value* value, const Node* node);
 

@@ -120,7 +120,8 @@ IValue placeBatch(const IValue& result, const BatchDims& dims, int64_t samples) 
   return mapWithDims(result, dims, "out_dims", [&](const IValue& leaf, std::optional<int64_t> dim) -> IValue {
     const Batched* batched = unbox<Batched>(leaf);
     if (batched == nullptr && !leaf.isTensor() && !isNumber(leaf)) return leaf;
-    const at::Tensor tensor = batched != nullptr ? batched->samples : repeated(leaf, samples).samples.contiguous();
+    const at::Tensor tensor =
+        batched != nullptr ? batched->samples : repeated(leaf, samples).samples.clone(at::MemoryFormat::Contiguous);
     if (!dim || *dim < -tensor.dim() || *dim >= tensor.dim()) {
       throw Error(c10::str("out_dims must be between ", -tensor.dim(), " and ", tensor.dim() - 1,
                            " for a result of shape ", tensor.sizes().slice(1)));

@@ -173,6 +173,7 @@ class Execution {
       for (size_t i = 0; i < outputs.size(); ++i) {
         // Each sample needs its own copy of what it may write.
         if (!outputs[i].isTensor() || !plan_.aliases().mayChange(step.outputs[i])) continue;
+        if (step.kind == Step::Kind::View) failAt(node, "it may write to a tensor that all samples share");
         outputs[i] =
             box(Spread(live, {repeated(outputs[i], live->count()).samples.clone(at::MemoryFormat::Contiguous)}));
       }
@@ -180,7 +181,29 @@ class Execution {
     }
     const Spread* viewed = step.kind == Step::Kind::View ? unbox<Spread>(valueOf(node->input(0))) : nullptr;
     const Rows rows = viewed != nullptr ? viewed->rows() : live;
-    return spreadAll(rows, runBatched(step, gatherAll(inputs, rows), rows));
+    const Stack arguments = gatherAll(inputs, rows);
+    const Stack outputs = runBatched(step, arguments, rows);
+    if (step.kind == Step::Kind::Operator) requireDtypesOfOneSample(step, arguments, outputs);
+    return spreadAll(rows, outputs);
+  }
+
+  /// Some batching rules promote a sample's 0-d tensor as if it had dimensions.
+  static void requireDtypesOfOneSample(const Step& step, const Stack& arguments, const Stack& outputs) {
+    std::set<at::ScalarType> dtypes;
+    bool hasScalar = false;
+    for (const IValue& argument : arguments) {
+      const at::Tensor* tensor = tensorOf(argument);
+      if (tensor == nullptr || tensor->scalar_type() == at::kBool) continue;
+      dtypes.insert(tensor->scalar_type());
+      hasScalar |= !argument.isTensor() && tensor->dim() == 1;
+    }
+    if (!hasScalar || dtypes.size() < 2) return;
+    const auto haveOneDtype = [](const IValue& a, const IValue& b) {
+      return !a.isTensor() || tensorOf(b)->scalar_type() == a.toTensor().scalar_type();
+    };
+    if (!std::ranges::equal(step.interpreter->run(sampleOf(arguments, 0)), outputs, haveOneDtype)) {
+      failAt(step.nodes[0], "vmap would give it another dtype; cast its operands to one");
+    }
   }
 
   static Stack runBatched(const Step& step, const Stack& arguments, const Rows& rows) {

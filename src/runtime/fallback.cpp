@@ -45,7 +45,8 @@ std::string Fallback::keyFor(c10::ArrayRef<IValue> arguments, size_t firstAttrib
     if (i >= firstAttribute && arguments[i].isBool()) {
       key += arguments[i].toBool() ? 't' : 'f';
     } else {
-      key += anyLeaf(arguments[i], isBatchedLeaf) ? (anyLeaf(arguments[i], isSharedTensor) ? 'm' : 'b') : 's';
+      key += anyLeaf(arguments[i], isBatchedLeaf) ? 'b' : '-';
+      key += anyLeaf(arguments[i], isSharedTensor) ? 's' : '-';
     }
   }
   return key;

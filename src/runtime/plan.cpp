@@ -199,8 +199,13 @@ std::optional<Refusal> Plan::findObstacle() const {
     if (isMergedByData(container))
       return because("it picks by the data a list that is changed", mergingNode(container));
   }
-  const auto hazards =
-      findCopyHazards(aliases_, [&](Value* value) { return isMergedByData(value) || has(value->node(), kMaybeView); });
+  const auto becomesCopy = [&](Value* value) {
+    const Node* node = value->node();
+    const bool viewsGatheredRows =
+        node->kind().is_aten() && kindOutsideKernels(node) == Step::Kind::Operator && aliases_.makesView(node);
+    return isMergedByData(value) || has(node, kMaybeView) || viewsGatheredRows;
+  };
+  const auto hazards = findCopyHazards(aliases_, becomesCopy);
   if (hazards.empty()) return std::nullopt;
   return because("it writes to a tensor that has another name on some paths only", hazards.begin()->second);
 }

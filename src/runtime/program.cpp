@@ -86,7 +86,6 @@ void Program::liftAttributes() {
       continue;
     }
     stateInputs_.push_back(attributeOf.at(input));
-    keepsObjects_ |= isObject(input);
     ++position;
   }
 }
@@ -127,15 +126,6 @@ void Program::appendState(Stack& arguments) const {
     for (const int attribute : stateInputs_) arguments.push_back(valueOf(attribute));
   }
   arguments.insert(arguments.end(), constants_.begin(), constants_.end());
-}
-
-bool Program::hasHiddenTrainableState() const {
-  if (!keepsObjects_) return false;
-  for (const IValue& attribute : module_->attributes()) {
-    if (anyLeaf(attribute, [](const IValue& leaf) { return leaf.isTensor() && leaf.toTensor().requires_grad(); }))
-      return true;
-  }
-  return false;
 }
 
 GraphPtr withoutGradModes(Graph& graph) {

@@ -30,9 +30,6 @@ class Program {
   /// Adds the current values of those further inputs.
   void appendState(Stack& arguments) const;
 
-  /// Whether the module has a tensor that requires gradients, and `graph` may reach it otherwise than by an input.
-  bool hasHiddenTrainableState() const;
-
  private:
   Program(torch::jit::Function& function, std::optional<torch::jit::Module> module);
   void liftAttributes();
@@ -51,7 +48,6 @@ class Program {
   std::vector<Attribute> attributes_;
   std::vector<int> stateInputs_;  // The attribute behind each input.
   Stack constants_;
-  bool keepsObjects_ = false;
 };
 
 /// A copy for calls that need no gradients, in which `with torch.no_grad()` does nothing and is left out.

@@ -128,6 +128,11 @@ bool Specialisation::matches(const Signature& signature, std::vector<bool>* numb
 std::optional<translate::Refusal> Specialisation::obstacle(const Signature& signature) const {
   if (refusal_) return refusal_;
   if (!deviceOf(signature)) return translate::Refusal("the tensors are on several devices");
+  // The program may have asked for them itself, just before this region.
+  const auto isTrainable = [](const std::optional<Layout>& layout) { return layout && layout->requiresGrad; };
+  if (at::GradMode::is_enabled() && std::ranges::any_of(signature.layouts, isTrainable)) {
+    return translate::Refusal("an operand requires gradients");
+  }
   for (const size_t leaf : translation_.writtenLeaves) {
     if (overlapsAnother(signature, leaf)) {
       return translate::Refusal(

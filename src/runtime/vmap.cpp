@@ -17,8 +17,18 @@
 namespace cfopt {
 namespace {
 
+bool holdsTrainableTensor(const IValue& object) {
+  bool found = false;
+  std::unordered_set<const void*> seen;
+  object.visit([&](const IValue& part) {
+    found |= part.isTensor() && part.toTensor().requires_grad();
+    return found || (part.isObject() && !seen.insert(part.internalToPointer()).second);  // True stops the descent.
+  });
+  return found;
+}
+
 /// What keeps a call out of generated code, whatever the program is; null if nothing does.
-const char* hindranceOf(const Signature& signature, const Program& program) {
+const char* hindranceOf(const Signature& signature) {
   using c10::DispatchKey;
   constexpr c10::DispatchKeySet kTransforms{DispatchKey::FuncTorchDynamicLayerFrontMode, DispatchKey::Python,
                                             DispatchKey::Tracer, DispatchKey::Functionalize, DispatchKey::PreDispatch};
@@ -26,8 +36,9 @@ const char* hindranceOf(const Signature& signature, const Program& program) {
   if (keys.included_.has_any(kTransforms)) return "it is called under a transform, a tracer or a dispatch mode";
   if (!keys.excluded_.has_all(c10::autocast_dispatch_keyset)) return "it is called under autocast";
   const bool records = at::GradMode::is_enabled();
-  bool needsGradients = records && program.hasHiddenTrainableState();
+  bool needsGradients = false;
   for (const IValue& leaf : signature.leaves) {
+    needsGradients |= records && leaf.isObject() && holdsTrainableTensor(leaf);
     const at::Tensor* tensor = tensorOf(leaf);
     if (tensor == nullptr || !tensor->defined()) continue;
     if (tensor->key_set().has(DispatchKey::Python)) return "an argument is a tensor subclass";
@@ -74,6 +85,19 @@ class RandomState {
   std::vector<std::pair<at::Generator, at::Generator>> saved_;
 };
 
+/// Stacking the samples' results would copy them, so none may be a view of an argument.
+IValue withOwnMemory(const IValue& result, const Signature& arguments) {
+  return mapLeaves(result, [&](const IValue& leaf) {
+    const Batched* batched = unbox<Batched>(leaf);
+    if (batched == nullptr || !isPlainMemory(batched->samples)) return leaf;
+    const bool isView = std::ranges::any_of(arguments.leaves, [&](const IValue& argument) {
+      const at::Tensor* tensor = tensorOf(argument);
+      return tensor != nullptr && isPlainMemory(*tensor) && tensor->is_alias_of(batched->samples);
+    });
+    return isView ? box(Batched{batched->samples.clone(), batched->isNumber}) : leaf;
+  });
+}
+
 std::string indented(const std::string& lines) {
   std::string text;
   std::istringstream stream(lines);
@@ -103,13 +127,13 @@ class Compiled::Dispatcher {
 
     const InterruptScope scope(options_.interrupted);
     const Signature signature(arguments);
-    Request request{arguments, signature, samples, hindranceOf(signature, program_)};
+    Request request{arguments, signature, samples, hindranceOf(signature)};
     std::optional<IValue> result = tryKernel(request);
     if (!result && options_.fullkernel) {
       throw NotOneKernel("the program cannot run as one kernel: " + request.reasons.back() +
                          ". Change that, or leave out fullkernel");
     }
-    if (!result) result = isSingle_ ? runSingle(request) : runBatch(request);
+    if (!result) result = isSingle_ ? runSingle(request) : withOwnMemory(runBatch(request), signature);
     return isSingle_ ? std::move(*result) : placeBatch(*result, options_.outDims, samples);
   }
 

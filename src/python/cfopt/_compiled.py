@@ -3,6 +3,7 @@
 import inspect
 import io
 from collections.abc import Hashable
+from dataclasses import dataclass
 from typing import Any, cast
 
 import torch
@@ -10,11 +11,20 @@ from torch import nn
 
 from . import _native, _torchscript
 from ._errors import Error
-from ._plain.units import is_static
-from ._script import resolve, script_arguments
+from ._keys import Kept, settings_key, state_key, type_key
+from ._script import resolve, script_arguments, script_plain
 
 _MAX_SCRIPTS = 32
-_SIMPLE = (bool, int, float, str, type(None))
+
+
+@dataclass
+class _Script:
+    """Plain Python, compiled for one key."""
+
+    native: Any
+    kept: list[Kept]
+    reads: list[tuple[Any, str]]
+    settings: Hashable
 
 
 class Compiled:
@@ -22,7 +32,7 @@ class Compiled:
 
     def __init__(self, model: Any, method: str, options: tuple[Any, ...], batching: tuple[Any, ...] | None) -> None:
         self._method, self._options, self._batching = method, options, batching
-        self._scripts: dict[Hashable, tuple[Any, list[Any]]] = {}
+        self._scripts: dict[Hashable, _Script] = {}
         self._latest: Any = None
         self._defaults: list[tuple[int, str, Any]] = []  # Those that the script has lost, with their positions.
         is_plain = callable(model) and not isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
@@ -73,57 +83,24 @@ class Compiled:
             given = inspect.signature(target.forward if isinstance(target, nn.Module) else target).bind(*args, **kwargs)
             given.apply_defaults()
             examples, kwargs = tuple(given.arguments.values()), dict([*given.arguments.items()][len(args) :])
-        kept: list[Any] = []  # So that no id in the key is used again.
-        key = _type_key(examples, kept), _state_key(owner, kept) if isinstance(owner, nn.Module) else None
+        kept: Kept = {}
+        key = type_key(examples, kept), state_key(owner, kept) if isinstance(owner, nn.Module) else None
         entry = self._scripts.get(key)
-        if entry is None:
-            script = resolve(target, examples)
+        if entry is None or (entry.reads and entry.settings != settings_key(entry.reads, {})):
+            reads: list[tuple[Any, str]] = []
+            native = self._compile(script_plain(target, examples, reads), "forward", self._batching)
             if len(self._scripts) >= _MAX_SCRIPTS:
                 self._scripts.clear()
-            entry = self._scripts[key] = self._compile(script, "forward", self._batching), kept
-        self._latest = entry[0]
+            held: Kept = {}
+            entry = self._scripts[key] = _Script(native, [kept, held], reads, settings_key(reads, held))
+        self._latest = entry.native
         if kept:
             args, kwargs = script_arguments(args), dict(zip(kwargs, script_arguments([*kwargs.values()]), strict=True))
-        return entry[0].call(args, kwargs)
+        return entry.native.call(args, kwargs)
 
 
 def _from_archive(archive: bytes, *rest: Any) -> Compiled:
     return Compiled(_torchscript.load(io.BytesIO(archive)), *rest)
-
-
-def _type_key(value: Any, kept: list[Any]) -> Hashable:
-    if isinstance(value, torch.Tensor):
-        return torch.Tensor
-    if isinstance(value, tuple):
-        return type(value), *(_type_key(each, kept) for each in value)
-    if isinstance(value, list):
-        return list, frozenset(_type_key(each, kept) for each in value)
-    if isinstance(value, dict):
-        return dict, frozenset((type(key), _type_key(each, kept)) for key, each in value.items())
-    if is_static(value):
-        kept.append(value)
-        if inspect.ismethod(value):  # Each look-up makes a new one.
-            return id(value.__func__), _type_key(value.__self__, kept), id(value.__self__)
-        return id(value), _state_key(value, kept) if isinstance(value, nn.Module) else None
-    return cast(Hashable, type(value))
-
-
-def _state_key(module: nn.Module, kept: list[Any]) -> Hashable:
-    """Scripting shares the elements of a module's tensors, but copies all else, such as `training`."""
-    key: list[Hashable] = []
-    for values in vars(module), module._parameters, module._buffers, module._modules:
-        for value in values.values():
-            if isinstance(value, _SIMPLE):
-                key.append(repr(value) if isinstance(value, float) else value)
-            elif isinstance(value, nn.Module) and not isinstance(value, torch.jit.ScriptModule):
-                key.append(_state_key(value, kept))
-            elif isinstance(value, list | tuple):
-                kept.extend(value)
-                key.append(tuple(map(id, value)))
-            elif isinstance(value, torch.Tensor | nn.Module):
-                kept.append(value)
-                key.append(id(value))
-    return tuple(key)
 
 
 def vmap(

@@ -163,6 +163,8 @@ Stack Evaluator::evaluate(const Block* block, const Stack& parameters) {
     } catch (const c10::Error& error) {
       throw Refusal(c10::str("kernels do not have this form of it (", error.what_without_backtrace(), ")"),
                     Refusal::Cure::None, node);
+    } catch (const std::out_of_range&) {
+      throw Refusal("kernels do not have this form of it", Refusal::Cure::None, node);
     }
   }
   if (code_.isGradEnabled() != wasGradEnabled) throw Refusal("it leaves the grad mode changed");

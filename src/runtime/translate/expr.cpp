@@ -144,7 +144,8 @@ Expr fitsIn(Expr x, at::ScalarType dtype) {
   }
   // A float32 cannot hold the limits of the integers exactly.
   const Expr wide = x.isFloat() ? x.to(Type::F64) : x;
-  const Expr isInRange = (wide >= row.lowest) & (wide <= row.highest);
+  const double lowest = dtype == at::kByte && !x.isFloat() ? -row.highest : row.lowest;  // These wrap around.
+  const Expr isInRange = (wide >= lowest) & (wide <= row.highest);
   return at::isFloatingType(dtype) ? isInRange | !isFinite(x) : isInRange;
 }
 

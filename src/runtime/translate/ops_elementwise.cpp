@@ -155,7 +155,6 @@ Expr integerPower(const Element& x) {
     }
     return result;
   }
-  if (!x.call.raw(1).isTensor()) x.call.code().require(exponent >= 0);
   const int64_t bits = base.type() == Type::I64 ? 63 : 31;
   result = x.call.code().fold({bits}, kCostly, {result, base, exponent}, [](const Index&, const Exprs& state) {
     return Exprs{select((state[2] & 1) != 0, state[0] * state[1], state[0]), state[1] * state[1],
@@ -166,10 +165,19 @@ Expr integerPower(const Element& x) {
 
 Expr power(const Element& x) {
   if (x.dtype == at::kBool) throw Refusal("kernels do not raise bools to a power");
+  const IValue& exponent = x.call.raw(1);
+  if (exponent.isCapsule() && !x[0].isFloat()) {
+    const Expr given = x.call.code().number(exponent);
+    x.call.code().require(fitsIn(given, x.dtype) & (given.to(Type::I64) >= 0));
+  }
   if (!x[0].isFloat()) return integerPower(x);
   const Expr base = x[0];
-  const IValue& exponent = x.call.raw(1);
   if (exponent.isTensor()) return apply(Op::Pow, base, x[1]);
+  if (isNumber(exponent) && x.dtype == at::kFloat) {
+    const double given = exponent.toScalar().toDouble();
+    const auto rounded = static_cast<float>(given);
+    if (rounded != given && rounded == std::trunc(rounded)) throw Refusal("its exponent is whole only as a float32");
+  }
   // ATen has its own formulas for these exponents, which differ from pow in rounding and at infinity.
   const std::pair<double, std::function<Expr()>> shortcuts[] = {
       {1, [&] { return base; }},
@@ -216,6 +224,7 @@ Expr logAddExp(Expr a, Expr b) {
 Expr logit(const Element& x) {
   Expr p = x[0];
   if (x.call.has("eps") && x.call["eps"].toDouble() >= 0) {
+    if (x.call["eps"].toDouble() > 0.5) throw Refusal("its lower bound is above the upper");
     const Expr low = x.call.scalar("eps", x.dtype);
     p = min(max(p, low), x.rounded(1 - low));
   }
@@ -265,6 +274,8 @@ void emitWhere(Call& call) {
   const View out = call.result();
   const View condition = call.view(0);
   const auto side = [&](int position) {
+    // ATen lets a number overflow to a half's infinity here, which Call::scalar does not.
+    if (call.raw(position).isCapsule() && at::isReducedFloatingType(out.dtype)) call.code().noteAssumption();
     return call.raw(position).isTensor() ? call.operand(position) : Operand(call.scalar(position, out.dtype));
   };
   const Operand first = side(1);

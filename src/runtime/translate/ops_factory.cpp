@@ -24,7 +24,8 @@ Translator filledFrom(std::string_view name) {
   return [=](Call& call) {
     call.allowLarge("self");
     const View out = call.result();
-    fillWith(call.code(), out, call.scalar(name, out.dtype));
+    // A tensor is cast, whereas a number must fit.
+    fillWith(call.code(), out, call.raw(name).isTensor() ? call.view(name).load() : call.scalar(name, out.dtype));
   };
 }
 

@@ -78,7 +78,7 @@ void emitMaskedPut(Call& call) {
   const auto given = std::ranges::find_if(indices, isMask);
   View mask = call.code().read(given->toTensor());
   while (mask.rank() < out.rank() - (given - indices.begin())) mask = mask.unsqueeze(mask.rank());
-  const Expr value = call.view("values").load().to(out.dtype);
+  const Expr value = values.dtype() == out.dtype ? call.view("values").load() : call.scalar("values", out.dtype);
   call.code().compute(out, kCheap, [&](const Index& index) {
     const Expr isChosen = mask.load(index).to(Type::Bool);
     return select(isChosen, value, out.load(index));
@@ -114,9 +114,14 @@ void emitIndexSelect(Call& call) {
   });
 }
 
+void requireFullPrecisionSums(const View& out) {
+  if (at::isReducedFloatingType(out.dtype)) throw Refusal("ATen rounds this differently from one size to another");
+}
+
 void emitIndexUpdate(Call& call, bool accumulates) {
   if (call.has("alpha") && call["alpha"].toScalar().toDouble() != 1) throw Refusal("kernels do not take 'alpha' here");
   const View out = call.updatedSelf();
+  if (accumulates && out.rank() > 1) requireFullPrecisionSums(out);
   const View source = call.view("source").atLeast1d();
   forEachIndexedSlice(call, out, false, [&](const View& slice, int64_t dim, Expr place) {
     accumulates ? addInto(call.code(), slice, source.select(dim, place))
@@ -151,6 +156,7 @@ void emitGather(Call& call) {
 void emitScatter(Call& call, bool accumulates) {
   if (call.has("reduce")) throw Refusal("kernels do not take 'reduce' here");
   const View out = call.updatedSelf().atLeast1d();
+  if (accumulates && out.rank() > 1) requireFullPrecisionSums(out);
   const View positions = call.view("index").atLeast1d();
   const Operand source = call.has("src") ? call.operand("src") : Operand(call.scalar("value", out.dtype));
   const int64_t dim = call.dim(out.rank());

@@ -80,6 +80,7 @@ void emitLinear(Call& call) {
   const View input = call.view(0);
   const View weight = call.view(1);
   const bool hasBias = call.has(2);
+  if (hasBias && call.raw(2).toTensor().dim() > 1) throw Refusal("kernels only take a bias of one dimension");
   multiply(call.code(), out, input, weight.transpose(0, weight.rank() - 1), hasBias ? call.view(2) : out,
            [&](Expr sum, const View& bias) { return hasBias ? sum + bias.load().to(sum.type()) : sum; });
 }
@@ -91,8 +92,8 @@ void emitAddProduct(Call& call) {
   const bool ignoresAddend = call["beta"].toScalar().toDouble() == 0;
   if (left.dtype != out.dtype || call["alpha"].toScalar().toDouble() == 0)
     throw Refusal("kernels only have its plain form");
-  const Expr alpha = call.scalar("alpha", out.dtype);
-  const Expr beta = call.scalar("beta", out.dtype);
+  const Expr alpha = call.scalar("alpha", at::toOpMathType(out.dtype));
+  const Expr beta = call.scalar("beta", at::toOpMathType(out.dtype));
   multiply(call.code(), out, left, call.view(2), addend,
            [&](Expr sum, const View& old) { return ignoresAddend ? sum * alpha : fma(old.load(), beta, sum * alpha); });
 }
@@ -162,8 +163,9 @@ Expr eliminate(Rows& rows, Expr determinant) {
     }
     determinant = determinant * rows[k][k];
     for (size_t i = k + 1; i < rows.size(); ++i) {
-      const Expr factor = select(rows[k][k] == 0, 0, -rows[i][k] / rows[k][k]);
-      for (size_t j = k + 1; j < rows[k].size(); ++j) rows[i][j] = fma(factor, rows[k][j], rows[i][j]);
+      const Expr factor = select(rows[i][k] == 0, 0, -rows[i][k] / rows[k][k]);
+      // Fused, this would keep the factor's rounding error where dependent rows should cancel.
+      for (size_t j = k + 1; j < rows[k].size(); ++j) rows[i][j] = factor * rows[k][j] + rows[i][j];
     }
   }
   return determinant;
@@ -210,6 +212,7 @@ void emitInverse(Call& call) {
 
 void emitSolve(Call& call) {
   if (!call.flag("left")) throw Refusal("kernels only solve from the left");
+  if (call.raw(0).toTensor().is_alias_of(call.raw(1).toTensor())) throw Refusal("its operands share memory");
   Rows rows = invertibleOperand(call);
   const auto asMatrix = [](const View& view) { return view.rank() == 1 ? view.unsqueeze(1) : view; };
   const View out = asMatrix(call.result());

@@ -117,11 +117,21 @@ Expr greatestCommonDivisor(Emitter& code, const Exprs& x) {
   return abs(code.endLoop(rest != 0, {state[2], rest})[0]);
 }
 
+/// TorchScript checks the result of `item()` against an int32, though not a value that it knows to be a float.
+void emitInt(Call& call) {
+  const Expr number = call.code().number(call.raw(0));
+  if (number.isFloat() && call.node()->input(0)->type()->kind() == c10::TypeKind::NumberType) {
+    call.code().require(fitsIn(number, at::kInt));
+  }
+  ofOne([](Expr x) { return x; })(call);
+}
+
 }  // namespace
 
 OperatorRows numberRows() {
   return {
-      {"Int Float Bool", ofOne([](Expr x) { return x; })},
+      {"Float Bool", ofOne([](Expr x) { return x; })},
+      {"Int", emitInt},
       {"add", direct(Op::Add)},
       {"sub", direct(Op::Sub)},
       {"mul", direct(Op::Mul)},

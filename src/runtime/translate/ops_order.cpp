@@ -77,12 +77,26 @@ Sorted sortLine(Emitter& code, const View& given, bool descending) {
   return sorted;
 }
 
+/// Unless asked to, ATen keeps the order of equal elements only in lines short enough for its insertion sort.
+void leaveTiesToATen(Call& call, const View& sorted) {
+  constexpr int64_t kLongestStableLine = 16;
+  if (call.flag("stable") || sorted.numel() <= kLongestStableLine) return;
+  call.code().noteAssumption();
+  call.code().forEach({sorted.numel() - 1}, kCheap, [&](const Index& index) {
+    const Expr a = sorted.load(index);
+    const Expr b = sorted.load({index[0] + 1});
+    call.code().require((a < b) | (a > b) | (isNan(a) != isNan(b)));
+  });
+}
+
 void emitSort(Call& call, bool givesValues) {
+  if (!call.raw(0).isTensor()) throw Refusal("kernels do not sort lists of tensors");
   Views views{call.result(0)};
   if (givesValues) views.push_back(call.result(1));
   views.push_back(call.view(0));
   forEachLine(call.code(), views, dimsOf(call, views[0].rank()), kCostly, [&](const Views& lines) {
     const Sorted sorted = sortLine(call.code(), lines.back(), call.flag("descending"));
+    if (!givesValues || call.node()->output(1)->hasUses()) leaveTiesToATen(call, sorted.values);
     if (givesValues) call.code().copy(lines[0], sorted.values);
     call.code().copy(lines[givesValues ? 1 : 0], sorted.positions);
   });

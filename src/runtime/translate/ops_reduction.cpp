@@ -40,6 +40,11 @@ Translator reduction(std::function<Expr(const Line&)> formula, int64_t weight = 
   };
 }
 
+Expr productOf(const Line& line) {
+  if (at::isReducedFloatingType(line.dtype)) throw Refusal("ATen rounds each step of it to half precision");
+  return line.combine(Op::Mul, line.literal(1), [&](const Index& index) { return line.at(index); });
+}
+
 Expr truthOf(const Line& line, Op op) {
   // These alone take an empty list to mean no dimension.
   if (line.call["dim"].isList() && line.call["dim"].toListRef().empty())
@@ -170,7 +175,9 @@ void emitBatchNorm(Call& call) {
   const Type type = arithmeticTypeOf(out.dtype);
   call.code().compute(out, kCostly, [&](const Index& index) {
     const auto ofChannel = [&](const char* name, double otherwise) {
-      return call.has(name) ? call.view(name).load({index[1]}).to(type) : call.code().literal(type, otherwise);
+      if (!call.has(name)) return call.code().literal(type, otherwise);
+      if (call.view(name).rank() != 1) throw Refusal(c10::str("kernels only take a vector as '", name, "'"));
+      return call.view(name).load({index[1]}).to(type);
     };
     const Expr spread = sqrt(ofChannel("running_var", 1) + call["eps"].toDouble());
     const Expr scale = 1 / spread * ofChannel("weight", 1);
@@ -222,6 +229,7 @@ void emitCosineSimilarity(Call& call) {
 void emitLoss(Call& call, bool squares) {
   const int64_t mode = call["reduction"].toInt();
   if (mode == at::Reduction::None) throw Refusal("kernels only have its mean and its sum");
+  if (!at::isFloatingType(call.commonDtype({0, 1}))) throw Refusal("kernels only have it for floats");
   reducePair(call, [&](const Line& line, const View& other) {
     const Expr total = line.sum([&](const Index& index) {
       const Expr difference = differenceAt(line, other, index);
@@ -288,13 +296,12 @@ OperatorRows reductionRows() {
       {"sum", reduction([](L x) { return x.sum(); })},
       {"nansum", reduction([](L x) {
          return x.sum([&](const Index& i) {
-           const Expr value = x.at(i);
-           return select(isNan(value), 0, value);
+           const Expr value = x.view.load(i);
+           return select(isNan(value), 0, value).to(x.dtype);
          });
        })},
-      {"mean", reduction([](L x) { return x.sum() / x.view.numel(); })},
-      {"prod",
-       reduction([](L x) { return x.combine(Op::Mul, x.literal(1), [&](const Index& i) { return x.at(i); }); })},
+      {"mean", reduction([](L x) { return Line{x.call, x.view, at::toOpMathType(x.dtype)}.sum() / x.view.numel(); })},
+      {"prod", reduction(productOf)},
       {"count_nonzero",
        reduction([](L x) { return x.sum([&](const Index& i) { return (x.view.load(i) != 0).to(x.dtype); }); })},
       {"any _is_any_true", reduction([](L x) { return truthOf(x, Op::Or); })},

@@ -1,5 +1,6 @@
 #include "runtime/translate/translate.h"
 
+#include "analysis/copy_hazards.h"
 #include "runtime/translate/evaluator.h"
 
 namespace cfopt::translate {
@@ -149,7 +150,8 @@ class Attempt {
       result_.isAlias.push_back(anyLeaf(output, [&](const IValue& leaf) {
         if (!leaf.isTensor()) return false;
         const int buffer = code_.bufferOf(leaf.toTensor());
-        return names[buffer] > 1 || takesPartInRenaming(code_.copyLog(), buffer);
+        const bool losesStrides = !leaf.toTensor().is_non_overlapping_and_dense();
+        return names[buffer] > 1 || losesStrides || takesPartInRenaming(code_.copyLog(), buffer);
       }));
     }
   }
@@ -189,9 +191,17 @@ class Attempt {
   Translation result_;
 };
 
+void refuseWritesToMergedBroadcasts(const Graph& graph) {
+  const auto isMerged = [](Value* value) { return mergingNode(value) != nullptr; };
+  for (const auto& [merged, write] : findWrittenBroadcasts(Aliases(const_cast<Graph&>(graph)), isMerged)) {
+    throw Refusal("it writes to a tensor whose elements share memory on some paths", Refusal::Cure::None, write);
+  }
+}
+
 }  // namespace
 
 Translation translate(const Graph& graph, c10::ArrayRef<IValue> arguments, const Settings& settings) {
+  refuseWritesToMergedBroadcasts(graph);
   const Signature signature(arguments);
   const auto attemptUntilSettled = [&](bool unrollsEagerly) {
     std::vector<bool> isWritten(signature.leaves.size());

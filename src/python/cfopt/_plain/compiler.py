@@ -31,12 +31,12 @@ class Closure(nn.Module):
     """Holds the tensors and modules that a function takes from an enclosing scope."""
 
 
-def script(model: Any, arguments: tuple[Any, ...] | None) -> Any:
+def script(model: Any, arguments: tuple[Any, ...] | None, reads: list[tuple[Any, str]]) -> Any:
     """A submodule is compiled before its caller, so learning one of its parameters' types means starting again."""
     passed: dict[tuple[str, str], str] = {}
     while True:
         try:
-            return Compiler(passed).script(model, arguments)
+            return Compiler(passed, reads).script(model, arguments)
         except _FAILURES as error:
             found = _MISTYPED_FORWARD.search(str(error))
             if found and (found[1], found[2]) not in passed:
@@ -49,8 +49,9 @@ def script(model: Any, arguments: tuple[Any, ...] | None) -> Any:
 class Compiler:
     """Scripts one model. Whatever the adapter cannot compile is offered to torch.jit.script as it stands."""
 
-    def __init__(self, passed: dict[tuple[str, str], str]) -> None:
+    def __init__(self, passed: dict[tuple[str, str], str], reads: list[tuple[Any, str]]) -> None:
         self._passed = passed  # By class and parameter name, the types that callers give to a submodule.
+        self._reads = reads
         self._functions: dict[Any, Function | None] = {}
         self._helpers: dict[Any, Any] = {}
         self._methods: dict[Any, Unit] = {}
@@ -80,6 +81,10 @@ class Compiler:
             has_type_comment = "# type: (" in source.Context(function).text
             self._functions[callee] = None if has_type_comment else function
         return self._functions[callee]
+
+    def note_read(self, owner: Any, name: str) -> None:
+        if not any(each is owner and field == name for each, field in self._reads):
+            self._reads.append((owner, name))
 
     def attribute_name(self, value: Any, stem: str, module: nn.Module | None) -> str:
         name = stem

@@ -74,8 +74,16 @@ class Names(ast.NodeTransformer):
             base = self._meaning(node.value)
             opaque = torch.Tensor | torch.nn.Module | Lifted | Function | list | dict | str | numbers.Number | enum.Enum
             if base is not _RUNTIME and not isinstance(base, opaque):
+                if self._belongs_to_call(node.value):
+                    self.compiler.note_read(base, node.attr)
                 return getattr(base, node.attr, _RUNTIME)
         return _RUNTIME
+
+    def _belongs_to_call(self, node: ast.expr) -> bool:
+        """Whether the object is reached from the module or an argument, rather than from an enclosing scope."""
+        if isinstance(node, ast.Attribute):
+            return self._belongs_to_call(node.value)
+        return self._is_self(node) or (isinstance(node, ast.Name) and node.id in self.known)
 
     def _is_self(self, node: ast.expr) -> bool:
         return isinstance(node, ast.Name) and node.id == self.self_name
