@@ -7,6 +7,7 @@
 
 #include "cfopt/error.h"
 #include "codegen/target.h"
+#include "support/per_process.h"
 
 namespace cfopt::codegen {
 namespace {
@@ -40,12 +41,13 @@ struct Linker {
 }  // namespace
 
 std::shared_ptr<void> loadObject(const std::string& object, const std::string& symbol) {
-  static Linker& linker = *new Linker;  // Never destroyed: kernels may outlive other statics.
+  auto& linker = perProcess<Linker>();
   const std::lock_guard lock(linker.mutex);
   llvm::orc::JITDylib& library = succeed(linker.jit->createJITDylib("kernel" + std::to_string(linker.serial++)));
   library.addToLinkOrder(*linker.jit->getProcessSymbolsJITDylib());
   succeed(linker.jit->addObjectFile(library, llvm::MemoryBuffer::getMemBufferCopy(object)));
-  const auto unload = [&library](void*) {
+  const auto unload = [&linker, &library, owner = getpid()](void*) {
+    if (getpid() != owner) return;  // In a forked child, the lock may never be free.
     const std::lock_guard unloading(linker.mutex);
     llvm::consumeError(linker.jit->getExecutionSession().removeJITDylib(library));
   };

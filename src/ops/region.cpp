@@ -8,6 +8,7 @@
 #include "passes/support/cleanup.h"
 #include "passes/support/emitter.h"
 #include "support/location.h"
+#include "support/per_process.h"
 
 namespace cfopt {
 namespace {
@@ -65,8 +66,11 @@ GraphPtr runnable(Graph& region, Region::Form form) {
 
 std::shared_ptr<Region> Region::of(const std::string& text) {
   constexpr size_t kMostRegions = 4096;
-  static std::mutex mutex;
-  static auto& known = *new std::unordered_map<std::string, std::shared_ptr<Region>>();  // Outlives libtorch's statics.
+  struct Known {
+    std::mutex mutex;
+    std::unordered_map<std::string, std::shared_ptr<Region>> byText;
+  };
+  auto& [mutex, known] = perProcess<Known>();
   const std::lock_guard lock(mutex);
   if (const auto found = known.find(text); found != known.end()) return found->second;
   if (known.size() >= kMostRegions) known.clear();

@@ -68,6 +68,21 @@ def test_the_object_links_into_a_c_program(cf_opt, tmp_path):
     assert subprocess.run([tmp_path / "main"], capture_output=True, text=True).stdout == "1 2 20 3 30 2"
 
 
+class Transposed(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("weight", torch.randn(3, 2).t())
+
+    def forward(self, x):
+        return self.weight @ x
+
+
+def test_the_header_gives_unusual_strides(cf_opt, tmp_path):
+    torch.jit.save(torch.jit.script(Transposed()), str(tmp_path / "model.pt"))
+    cf_opt("emit", "--spec", "f32[3]", "--format", "object", "-o", "model.o")
+    assert "(shape [2, 3], strides [1, 2])" in (tmp_path / "model.h").read_text()
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -78,6 +93,7 @@ def test_the_object_links_into_a_c_program(cf_opt, tmp_path):
         (["--spec", "f32[2],f32[]"], "raises for all arguments"),
         (["--spec", "f32[],f32[]", "--in-dims", "0,x"], "--in-dims has 'x'"),
         (["--spec", "f32[],f32[]", "--method", "other"], "no method 'other'"),
+        (["--spec", "f32[],f32[]", "--name", "floor", "--format", "object"], "the C library has a 'floor'"),
     ],
 )
 def test_emit_refuses(cf_opt, tmp_path, flags, message):

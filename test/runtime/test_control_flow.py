@@ -191,6 +191,30 @@ def test_the_first_failing_sample_decides_the_error():
         assert_raises_alike(function, x, n, fullkernel=True)
 
 
+def test_a_later_error_does_not_cut_short_a_loop_that_waiting_samples_share():
+    function = script("""
+        def f(x, out, n):
+            if x < 0:
+                raise ValueError("negative")
+            total, i = 0, 0
+            while i < int(n):
+                j = 0
+                while j < int(n):
+                    total, j = (total * 3 + j) % 1009, j + 1
+                i += 1
+            y = x
+            while y > 1:
+                y = y * 0.99
+            out.fill_(total)
+            return y""")
+    x, out, n, want = torch.ones(128), torch.full([128], -1.0), torch.tensor(500), torch.zeros(())
+    function(x[0], want, n)
+    x[3], x[64] = 1e3, -1
+    with pytest.raises(Exception, match="sample 64"):
+        cfopt.vmap(function, (0, 0, None), fullkernel=True)(x, out, n)
+    assert out[3] in (-1, want)
+
+
 def test_fullkernel_names_the_operator_and_line():
     def spectrum(x):
         return torch.linalg.eigvalsh(x) if x[0, 0] > 0 else x[0]

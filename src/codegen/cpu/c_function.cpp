@@ -1,6 +1,7 @@
 #include "codegen/cpu/c_function.h"
 
 #include <llvm/IR/Module.h>
+#include <llvm/Support/DynamicLibrary.h>
 
 #include <fmt/format.h>
 
@@ -24,13 +25,18 @@ std::vector<kernel::Buffer> callersBuffers(const kernel::Kernel& kernel) {
   return buffers;
 }
 
+/// LLVM may call such a function of its own accord.
+bool isInCLibrary(const std::string& name) {
+  return llvm::sys::DynamicLibrary::getPermanentLibrary("libm.so.6").getAddressOfSymbol(name.c_str()) != nullptr;
+}
+
 }  // namespace
 
 void emitCFunction(llvm::Function& entry, const kernel::Kernel& kernel, const std::string& name) {
   requireFunctionName(name);
   entry.setName("cfopt.entry");
   entry.setLinkage(llvm::Function::InternalLinkage);
-  if (entry.getParent()->getNamedValue(name) != nullptr)
+  if (isInCLibrary(name) || entry.getParent()->getNamedValue(name) != nullptr)
     throw Error("the C library has a '" + name + "'; choose another name");
   IrBuilder ir(entry.getContext());
   llvm::Type* i64 = ir.getInt64Ty();
@@ -105,6 +111,7 @@ extern "C" {{
 #endif
 
 /* Runs a batch on the calling thread. Several threads may call it at once.
+ * Tensors are row-major, unless their strides are given here.
  *
 {} *
  * Returns -1 on success, the index of the first sample that raises, or {} if memory ran out. */

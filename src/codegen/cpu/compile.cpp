@@ -13,6 +13,7 @@
 #include "codegen/loader.h"
 #include "codegen/target.h"
 #include "kernel/print.h"
+#include "support/per_process.h"
 
 namespace cfopt::codegen {
 namespace {
@@ -53,7 +54,7 @@ LaunchTraits readTraits(const std::string& notes) {
 }  // namespace
 
 std::shared_ptr<const CpuKernel> compileForCpu(const kernel::Kernel& kernel, const CpuOptions& options) {
-  static auto& loaded = *new MemoryCache<CpuKernel>;  // Never destroyed: another thread may be using it at exit.
+  auto& loaded = perProcess<MemoryCache<CpuKernel>>();
   const Target target = Target::cpu(options.cpu);
   for (const char* feature : {"sse4.2", "avx", "avx2", "fma", "bmi2", "avx512f", "avx512vbmi2"}) {
     if (!options.cpu.empty() && target.has(feature) && !Target::cpu("").has(feature)) {

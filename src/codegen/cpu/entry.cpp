@@ -187,7 +187,9 @@ class EntryEmitter {
 
     const auto start = [&] {
       std::tie(crew.samples, crew.present) = startSamples();
+      vectoriser_.setOthersWait(ir_.CreateIsNotNull(read(queued_)));
       emitTopLevel(bodyBegin(), packedLoop_);
+      vectoriser_.setOthersWait(nullptr);
       crew.state = vectoriser_.startLoop(*packedLoop_, true);
       for (const kernel::Value value : baggage.values) {
         if (vectoriser_.isVarying(value)) continue;

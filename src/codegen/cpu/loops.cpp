@@ -158,10 +158,18 @@ LoopState Vectoriser::emitRound(const Instruction& loop, LoopState state, llvm::
     state.live = lanes_.both(state.live, lanes_.apply(Op::Lt, Type::I64, {state.tripsDone, trips}));
   if (polls) {
     frame_.spend(ir_.CreateMul(count, ir_.getInt64(std::min<double>(facts_.costs.of(body) + 1, longestRun(body)))));
-    const Wide wanted = frame_.beforeStop(samples_.ids);
-    state.live = lanes_.both(state.live, varies(state.live) ? wanted : Wide{lanes_.any(lanes_.both(mask_, wanted))});
+    state.live = lanes_.both(state.live, stillWanted(varies(state.live)));
   }
   return state;
+}
+
+/// Whether a loop's results can still matter, after an error or an interrupt.
+Wide Vectoriser::stillWanted(bool perLane) {
+  Wide wanted = frame_.beforeStop(samples_.ids);
+  if (perLane) return wanted;
+  llvm::Value* byLanes = lanes_.any(lanes_.both(mask_, wanted));
+  if (othersWait_ == nullptr || sinceDivergence_.front() != &kernel_.body) return {byLanes};
+  return {ir_.CreateOr(byLanes, ir_.CreateAnd(othersWait_, ir_.CreateIsNotNeg(frame_.loadStop())))};
 }
 
 void Vectoriser::emitTrip(const Instruction& loop, LoopState& state) {

@@ -26,6 +26,8 @@ class Vectoriser {
 
   /// Code only ever runs with at least one lane in its mask.
   void setSamples(const Samples& samples, const Wide& mask);
+  /// `othersWait`, an i1 or null, says that samples outside the lanes will use the uniform values emitted from now on.
+  void setOthersWait(llvm::Value* othersWait) { othersWait_ = othersWait; }
   void emit(const kernel::Instruction& instruction);
   /// From now on, arithmetic loads the uniform `value` anew for each use, so that it takes no register.
   void leaveInMemory(kernel::Value value);
@@ -53,6 +55,7 @@ class Vectoriser {
   bool diverges(const kernel::Instruction& loop) const {
     return !lanes_.shape.isScalar() && uniformity_.diverges(loop);
   }
+  Wide stillWanted(bool perLane);
   bool mayRunLong(const kernel::Instruction& loop) const;
   double longestRun(const kernel::Block& block) const;
   void emitTrip(const kernel::Instruction& loop, LoopState& state);
@@ -71,6 +74,7 @@ class Vectoriser {
   std::map<kernel::Value, llvm::AllocaInst*> inMemory_;
   Samples samples_{};
   Wide mask_;
+  llvm::Value* othersWait_ = nullptr;
   std::vector<const kernel::Block*> sinceDivergence_;
   /// The increments of counters that stand still in dead lanes, each with the position of the counter's operand.
   std::map<const kernel::Instruction*, int> maskedSteps_;

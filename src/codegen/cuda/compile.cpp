@@ -9,6 +9,7 @@
 #include "codegen/cuda/libdevice.h"
 #include "codegen/target.h"
 #include "kernel/print.h"
+#include "support/per_process.h"
 
 namespace cfopt::codegen {
 namespace {
@@ -33,7 +34,7 @@ struct DeviceModule {
 }  // namespace
 
 CudaProgram compileForCuda(const kernel::Kernel& kernel, const CudaOptions& options) {
-  static auto& compiled = *new MemoryCache<Artifact>;  // Never destroyed: another thread may be using it at exit.
+  auto& compiled = perProcess<MemoryCache<Artifact>>();
   const int refills = options.refills ? static_cast<int>(*options.refills) : -1;
   const std::string key = cacheKey(
       fmt::format("{} {} {} {}\n{}", options.architecture, options.fastmath, refills, options.name, print(kernel)));

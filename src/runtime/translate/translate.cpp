@@ -103,7 +103,10 @@ class Attempt {
 
   IValue receiveTensor(size_t leaf, const Layout& layout) {
     const Role role = isWritten_[leaf] ? Role::InOut : layout.isBatched ? Role::Input : Role::Shared;
-    View memory = addArgumentBuffer({Binding::Source::Argument, leaf}, role, layout, nameOf(leaf));
+    const at::Tensor standIn = at::empty_strided(layout.sizes, layout.strides, layout.dtype);
+    std::string name = nameOf(leaf);
+    if (!standIn.is_contiguous()) name += c10::str(" (shape ", standIn.sizes(), ", strides ", standIn.strides(), ")");
+    View memory = addArgumentBuffer({Binding::Source::Argument, leaf}, role, layout, name);
     if (layout.isNumber) return box(memory.load());
     if (isWritten_[leaf]) result_.writtenLeaves.push_back(leaf);
     if (layout.isInterleaved) {
@@ -115,7 +118,6 @@ class Attempt {
         memory.variableStrides.push_back(strides.select(0, dim).load().to(Type::I32));
     }
 
-    const at::Tensor standIn = at::empty_strided(layout.sizes, layout.strides, layout.dtype);
     if (isWritten_[leaf] || layout.isInterleaved) {
       const View staged = code_.adopt(standIn);
       code_.factsOf(staged.buffer).hasUncertainStrides = layout.isInterleaved;
