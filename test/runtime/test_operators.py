@@ -15,6 +15,7 @@ INTEGERS = [torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8, torc
 REALS = [0.0, -0.0, 1.0, -1.0, 0.3, -0.5, 2.5, 3.0, -7.25, 40.0, 1e-6, math.inf, -math.inf, math.nan]
 WHOLES = [0, 1, -1, 2, -3, 7, 8, 33, 64, -100, 127, 2**31 - 1, -(2**40)]
 TOLERANCES = {torch.float64: 1e-12, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+ROUNDED_AT_EACH_STEP = ("torch.prod(", "m.scatter_add(")
 
 ELEMENT_HEADER = "def f(x, y, z):"
 NUMBER_HEADER = (
@@ -104,7 +105,12 @@ def test_python_numbers():
     ids=str,
 )
 def test_tensor_operators(group, dtype, n, special):
-    assert_uses_match(TENSOR_HEADER, expressions.TENSORS[group], small_tensors(dtype, n, special), slack=10)
+    uses, args = expressions.TENSORS[group], small_tensors(dtype, n, special)
+    refused = [use for use in uses if dtype == torch.bfloat16 and use.startswith(ROUNDED_AT_EACH_STEP)]
+    for use in refused:
+        with pytest.raises(cfopt.Refused, match="ATen rounds"):
+            cfopt.vmap(function_of(TENSOR_HEADER, [use]), fullkernel=True)(*args)
+    assert_uses_match(TENSOR_HEADER, [use for use in uses if use not in refused], args, slack=10)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)

@@ -79,7 +79,7 @@ def main() -> int:
         arguments = _load_arguments(options.args)
         shapes = _dynamic_shapes(options.dynamic, arguments)
         _save(export(options.model, arguments, shapes, method=options.method), options.output)
-    except (RuntimeError, OSError) as error:
+    except (RuntimeError, OSError, ValueError) as error:
         print(f"cf-opt: error: {error}", file=sys.stderr)
         return 1 if isinstance(error, Refused) else 2
     return 0

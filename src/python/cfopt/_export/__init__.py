@@ -7,6 +7,7 @@ tidy.py         last changes to the recorded graphs
 """
 
 import inspect
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,7 +36,7 @@ def export(
     if not isinstance(args, tuple | list):
         raise Error(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
     script = resolve(model, args)
-    args = script_arguments(args)
+    given, args = args, script_arguments(args)
     is_module = isinstance(script, torch.jit.ScriptModule)
     if is_module and not script._c._has_method(method):
         raise Error(f"the model has no method '{method}'. It has: {', '.join(script._c._method_names()) or 'none'}.")
@@ -51,9 +52,12 @@ def export(
     def forward(*inputs: Any, **named: Any) -> Any:
         receiver = [state.traced(script._c)] if is_module else []
         arguments = from_python((*signature.bind(*inputs, **named).args, *defaults))
+        if isinstance(model, str | os.PathLike) or script is model:  # Calling a script makes a float of an int.
+            arguments = tuple(map(_converted, parameters, arguments))
+        interpreter = Interpreter(state)
         try:
-            (results,) = Interpreter(state).run(graph, [*receiver, *arguments])
-            return to_python(state.store(results))
+            (results,) = interpreter.run(graph, [*receiver, *arguments])
+            return to_python(state.store(results, interpreter.effects.written))
         except Raised as raised:
             raise Refused(f"the model raises for all arguments of these shapes and dtypes: {raised}") from None
         except Unsupported as problem:
@@ -68,7 +72,19 @@ def export(
     with torch.no_grad(), shape_settings.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
         program = torch.export.export(root, examples, dynamic_shapes=dynamic_shapes, strict=False)
     tidy(program.graph_module)
+    _guard_absent_arguments(program, dict(zip(signature.parameters, given, strict=True)))
     return program
+
+
+def _converted(parameter: Any, value: Any) -> Any:
+    takes_float = str(parameter.type) in ("float", "Optional[float]")
+    return torch.sym_float(value) if takes_float and isinstance(value, int | torch.SymInt) else value
+
+
+def _guard_absent_arguments(program: torch.export.ExportedProgram, arguments: dict[str, Any]) -> None:
+    """Export checks the numbers among the arguments, but ignores whatever is passed where the example had None."""
+    leaves, _ = _pytree.tree_flatten_with_path(arguments)
+    program._guards_code += [f"L{_pytree.keystr(path)} is None" for path, leaf in leaves if leaf is None]
 
 
 def _module_with(forward: Any, signature: inspect.Signature) -> nn.Module:

@@ -5,11 +5,15 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import (
+    free_unbacked_symbols,
+    has_free_unbacked_symbols,
+    statically_known_true,
+)
 
 from .._errors import Error, Refused
-from .layout import Slot, merge, pack, slot_for, slots_of, unpack
-from .region import HOISTED, Region, Visit
+from .layout import Slot, copied_by, merge, pack, slot_for, slots_of, unpack
+from .region import HOISTED, Region, Visit, as_size
 from .values import UNSET, ScriptList, Truth, Unsupported, as_tensor, is_concrete, leaves_of, storage_of
 
 if TYPE_CHECKING:
@@ -51,14 +55,18 @@ def branch(interpreter: Interpreter, node: Any, condition: Any) -> list[Any]:
 class _Branch:
     def __init__(self, interpreter: Interpreter, node: Any) -> None:
         self.interpreter, self.blocks, self.region = interpreter, list(node.blocks()), Region(interpreter, node)
-        self.raised, layouts = [], []
+        self.raised, layouts, sides = [], [], []
         for block in self.blocks:
             with self.region.rehearsal() as visit:
-                layouts.append(self.region.layout_of(visit.run(block, []), visit))
+                sides.append((visit.run(block, []), visit))
+                layouts.append(self.region.layout_of(*sides[-1]))
                 if self.region.appended(visit):
                     raise Unsupported("a list grows under a dynamic condition. Write into a tensor of fixed size")
             self.raised.append(visit.raised)
         self.layout = merge(*layouts)
+        self.aliased: list[Any] = []
+        for results, visit in sides:
+            self.aliased += self.region.aliased_by(copied_by(self.layout, results), visit)
 
     def record(self, condition: Any) -> list[Any]:
         region, slots = self.region, slots_of(self.layout)
@@ -91,7 +99,7 @@ class _Branch:
         if all(self.raised):
             raise self.raised[0]  # type: ignore[misc]
         if not isinstance(condition, Truth):
-            _note_lost_aliases(self.interpreter, region, values)
+            _note_lost_aliases(self.interpreter, self.aliased, copied_by(self.layout, values))
         return list(values)
 
 
@@ -99,13 +107,10 @@ def _rehearsed_effects(region: Region) -> list[torch.Tensor]:
     return [region.leaves[i].clone() for i in region.written] + [torch.ones((), dtype=torch.bool)] * region.checks
 
 
-def _note_lost_aliases(interpreter: Interpreter, region: Region, values: Any) -> None:
+def _note_lost_aliases(interpreter: Interpreter, aliased: list[Any], copies: list[torch.Tensor]) -> None:
     """Results are copies. Lowering has allowed for that in the regions that follow data, but not in these."""
-    passed_through = {id(leaf) for leaf in region.leaves}
-    copies = tuple(leaf for leaf in leaves_of(values) if id(leaf) not in passed_through)
-    kept = {id(leaf) for leaf in leaves_of(values)}
-    if sources := tuple(each for each in region.aliased if each is None or id(each) not in kept):
-        interpreter.note_copies((sources, copies))
+    if aliased:
+        interpreter.note_copies((*aliased, *copies))
 
 
 def loop(interpreter: Interpreter, node: Any, limit: Any, condition: Any, *carried: Any) -> list[Any]:
@@ -119,7 +124,7 @@ def loop(interpreter: Interpreter, node: Any, limit: Any, condition: Any, *carri
         if not is_certain or ((follows_data or is_long or not is_concrete(limit)) and attempts < 2):
             attempts += 1
             try:
-                recorder = _Loop(interpreter, node, limit, trip, carried)
+                recorder = _Loop(interpreter, node, limit, trip, carried, follows_data)
             except (Unsupported, Refused):
                 # The first trip may be what settles a carried value, from None to a tensor say: take it apart.
                 if not is_certain and trip == 0 and _known(condition) and _follows_sizes(limit):
@@ -127,7 +132,7 @@ def loop(interpreter: Interpreter, node: Any, limit: Any, condition: Any, *carri
                 elif not is_certain or (attempts > 1 and not is_concrete(limit)):
                     raise
             else:
-                return recorder.record(condition, follows_data)
+                return recorder.record(condition)
         condition, *following = interpreter.run(body, [trip, *carried])
         carried, trip = tuple(following), trip + 1
     return list(carried)
@@ -136,10 +141,13 @@ def loop(interpreter: Interpreter, node: Any, limit: Any, condition: Any, *carri
 class _Loop:
     """Carries, in order: the trip number, whether to go on, the slots, the buffers of lists, and the effects."""
 
-    def __init__(self, interpreter: Interpreter, node: Any, limit: Any, trip: int, carried: tuple[Any, ...]) -> None:
+    def __init__(
+        self, interpreter: Interpreter, node: Any, limit: Any, trip: int, carried: tuple[Any, ...], follows_data: bool
+    ) -> None:
         self.interpreter, (self.body,) = interpreter, node.blocks()
-        self.limit, self.first_trip, self.carried = limit, trip, carried
+        self.limit, self.first_trip, self.carried, self.follows_data = limit, trip, carried, follows_data
         self.region = Region(interpreter, node, carried)
+        self.limit_as_size = as_size(limit, [each for each in self.region.leaves if isinstance(each, torch.Tensor)])
         self.layout = carried
         self.stops_early = False
         while True:
@@ -148,6 +156,10 @@ class _Loop:
             after = leaves_of(self.layout)
             if len(before) == len(after) and all(a is b for a, b in zip(before, after, strict=True)):
                 break
+        written = {storage_of(self.region.leaves[i]) for i in self.region.written}
+        held = [each for each in (*self.aliased, *copied_by(self.layout, carried)) if each is not None]
+        if not follows_data and any(storage_of(each) in written for each in held):
+            raise Unsupported("a dynamic loop writes to a tensor that a variable or a list also holds. Clone it")
 
     def _rehearse(self) -> None:
         region = self.region
@@ -158,13 +170,28 @@ class _Loop:
             if any(storage_of(each) in visit.interpreter.effects.written for each in tensors):
                 raise Unsupported("a variable is both written in place and assigned in a dynamic loop. Do only one")
             self.layout = merge(self.layout, region.layout_of(tuple(results), visit))
-            self.lists = [(items, self._row_of(new)) for items, new in region.appended(visit)]
+            grown = region.appended(visit)
+            self.lists = [(items, self._row_of(items, new)) for items, new in grown]
+            copies = copied_by(self.layout, tuple(results)) + [new[0] for _, new in grown]
+            self.aliased = region.aliased_by(copies, visit)
+            # What a trip hands on may be what it was given, and so what the loop started with.
+            reached = {storage_of(each) for each in copies} | visit.interpreter.copied.keys()
+            if any(storage_of(each) in reached for each in tensors):
+                self.aliased += [None, *copied_by(self.layout, self.carried)]
 
-    def _row_of(self, new: list[Any]) -> Slot:
+    def _row_of(self, items: ScriptList, new: list[Any]) -> Slot:
         if is_concrete(self.limit) and self.limit >= _NO_LIMIT:
             raise Unsupported("a list grows in a loop with no bound. Use `for ... in range(n)`")
         if len(new) != 1 or not isinstance(new[0], torch.Tensor):
             raise Unsupported("a list in a dynamic loop must get exactly one tensor on each trip")
+        outer = [each for each in self.region.leaves if isinstance(each, torch.Tensor)]
+        earlier = [(each.dtype, str(each.shape)) for each in items.known_items or ()]
+        is_fixed = set(free_unbacked_symbols(new[0].shape)) <= set(free_unbacked_symbols(outer))
+        if not is_fixed or set(earlier) - {(new[0].dtype, str(new[0].shape))}:
+            raise Unsupported(
+                "the items of a list that grows in a dynamic loop may differ in shape or dtype. "
+                "Join other items after the loop, and index rather than slice"
+            )
         return slot_for(new[0])  # type: ignore[return-value]
 
     def _trip(self, visit: Visit, counter: torch.Tensor, tensors: Any) -> tuple[Any, ...]:
@@ -174,9 +201,12 @@ class _Loop:
             torch._check(trip >= self.first_trip)
             if isinstance(self.limit, int) and self.limit < _NO_LIMIT:
                 torch._check(trip < self.limit)
+            elif self.limit_as_size is not None:  # So that x[i : i + 1] has one row.
+                tensor, dim = self.limit_as_size
+                torch._check(trip < visit.inside(tensor).size(dim))
         return visit.run(self.body, [trip, *unpack(visit.inside(self.layout), iter(tensors))])
 
-    def record(self, condition: Any, follows_data: bool) -> list[Any]:
+    def record(self, condition: Any) -> list[Any]:
         region, slots = self.region, slots_of(self.layout)
         length = torch.sym_max(self.limit - self.first_trip, 0)
         buffers = [torch.zeros((length, *row.shape), dtype=row.dtype, device=row.device) for _, row in self.lists]
@@ -214,9 +244,10 @@ class _Loop:
         for items, _ in self.lists:
             self._extend(items, next(remaining), state[0], self.stops_early or condition is not True)
         region.apply_effects(remaining)
-        if not follows_data:
-            region.aliased += leaves_of(self.carried) if _known(self.first_trip < self.limit) is None else []
-            _note_lost_aliases(self.interpreter, region, values)
+        if not self.follows_data:
+            may_skip = _known(condition) is None or _known(self.first_trip < self.limit) is None
+            aliased = self.aliased + (copied_by(self.layout, self.carried) if may_skip else [])
+            _note_lost_aliases(self.interpreter, aliased, copied_by(self.layout, values))
         return list(values)
 
     def _extend(self, items: ScriptList, buffer: torch.Tensor, counter: torch.Tensor, may_be_short: bool) -> None:

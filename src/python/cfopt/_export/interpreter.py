@@ -18,11 +18,15 @@ from .values import (
     Raised,
     ScriptList,
     Unsupported,
+    as_tensor,
     is_concrete,
     leaves_of,
     map_leaves,
     storage_of,
 )
+
+_APPENDS = ("aten::append", "aten::extend", "aten::add_")
+_READS_SHAPE = ("aten::dim", "aten::size", "aten::len", "prim::shape", "cf::size")
 
 
 @dataclass
@@ -31,6 +35,8 @@ class Effects:
 
     written: dict[int, torch.Tensor] = field(default_factory=dict)
     checks: bool = False
+    read: dict[int, ScriptList] = field(default_factory=dict)  # By id: lists used other than to append to.
+    created: set[Object] = field(default_factory=set)
 
 
 @dataclass
@@ -68,6 +74,7 @@ class Interpreter:
         if kind in control.HOISTED and self.in_region and node.output() in self.values:
             return [self.values[node.output()]]
         inputs = [self.values[each] for each in node.inputs()]
+        self.effects.read |= {id(each): each for each in inputs[kind in _APPENDS :] if isinstance(each, ScriptList)}
         match kind:
             case "prim::If":
                 return control.branch(self, node, inputs[0])
@@ -79,18 +86,23 @@ class Interpreter:
                 return [UNSET]
             case "prim::RaiseException":
                 raise Raised(inputs[0])
+            case "aten::_functional_assert_async" if node.inputsAt(0).node().kind() == "aten::zeros":
+                raise Raised(inputs[1])  # How lowered code raises a plain RuntimeError.
             case "cf::check":
                 self.check(inputs[0], inputs[1].replace("{}", "?"))
                 return []
             case "prim::GetAttr":
                 return [self.state.read(inputs[0], node.s("name"))]
             case "prim::SetAttr":
-                if self.in_region and inputs[0].original is not None:
+                if self.in_region and inputs[0] not in self.effects.created:
                     raise Unsupported("an attribute is assigned under a dynamic condition. Write to a buffer in place")
                 self.state.write(inputs[0], node.s("name"), inputs[1])
                 return []
             case "prim::CreateObject":
-                return [Object()]
+                self.effects.created.add(instance := Object())
+                return [instance]
+            case "aten::squeeze" if _shape_is_read(node.output()):
+                self._check_rank_is_kept(node, *inputs)
             case "prim::Enter" | "prim::Exit":
                 self._switch_context(node, inputs[0])
                 return [None]
@@ -152,6 +164,14 @@ class Interpreter:
         self.effects.checks = True
         torch.ops.aten._assert_async.msg(holds, message)
 
+    def _check_rank_is_kept(self, node: Any, tensor: torch.Tensor, dims: Any = None) -> None:
+        """Export takes squeeze to keep a dynamic dimension, and what is read of the shape is fixed accordingly."""
+        sizes = tensor.shape if dims is None or not tensor.dim() else [tensor.size(dim) for dim in leaves_of(dims)]
+        message = f"{location_of(node)}squeeze drops a dynamic dimension, which export cannot follow. Use reshape"
+        for size in sizes:
+            if not is_concrete(size):
+                self.check(as_tensor(size) != 1, message)
+
     def _item(self, items: ScriptList, index: Any) -> Any:
         if items.rows is not None:
             return items.rows.select(0, index)
@@ -174,6 +194,19 @@ class Interpreter:
             context.attributes["prev"], self.grad_enabled = self.grad_enabled, False
         else:
             self.grad_enabled = context.attributes["prev"]
+
+
+def _shape_is_read(value: Any) -> bool:
+    """Whether the shape of `value`, or of anything computed from it, may be read."""
+    pending, seen = [value], {value}
+    while pending:
+        for user in (use.user for use in pending.pop().uses()):
+            leaves_block = user.kind() == "prim::Return" and user.owningBlock().owningNode() is not None
+            if leaves_block or user.kind() in (*_READS_SHAPE, "aten::append", "aten::_set_item", "prim::Loop"):
+                return True
+            pending += set(user.outputs()) - seen
+            seen.update(user.outputs())
+    return False
 
 
 def _is_instance(value: Any, node: Any) -> bool:

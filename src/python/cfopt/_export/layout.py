@@ -99,6 +99,16 @@ def pack(layout: Any, value: Any, fillers: dict[Slot, torch.Tensor]) -> list[tor
     return [tensor for part, each in parts for tensor in pack(part, each, fillers)]
 
 
+def copied_by(layout: Any, value: Any) -> list[torch.Tensor]:
+    """The tensors of `value` that `pack` copies."""
+    if isinstance(layout, Slot):
+        return [value] if isinstance(value, torch.Tensor) else []
+    if isinstance(layout, ScriptList) and layout.rows is not None and value is not UNSET:
+        return copied_by(layout.rows, value.rows)
+    parts = zip(_parts(layout), _parts(value), strict=False)
+    return [tensor for part, each in parts for tensor in copied_by(part, each)]
+
+
 def _parts(value: Any) -> Any:
     if isinstance(value, ScriptList):
         return value.items

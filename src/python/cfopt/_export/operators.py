@@ -242,6 +242,10 @@ _ON_SYMBOLS: dict[str, Callable[..., Any]] = {
     **{f"aten::{name}": getattr(operator, name) for name in "add sub mul neg pow floordiv eq ne lt le gt ge".split()},
     "aten::div": operator.truediv,
     "aten::remainder": operator.mod,
+    "aten::divmod": lambda left, right: (left // right, left % right),
+    "aten::__lshift__": lambda number, bits: number * 2**bits,
+    "aten::__rshift__": lambda number, bits: number // 2**bits,
+    "aten::sum": sum,
     "aten::__and__": operator.and_,
     "aten::__or__": operator.or_,
     "aten::floor": math.floor,
@@ -298,7 +302,8 @@ def _on_symbols(schema: Any, values: list[Any]) -> Any:
     function = getattr(aten, schema.name.partition("::")[2], None)
     if function is None or any(number_dtype(each) is None for each in values):
         raise Unsupported(f"{schema.name} cannot be computed on a dynamic size")
-    return function(*(as_tensor(each).double() for each in values)).item()  # The rest of `math`.
+    dtype = torch.float64 if str(schema.returns[0].type) == "float" else None
+    return function(*(as_tensor(each).to(dtype=dtype) for each in values)).item()  # The rest of `math`, and `^`.
 
 
 def _call_by_schema(function: Any, values: list[Any]) -> Any:

@@ -40,7 +40,7 @@ def _passes_as_is(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor) or (isinstance(leaf, torch.SymInt) and not has_free_unbacked_symbols(leaf))
 
 
-def _as_size(leaf: Any, tensors: list[torch.Tensor]) -> tuple[torch.Tensor, int] | None:
+def as_size(leaf: Any, tensors: list[torch.Tensor]) -> tuple[torch.Tensor, int] | None:
     if not isinstance(leaf, torch.SymInt):
         return None
     places = ((tensor, dim) for tensor in tensors for dim in range(tensor.dim()))
@@ -77,7 +77,7 @@ class Region:
         traced = {id(leaf): leaf for leaf in leaves_of(everything) if isinstance(leaf, _TRACED)}
         # A size is read again inside: Inductor fails on a loop with a number among its operands.
         tensors = [each for each in traced.values() if isinstance(each, torch.Tensor)]
-        self._sizes = {key: place for key, leaf in traced.items() if (place := _as_size(leaf, tensors))}
+        self._sizes = {key: place for key, leaf in traced.items() if (place := as_size(leaf, tensors))}
         self.leaves: list[Any] = [leaf for key, leaf in traced.items() if key not in self._sizes]
         self._counts = [
             i
@@ -85,7 +85,6 @@ class Region:
             if isinstance(leaf, torch.SymInt) and not _passes_as_is(leaf) and statically_known_true(leaf >= 0)
         ]
         self.written: list[int] = []  # Positions in `leaves`.
-        self.aliased: list[Any] = []  # Outer tensors of which a result is a view; None for another result.
         self.checks = False
 
     def _capture(self, owner: Any, defined: set[Any]) -> None:
@@ -151,6 +150,9 @@ class Region:
             yield visit
         effects = visit.interpreter.effects
         self.checks |= effects.checks
+        for key, container in self._containers.items():
+            if id(visit.containers.get(key)) in effects.read:
+                self.outer.effects.read[key] = container
         for i, (leaf, stand_in) in enumerate(zip(self.leaves, visit.operands, strict=True)):
             if isinstance(leaf, torch.Tensor) and storage_of(stand_in) in effects.written and i not in self.written:
                 if (
@@ -163,22 +165,23 @@ class Region:
     def layout_of(self, results: Any, visit: Visit) -> Any:
         """`results` of a rehearsal, with a Slot for whatever is not known outside."""
         outer = {id(stand_in): leaf for leaf, stand_in in zip(self.leaves, visit.operands, strict=True)}
-        storages: dict[int, Any] = {
-            storage_of(stand_in): leaf
-            for leaf, stand_in in zip(self.leaves, visit.operands, strict=True)
-            if isinstance(leaf, torch.Tensor)
-        }
 
         def outside(leaf: Any) -> Any:
-            if isinstance(leaf, torch.Tensor):
-                if storage_of(leaf) in storages:
-                    self.aliased.append(storages[storage_of(leaf)])
-                storages.setdefault(storage_of(leaf), None)
             if id(leaf) in outer:
                 return outer[id(leaf)]
             return slot_for(leaf) if isinstance(leaf, _TRACED) else leaf
 
         return map_leaves(outside, results)
+
+    def aliased_by(self, copies: list[torch.Tensor], visit: Visit) -> list[torch.Tensor | None]:
+        """The outer tensors that `copies` may share memory with, and None if they may share it with one another."""
+        storages = {storage_of(each) for each in copies}
+        is_shared = len(storages) < len(copies)
+        if storages & visit.interpreter.copied.keys():  # A nested region made one of them, and knows of what.
+            storages, is_shared = storages | visit.interpreter.copied.keys(), True
+        pairs = zip(self.leaves, visit.operands, strict=True)
+        outer = [leaf for leaf, inner in pairs if isinstance(leaf, torch.Tensor) and storage_of(inner) in storages]
+        return [*outer, *[None] * is_shared]
 
     def appended(self, visit: Visit) -> list[tuple[ScriptList, list[Any]]]:
         """The outer lists that the block made longer, each with its new items. No other change may be made."""
@@ -192,6 +195,8 @@ class Region:
             if not is_extension or (len(after) > len(before) and isinstance(container, dict)):
                 raise Unsupported("a list or dict from outside is changed under a dynamic condition. Use a tensor")
             if len(after) > len(before):
+                if id(visit.containers[key]) in visit.interpreter.effects.read:
+                    raise Unsupported("a list is used while it grows. Keep what the next trip needs in a variable")
                 grown.append((container, after[len(before) :]))
         return grown
 

@@ -1,5 +1,7 @@
 """A script module's tensors as an nn.Module that torch.export can lift, and its attributes while it is traced."""
 
+from collections import Counter
+from collections.abc import Container
 from typing import Any
 
 import torch
@@ -88,9 +90,10 @@ class State:
             self.read(owner, name)
         owner.attributes[name] = value
 
-    def store(self, results: Any) -> Any:
+    def store(self, results: Any, written: Container[int]) -> Any:
         """Ends the call: a tensor assigned to an attribute is copied into the one that was there."""
         stores: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        moves: list[tuple[str, torch.Tensor, torch.Tensor]] = []
         for (owner, name), first in self._first_values.items():
             old, new = leaves_of(first), leaves_of(owner.attributes[name])
             if len(old) != len(new) or not all(map(_can_take, old, new)):
@@ -100,7 +103,9 @@ class State:
                 )
             pairs = [pair for pair in zip(old, new, strict=True) if isinstance(pair[0], torch.Tensor)]
             stores |= {storage_of(to): (to, value.detach().clone()) for to, value in pairs if to is not value}
+            moves += [(f"{owner.path}{name}", *pair) for pair in pairs]
         self._first_values = {}
+        _refuse_sharing(moves, written)
 
         def kept(leaf: Any) -> Any:
             return leaf.clone() if isinstance(leaf, torch.Tensor) and storage_of(leaf) in stores else leaf
@@ -109,6 +114,18 @@ class State:
         for to, value in stores.values():
             to.copy_(value)
         return results
+
+
+def _refuse_sharing(moves: list[tuple[str, torch.Tensor, torch.Tensor]], written: Container[int]) -> None:
+    """Assignment is a copy, so it can neither part attributes that share a tensor nor make them share one."""
+    taken: dict[int, torch.Tensor] = {}
+    for name, old, new in moves:
+        if taken.setdefault(storage_of(old), new) is not new:
+            raise Unsupported(f"'{name}' shares a tensor with another attribute, and one is assigned. Clone it")
+    holders = Counter(map(storage_of, taken.values()))
+    for name, old, new in moves:
+        if holders[storage_of(new)] > 1 and storage_of(old) in written:
+            raise Unsupported(f"'{name}' is written in place, and comes to share a tensor with another. Clone it")
 
 
 def _read(owner: Any, name: str) -> Any:

@@ -1,5 +1,6 @@
 """Changes to the recorded graphs that keep them clear of faults in the tools that take them next."""
 
+import math
 import operator
 from typing import Any
 
@@ -13,6 +14,7 @@ def tidy(root: fx.GraphModule) -> None:
     for module in root.modules():
         if isinstance(module, fx.GraphModule):
             _spell_out_sums(module.graph)
+            _spell_out_rounding(module.graph)
             _copy_operands_that_are_overwritten(module.graph)
             module.recompile()
 
@@ -36,6 +38,15 @@ def _spell_out_sums(graph: fx.Graph) -> None:
         for term in middle:
             total = _insert(node, operator.add, (total, term), _value_of(total) + _value_of(term))
         node.target, node.args = operator.add, (total, last)
+
+
+def _spell_out_rounding(graph: fx.Graph) -> None:
+    """Export cannot save math.floor or math.ceil: they are trunc(x // 1) and trunc(-(x // -1))."""
+    for function, sign in (math.floor, 1.0), (math.ceil, -1.0):
+        for node in graph.find_nodes(op="call_function", target=function):
+            whole = _insert(node, operator.floordiv, (node.args[0], sign), _value_of(node.args[0]) // sign)
+            whole = _insert(node, operator.mul, (whole, sign), _value_of(whole) * sign)
+            node.target, node.args = math.trunc, (whole,)
 
 
 def _copy_operands_that_are_overwritten(graph: fx.Graph) -> None:

@@ -13,7 +13,7 @@ from torch import _jit_internal, nn
 from torch.jit import _recursive, frontend
 
 from .. import _torchscript
-from .._errors import Error
+from .._errors import Error, Refused
 from . import markers, modules, source
 from .explain import explain
 from .rewrite import rewrite
@@ -76,10 +76,10 @@ class Compiler:
 
     def read(self, callee: Any) -> Function | None:
         """None for a function with a type comment, which was written for TorchScript."""
+        callee = source.called_for(callee)  # An object may have no hash, but its method has.
         if callee not in self._functions:
             function = source.read(callee)
-            has_type_comment = "# type: (" in source.Context(function).text
-            self._functions[callee] = None if has_type_comment else function
+            self._functions[callee] = None if function.has_type_comment else function
         return self._functions[callee]
 
     def note_read(self, owner: Any, name: str) -> None:
@@ -119,7 +119,7 @@ class Compiler:
             return adapted()
         except _FAILURES as error:
             needs_adapter = unit.statics or unit.function.bound or set(unit.types.values()) - {"Tensor"}
-            if not needs_adapter and not isinstance(original, Function):
+            if not needs_adapter and not isinstance(original, Function) and not isinstance(error, Refused):
                 try:
                     return _torchscript.script(original)
                 except _FAILURES:
@@ -138,6 +138,8 @@ class Compiler:
         module = modules.scriptable_shadow(original)
         if hasattr(module, "__prepare_scriptable__"):
             module = modules.shadow(module.__prepare_scriptable__())
+        if forward is None:
+            modules.refuse_work_around_forward(module)
         ignored = getattr(module, "__jit_ignored_attributes__", ())
         for name, child in module._modules.items():
             if child is not None and name not in ignored:
@@ -164,6 +166,8 @@ class Compiler:
         if not units or len(units) < len(entries) or _recursive.get_overload_annotations(module, set()):
             if forward is not None:
                 raise Error(f"'{forward.__name__}' is written for TorchScript: script its module, and pass that.")
+            if module._forward_hooks or module._forward_pre_hooks:  # A hook that fails would spoil a shared type.
+                return _recursive.create_script_module(module, _recursive.infer_methods_to_compile, share_types=False)
             return _torchscript.script(module)
         if forward is not None:
             module._forward_hooks.clear()  # A method that is called directly runs no hooks.
@@ -274,7 +278,7 @@ def _entry(function: Function, name: str, arguments: tuple[Any, ...] | None, mod
 
 
 def _key(function: Function, known: dict[str, str], statics: dict[str, Any]) -> Any:
-    return function, tuple(known.items()), tuple(statics.items())
+    return function, tuple(known.items()), tuple((name, source.called_for(each)) for name, each in statics.items())
 
 
 def _tree(draft: Draft, name: str, self_name: str | None) -> Any:

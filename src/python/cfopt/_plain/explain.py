@@ -22,7 +22,7 @@ _REMEDIES = (
     ),
     (r"Type variable 't' previously", "Give a list items of one type: torch.zeros_like(x) for 0, say."),
     (r"NoneType", "Return a value on every path, or annotate the variable or result as Optional[...]."),
-    (r"Type mismatch|previously has type|Previous return|if-expression", "Use one type on every path."),
+    (r"Type mismatch|previously ha[sd] type|Previous return|if-expression", "Use one type on every path."),
     (r"for argument 'self' but instead found type 'List", "Use torch.stack(items).sum(0), or add them up in a loop."),
     (r"Expected a value of type 'Tensor", "Annotate the parameter with its type, such as `n: int`."),
     (r"attribute lookup is not defined|cannot be used as a value", "Pass the value in as a tensor or a number."),

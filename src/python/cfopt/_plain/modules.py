@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import inspect
 import linecache
 from typing import Any
 
@@ -10,7 +11,8 @@ from torch import nn
 from torch.nn.utils import parametrize
 from torch.nn.utils.weight_norm import WeightNorm
 
-from .._errors import Error
+from .._errors import Error, Refused
+from . import source
 
 
 def shadow(module: nn.Module, as_class: type | None = None) -> Any:
@@ -45,6 +47,24 @@ def scriptable_shadow(module: nn.Module) -> Any:
         del result._forward_pre_hooks[key]
         vars(result).pop(hook.name, None)
     return result
+
+
+def refuse_work_around_forward(module: nn.Module) -> None:
+    """TorchScript leaves out `__call__`, and compiles only the hooks that are annotated for it."""
+    name = type(module).__name__
+    if source.is_adaptable(type(module).__call__):
+        call = source.read(type(module).__call__)
+        reason = f"TorchScript would leave out {name}.__call__"
+        raise call.error(call.node.lineno, reason, "Do its work in `forward`.", Refused)
+    for hook in [*module._forward_pre_hooks.values(), *module._forward_hooks.values()]:
+        remedy = "Remove the hook, and do its work in `forward`."
+        if not source.is_adaptable(hook):
+            if not inspect.isfunction(hook):
+                raise Refused(f"{name} cannot be scripted: it has a {type(hook).__name__} as a hook\n{remedy}")
+            continue
+        function = source.read(hook)
+        if not any(each.annotation for each in function.parameters) and not function.has_type_comment:
+            raise function.error(function.node.lineno, f"it is a forward hook of a {name}", remedy, Refused)
 
 
 def _formula(name: str, chain: parametrize.ParametrizationList) -> str:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
+from .._errors import Refused
 from . import markers, source
 from .repairs import site_of
 from .source import Function, Lifted
@@ -29,7 +30,8 @@ _LIST_WRITES = {"append", "extend", "insert", "pop", "remove", "clear", "sort", 
 
 def _unscriptable_attribute(module: Any, name: str) -> Any:
     """A module's attribute that is code or a plain object of settings, and so is read once, here."""
-    value = vars(module).get(name)
+    is_unbound = isinstance(inspect.getattr_static(type(module), name, None), staticmethod)
+    value = getattr(module, name) if is_unbound else vars(module).get(name)
     is_settings = hasattr(value, "__dict__") and not source.is_torch_own(type(value)) and not callable(value)
     is_data = isinstance(value, torch.Tensor | enum.Enum | dict | list | tuple) or hasattr(
         value, "__prepare_scriptable__"
@@ -51,6 +53,7 @@ class Names(ast.NodeTransformer):
         self.assigned = source.assigned_names(self.function.node)
         self.locals = self.assigned | {each.arg for each in self.function.parameters}
         self.known = dict(self.function.bound) | unit.statics
+        self.stored: set[str] = set()  # The names that the statements so far have assigned.
 
     def _statements(self, body: list[ast.stmt]) -> list[ast.stmt]:
         holder = ast.Module(body, [])
@@ -104,7 +107,9 @@ class Names(ast.NodeTransformer):
                     scope[name] = meaning
                 elif name in self.locals:
                     scope[name] = Lifted(self.function, name, source.unique_name(name))
-            self.unit.nested[site_of(node)] = Function(definition, self.function.file, self.function.lines, scope, {})
+            bound = {name: value for name, value in scope.items() if name in self.known}  # So that reads are noted.
+            file, lines = self.function.file, self.function.lines
+            self.unit.nested[site_of(node)] = Function(definition, file, lines, scope, {}, bound)
         return self.unit.nested[site_of(node)]
 
     def _global(self, value: Any, stem: str) -> ast.Name:
@@ -133,10 +138,15 @@ class Names(ast.NodeTransformer):
         if node.id == self.self_name:
             return at(node, ast.Name("self", node.ctx))
         meaning = self._meaning(node)
+        if not isinstance(node.ctx, ast.Load):
+            self._refuse_second_meaning(node.id, node.id in self.known, node)
+            self.stored.add(node.id)
         if meaning is _RUNTIME or not isinstance(node.ctx, ast.Load):
             return node
         is_code = inspect.ismodule(meaning) or inspect.isclass(meaning) or inspect.isroutine(meaning)
-        return node if is_code and node.id not in self.known else self._value(meaning, node.id, node)
+        # TorchScript prefers its own `max` to the one of `from torch import max`.
+        is_renamed = node.id in self.known or getattr(builtins, node.id, meaning) is not meaning
+        return node if is_code and not is_renamed else self._value(meaning, node.id, node)
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         meaning = self._meaning(node)
@@ -171,11 +181,14 @@ class Names(ast.NodeTransformer):
         return self._define(node.name, self._nested(node), node)
 
     def _define(self, name: str, function: Any, place: Any) -> ast.stmt:
-        if name in self.known:
-            reason = f"'{name}' names more than one function"
-            raise self.function.error(place.lineno, reason, "Give each its own name, and branch on the calls.")
+        self._refuse_second_meaning(name, name in self.known or name in self.stored, place)
         self.known[name] = function
         return at(place, ast.Pass())
+
+    def _refuse_second_meaning(self, name: str, is_taken: bool, place: Any) -> None:
+        if is_taken:
+            reason = f"'{name}' names more than one function"
+            raise self.function.error(place.lineno, reason, "Give each its own name, and branch on the calls.", Refused)
 
     # Calls
 
@@ -220,6 +233,8 @@ class Names(ast.NodeTransformer):
         if ast.unparse(callee.value) == "super()" and "__class__" in self.function.scope:
             inherited = getattr(super(self.function.scope["__class__"], self.unit.module), callee.attr, None)
             return getattr(inherited, "__func__", None)
+        if callee.attr in vars(self.unit.module):  # An attribute hides the method of its name.
+            return None
         method = inspect.getattr_static(type(self.unit.module), callee.attr, None)
         return (
             method

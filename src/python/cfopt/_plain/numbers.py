@@ -81,6 +81,8 @@ def _match(graph: Any, converted: Any, numbers: dict[Any, Any]) -> None:
             template = number
         if not _is_tensor(template):
             template = graph.insert("aten::as_tensor", [number])
+            if number.type().kind() == "FloatType":
+                template = _widened(graph, template, templates, _operands_met(converted))
         elif _shape_would_show(group, template):
             template = graph.insert("aten::new_ones", [template, _empty_shape(graph)])
         if value is number:
@@ -92,6 +94,33 @@ def _match(graph: Any, converted: Any, numbers: dict[Any, Any]) -> None:
         node.copyMetadata(marker)
         node = node.prev()
     converted.replaceAllUsesWith(result)
+
+
+def _operands_met(start: Any) -> list[Any]:
+    """The tensors with which `start`, or what is computed from it, is combined or merged."""
+    derived, operands = [start], list[Any]()
+    for value in derived:
+        group = _merged_with(value)
+        operands += filter(_is_tensor, group)
+        onward = list(filter(_is_merge, group))
+        for user in [use.user for use in value.uses() if _is_pointwise(use.user.kind())]:
+            operands += filter(_is_tensor, user.inputs())
+            onward.append(user.outputsAt(0))
+        derived += [each for each in dict.fromkeys(onward) if each not in derived]
+    return [each for each in operands if each not in derived]
+
+
+def _widened(graph: Any, scalar: Any, templates: "_Templates", operands: list[Any]) -> Any:
+    """`scalar` in the precision of the operands: in float32, 0.1 would spoil a float64 result."""
+    try:
+        template = templates.of_any(operands)
+    except _NoTemplate:
+        return scalar
+    if not _is_tensor(template):
+        return scalar
+    one = graph.insert("aten::new_ones", [template, _empty_shape(graph)])
+    real = graph.insert("aten::abs", [graph.insert("aten::mul", [one, graph.insertConstant(1.0)])])
+    return graph.insert("aten::mul", [scalar, real])
 
 
 def _empty_shape(graph: Any) -> Any:

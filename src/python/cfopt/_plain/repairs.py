@@ -15,7 +15,7 @@ NUMBERS = {"bool", "int", "float", "number", "Scalar"}
 _PROBED = re.compile(r"for argument 'cfopt_probed' but instead found type '(.*)'")
 _VARIABLE = (
     re.compile(r"Type mismatch: (\w+) is set to type (.*) in the true branch and type (.*) in the false"),
-    re.compile(r"Variable '(\w+)' previously has type (.*) but is now being assigned to a value of type (.*)"),
+    re.compile(r"Variable '(\w+)' previously ha[sd] type (.*) but is now being assigned to a value of type (.*)"),
 )
 _RESULT = (
     re.compile(r"Previous return statement returned a value of type (.*) but this .* of type (.*)"),

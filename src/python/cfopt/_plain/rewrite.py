@@ -15,6 +15,18 @@ from .units import Draft, Unit, lifted_of
 if TYPE_CHECKING:
     from .compiler import Compiler
 
+# TorchScript has no //=, takes %= for fmod, and does not run the others in place.
+_IN_PLACE: dict[type[ast.operator], str] = {
+    ast.FloorDiv: "floor_divide_",
+    ast.Mod: "remainder_",
+    ast.Pow: "pow_",
+    ast.BitAnd: "bitwise_and_",
+    ast.BitOr: "bitwise_or_",
+    ast.BitXor: "bitwise_xor_",
+    ast.LShift: "bitwise_left_shift_",
+    ast.RShift: "bitwise_right_shift_",
+}
+
 
 def rewrite(unit: Unit, compiler: Compiler) -> Draft:
     return _Rewriter(unit, compiler).run()
@@ -98,19 +110,21 @@ class _Rewriter(Names):
 
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
         self.generic_visit(node)
-        if not isinstance(node.target, ast.Name):
-            return node
-        name, conversions = node.target.id, self._conversions_of(node.target)
-        in_place = not conversions or self._may_be_alias(name)
-        if isinstance(node.op, ast.FloorDiv):  # TorchScript has no //=.
-            types, probe = self._probe(site_of(node), [load(name)], node)
+        conversions = self._conversions_of(node.target)
+        in_place = not conversions or self._may_be_alias(ast.unparse(node.target))
+        old = copy.deepcopy(node.target)
+        old.ctx = ast.Load()
+        if method := _IN_PLACE.get(type(node.op)):
+            types, probe = self._probe(site_of(node), [old], node)
             if types is None:
                 return at(node, ast.Expr(probe))
             if types == ["Tensor"] and in_place:
-                return at(node, ast.Expr(call(ast.Attribute(load(name), "floor_divide_", ast.Load()), node.value)))
+                update = call(ast.Attribute(old, method, ast.Load()), node.value)
+                is_item = isinstance(node.target, ast.Subscript)  # `x[mask]` is a copy, to be written back.
+                return at(node, ast.Assign([node.target], update) if is_item else ast.Expr(update))
         elif in_place:
             return node
-        value = at(node, ast.BinOp(load(name), node.op, node.value))
+        value = at(node, ast.BinOp(old, node.op, node.value))
         return at(node, ast.Assign([node.target], self._converted(value, conversions)))
 
     def _may_be_alias(self, name: str) -> bool:
@@ -155,10 +169,24 @@ class _Rewriter(Names):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         callee = self._meaning(node.func)
-        is_pair = len(node.args) == 2 and not node.keywords and ast.Starred not in map(type, node.args)
-        if is_pair and (callee is min or callee is max):
+        count = 0 if node.keywords or ast.Starred in map(type, node.args) else len(node.args)
+        if count > 1 and (callee is min or callee is max):
+            if count > 2:  # In pairs from the left, each with a site of its own.
+                first = ast.copy_location(call(node.func, *node.args[:-1]), node.args[-2])
+                first.lineno, first.col_offset = node.args[0].lineno, node.args[0].col_offset
+                node.args[:-1] = [first]
             return self._extremum(node, ast.Gt() if callee is min else ast.Lt())
+        if count == 1 and callee is sum:
+            return self._sum(node)
         return super().visit_Call(node)
+
+    def _sum(self, node: ast.Call) -> ast.expr:
+        """Python adds up a tensor's rows, where TorchScript would add up all of its elements."""
+        node.args = [self.visit(node.args[0])]
+        types, probe = self._probe(site_of(node), node.args, node)
+        if types != ["Tensor"]:
+            return probe
+        return at(node, call(ast.Attribute(node.args[0], "sum", ast.Load()), ast.Constant(0)))
 
     def _extremum(self, node: ast.Call, replaces: ast.cmpop) -> ast.expr:
         node.args = [self.visit(each) for each in node.args]
@@ -167,6 +195,19 @@ class _Rewriter(Names):
             return probe
         (left, left_again), (right, right_again) = map(self._twice, node.args, types)
         return self._choice(ast.Compare(left, [replaces], [right]), right_again, left_again, node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.expr:
+        """TorchScript would call `f` twice in `a < f() < b`."""
+        has_call = any(isinstance(each, ast.Call) for middle in node.comparators[:-1] for each in ast.walk(middle))
+        self.generic_visit(node)
+        if not has_call:
+            return node
+        types, probe = self._probe(site_of(node), node.comparators[:-1], node)
+        if types is None:
+            return probe
+        rights, lefts = zip(*map(self._twice, node.comparators, types), strict=True)
+        links = zip([node.left, *lefts], node.ops, [*rights, node.comparators[-1]], strict=True)
+        return at(node, ast.BoolOp(ast.And(), [ast.Compare(left, [op], [right]) for left, op, right in links]))
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         rest = node.values[1]
@@ -203,6 +244,11 @@ class _Rewriter(Names):
         return node
 
     def visit_If(self, node: ast.If) -> list[ast.stmt]:
+        match node.test:  # As in `if f is None: f = torch.relu`, where the other side may not compile.
+            case ast.Compare(ast.Name(name), [ast.Is() | ast.IsNot() as test], [ast.Constant(None)]):
+                if name in self.unit.statics:
+                    live = node.orelse if isinstance(test, ast.Is) else node.body
+                    return self._statements(live) or [at(node, ast.Pass())]
         watched = [name for name in sorted(self.repairs.watched) if source.always_assigns([node], name)]
         node.test = self._condition(node.test)
         node.body, node.orelse = self._statements(node.body), self._statements(node.orelse)

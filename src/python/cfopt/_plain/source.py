@@ -8,6 +8,7 @@ import inspect
 import itertools
 import linecache
 import types
+import weakref
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,9 +16,10 @@ import torch
 from torch import _jit_internal
 from torch._sources import SourceContext
 
-from .._errors import Error
+from .._errors import Error, Refused
 
 _serial = itertools.count()
+_lines_read: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
 
 
 def unique_name(stem: str) -> str:
@@ -50,15 +52,20 @@ class Function:
         every = arguments.posonlyargs + arguments.args + arguments.kwonlyargs
         return [parameter for parameter in every if parameter.arg not in self.bound]
 
+    @property
+    def has_type_comment(self) -> bool:
+        return "# type: (" in Context(self).text
+
     def lifted(self) -> list[Lifted]:
         found: list[Lifted] = []
         for value in self.scope.values():
             found += [value] if isinstance(value, Lifted) else value.lifted() if isinstance(value, Function) else []
         return list(dict.fromkeys(found))
 
-    def error(self, line: int, reason: str, remedy: str) -> Error:
+    def error(self, line: int, reason: str, remedy: str, kind: type[Error] = Error) -> Error:
+        """`kind` is Refused for what torch.jit.script would accept and misread."""
         text = self.lines[line - 1].strip() if 0 < line <= len(self.lines) else ""
-        return Error(f"{self.file}:{line}: cannot be scripted: {reason}\n    {text}\n{remedy}")
+        return kind(f"{self.file}:{line}: cannot be scripted: {reason}\n    {text}\n{remedy}")
 
 
 class Context(SourceContext):
@@ -87,7 +94,7 @@ def is_torch_own(thing: Any) -> bool:
     return (getattr(thing, "__module__", None) or "").partition(".")[0] == "torch"
 
 
-def _called_for(thing: Any) -> Any:
+def called_for(thing: Any) -> Any:
     """The method behind a plain object that can be called."""
     is_plain = callable(thing) and not isinstance(thing, type | torch.nn.Module)
     return thing.__call__ if is_plain and inspect.ismethod(thing.__call__) else thing
@@ -97,7 +104,7 @@ def is_adaptable(function: Any) -> bool:
     """Whether this is a user's function, and not one already written or marked for TorchScript."""
     if isinstance(function, functools.partial):
         return is_adaptable(function.func)
-    function = getattr(_called_for(function), "__func__", function)
+    function = getattr(called_for(function), "__func__", function)
     if not inspect.isfunction(function) or is_torch_own(function) or _jit_internal.is_ignored_fn(function):
         return False
     if hasattr(function, "__script_if_tracing_wrapper") or hasattr(function, "__prepare_scriptable__"):
@@ -152,11 +159,14 @@ def read(function: Any) -> Function:
     """The Function for a Python function, a bound method or a functools.partial of either."""
     if isinstance(function, functools.partial):
         return _bind(read(function.func), function.args, function.keywords)
-    function = _called_for(function)
+    function = called_for(function)
     if inspect.ismethod(function):
         return _bind(read(function.__func__), (function.__self__,), {})
     code = inspect.unwrap(function).__code__
-    lines = linecache.getlines(code.co_filename, function.__globals__)
+    if function not in _lines_read:  # A reloaded function needs the new text, and an older one must keep its own.
+        linecache.checkcache(code.co_filename)
+        _lines_read[function] = linecache.getlines(code.co_filename, function.__globals__)
+    lines = _lines_read[function]
     node = _find_definition("".join(lines), code)
     if node is None:
         raise Error(
@@ -175,6 +185,7 @@ def read(function: Any) -> Function:
             code.co_firstlineno,
             "TorchScript would leave out this decorator",
             "Do its work in the function's body or around the call. To go without it, remove the decorator.",
+            Refused,
         )
     return result
 
