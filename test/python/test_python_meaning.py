@@ -1,6 +1,7 @@
 """Plain Python that TorchScript would accept and misread."""
 
 import dataclasses
+import functools
 import importlib
 import sys
 
@@ -146,9 +147,158 @@ def imports_max():
     return lambda x: max(x, -x)
 
 
+def either(a, b=None):
+    return a[0] or a[1] if b is None else a or b
+
+
+def renames_a_helper(x):
+    f = either
+    return f(x)
+
+
+def spreads_arguments(x):
+    y = x.clone()
+    pair = x[1], x[2]
+    return either(*pair) + either(*(x,)) + either(*bump_both(y)) + y[0]
+
+
+def bump_both(x):
+    return bump(x), x[1]
+
+
+class Part(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.w = torch.tensor([1.5, 2.5], dtype=torch.float64)
+
+    @property
+    def gain(self):
+        return max(self.w[0], 1)
+
+    def first(self, x):
+        return x[0] or x[1]
+
+    def total(self, x, count):
+        s = 0
+        for i in range(count):
+            s = s + x[i]
+        return apply(s, lambda v: 2 * v)
+
+    @staticmethod
+    def last(x):
+        return x[2] or x[1]
+
+    def log(self, x):
+        print(*x, file=sys.stderr)
+
+
+class Layer(nn.Tanh):
+    def first(self, x):
+        return self.forward(x[1]) or x[2]
+
+
+class CallsMethods(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.part, self.layers = Part(), nn.ModuleList([Part(), Layer()])
+
+    def forward(self, x):
+        for layer in self.layers:
+            x = x + layer.first(x)
+        return self.part.total(x, 2) * self.part.gain + x.abs().log() * self.part.last(x)
+
+
+class HoldsAScript(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.part = cfopt.script(nn.Linear(3, 3).double())
+
+    def forward(self, x):
+        return (x[0] or x[1]) * self.part.weight.sum()
+
+
+class PicksAMethod(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.__gain, self.step = 2.0, self.fast
+
+    @property
+    def gain(self):
+        return self.__gain or 1.0
+
+    def fast(self, x):
+        return (x[0] or x[1]) * self.gain
+
+    def forward(self, x):
+        return self.step(x)
+
+
+def keeps_ints(x):
+    n, m = 0, 3
+    for i in range(3):
+        n += 2**i + i**2 + pow(i, 5)
+    m **= 2
+    return x.long() * 2**3 * max(1, 0.5) + n + m + round(2.5 * n) + 3**39
+
+
+def keeps_floats(x):
+    for i in range(60, 70, 4):
+        x = x + 1 / 2**i + 2**-i + 2.0 ** (i - 65)
+    return x
+
+
+def updates_a_view(x):
+    z, y = x.clone(), 0
+    if x[0] > 0:
+        y = z.view(-1)
+    y += 1
+    return z
+
+
+def doubled(x):
+    y = x * 2
+    return y
+
+
+def grows_from_a_number(x):
+    y = 0
+    for i in range(2):
+        if x[i] > 1:
+            y = doubled(x)
+        y += x
+    return (y * x).sum()
+
+
+def keeps_the_best_sum(x):
+    best = -10
+    for i in range(3):
+        s = 0
+        for j in range(i + 1):
+            s += x[j]
+        if s > best:
+            best = s
+    return best
+
+
+def shadows_in_a_comprehension(x):
+    k = x[0]
+    f = lambda v: v * k  # noqa: E731
+    return torch.stack([f(x) + k for k in [x[1], x[2]]])
+
+
+def looks_in_a_list(x):
+    return x * (1 if x[1] in [1, 1.25] else 3) + (x[0] not in (-1.5,)) * x
+
+
+def multiplies_by_a_chain(x):
+    return (0 < x[0] < 1) * x + (-2 < x.sum() < x[2] < 1) * max([x[0], x[1]])
+
+
 MODELS = [wraps_an_angle, wraps_an_index, updates_items, updates_an_alias, gathers_flags, sums_rows, largest_of_three]
 MODELS += [reuses_a_name, computes_with_a_number_first, has_no_template, chains_comparisons, has_a_default_function]
-MODELS += [Scale(2.0), Static(), HidesAMethod(), imports_max()]
+MODELS += [Scale(2.0), Static(), HidesAMethod(), imports_max(), renames_a_helper, spreads_arguments, CallsMethods()]
+MODELS += [PicksAMethod(), keeps_ints, keeps_floats, updates_a_view, keeps_the_best_sum, shadows_in_a_comprehension]
+MODELS += [looks_in_a_list, multiplies_by_a_chain, grows_from_a_number, HoldsAScript()]
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda each: getattr(each, "__name__", type(each).__name__))
@@ -180,6 +330,23 @@ def replaces_its_argument(x, f=torch.sin):
     return f(x)
 
 
+def spreads_to_a_decorated_helper(x):
+    return target(*(x,))
+
+
+def holds_helpers(x):
+    f, g = either, bump
+    return f(x) + g(x)
+
+
+def lends_a_sum(x):
+    total = previous = 0
+    for i in range(3):
+        previous = total
+        total += x[i]
+    return previous
+
+
 class Doubles(nn.Identity):
     def __call__(self, x):
         return 2 * super().__call__(x)
@@ -197,6 +364,11 @@ def hooked():
         (calls_a_decorated_helper, "decorator"),
         (picks_a_lambda, "more than one function"),
         (replaces_its_argument, "more than one function"),
+        (spreads_to_a_decorated_helper, "decorator"),
+        (holds_helpers, "used as a value"),
+        (lends_a_sum, "total = total +"),
+        (lambda x: max(x), r"x\.max\(\)"),
+        (lambda x: x[0] in [x[1], x[2]], r"\.any\(\)"),
         (Doubles(), "__call__"),
         (hooked(), "forward hook"),
     ],
@@ -206,6 +378,82 @@ def test_it_is_refused_with_its_line_each_time(model, cause):
         with pytest.raises(cfopt.Error, match=cause) as caught:
             cfopt.script(model)
         assert str(caught.value).startswith(f"{__file__}:")
+
+
+def meets(x, dtype: torch.dtype, first):
+    k = first
+    if x[0] > 0:
+        k = x[2].to(dtype)
+    return k * x
+
+
+def meets_a_constant(x, dtype: torch.dtype, first):
+    return x * (x[2].to(dtype) if x[0] > 0 else -100000)
+
+
+@pytest.mark.parametrize("function", [meets, meets_a_constant])
+def test_a_number_must_fit_the_dtype(function):
+    batched = cfopt.vmap(lambda x: function(x, torch.int32, -100000), fullkernel=True)
+    torch.testing.assert_close(batched(BATCH), torch.stack([function(x, torch.int32, -100000) for x in BATCH]))
+    for dtype in torch.uint8, torch.half:
+        with pytest.raises(Exception, match=r"meaning.py:\d+: this number does not fit"):
+            cfopt.vmap(functools.partial(function, dtype=dtype, first=-100000))(BATCH)
+
+
+@pytest.mark.parametrize("exponent", [-1, 39])
+def test_a_power_that_is_no_exact_int(exponent):
+    with pytest.raises(Exception, match=r"meaning.py:\d+: a power of ints"):
+        cfopt.compile(lambda x, k: x * 3**k)(BATCH, exponent)
+
+
+@pytest.mark.parametrize("model", [keeps_ints, keeps_the_best_sum, CallsMethods()])
+def test_what_is_adapted_can_be_saved(model, tmp_path):
+    cfopt.script(model).save(str(tmp_path / "model.pt"))
+    torch.testing.assert_close(cfopt.compile(tmp_path / "model.pt")(BATCH[0]), model(BATCH[0]))
+
+
+class Counts(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("b", torch.zeros(()))
+        self.n, self.seen = 0, [0.0]
+
+    def forward(self, x):
+        self.b = self.b + 1
+        self.n += 1
+        self.seen.append(float(x.sum()))
+        return x * self.b * self.n + len(self.seen)
+
+
+def test_the_state_is_the_modules(monkeypatch):
+    plain, module = nn.Sequential(Counts()), nn.Sequential(Counts())
+    compiled = cfopt.compile(module)
+    for change in "", "", "m.eval()", "m[0].n = 10", "m[0].b = m[0].b * 2", "m(BATCH)":
+        for each in plain, module:
+            exec(change, {"m": each, "BATCH": BATCH})
+        torch.testing.assert_close(compiled(BATCH), plain(BATCH))
+        assert (module[0].b, module[0].n, module[0].seen) == (plain[0].b, plain[0].n, plain[0].seen)
+    monkeypatch.setattr("cfopt._compiled.script_plain", lambda *_: pytest.fail("scripted again"))
+    torch.testing.assert_close(compiled(BATCH), plain(BATCH))
+
+
+class Fills(nn.Module):
+    def forward(self, x):
+        return torch.tensor(self.k)
+
+
+def test_true_is_not_one():
+    module = Fills()
+    compiled = cfopt.compile(module)
+    for module.k in 1, True:
+        torch.testing.assert_close(compiled(BATCH), module(BATCH))
+
+
+def test_keywords_for_a_partial():
+    function = functools.partial(lambda x, scale, n=1: x * scale + n, scale=2.0)
+    compiled = cfopt.compile(function)
+    for keywords in {}, {"n": 3}, {"scale": 3.0}, {"n": 2, "scale": 4}:
+        torch.testing.assert_close(compiled(BATCH, **keywords), function(BATCH, **keywords))
 
 
 def test_a_hook_that_is_annotated_for_torchscript():

@@ -1,5 +1,6 @@
 """cfopt.vmap and cfopt.compile."""
 
+import functools
 import inspect
 import io
 from collections.abc import Hashable
@@ -12,6 +13,7 @@ from torch import nn
 from . import _native, _torchscript
 from ._errors import Error
 from ._keys import Kept, settings_key, state_key, type_key
+from ._plain.state import Changed, Pairs, State, changed_by
 from ._script import resolve, script_arguments, script_plain
 
 _MAX_SCRIPTS = 32
@@ -25,6 +27,7 @@ class _Script:
     kept: list[Kept]
     reads: list[tuple[Any, str]]
     settings: Hashable
+    state: State
 
 
 class Compiled:
@@ -33,6 +36,7 @@ class Compiled:
     def __init__(self, model: Any, method: str, options: tuple[Any, ...], batching: tuple[Any, ...] | None) -> None:
         self._method, self._options, self._batching = method, options, batching
         self._scripts: dict[Hashable, _Script] = {}
+        self._changed: Changed = {}
         self._latest: Any = None
         self._defaults: list[tuple[int, str, Any]] = []  # Those that the script has lost, with their positions.
         is_plain = callable(model) and not isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
@@ -78,25 +82,49 @@ class Compiled:
         """Plain Python is scripted once for each combination of argument types, and again if its module changes."""
         owner = getattr(self._model, "__self__", self._model)
         target = self._model if self._method == "forward" else getattr(self._model, self._method)
-        examples = args
+        examples, names = args, tuple[str, ...]()
         if kwargs:
-            given = inspect.signature(target.forward if isinstance(target, nn.Module) else target).bind(*args, **kwargs)
-            given.apply_defaults()
-            examples, kwargs = tuple(given.arguments.values()), dict([*given.arguments.items()][len(args) :])
-        kept: Kept = {}
-        key = type_key(examples, kept), state_key(owner, kept) if isinstance(owner, nn.Module) else None
+            target, given = _bind(target, args, kwargs)
+            examples, kwargs, names = tuple(given.values()), dict([*given.items()][len(args) :]), tuple(given)
+        kept = Kept(self._changed)
+        key = _key(owner, examples, names, kept)
         entry = self._scripts.get(key)
-        if entry is None or (entry.reads and entry.settings != settings_key(entry.reads, {})):
+        if entry is None or (entry.reads and entry.settings != settings_key(entry.reads, Kept({}))):
             reads: list[tuple[Any, str]] = []
-            native = self._compile(script_plain(target, examples, reads), "forward", self._batching)
+            pairs: Pairs = []
+            script = script_plain(target, examples, reads, pairs)
+            native = self._compile(script, "forward", self._batching)
+            for kind, changed in changed_by(script, pairs).items():
+                if not changed <= self._changed.setdefault(kind, set()):
+                    self._changed[kind] |= changed
+                    self._scripts.clear()  # They would not look for new values of these.
             if len(self._scripts) >= _MAX_SCRIPTS:
                 self._scripts.clear()
-            held: Kept = {}
-            entry = self._scripts[key] = _Script(native, [kept, held], reads, settings_key(reads, held))
+            kept, held = Kept(self._changed), Kept({})
+            entry = _Script(native, [kept, held], reads, settings_key(reads, held), State(pairs, self._changed))
+            self._scripts[_key(owner, examples, names, kept)] = entry
         self._latest = entry.native
         if kept:
             args, kwargs = script_arguments(args), dict(zip(kwargs, script_arguments([*kwargs.values()]), strict=True))
-        return entry.native.call(args, kwargs)
+        if not entry.state.attributes:
+            return entry.native.call(args, kwargs)
+        with entry.state:
+            return entry.native.call(args, kwargs)
+
+
+def _key(owner: Any, examples: tuple[Any, ...], names: tuple[str, ...], kept: Kept) -> Hashable:
+    return type_key(examples, kept), names, state_key(owner, kept) if isinstance(owner, nn.Module) else None
+
+
+def _bind(target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+    """What to script for this call, and its arguments by name. A partial's keywords are compiled in, unless given."""
+    fixed: dict[str, Any] = {}
+    if isinstance(target, functools.partial):
+        fixed = {name: value for name, value in target.keywords.items() if name not in kwargs}
+        target = functools.partial(target.func, *target.args, **fixed)
+    given = inspect.signature(target.forward if isinstance(target, nn.Module) else target).bind(*args, **kwargs)
+    given.apply_defaults()
+    return target, {name: value for name, value in given.arguments.items() if name not in fixed}
 
 
 def _from_archive(archive: bytes, *rest: Any) -> Compiled:

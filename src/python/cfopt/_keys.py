@@ -7,11 +7,17 @@ from typing import Any, cast
 import torch
 from torch import nn
 
+from ._plain.state import Changed
 from ._plain.units import is_static
 
-Kept = dict[int, Any]  # What a key has met, by id: held so that no id is used again.
+_PLAIN = frozenset({int, str, type(None)})
 
-_PLAIN = frozenset({bool, int, str, type(None)})
+
+class Kept(dict[int, Any]):
+    """What a key has met, by id: held so that no id is used again. Of the `changed` attributes only types count."""
+
+    def __init__(self, changed: Changed) -> None:
+        self.changed = changed
 
 
 def type_key(value: Any, kept: Kept) -> Hashable:
@@ -33,6 +39,8 @@ def state_key(value: Any, kept: Kept) -> Hashable:
     kind = type(value)
     if kind in _PLAIN:
         return cast(Hashable, value)
+    if kind is bool:  # It equals an int.
+        return bool, value
     if isinstance(value, float):
         return float, value.hex()
     if id(value) in kept:
@@ -49,6 +57,10 @@ def state_key(value: Any, kept: Kept) -> Hashable:
     if isinstance(value, nn.Module) or torch.jit._state._get_script_class(kind) is not None:
         # Most of a module's attributes are empty tables of hooks.
         fields = {name: each for name, each in getattr(value, "__dict__", {}).items() if not _is_empty_table(each)}
+        if names := kept.changed.get(kind):
+            fields |= fields.pop("_buffers", {}) | fields.pop("_parameters", {})
+            types = tuple((name, type_key(fields.pop(name), kept)) for name in sorted(names & fields.keys()))
+            return id(value), tuple(fields), _elements_key(fields.values(), kept), types
         return id(value), tuple(fields), _elements_key(fields.values(), kept)
     return object, id(value)
 

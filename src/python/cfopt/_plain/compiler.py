@@ -22,8 +22,8 @@ from .units import Draft, Unit, is_static
 
 _TYPE_NAMES = {**vars(builtins), **vars(typing), "Tensor": torch.Tensor, "NoneType": type(None)}
 _FAILURES = (RuntimeError, OSError, TypeError, ValueError, AttributeError, frontend.FrontendError)
-_MISTYPED_FORWARD = re.compile(
-    r"forward\(\S*\.(\w+) self,.*\nExpected a value of type '.*' for argument '(\w+)' but instead found type '(.*)'"
+_MISTYPED_METHOD = re.compile(
+    r"(\w+)\(\S*\.(\w+) self,.*\nExpected a value of type '.*' for argument '(\w+)' but instead found type '(.*)'"
 )
 
 
@@ -31,31 +31,40 @@ class Closure(nn.Module):
     """Holds the tensors and modules that a function takes from an enclosing scope."""
 
 
-def script(model: Any, arguments: tuple[Any, ...] | None, reads: list[tuple[Any, str]]) -> Any:
-    """A submodule is compiled before its caller, so learning one of its parameters' types means starting again."""
-    passed: dict[tuple[str, str], str] = {}
+def script(model: Any, arguments: tuple[Any, ...] | None, reads: list[tuple[Any, str]], pairs: list[Any]) -> Any:
+    """A submodule is compiled before its caller, so learning how it is called means starting again."""
+    passed: dict[tuple[str, str, str], str] = {}
+    called: set[Any] = set()
     while True:
+        compiler = Compiler(passed, called, reads)
         try:
-            return Compiler(passed, reads).script(model, arguments)
+            result = compiler.script(model, arguments)
         except _FAILURES as error:
-            found = _MISTYPED_FORWARD.search(str(error))
-            if found and (found[1], found[2]) not in passed:
-                passed[found[1], found[2]] = found[3]
+            found = _MISTYPED_METHOD.search(str(error))
+            if found and (found[2], found[1], found[3]) not in passed:
+                passed[found[2], found[1], found[3]] = found[4]
+                continue
+            if compiler.learn_called_methods(str(error)):
                 continue
             explained = explain(error, repr(getattr(model, "__qualname__", type(model).__name__)))
             raise explained from (None if explained is error else error)
+        if not compiler.learn_called_methods(""):
+            pairs += compiler.modules.values()
+            return result
 
 
 class Compiler:
     """Scripts one model. Whatever the adapter cannot compile is offered to torch.jit.script as it stands."""
 
-    def __init__(self, passed: dict[tuple[str, str], str], reads: list[tuple[Any, str]]) -> None:
-        self._passed = passed  # By class and parameter name, the types that callers give to a submodule.
+    def __init__(self, passed: dict[tuple[str, str, str], str], called: set[Any], reads: list[tuple[Any, str]]) -> None:
+        self._passed = passed  # By class, method and parameter name, the types that callers give to a submodule.
+        self._called = called  # The methods that are called from outside their module.
         self._reads = reads
         self._functions: dict[Any, Function | None] = {}
         self._helpers: dict[Any, Any] = {}
         self._methods: dict[Any, Unit] = {}
-        self._modules: dict[int, tuple[nn.Module, Any]] = {}
+        self.modules: dict[int, tuple[nn.Module, Any]] = {}
+        self._entries: set[tuple[int, str]] = set()
         self._attribute_names: dict[str, Any] = {}
         self._active: list[Function] = []
         self._draft: Draft | None = None  # The one that TorchScript is compiling, and the last probe that it met.
@@ -71,6 +80,19 @@ class Compiler:
             return _torchscript.script(model)
         unit = _entry(function, function.node.name, arguments, None)
         return self._or_as_it_stands(lambda: self._compile([unit], None), model, unit)
+
+    def learn_called_methods(self, complaint: str) -> bool:
+        """Whether TorchScript has compiled, or failed on, a method that it found for itself and so is not adapted."""
+        quoted = {(file, int(line)) for file, line in re.findall(r'File "(.*)", line (\d+)', complaint)}
+        before = len(self._called)
+        for module, script in self.modules.values():
+            for name, member in modules.own_members(type(module)).items():
+                if inspect.isfunction(member) and name != "forward" and (id(module), name) not in self._entries:
+                    code = inspect.unwrap(member).__code__
+                    lines = {(code.co_filename, line) for _, _, line in code.co_lines()}
+                    if (script._c._has_method(name) or lines & quoted) and self.read(member):
+                        self._called.add(member)
+        return len(self._called) > before
 
     # Services to the rewrite
 
@@ -129,10 +151,10 @@ class Compiler:
     def _module(self, module: nn.Module, arguments: tuple[Any, ...] | None = None, forward: Any = None) -> Any:
         if isinstance(module, torch.jit.ScriptModule):
             return module
-        if forward is not None or id(module) not in self._modules:
+        if forward is not None or id(module) not in self.modules:
             script = self._script_module(module, arguments, forward)
-            self._modules[id(module)] = module, script
-        return self._modules[id(module)][1]
+            self.modules[id(module)] = module, script
+        return self.modules[id(module)][1]
 
     def _script_module(self, original: nn.Module, arguments: tuple[Any, ...] | None, forward: Any) -> Any:
         module = modules.scriptable_shadow(original)
@@ -158,14 +180,19 @@ class Compiler:
             for name, function in functions.items()
             if function is not None
         ]
+        is_stock = not units or len(units) < len(entries) or _recursive.get_overload_annotations(module, set())
+        if is_stock and forward is not None:
+            raise Error(f"'{forward.__name__}' is written for TorchScript: script its module, and pass that.")
+        units = [] if is_stock else units
+        others = self._other_entries(type(original), module, {unit.name for unit in units})
+        units += others
+        self._entries |= {(id(original), unit.name) for unit in units}
         for unit in units:
             for name in unit.types.keys() - unit.statics.keys():
-                if unit.name == "forward" and (passed := self._passed.get((type(module).__name__, name))):
+                if passed := self._passed.get((type(module).__name__, unit.name, name)):
                     is_optional = unit.defaults.get(name, 0) is None
                     unit.types[name] = f"Optional[{passed}]" if is_optional else passed
-        if not units or len(units) < len(entries) or _recursive.get_overload_annotations(module, set()):
-            if forward is not None:
-                raise Error(f"'{forward.__name__}' is written for TorchScript: script its module, and pass that.")
+        if not units:
             if module._forward_hooks or module._forward_pre_hooks:  # A hook that fails would spoil a shared type.
                 return _recursive.create_script_module(module, _recursive.infer_methods_to_compile, share_types=False)
             return _torchscript.script(module)
@@ -173,7 +200,20 @@ class Compiler:
             module._forward_hooks.clear()  # A method that is called directly runs no hooks.
             module._forward_pre_hooks.clear()
             return self._compile(units, module)
+        if any(unit.getter_of is None for unit in others):
+            return self._compile(units, module)
         return self._or_as_it_stands(lambda: self._compile(units, module), module, units[0])
+
+    def _other_entries(self, kind: type, module: nn.Module, taken: set[str]) -> list[Unit]:
+        """The properties, all of which TorchScript compiles, and the methods that others call."""
+        units = []
+        for name, member in modules.own_members(kind).items() if isinstance(module, kind) else ():
+            if isinstance(member, property):
+                if function := self.read(member.fget):
+                    units.append(Unit(function, f"{name}_getter_", {}, {}, module, getter_of=name))
+            elif member in self._called and name not in taken and (function := self.read(member)):
+                units.append(_entry(function, name, None, module))
+        return units
 
     def _compile(self, entries: list[Unit], module: nn.Module | None) -> Any:
         while True:
@@ -217,7 +257,8 @@ class Compiler:
             script = torch._C._jit_script_compile(f"__torch__.{name}", tree, self._resolver(draft), draft.unit.defaults)
             return script, [script.graph]
 
-        holder = Closure() if module is None else modules.shadow(module)
+        getters = {draft.unit.getter_of: draft.unit.name for draft in drafts if draft.unit.getter_of}
+        holder = Closure() if module is None else modules.shadow_with_getters(module, getters)
         for name, value in attributes.items():
             if module is not None and isinstance(value, torch.Tensor):
                 vars(holder)[name] = value  # As a parameter, it would join the module's state_dict.
@@ -230,6 +271,10 @@ class Compiler:
             )
             for draft, name in zip(drafts, names, strict=True)
         ]
+        if "forward" not in names:  # It is torch's own, or written for TorchScript.
+            stubs += [
+                each for each in _recursive.infer_methods_to_compile(holder) if each.def_.name().name not in names
+            ]
         script = _recursive.create_script_module(holder, lambda _: stubs, share_types=False)
         return script, [script._c._get_method(name).graph for name in names]
 

@@ -4,6 +4,7 @@ import copy
 import functools
 import inspect
 import linecache
+import types
 from typing import Any
 
 import torch
@@ -20,7 +21,30 @@ def shadow(module: nn.Module, as_class: type | None = None) -> Any:
     result: Any = object.__new__(as_class or type(module))
     for name, value in vars(module).items():
         vars(result)[name] = copy.copy(value) if isinstance(value, dict | set) else value
+        if inspect.ismethod(value) and value.__self__ is module:  # As after `self.step = self.fast`.
+            vars(result)[name] = types.MethodType(value.__func__, result)
     return result
+
+
+def shadow_with_getters(module: nn.Module, getters: dict[str, str]) -> Any:
+    """A shadow in which each of these properties calls the method of the given name."""
+    formulas = tuple((name, f"self.{method}()") for name, method in getters.items())
+    kind: type = type(module)
+    return shadow(module, _with_properties(kind, formulas) if formulas else None)
+
+
+def own_members(kind: type) -> dict[str, Any]:
+    """The user's methods and read-only properties."""
+    members = {name: member for base in reversed(kind.__mro__) for name, member in vars(base).items()}
+    unused = getattr(kind, "__jit_unused_properties__", ())
+    return {
+        name: member
+        for name, member in members.items()
+        if (inspect.isfunction(member) and source.is_adaptable(member))
+        or (
+            isinstance(member, property) and not member.fset and name not in unused and source.is_adaptable(member.fget)
+        )
+    }
 
 
 def scriptable_shadow(module: nn.Module) -> Any:

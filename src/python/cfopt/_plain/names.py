@@ -74,6 +74,9 @@ class Names(ast.NodeTransformer):
         if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load):
             if self._is_self(node.value):
                 return _unscriptable_attribute(self.unit.module, node.attr)
+            if (module := self._submodule(node.value)) is not None:
+                code = _unscriptable_attribute(module, node.attr)
+                return code if source.is_adaptable(code) and not inspect.ismethod(code) else _RUNTIME
             base = self._meaning(node.value)
             opaque = torch.Tensor | torch.nn.Module | Lifted | Function | list | dict | str | numbers.Number | enum.Enum
             if base is not _RUNTIME and not isinstance(base, opaque):
@@ -81,6 +84,16 @@ class Names(ast.NodeTransformer):
                     self.compiler.note_read(base, node.attr)
                 return getattr(base, node.attr, _RUNTIME)
         return _RUNTIME
+
+    def _submodule(self, node: ast.expr) -> Any:
+        """The plain module that a name, or a path of attributes, leads to."""
+        if self._is_self(node):
+            return self.unit.module
+        if isinstance(node, ast.Attribute) and (owner := self._submodule(node.value)) is not None:
+            child = dict(owner._modules.items()).get(node.attr)  # A ScriptModule's table is no dict.
+            return next((plain for plain, script in self.compiler.modules.values() if script is child), child)
+        meaning = self._meaning(node) if isinstance(node, ast.Name) else None
+        return meaning if isinstance(meaning, torch.nn.Module) else None
 
     def _belongs_to_call(self, node: ast.expr) -> bool:
         """Whether the object is reached from the module or an argument, rather than from an enclosing scope."""
@@ -174,6 +187,27 @@ class Names(ast.NodeTransformer):
             reason = "it changes a list or dict from outside the function, of which TorchScript gets a copy"
             raise self.function.error(container.lineno, reason, "Return the new values instead.")
 
+    def _helper_named(self, node: ast.expr) -> Function | None:
+        """The function that `node` stands for, if that needs adapting."""
+        meaning = self._meaning(node)
+        if isinstance(meaning, Function):
+            return meaning
+        return self.compiler.read(meaning) if source.is_adaptable(meaning) else None
+
+    def _refuse_helpers_among(self, values: list[ast.expr]) -> None:
+        """TorchScript would follow them to their calls, and compile them as they stand."""
+        for each in values:
+            if self._helper_named(each):
+                remedy = "Only call it, give it a name of its own, or pass it to a function that calls it."
+                raise self.function.error(each.lineno, "a function is used as a value", remedy, Refused)
+
+    def visit_Tuple(self, node: ast.Tuple | ast.List) -> ast.AST:
+        if isinstance(node.ctx, ast.Load):
+            self._refuse_helpers_among(node.elts)
+        return self.generic_visit(node)
+
+    visit_List = visit_Tuple
+
     def visit_Lambda(self, node: ast.Lambda) -> ast.expr:
         return self._value(self._nested(node), "", node)
 
@@ -234,7 +268,9 @@ class Names(ast.NodeTransformer):
             inherited = getattr(super(self.function.scope["__class__"], self.unit.module), callee.attr, None)
             return getattr(inherited, "__func__", None)
         if callee.attr in vars(self.unit.module):  # An attribute hides the method of its name.
-            return None
+            bound = vars(self.unit.module)[callee.attr]
+            is_own = self._is_self(callee.value) and getattr(bound, "__self__", None) is self.unit.module
+            return bound.__func__ if is_own and source.is_adaptable(bound) else None
         method = inspect.getattr_static(type(self.unit.module), callee.attr, None)
         return (
             method

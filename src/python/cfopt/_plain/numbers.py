@@ -15,6 +15,9 @@ from typing import Any
 
 import torch
 
+from . import limits
+from .repairs import position_in
+
 _READS = {f"aten::{name}" for name in "Bool Int Float item IntImplicit FloatImplicit ScalarImplicit".split()}
 _MAY_DIVIDE_BY_ZERO = {"aten::floor_divide", "aten::floordiv", "aten::remainder", "aten::fmod"}
 _ARITHMETIC = {"aten::add", "aten::sub", "aten::mul", "aten::div"} | _MAY_DIVIDE_BY_ZERO
@@ -89,11 +92,31 @@ def _match(graph: Any, converted: Any, numbers: dict[Any, Any]) -> None:
             result = graph.insert("aten::mul", [graph.insert("aten::ones_like", [template]), number])
         else:
             result = graph.insert("aten::full_like", [template, value])
+        _check_range(graph, marker, number, result)
     node = marker.prev()
     while node != last_old:
-        node.copyMetadata(marker)
+        _locate(node, marker)
         node = node.prev()
     converted.replaceAllUsesWith(result)
+
+
+def _locate(node: Any, place: Any) -> None:
+    node.copyMetadata(place)
+    for block in node.blocks():
+        for inner in block.nodes():
+            _locate(inner, place)
+
+
+def _check_range(graph: Any, marker: Any, number: Any, result: Any) -> None:
+    """The dtype is only known when the script runs, and -1 would be 255 in uint8."""
+    is_spelled = number.node().kind() == "aten::Float" and number.node().input().type().kind() == "StringType"
+    if not is_spelled and not _reads_data(number) and (check := limits.range_check(number)):
+        file, line, _ = position_in(marker.sourceRange()) or ("", 0, 0)
+        complaint = (
+            f"{file}:{line}: this number does not fit the dtype of the tensor that takes its place on another path. "
+            "Convert that tensor to a wider dtype."
+        )
+        graph.insertGraph(check, [result, number, graph.insertConstant(complaint)])
 
 
 def _operands_met(start: Any) -> list[Any]:

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import ast
 import copy
+import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import markers, source
+from .._errors import Refused
+from . import aliases, limits, markers, source
 from .names import Names
-from .repairs import NUMBERS, site_of
-from .syntax import annotation, at, call, literal_for, load
+from .repairs import NUMBERS, elements, parse_type, site_of
+from .syntax import annotation, at, call, literal_for, load, number_in
 from .units import Draft, Unit, lifted_of
 
 if TYPE_CHECKING:
@@ -84,8 +87,9 @@ class _Rewriter(Names):
 
     def visit_Assign(self, node: ast.Assign) -> Any:
         first = node.targets[0]
-        if len(node.targets) == 1 and isinstance(first, ast.Name) and isinstance(node.value, ast.Lambda):
-            return self._define(first.id, self._nested(node.value), node)
+        if len(node.targets) == 1 and isinstance(first, ast.Name) and (helper := self._helper_named(node.value)):
+            return self._define(first.id, helper, node)
+        self._refuse_helpers_among([node.value])
         self.generic_visit(node)
         if len(node.targets) == 1 and (isinstance(first, ast.Name) or isinstance(node.value, ast.Tuple)):
             node.value = self._converted(node.value, self._conversions_of(first))
@@ -111,9 +115,16 @@ class _Rewriter(Names):
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
         self.generic_visit(node)
         conversions = self._conversions_of(node.target)
-        in_place = not conversions or self._may_be_alias(ast.unparse(node.target))
+        in_place = not conversions or (conversions.get(()) == "Tensor" and self._must_be_in_place(node))
         old = copy.deepcopy(node.target)
         old.ctx = ast.Load()
+        if not conversions and self._may_borrow(node.target):
+            types, probe = self._probe(site_of(node), [old], node)
+            if types is None:
+                return at(node, ast.Expr(probe))
+            if types[0] in NUMBERS:  # Were it unused, TorchScript would drop the sign that it is given a tensor.
+                first, _, key = markers.shared_value(types[0])
+                old, in_place = at(old, call(self._global(first, "first"), old, ast.Constant(key))), False
         if method := _IN_PLACE.get(type(node.op)):
             types, probe = self._probe(site_of(node), [old], node)
             if types is None:
@@ -125,16 +136,32 @@ class _Rewriter(Names):
         elif in_place:
             return node
         value = at(node, ast.BinOp(old, node.op, node.value))
+        value = self._power(value) if isinstance(node.op, ast.Pow) else value
         return at(node, ast.Assign([node.target], self._converted(value, conversions)))
 
-    def _may_be_alias(self, name: str) -> bool:
-        """Whether `name += 1` may write to a tensor that is also known by another name."""
-        for node in ast.walk(self.function.node):
-            if isinstance(node, ast.Assign) and any(ast.unparse(target) == name for target in node.targets):
-                is_reference = isinstance(node.value, ast.Name | ast.Subscript | ast.Attribute)
-                if is_reference and not literal_for(self._meaning(node.value)):
-                    return True
-        return False
+    def _must_be_in_place(self, node: ast.AugAssign) -> bool:
+        """For a variable that may hold a number, whose stand-in may not have the shape or dtype of the result."""
+        name = ast.unparse(node.target)
+        if aliases.is_lent(self.function.node, node):
+            reason = f"'{name}' may be a number or a tensor, and only a tensor would change under its other name too"
+            remedy = (
+                f"Write `{name} = {ast.unparse(ast.BinOp(node.target, node.op, load('...')))}`, or start from a tensor."
+            )
+            raise self.function.error(node.lineno, reason, remedy, Refused)
+        return self._may_borrow(node.target)
+
+    def _may_borrow(self, target: ast.expr) -> bool:
+        name = ast.unparse(target)
+        for parameter in self.parameters:
+            type_ = ast.unparse(parameter.annotation) if parameter.annotation else self.types.get(parameter.arg, "")
+            if parameter.arg == name and type_.endswith("Tensor"):
+                return True
+        return aliases.may_borrow(self.function.node, name, self._is_new)
+
+    def _is_new(self, value: ast.expr) -> bool:
+        if isinstance(value, ast.Call) and (helper := self._helper_named(value.func)):
+            return aliases.returns_new(helper.node)
+        return bool(literal_for(self._meaning(value)))
 
     def visit_Return(self, node: ast.Return) -> ast.stmt:
         if node.value is not None:
@@ -145,6 +172,7 @@ class _Rewriter(Names):
         return node
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.expr:
+        self._refuse_helpers_among([node.body, node.orelse])
         return self._choice(self._condition(node.test), self.visit(node.body), self.visit(node.orelse), node)
 
     def _choice(self, test: ast.expr, chosen: ast.expr, otherwise: ast.expr, place: Any) -> ast.expr:
@@ -154,6 +182,46 @@ class _Rewriter(Names):
         leaves = [each for each in ast.walk(choice) if isinstance(each, ast.Name | ast.Constant | ast.UnaryOp)]
         self.draft.choices[site_of(place)] = min((each.lineno, each.col_offset) for each in leaves)
         return choice
+
+    # Arithmetic, where TorchScript gives another type: a float for a power of ints
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        if isinstance(node.op, ast.Div):
+            node.left, node.right = self._divided(node.left), self._divided(node.right)
+            return node
+        is_test = isinstance(node.left, ast.Compare) and not isinstance(node.op, ast.BitAnd | ast.BitOr | ast.BitXor)
+        self.generic_visit(node)
+        if is_test:  # To go with a bool on its left, TorchScript would turn a tensor into a number.
+            types, probe = self._probe(("test", site_of(node)), [node.left], node)
+            if types is None:
+                return probe
+            node.left = at(node.left, call(load("int"), node.left)) if types == ["bool"] else node.left
+        return self._power(node) if isinstance(node.op, ast.Pow) else node
+
+    def _divided(self, node: ast.expr) -> Any:
+        """In a quotient a float does as well, and has the greater range."""
+        is_power = isinstance(node, ast.BinOp) and isinstance(node.op, ast.Pow)
+        return self.generic_visit(node) if is_power else self.visit(node)
+
+    def _power(self, node: ast.BinOp) -> ast.expr:
+        base, exponent = number_in(node.left), number_in(node.right)
+        is_negated = isinstance(node.right, ast.UnaryOp) and isinstance(node.right.op, ast.USub)
+        if is_negated or isinstance(base, float) or isinstance(exponent, float):
+            return node
+        if base is not None and exponent is not None:
+            return at(node, literal_for(base**exponent)) if abs(base) ** min(exponent, 64) < 2**63 else node
+        types, probe = self._probe(("power", site_of(node)), [node.left, node.right], node)
+        if types != ["int", "int"]:
+            return probe
+        if exponent in (1, 2, 3, 4):
+            first, again = self._twice(node.left, "int")
+            factors = [copy.deepcopy(again) for _ in range(int(exponent) - 1)]
+            return at(node, functools.reduce(lambda left, right: ast.BinOp(left, ast.Mult(), right), factors, first))
+        complaint = (
+            f"{self.function.file}:{node.lineno}: a power of ints has a negative exponent, or is too large. "
+            "Make the base a float, as in `2.0 ** k`."
+        )
+        return at(node, call(self._global(limits.int_power, "power"), node.left, node.right, ast.Constant(complaint)))
 
     # Operators that choose an operand, where TorchScript makes a bool or a number
 
@@ -169,6 +237,13 @@ class _Rewriter(Names):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         callee = self._meaning(node.func)
+        is_ours = isinstance(callee, source.Function) or source.is_adaptable(callee) or self._own_method(node.func)
+        if is_ours and (probe := self._spread_arguments(node)):
+            return probe
+        if (callee is min or callee is max) and not node.keywords:
+            match node.args:
+                case [ast.List([_, _, *_] as items) | ast.Tuple([_, _, *_] as items)]:
+                    node.args = items
         count = 0 if node.keywords or ast.Starred in map(type, node.args) else len(node.args)
         if count > 1 and (callee is min or callee is max):
             if count > 2:  # In pairs from the left, each with a site of its own.
@@ -178,7 +253,48 @@ class _Rewriter(Names):
             return self._extremum(node, ast.Gt() if callee is min else ast.Lt())
         if count == 1 and callee is sum:
             return self._sum(node)
+        if count == 1 and (callee is min or callee is max):
+            return self._extremum_of_items(node, callee.__name__)
+        if count == 1 and callee is round:
+            node.args = [self.visit(node.args[0])]
+            types, probe = self._probe(site_of(node), node.args, node)
+            return at(node, call(load("int"), node)) if types in (["float"], ["int"]) else probe
+        if count == 2 and callee is pow:
+            return self.visit(at(node, ast.BinOp(node.args[0], ast.Pow(), node.args[1])))
         return super().visit_Call(node)
+
+    def _types_ahead(self, values: list[ast.expr], place: Any) -> tuple[list[str] | None, ast.expr]:
+        """As `_probe`, for expressions that are yet to be rewritten."""
+        return self._probe(("ahead", site_of(place)), [self.visit(copy.deepcopy(each)) for each in values], place)
+
+    def _spread_arguments(self, node: ast.Call) -> ast.expr | None:
+        """Writes out `*items`, or gives the probe that must come first."""
+        while star := next((each for each in node.args if isinstance(each, ast.Starred)), None):
+            if isinstance(star.value, ast.Tuple | ast.List):
+                items = star.value.elts
+            else:
+                types, probe = self._types_ahead([star.value], star)
+                if types is None:
+                    return probe
+                if not (parts := elements(parse_type(types[0]))):
+                    reason = "`*` spreads something other than a plain tuple"
+                    raise self.function.error(star.lineno, reason, "Name each argument.", Refused)
+                first, again = self._twice(star.value, types[0])
+                wholes = [first, *(copy.deepcopy(again) for _ in parts[1:])]
+                items = [at(star, ast.Subscript(each, ast.Constant(i), ast.Load())) for i, each in enumerate(wholes)]
+            index = node.args.index(star)
+            node.args[index : index + 1] = items
+        return None
+
+    def _extremum_of_items(self, node: ast.Call, name: str) -> ast.expr:
+        node.args = [self.visit(node.args[0])]
+        types, probe = self._probe(site_of(node), node.args, node)
+        if types and "Tensor" in types[0]:
+            reason = f"TorchScript has no `{name}` over a tensor, or over a list of them"
+            raise self.function.error(
+                node.lineno, reason, f"Write x.{name}(), or torch.stack(items).{name}().", Refused
+            )
+        return probe
 
     def _sum(self, node: ast.Call) -> ast.expr:
         """Python adds up a tensor's rows, where TorchScript would add up all of its elements."""
@@ -190,24 +306,52 @@ class _Rewriter(Names):
 
     def _extremum(self, node: ast.Call, replaces: ast.cmpop) -> ast.expr:
         node.args = [self.visit(each) for each in node.args]
+        first, second = map(number_in, node.args)
+        if first is not None and second is not None:  # The one chosen keeps its type.
+            return node.args[second < first if isinstance(replaces, ast.Gt) else second > first]
         types, probe = self._probe(site_of(node), node.args, node)
         if types is None or "Tensor" not in types or not set(types) <= {"Tensor", "int", "float"}:
             return probe
         (left, left_again), (right, right_again) = map(self._twice, node.args, types)
         return self._choice(ast.Compare(left, [replaces], [right]), right_again, left_again, node)
 
-    def visit_Compare(self, node: ast.Compare) -> ast.expr:
-        """TorchScript would call `f` twice in `a < f() < b`."""
-        has_call = any(isinstance(each, ast.Call) for middle in node.comparators[:-1] for each in ast.walk(middle))
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        if len(node.ops) > 1:
+            return self._chain(node, self.visit)
         self.generic_visit(node)
-        if not has_call:
-            return node
-        types, probe = self._probe(site_of(node), node.comparators[:-1], node)
-        if types is None:
+        return self._membership(node) if isinstance(node.ops[0], ast.In | ast.NotIn) else node
+
+    def _chain(self, node: ast.Compare, rewrite: Callable[[ast.expr], ast.expr]) -> ast.expr:
+        """`a < f() < b` is an `and`, in which TorchScript would call `f` twice."""
+        rights, lefts = node.comparators[:-1], copy.deepcopy(node.comparators[:-1])
+        if any(isinstance(each, ast.Call) for middle in rights for each in ast.walk(middle)):
+            types, probe = self._types_ahead(rights, node)
+            if types is None:
+                return probe
+            rights, lefts = map(list, zip(*map(self._twice, rights, types), strict=True))
+        links: list[ast.expr] = []
+        for left, op, right in zip([node.left, *lefts], node.ops, [*rights, node.comparators[-1]], strict=True):
+            links.append(at(left, ast.Compare(left, [op], [right])))
+            links[-1].end_lineno, links[-1].end_col_offset = right.end_lineno, right.end_col_offset
+        return rewrite(at(node, ast.BoolOp(ast.And(), links)))
+
+    def _membership(self, node: ast.Compare) -> ast.expr:
+        """TorchScript would first turn the tensor into a number of the items' type."""
+        (items,) = node.comparators
+        types, probe = self._probe(("in", site_of(node)), [node.left, items], node)
+        if types is None or types[0] != "Tensor" or not types[1].startswith(("List", "Tuple")):
             return probe
-        rights, lefts = zip(*map(self._twice, node.comparators, types), strict=True)
-        links = zip([node.left, *lefts], node.ops, [*rights, node.comparators[-1]], strict=True)
-        return at(node, ast.BoolOp(ast.And(), [ast.Compare(left, [op], [right]) for left, op, right in links]))
+        numbers = items.elts if isinstance(items, ast.List | ast.Tuple) else []
+        if not numbers or None in map(number_in, numbers):
+            reason = "it looks for a tensor among items that are not constant numbers"
+            raise self.function.error(node.lineno, reason, "Write `(t == torch.tensor(items)).any()`.", Refused)
+        first, again = self._twice(node.left, "Tensor")
+        tests: list[ast.expr] = [
+            call(load("bool"), ast.Compare(copy.deepcopy(again) if i else first, [ast.Eq()], [number]))
+            for i, number in enumerate(numbers)
+        ]
+        found = ast.BoolOp(ast.Or(), tests) if len(tests) > 1 else tests[0]
+        return at(node, found if isinstance(node.ops[0], ast.In) else ast.UnaryOp(ast.Not(), found))
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         rest = node.values[1]
@@ -230,6 +374,8 @@ class _Rewriter(Names):
 
     def _condition(self, node: ast.expr) -> ast.expr:
         """Where only the truth matters, `and` and `or` are right as they are."""
+        if isinstance(node, ast.Compare) and len(node.ops) > 1:
+            return self._chain(node, self._condition)
         if not isinstance(node, ast.BoolOp):
             return self.visit(node)
         node.values = [self._condition(each) for each in node.values]

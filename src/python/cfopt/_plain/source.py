@@ -17,6 +17,7 @@ from torch import _jit_internal
 from torch._sources import SourceContext
 
 from .._errors import Error, Refused
+from . import scopes
 
 _serial = itertools.count()
 _lines_read: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
@@ -201,6 +202,7 @@ def _definitions(text: str) -> list[ast.FunctionDef | ast.Lambda]:
         tree = compile(text, "", "exec", ast.PyCF_ONLY_AST | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
     except SyntaxError:
         return []
+    scopes.spell_out(tree)
     return [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef | ast.Lambda)]
 
 

@@ -46,3 +46,13 @@ def literal_for(value: Any) -> ast.expr | None:
         parts = [literal_for(each) for each in value]
         return None if None in parts else ast.Tuple([part for part in parts if part], ast.Load())
     return None
+
+
+def number_in(node: ast.expr) -> int | float | None:
+    """The value of a literal number."""
+    match node:
+        case ast.Constant(int() | float() as number):
+            return number
+        case ast.UnaryOp(ast.USub(), ast.Constant(int() | float() as number)):
+            return -number
+    return None

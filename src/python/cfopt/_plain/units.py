@@ -21,6 +21,7 @@ class Unit:
     statics: dict[str, Any]  # The parameters that stand for a function or a module.
     module: torch.nn.Module | None = None  # For a method.
     defaults: dict[str, Any] = field(default_factory=dict)
+    getter_of: str | None = None  # The property that it computes.
     repairs: Repairs = field(default_factory=Repairs)
     nested: dict[Site, Function] = field(default_factory=dict)
 
