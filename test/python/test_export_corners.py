@@ -3,6 +3,7 @@
 import copy
 import io
 import math
+from typing import NamedTuple
 
 import pytest
 import torch
@@ -239,3 +240,296 @@ def test_a_condition_of_several_elements_says_so():
 
     with pytest.raises(cfopt.Refused, match="more than one value"):
         cfopt.export(positive, (torch.ones(3),))
+
+
+def appends_to_a_chosen_list(x: Tensor):
+    a, b = [x], [x * 2]
+    c = a if x.size(0) > 3 else b
+    c.append(x)
+    return len(a)
+
+
+def changes_a_list_that_was_chosen(x: Tensor):
+    a, b = [x], [x * 2]
+    c = (a if x.size(0) > 4 else b) if x.size(0) > 2 else [x * 3]
+    a[0] = x * 4
+    return c[0]
+
+
+def changes_a_chosen_dict(x: Tensor):
+    a, b = {"k": x}, {"k": x * 2}
+    c = a if x.size(0) > 3 else b
+    c["k"] = x * 3
+    return a["k"]
+
+
+def grows_a_chosen_list(x: Tensor):
+    a, b = [x[0]], [x[0] * 2]
+    c = a if x.size(0) > 3 else b
+    for i in range(x.size(0)):
+        c.append(x[i] * 2)
+    return len(a)
+
+
+def changes_a_carried_list(x: Tensor):
+    a, b = [x[0]], [x[0] * 2]
+    c = a
+    for i in range(x.size(0)):
+        c[0] = x[i] * 3
+        c = b
+    return b[0]
+
+
+def asks_for_gradients(x: Tensor):
+    return x * 2 if x.requires_grad else x * 3
+
+
+def asks_for_the_layout(x: Tensor):
+    return x + 1 if x.is_contiguous() else x - 1
+
+
+def looks_up_a_string(x: Tensor):
+    return {"3": x, "6": x * 2}.get(str(x.size(0)), x * 0)
+
+
+def compares_a_string(x: Tensor):
+    return x * 2 if f"n{x.size(0)}".upper() + "!" == "N6!" else x
+
+
+def looks_up_a_size(x: Tensor):
+    return x * {3: 1.0, 6: 2.0}[x.size(0)]
+
+
+def unsqueezes_in_a_branch(x: Tensor):
+    y = x * 2
+    if x.size(0) > 3:
+        y.unsqueeze_(0)
+    return y
+
+
+def transposes_in_a_loop(x: Tensor):
+    y = torch.arange(4).reshape(2, 2)
+    for _ in range(x.size(0)):
+        y.t_()
+    return y
+
+
+def takes_a_factorial(x: Tensor):
+    return x * math.factorial(x.size(0))
+
+
+def expects_a_squeezed_rank(x: Tensor):
+    y = x.squeeze()
+    assert y.dim() == 1
+    return y
+
+
+@pytest.mark.parametrize(
+    ("function", "cause"),
+    [
+        (appends_to_a_chosen_list, "Change a copy"),
+        (changes_a_list_that_was_chosen, "Change a copy"),
+        (changes_a_chosen_dict, "Change a copy"),
+        (grows_a_chosen_list, "Change a copy"),
+        (changes_a_carried_list, "Change a copy"),
+        (asks_for_gradients, "Pass a flag"),
+        (asks_for_the_layout, "without a test"),
+        (looks_up_a_string, "Use the number itself"),
+        (compares_a_string, "Use the number itself"),
+        (looks_up_a_size, "Index a list"),
+        (unsqueezes_in_a_branch, "returns a new tensor"),
+        (transposes_in_a_loop, "returns a new tensor"),
+        (takes_a_factorial, "Use tensor operators"),
+        (expects_a_squeezed_rank, "Use reshape"),
+    ],
+)
+def test_a_refusal_has_the_line_and_a_remedy(function, cause):
+    with pytest.raises(cfopt.Refused, match=rf"test_export_corners.py:\d+: .*{cause}"):
+        cfopt.export(function, (torch.ones(6, 2),), DYNAMIC)
+
+
+def changes_a_copy_of_a_chosen_list(x: Tensor):
+    a, b = [x], [x * 2]
+    c = list(a if x.size(0) > 3 else b)
+    c.append(x)
+    return torch.stack(c), len(a)
+
+
+def appends_to_a_new_list(x: Tensor):
+    c = [x + 1] if x.size(0) > 3 else [x * 2]
+    c.append(x)
+    return torch.stack(c)
+
+
+def appends_without_gradients(x: Tensor):
+    lists = {"k": [x]}
+    with torch.no_grad():
+        lists["k"].append(x * 2)
+    return torch.stack(lists["k"])
+
+
+def reshapes_its_own_tensor(x: Tensor):
+    total = torch.zeros(1, 2)
+    for i in range(x.size(0)):
+        total = total + (x[i] * 2).unsqueeze_(0)
+    return total
+
+
+def takes_logarithms(x: Tensor):
+    return math.log(x.size(0), 2), math.log(x.size(0))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        changes_a_copy_of_a_chosen_list,
+        appends_to_a_new_list,
+        appends_without_gradients,
+        reshapes_its_own_tensor,
+        takes_logarithms,
+    ],
+)
+def test_the_neighbours_of_what_is_refused_export(function):
+    exported = reloaded(cfopt.export(function, (torch.ones(4, 2),), DYNAMIC))
+    assert_same(exported, function, [(torch.randn(length, 2),) for length in (3, 4, 9)])
+
+
+def test_a_message_may_hold_a_dynamic_size():
+    def checked(x: Tensor):
+        if x.sum() < 0:
+            raise ValueError("negative: " + ", ".join([str(x.size(0)), f"{x.dim()}"]))
+        return x * 2
+
+    exported = reloaded(cfopt.export(checked, (torch.ones(4),), DYNAMIC))
+    with pytest.raises(RuntimeError, match="negative"):
+        exported(-torch.ones(3))
+
+
+class HoldsViews(nn.Module):
+    def __init__(self, start: int):
+        super().__init__()
+        whole = torch.zeros(4)
+        self.head, self.rest = whole[:2], whole[start:]
+
+    def forward(self, x: Tensor):
+        self.head.add_(x)
+        return self.head.sum() + self.rest
+
+
+def test_a_write_to_attributes_that_overlap_is_refused():
+    with pytest.raises(cfopt.Refused, match=r"py:\d+: .*'head', which shares memory with 'rest'"):
+        cfopt.export(HoldsViews(0), (torch.ones(2),))
+    assert_same(cfopt.export(HoldsViews(2), (torch.ones(2),)).module(), HoldsViews(2), [(torch.randn(2),)] * 2)
+
+
+class KeepsLength(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.n = 3
+
+    def forward(self, x: Tensor):
+        self.n = x.size(0)
+        return x * self.n
+
+
+class KeepsInput(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.last = torch.zeros(3)
+
+    def forward(self, x: Tensor):
+        self.last = x * 2
+        return x + 1
+
+
+@pytest.mark.parametrize("model", [KeepsLength, KeepsInput])
+def test_an_attribute_cannot_follow_a_dynamic_size(model):
+    with pytest.raises(cfopt.Refused, match=r"py:\d+: .*a dynamic number"):
+        cfopt.export(model(), (torch.ones(3),), DYNAMIC)
+
+
+@pytest.mark.parametrize("join", [torch.stack, torch.cat])
+def test_joining_an_empty_list_raises(join):
+    def joined(x: Tensor):
+        rows = []
+        for i in range(x.size(0)):
+            rows.append(x[i] * 2)
+        return join(rows)
+
+    exported = reloaded(cfopt.export(joined, (torch.ones(3, 2),), DYNAMIC))
+    assert_same(exported, joined, [(torch.randn(1, 2),)])
+    with pytest.raises(RuntimeError, match="non-empty"):
+        exported(torch.ones(0, 2))
+
+
+def test_numbers_divide_by_zero_as_in_torchscript():
+    @cfopt.script
+    def share(x: Tensor):
+        return x * (1 / int((x > 0).sum()))
+
+    @cfopt.script
+    def rest(x: Tensor):
+        return x * (5 % (x.size(0) - 2))
+
+    assert_same(cfopt.export(share, (torch.ones(2),)).module(), share, [(-torch.ones(2),)])
+    with pytest.raises(cfopt.Refused, match="by zero"):
+        cfopt.export(rest, (torch.ones(2),))
+
+
+@pytest.mark.parametrize("dim", [Dim.AUTO, Dim("length")])
+def test_a_condition_may_have_a_dynamic_dimension(dim):
+    def nonzero(x: Tensor):
+        return x + 1 if x else x - 1
+
+    exported = reloaded(cfopt.export(nonzero, (torch.ones(1),), ({0: dim},)))
+    assert_same(exported, nonzero, [(torch.zeros(1),), (torch.arange(3.0)[2:],)])
+    with pytest.raises(RuntimeError, match="one element"):
+        exported(torch.ones(2))
+
+
+class Pair(NamedTuple):
+    low: Tensor
+    high: Tensor
+
+
+def test_a_named_tuple_comes_back_as_a_tuple():
+    def bounds(x: Tensor):
+        return Pair(x - 1, x + 1)
+
+    exported = reloaded(cfopt.export(bounds, (torch.ones(2),)))
+    assert_same(exported, lambda x: tuple(bounds(x)), [(torch.randn(2),)])
+
+
+def test_an_overloaded_forward_is_chosen_by_the_arguments():
+    model = nn.LSTM(2, 3)
+    for args in (torch.randn(4, 1, 2),), (torch.randn(4, 1, 2), (torch.randn(1, 1, 3), torch.randn(1, 1, 3))):
+        assert_same(reloaded(cfopt.export(model, args)), model, [args])
+
+
+def test_a_layer_of_pytorch_may_ask_for_gradients():
+    model = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval()
+    assert_same(cfopt.export(model, (torch.ones(3, 4, 4),)).module(), model, [(torch.randn(3, 4, 4),)])
+
+
+def test_an_operator_that_fixes_a_dynamic_size_is_named():
+    def added(x: Tensor):
+        return x + torch.ones(3)
+
+    with pytest.raises(cfopt.Refused, match=r"py:\d+: .*aten::add fixes a dynamic size"):
+        cfopt.export(added, (torch.ones(3),), DYNAMIC)
+
+
+def asks_if_it_is_empty(x: Tensor):
+    return x.sum(0) if x.size(0) > 0 else x.sum(0) - 1
+
+
+def averages_safely(x: Tensor):
+    return x.sum(0) / max(x.numel(), 1)
+
+
+@pytest.mark.parametrize("function", [asks_if_it_is_empty, averages_safely])
+def test_what_is_decided_for_a_positive_size_raises_for_an_empty_one(function):
+    exported = reloaded(cfopt.export(function, (torch.ones(3, 2),), DYNAMIC))
+    assert_same(exported, function, [(torch.randn(length, 2),) for length in (1, 5)])
+    with pytest.raises(RuntimeError, match=r"py:\d+: .*size of 0"):
+        exported(torch.ones(0, 2))

@@ -3,11 +3,15 @@
 state.py        the model's tensors and attributes
 interpreter.py  one node at a time; operators.py calls an operator, and values.py holds what it gives
 control.py      torch.cond and torch.while_loop, over the blocks of region.py and the results of layout.py
+empty.py        where a dynamic size of 0 needs a check
+squeeze.py      where a squeeze of a dynamic dimension needs a check
+unrecorded.py   what a model may not ask of a tensor; location.py gives a refusal its line
 tidy.py         last changes to the recorded graphs
 """
 
 import inspect
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +25,17 @@ from .._errors import Error, Refused
 from .._script import resolve, script_arguments
 from .state import State
 from .tidy import tidy
-from .values import NO_QUANTIZED_TENSORS, Raised, Unsupported, from_python, to_python
+from .unrecorded import refuse_unrecorded
+from .values import (
+    NO_QUANTIZED_TENSORS,
+    Raised,
+    Unsupported,
+    from_python,
+    is_concrete,
+    leaves_of,
+    refuse_messages,
+    to_python,
+)
 
 
 def export(
@@ -38,27 +52,34 @@ def export(
     script = resolve(model, args)
     given, args = args, script_arguments(args)
     is_module = isinstance(script, torch.jit.ScriptModule)
-    if is_module and not script._c._has_method(method):
-        raise Error(f"the model has no method '{method}'. It has: {', '.join(script._c._method_names()) or 'none'}.")
+    method = _method_for(script._c, method, args) if is_module else method
     function = script._c._get_method(method) if is_module else script
     parameters = function.schema.arguments[is_module:]
     if len(args) > len(parameters) or not all(each.has_default_value() for each in parameters[len(args) :]):
         raise Error(f"{len(args)} arguments were given, but the model takes: {', '.join(p.name for p in parameters)}.")
     if any(isinstance(each, torch.Tensor) and each.is_quantized for each in _pytree.tree_leaves(args)):
         raise Refused(f"cannot be exported: an argument is quantized, {NO_QUANTIZED_TENSORS}")
+    refuse_unrecorded(function.inlined_graph)
     graph = _native.functional_graph(script, method)
     defaults = [each.default_value for each in parameters[len(args) :]]
+    fixed_at: list[str] = []
 
     def forward(*inputs: Any, **named: Any) -> Any:
         receiver = [state.traced(script._c)] if is_module else []
         arguments = from_python((*signature.bind(*inputs, **named).args, *defaults))
         if isinstance(model, str | os.PathLike) or script is model:  # Calling a script makes a float of an int.
             arguments = tuple(map(_converted, parameters, arguments))
-        interpreter = Interpreter(state)
+        sizes = [size for each in leaves_of(arguments) if isinstance(each, torch.Tensor) for size in each.shape]
+        interpreter = Interpreter(state, sizes=[each for each in sizes if not is_concrete(each)], fixed_at=fixed_at)
         try:
             (results,) = interpreter.run(graph, [*receiver, *arguments])
+            refuse_messages(leaves_of(results))
             return to_python(state.store(results, interpreter.effects.written))
         except Raised as raised:
+            if interpreter.assumptions:
+                raise Refused(
+                    f"{interpreter.assumptions[-1]}. Where it drops none, the model raises: {raised}"
+                ) from None
             raise Refused(f"the model raises for all arguments of these shapes and dtypes: {raised}") from None
         except Unsupported as problem:
             raise Refused(f"cannot be exported: {problem}") from None
@@ -70,10 +91,32 @@ def export(
     examples = _pytree.tree_map_only(torch.Tensor, lambda each: each.detach().clone(), args)
     # By default export takes a dynamic size to be 2 or more, and would silently settle `if n > 1`.
     with torch.no_grad(), shape_settings.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-        program = torch.export.export(root, examples, dynamic_shapes=dynamic_shapes, strict=False)
+        try:
+            program = torch.export.export(root, examples, dynamic_shapes=dynamic_shapes, strict=False)
+        except RuntimeError as error:
+            if not fixed_at or "Constraints violated" not in str(error):
+                raise
+            remedy = "Make that dimension static, or write the step so that it takes any size."
+            raise Refused("\n".join([*fixed_at, remedy, str(error)])) from None
     tidy(program.graph_module)
     _guard_absent_arguments(program, dict(zip(signature.parameters, given, strict=True)))
     return program
+
+
+def _method_for(module: Any, method: str, args: Sequence[Any]) -> str:
+    """An overloaded method, such as nn.LSTM's forward, is compiled as `method__0`, `method__1` and so on."""
+    names: list[str] = module._method_names()
+    if method in names:
+        return method
+    overloads = [name for name in names if re.fullmatch(rf"{re.escape(method)}__\d+", name)]
+    if not overloads:
+        raise Error(f"the model has no method '{method}'. It has: {', '.join(names) or 'none'}.")
+    types = [torch._C._jit_try_infer_type(each) for each in args]
+    for name in overloads:
+        pairs = zip(types, module._get_method(name).schema.arguments[1:], strict=False)
+        if all(given.success() and given.type().isSubtypeOf(parameter.type) for given, parameter in pairs):
+            return name
+    raise Error(f"no overload of '{method}' takes these arguments. Choose one with method=: {', '.join(overloads)}.")
 
 
 def _converted(parameter: Any, value: Any) -> Any:

@@ -60,6 +60,7 @@ class _Branch:
             with self.region.rehearsal() as visit:
                 sides.append((visit.run(block, []), visit))
                 layouts.append(self.region.layout_of(*sides[-1]))
+                self.region.note_containers(sides[-1][0], visit)
                 if self.region.appended(visit):
                     raise Unsupported("a list grows under a dynamic condition. Write into a tensor of fixed size")
             self.raised.append(visit.raised)
@@ -70,6 +71,7 @@ class _Branch:
 
     def record(self, condition: Any) -> list[Any]:
         region, slots = self.region, slots_of(self.layout)
+        region.refuse_reshaping()
         unset = [slot for slot in slots if slot.may_be_unset and not all(map(is_concrete, slot.shape))]
 
         is_flag: list[bool] = []
@@ -96,6 +98,7 @@ class _Branch:
         remaining = iter(results)
         values = unpack(self.layout, remaining)
         region.apply_effects(remaining)
+        region.part_containers(values)
         if all(self.raised):
             raise self.raised[0]  # type: ignore[misc]
         if not isinstance(condition, Truth):
@@ -170,6 +173,7 @@ class _Loop:
             if any(storage_of(each) in visit.interpreter.effects.written for each in tensors):
                 raise Unsupported("a variable is both written in place and assigned in a dynamic loop. Do only one")
             self.layout = merge(self.layout, region.layout_of(tuple(results), visit))
+            region.note_containers(tuple(results), visit)
             grown = region.appended(visit)
             self.lists = [(items, self._row_of(items, new)) for items, new in grown]
             copies = copied_by(self.layout, tuple(results)) + [new[0] for _, new in grown]
@@ -178,6 +182,7 @@ class _Loop:
             reached = {storage_of(each) for each in copies} | visit.interpreter.copied.keys()
             if any(storage_of(each) in reached for each in tensors):
                 self.aliased += [None, *copied_by(self.layout, self.carried)]
+        region.refuse_reshaping()
 
     def _row_of(self, items: ScriptList, new: list[Any]) -> Slot:
         if is_concrete(self.limit) and self.limit >= _NO_LIMIT:
@@ -204,7 +209,9 @@ class _Loop:
             elif self.limit_as_size is not None:  # So that x[i : i + 1] has one row.
                 tensor, dim = self.limit_as_size
                 torch._check(trip < visit.inside(tensor).size(dim))
-        return visit.run(self.body, [trip, *unpack(visit.inside(self.layout), iter(tensors))])
+        carried = unpack(visit.inside(self.layout), iter(tensors))
+        visit.interpreter.note_copied_containers(carried)
+        return visit.run(self.body, [trip, *carried])
 
     def record(self, condition: Any) -> list[Any]:
         region, slots = self.region, slots_of(self.layout)
@@ -241,7 +248,9 @@ class _Loop:
             state = torch.ops.higher_order.while_loop(goes_on, step, state, (*operands, as_tensor(self.limit)))
         remaining = iter(state[2:])
         values = unpack(self.layout, remaining)
+        region.part_containers(values, self.carried)
         for items, _ in self.lists:
+            self.interpreter.note_change(items)
             self._extend(items, next(remaining), state[0], self.stops_early or condition is not True)
         region.apply_effects(remaining)
         if not self.follows_data:

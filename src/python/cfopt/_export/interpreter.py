@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,15 +11,19 @@ import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .._errors import Error, Refused
-from . import control, operators
+from . import control, empty, operators, squeeze
+from .location import location_of
 from .state import Object, State
 from .values import (
     NO_QUANTIZED_TENSORS,
     UNSET,
+    Message,
     Raised,
     ScriptList,
     Unsupported,
     as_tensor,
+    containers_of,
+    dict_key,
     is_concrete,
     leaves_of,
     map_leaves,
@@ -26,7 +31,6 @@ from .values import (
 )
 
 _APPENDS = ("aten::append", "aten::extend", "aten::add_")
-_READS_SHAPE = ("aten::dim", "aten::size", "aten::len", "prim::shape", "cf::size")
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Effects:
     checks: bool = False
     read: dict[int, ScriptList] = field(default_factory=dict)  # By id: lists used other than to append to.
     created: set[Object] = field(default_factory=set)
+    reshaped: dict[int, str] = field(default_factory=dict)  # By a tensor's id: the refusal, if it is from outside.
 
 
 @dataclass
@@ -46,6 +51,10 @@ class Interpreter:
     effects: Effects = field(default_factory=Effects)
     # Tensors that the original may share and the export does not, so that a write to them would be lost.
     copied: dict[int, torch.Tensor] = field(default_factory=dict)
+    copied_containers: dict[int, Any] = field(default_factory=dict)  # Likewise lists and dicts, by id.
+    assumptions: list[str] = field(default_factory=list)  # Checks on which the traced path depends.
+    sizes: list[Any] = field(default_factory=list)  # The arguments' sizes that are still dynamic.
+    fixed_at: list[str] = field(default_factory=list)  # Where the others ceased to be.
     in_region: bool = False
     is_rehearsal: bool = False  # Only shapes and effects are wanted: nothing is being recorded.
     grad_enabled: bool = True
@@ -67,6 +76,9 @@ class Interpreter:
             except Exception as problem:
                 reason = str(problem).strip().partition("\n")[0]
                 raise Error(f"{location_of(node)}{node.kind()} fails while it is traced: {reason}") from problem
+            if any(map(is_concrete, self.sizes)):
+                self.sizes[:] = itertools.filterfalse(is_concrete, self.sizes)
+                self.fixed_at.append(f"{location_of(node)}cannot be exported: {node.kind()} fixes a dynamic size")
         return [self.values[each] for each in block.outputs()]
 
     def evaluate(self, node: Any) -> list[Any]:
@@ -89,20 +101,22 @@ class Interpreter:
             case "aten::_functional_assert_async" if node.inputsAt(0).node().kind() == "aten::zeros":
                 raise Raised(inputs[1])  # How lowered code raises a plain RuntimeError.
             case "cf::check":
-                self.check(inputs[0], inputs[1].replace("{}", "?"))
+                self.check(inputs[0], str(inputs[1]).replace("{}", "?"))
                 return []
             case "prim::GetAttr":
                 return [self.state.read(inputs[0], node.s("name"))]
             case "prim::SetAttr":
                 if self.in_region and inputs[0] not in self.effects.created:
                     raise Unsupported("an attribute is assigned under a dynamic condition. Write to a buffer in place")
-                self.state.write(inputs[0], node.s("name"), inputs[1])
+                self.state.write(inputs[0], node.s("name"), inputs[1], location_of(node))
                 return []
             case "prim::CreateObject":
                 self.effects.created.add(instance := Object())
                 return [instance]
-            case "aten::squeeze" if _shape_is_read(node.output()):
-                self._check_rank_is_kept(node, *inputs)
+            case "aten::squeeze" if inputs[0] is not UNSET:
+                return self._squeeze(node, inputs)
+            case "aten::stack" | "aten::cat" if isinstance(inputs[0], ScriptList):
+                self._check_has_items(node, inputs[0].length())
             case "prim::Enter" | "prim::Exit":
                 self._switch_context(node, inputs[0])
                 return [None]
@@ -113,7 +127,7 @@ class Interpreter:
             case "prim::TupleConstruct":
                 return [tuple(inputs)]
             case "prim::DictConstruct":
-                return [dict(zip(inputs[::2], inputs[1::2], strict=True))]
+                return [dict(zip(map(dict_key, inputs[::2]), inputs[1::2], strict=True))]
             case "prim::ListUnpack":
                 if len(inputs[0].items) != node.outputsSize():
                     raise Raised(f"Expected {node.outputsSize()} elements in a list but found {len(inputs[0].items)}")
@@ -145,17 +159,41 @@ class Interpreter:
             raise Raised("a variable is read before it has a value")  # Only on a path that no sample takes.
         schema = operators.parse_schema(node.schema())
         for parameter, value in zip(schema.arguments, inputs, strict=False):
-            if parameter.alias_info is not None and parameter.alias_info.is_write and isinstance(value, torch.Tensor):
-                self.note_write(value)
-        if not self.grad_enabled and not (schema.is_mutable and isinstance(inputs[0], ScriptList | dict)):
+            if parameter.alias_info is not None and parameter.alias_info.is_write:
+                if isinstance(value, torch.Tensor):
+                    self.note_write(value)
+                    self._note_reshaping(node, schema, value)
+                else:
+                    self.note_change(value)
+        if not self.grad_enabled and not _is_on_container(schema, inputs):
             inputs = [map_leaves(lambda v: v.detach() if isinstance(v, torch.Tensor) else v, each) for each in inputs]
         result = operators.call(schema, inputs)
+        for size, value in empty.wrong_at(schema, inputs, result):
+            message = f"{location_of(node)}export cannot follow this line for a size of 0. Test for it before the call"
+            self.check(as_tensor(size) != value, message)
         return [result] if node.outputsSize() == 1 else list(result or ())
 
     def note_write(self, tensor: torch.Tensor) -> None:
         if storage_of(tensor) in self.copied:
             raise Unsupported("it writes to a tensor that a dynamic branch, loop or index may have aliased. Clone it")
+        self.state.refuse_write_to_overlap(tensor)
         self.effects.written[storage_of(tensor)] = tensor
+
+    def _note_reshaping(self, node: Any, schema: Any, tensor: torch.Tensor) -> None:
+        if self.in_region and operators.changes_shape_in_place(schema):
+            self.effects.reshaped[id(tensor)] = (
+                f"{location_of(node)}cannot be exported: {node.kind()} changes a tensor from outside a dynamic branch "
+                "or loop. Use the form that returns a new tensor"
+            )
+
+    def note_change(self, container: Any) -> None:
+        if id(container) in self.copied_containers:
+            raise Unsupported(
+                "it changes a list or dict that a dynamic branch or loop may have aliased. Change a copy of it"
+            )
+
+    def note_copied_containers(self, value: Any) -> None:
+        self.copied_containers |= {id(each): each for each in containers_of(value)}
 
     def note_copies(self, value: Any) -> None:
         self.copied |= {storage_of(each): each for each in leaves_of(value) if isinstance(each, torch.Tensor)}
@@ -164,13 +202,25 @@ class Interpreter:
         self.effects.checks = True
         torch.ops.aten._assert_async.msg(holds, message)
 
-    def _check_rank_is_kept(self, node: Any, tensor: torch.Tensor, dims: Any = None) -> None:
-        """Export takes squeeze to keep a dynamic dimension, and what is read of the shape is fixed accordingly."""
-        sizes = tensor.shape if dims is None or not tensor.dim() else [tensor.size(dim) for dim in leaves_of(dims)]
-        message = f"{location_of(node)}squeeze drops a dynamic dimension, which export cannot follow. Use reshape"
-        for size in sizes:
-            if not is_concrete(size):
+    def _squeeze(self, node: Any, inputs: list[Any]) -> list[Any]:
+        tensor, sizes = inputs[0], squeeze.dynamic_sizes(*inputs)
+        if sizes and squeeze.must_give_a_scalar(node, tensor):
+            message = f"{location_of(node)}a tensor that is used as a number or a condition must have one element"
+            self.check(as_tensor(tensor.numel()) == 1, message)
+            return [tensor.as_strided((), ())]  # Unlike reshape, it does not fix the sizes.
+        if sizes and squeeze.shape_is_read(node.output()):
+            message = f"{location_of(node)}squeeze drops a dynamic dimension, which export cannot follow. Use reshape"
+            self.assumptions.append(message)
+            for size in sizes:
                 self.check(as_tensor(size) != 1, message)
+        return self._operator(node, inputs)
+
+    def _check_has_items(self, node: Any, count: Any) -> None:
+        message = f"{location_of(node)}{node.kind().removeprefix('aten::')} expects a non-empty list of tensors"
+        if not is_concrete(count):  # Even if export takes it to be positive: it lets a size of 0 through.
+            self.check(as_tensor(count) > 0, message)
+        elif count == 0:
+            raise Raised(message)
 
     def _item(self, items: ScriptList, index: Any) -> Any:
         if items.rows is not None:
@@ -196,34 +246,25 @@ class Interpreter:
             self.grad_enabled = context.attributes["prev"]
 
 
-def _shape_is_read(value: Any) -> bool:
-    """Whether the shape of `value`, or of anything computed from it, may be read."""
-    pending, seen = [value], {value}
-    while pending:
-        for user in (use.user for use in pending.pop().uses()):
-            leaves_block = user.kind() == "prim::Return" and user.owningBlock().owningNode() is not None
-            if leaves_block or user.kind() in (*_READS_SHAPE, "aten::append", "aten::_set_item", "prim::Loop"):
-                return True
-            pending += set(user.outputs()) - seen
-            seen.update(user.outputs())
-    return False
+def _is_on_container(schema: Any, inputs: list[Any]) -> bool:
+    """Whether it only moves items, as the operators on any list or dict do: it needs the container itself."""
+    if not inputs or not isinstance(inputs[0], ScriptList | dict):
+        return False
+    return schema.is_mutable or isinstance(inputs[0], dict) or schema.overload_name in ("t", "left_t")
 
 
 def _is_instance(value: Any, node: Any) -> bool:
     names = re.findall(
         r"\w+(?:\[\])?|\(", re.sub(r"\(.*?\)", "(", str(node).partition("types=[")[2].rpartition("](")[0])
     )
-    kinds: dict[str, Any] = {"Tensor": torch.Tensor, "NoneType": type(None), "str": str, "bool": bool, "(": tuple}
+    kinds: dict[str, Any] = {
+        "Tensor": torch.Tensor,
+        "NoneType": type(None),
+        "str": str | Message,
+        "bool": bool,
+        "(": tuple,
+    }
     kinds |= {"int": int | torch.SymInt, "float": float | torch.SymFloat}
     if not all(name in kinds or name.endswith("[]") for name in names):
         raise Unsupported("isinstance is only exported for tensors, numbers, tuples and lists")
     return any(isinstance(value, kinds.get(name, ScriptList)) for name in names)
-
-
-def location_of(node: Any) -> str:
-    """'file:line: ' in the user's source, or nothing."""
-    while node is not None:
-        if found := re.search(r'File "(.*)", line (\d+)', node.sourceRange()):
-            return f"{found[1]}:{found[2]}: "
-        node = node.owningBlock().owningNode()
-    return ""

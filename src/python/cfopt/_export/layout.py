@@ -10,7 +10,18 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true, sym_eq
 
-from .values import SYMBOLS, UNSET, ScriptList, Unsupported, as_number, as_tensor, leaves_of, map_leaves, number_dtype
+from .values import (
+    SYMBOLS,
+    UNSET,
+    Message,
+    ScriptList,
+    Unsupported,
+    as_number,
+    as_tensor,
+    leaves_of,
+    map_leaves,
+    number_dtype,
+)
 
 
 @dataclass(eq=False)
@@ -71,7 +82,7 @@ def _are_equal_constants(left: Any, right: Any) -> bool:
     if isinstance(left, SYMBOLS) or isinstance(right, SYMBOLS):
         is_size = all(isinstance(each, torch.SymInt) and not has_free_unbacked_symbols(each) for each in (left, right))
         return is_size and statically_known_true(left == right)
-    return isinstance(left, int | float | str | torch.device) and repr(left) == repr(right)
+    return isinstance(left, int | float | str | Message | torch.device) and repr(left) == repr(right)
 
 
 def _fit(one: Slot, other: Slot) -> bool:

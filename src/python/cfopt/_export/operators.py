@@ -4,6 +4,7 @@ ATen's operators are called as they are, by their schema. Those that only TorchS
 lists and a tensor's properties, are spelled out here so that sizes may be symbolic.
 """
 
+import contextlib
 import functools
 import math
 import operator
@@ -15,15 +16,19 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
 from .values import (
     SYMBOLS,
+    Message,
     Raised,
     ScriptList,
     Truth,
     Unsupported,
     as_tensor,
+    dict_key,
     from_python,
     is_concrete,
     leaves_of,
+    map_leaves,
     number_dtype,
+    refuse_messages,
     to_python,
 )
 
@@ -109,6 +114,7 @@ def _result_type(left: Any, right: Any) -> int:
 
 
 def _length(value: Any) -> Any:
+    refuse_messages([value])
     if isinstance(value, ScriptList):
         return value.length()
     return value.size(0) if isinstance(value, torch.Tensor) else len(value)
@@ -200,6 +206,7 @@ _SPELLED_OUT: dict[str, Callable[..., Any]] = {
     "aten::warn": lambda *_: None,
     "aten::format": lambda text, *values: functools.reduce(_fill_in, values, text),
     "aten::str": lambda value: _fill_in("{}", value),
+    "aten::remainder.int": operator.mod,  # TorchScript's own ends the process for a divisor of 0.
     "aten::__range_length": _range_length,
     "aten::__derive_index": lambda index, start, step: start + index * step,
     "prim::min": _extremum(torch.sym_min),
@@ -237,6 +244,12 @@ _SPELLED_OUT: dict[str, Callable[..., Any]] = {
 for _name in "is_cuda", "is_cpu", "is_meta", "is_sparse", "is_quantized", "is_nested", "is_mkldnn", "requires_grad":
     _SPELLED_OUT[f"prim::{_name}"] = operator.attrgetter(_name)
 
+
+def _log(number: Any, base: Any = None) -> Any:
+    logarithm = as_tensor(number).double().log()
+    return (logarithm if base is None else logarithm / as_tensor(base).double().log()).item()
+
+
 # For numbers of which some are symbolic. With none, TorchScript's own operator gives the answer.
 _ON_SYMBOLS: dict[str, Callable[..., Any]] = {
     **{f"aten::{name}": getattr(operator, name) for name in "add sub mul neg pow floordiv eq ne lt le gt ge".split()},
@@ -251,15 +264,27 @@ _ON_SYMBOLS: dict[str, Callable[..., Any]] = {
     "aten::floor": math.floor,
     "aten::ceil": math.ceil,
     "aten::sqrt": torch.sym_sqrt,
+    "aten::log": _log,
     "aten::Int": _int,
     "aten::Float": lambda number: torch.sym_float(_item(number)),
     "prim::abs": lambda number: torch.sym_max(number, -number),
 }
 
 
-def _fill_in(text: str, value: Any) -> str:
-    is_known = not any(isinstance(each, (torch.Tensor, Truth, *SYMBOLS)) for each in leaves_of(value))
-    return text.replace("{}", str(to_python(value)) if is_known else "?", 1)
+def _fill_in(text: str | Message, value: Any) -> str | Message:
+    is_known = not any(isinstance(each, (torch.Tensor, Truth, Message, *SYMBOLS)) for each in leaves_of(value))
+    filled = str(text).replace("{}", str(to_python(value)) if is_known or isinstance(value, Message) else "?", 1)
+    return filled if is_known and isinstance(text, str) else Message(filled)
+
+
+def _on_messages(schema: Any, arguments: list[Any]) -> Any:
+    """What is made from a message is one too. Only an assertion may use it."""
+    gives_text = [str(each.type) for each in schema.returns] == ["str"]
+    if not gives_text and "assert" not in schema.name:
+        refuse_messages(leaves_of(tuple(arguments)))
+    texts = map_leaves(lambda leaf: str(leaf) if isinstance(leaf, Message) else leaf, tuple(arguments))
+    result = call(schema, list(texts))
+    return Message(str(result)) if gives_text else result
 
 
 @functools.cache
@@ -270,8 +295,12 @@ def parse_schema(text: str) -> Any:
 def call(schema: Any, arguments: list[Any]) -> Any:
     overload = schema.overload_name or "default"
     spelled_out = _SPELLED_OUT.get(f"{schema.name}.{overload}") or _SPELLED_OUT.get(schema.name)
+    if len(arguments) > 1 and isinstance(arguments[0], dict) and not isinstance(arguments[1], dict):
+        arguments = [arguments[0], dict_key(arguments[1]), *arguments[2:]]
     if spelled_out is not None:
         return spelled_out(*arguments)
+    if any(isinstance(each, Message) for each in leaves_of(tuple(arguments))):
+        return _on_messages(schema, arguments)
     namespace, name = schema.name.split("::")
     function = getattr(getattr(getattr(torch.ops, namespace), name), overload)
     values = list(to_python(tuple(arguments)))
@@ -289,6 +318,12 @@ def call(schema: Any, arguments: list[Any]) -> Any:
     return from_python(_call_by_schema(function, values))
 
 
+def changes_shape_in_place(schema: Any) -> bool:
+    namespace, name = schema.name.split("::")
+    overloads = getattr(getattr(torch.ops, namespace), name, None)
+    return torch.Tag.inplace_view in getattr(getattr(overloads, schema.overload_name or "default", None), "tags", ())
+
+
 @functools.cache
 def _is_dispatched(name: str) -> bool:
     return torch._C._dispatch_has_kernel(name)
@@ -300,10 +335,11 @@ def _on_symbols(schema: Any, values: list[Any]) -> Any:
     if schema.name in _ON_SYMBOLS:
         return _ON_SYMBOLS[schema.name](*values)
     function = getattr(aten, schema.name.partition("::")[2], None)
-    if function is None or any(number_dtype(each) is None for each in values):
-        raise Unsupported(f"{schema.name} cannot be computed on a dynamic size")
-    dtype = torch.float64 if str(schema.returns[0].type) == "float" else None
-    return function(*(as_tensor(each).to(dtype=dtype) for each in values)).item()  # The rest of `math`, and `^`.
+    if function is not None and all(number_dtype(each) is not None for each in values):
+        dtype = torch.float64 if str(schema.returns[0].type) == "float" else None
+        with contextlib.suppress(RuntimeError):  # The rest of `math`, and `^`, where ATen has them for tensors.
+            return function(*(as_tensor(each).to(dtype=dtype) for each in values)).item()
+    raise Unsupported(f"{schema.name} cannot be computed on a dynamic size. Use tensor operators, or fix the size")
 
 
 def _call_by_schema(function: Any, values: list[Any]) -> Any:

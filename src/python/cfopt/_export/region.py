@@ -13,6 +13,7 @@ from torch._guards import detect_fake_mode
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
 
+from .._errors import Refused
 from .layout import slot_for
 from .values import (
     SYMBOLS,
@@ -23,6 +24,7 @@ from .values import (
     Unsupported,
     as_number,
     as_tensor,
+    containers_of,
     leaves_of,
     map_leaves,
     storage_of,
@@ -71,9 +73,8 @@ class Region:
         self.outer = outer
         self.captured: dict[Any, Any] = {}
         self._capture(node, set())
-        self._containers: dict[int, Any] = {}
         everything = (tuple(self.captured.values()), tuple(carried))
-        self._find_containers(everything)
+        self._containers = {id(each): each for each in containers_of(everything)}
         traced = {id(leaf): leaf for leaf in leaves_of(everything) if isinstance(leaf, _TRACED)}
         # A size is read again inside: Inductor fails on a loop with a number among its operands.
         tensors = [each for each in traced.values() if isinstance(each, torch.Tensor)]
@@ -86,6 +87,8 @@ class Region:
         ]
         self.written: list[int] = []  # Positions in `leaves`.
         self.checks = False
+        self._reshaping: str | None = None
+        self._handed_on: list[Any] | None = None  # Outer lists and dicts among the results; None if none is shared.
 
     def _capture(self, owner: Any, defined: set[Any]) -> None:
         for block in owner.blocks():
@@ -99,15 +102,6 @@ class Region:
                     self.outer.values[node.output()] = self.captured[node.output()] = self.outer.evaluate(node)[0]
                 else:
                     defined.update(node.outputs())
-
-    def _find_containers(self, value: Any) -> None:
-        if isinstance(value, ScriptList | dict):
-            self._containers[id(value)] = value
-            value = value.values() if isinstance(value, dict) else value.known_items or ()
-        elif not isinstance(value, tuple):
-            return
-        for each in value:
-            self._find_containers(each)
 
     def operands(self) -> list[Any]:
         return [each if _passes_as_is(each) else as_tensor(each) for each in self.leaves]
@@ -134,6 +128,7 @@ class Region:
             values={name: inside(value) for name, value in self.captured.items()},
             effects=type(self.outer.effects)(),
             copied={},
+            copied_containers={},
             in_region=True,
             is_rehearsal=is_rehearsal,
         )
@@ -154,6 +149,8 @@ class Region:
             if id(visit.containers.get(key)) in effects.read:
                 self.outer.effects.read[key] = container
         for i, (leaf, stand_in) in enumerate(zip(self.leaves, visit.operands, strict=True)):
+            if id(stand_in) in effects.reshaped:
+                self._reshaping = effects.reshaped[id(stand_in)]
             if isinstance(leaf, torch.Tensor) and storage_of(stand_in) in effects.written and i not in self.written:
                 if (
                     sum(isinstance(each, torch.Tensor) and storage_of(each) == storage_of(leaf) for each in self.leaves)
@@ -161,6 +158,27 @@ class Region:
                 ):
                     raise Unsupported("it writes to a tensor that it also reaches through a view. Take the view inside")
                 self.written.append(i)
+
+    def refuse_reshaping(self) -> None:
+        """A write is stored by copying values back, which cannot change a shape."""
+        if self._reshaping is not None:
+            raise Refused(self._reshaping)
+
+    def note_containers(self, results: Any, visit: Visit) -> None:
+        """Learns whether a list or dict among the `results` of a rehearsal has another holder."""
+        held = [id(each) for each in containers_of(results)]
+        reached, copied = set(held), visit.interpreter.copied_containers.keys()
+        is_shared = len(reached) < len(held)
+        if reached & copied:  # A nested region made one of them, and knows of what.
+            reached, is_shared = reached | copied, True
+        outer = [each for key, each in self._containers.items() if id(visit.containers.get(key)) in reached]
+        if outer or is_shared:
+            self._handed_on = [*(self._handed_on or ()), *outer]
+
+    def part_containers(self, values: Any, starts: Any = ()) -> None:
+        """The results are new lists and dicts, so a change to one would not reach the one that it stands for."""
+        if self._handed_on is not None or containers_of(starts):
+            self.outer.note_copied_containers((*(self._handed_on or ()), starts, values))
 
     def layout_of(self, results: Any, visit: Visit) -> Any:
         """`results` of a rehearsal, with a Slot for whatever is not known outside."""

@@ -1,14 +1,15 @@
 """A script module's tensors as an nn.Module that torch.export can lift, and its attributes while it is traced."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Container
+from itertools import permutations
 from typing import Any
 
 import torch
 from torch import nn
 
 from .._errors import Refused
-from .values import NO_QUANTIZED_TENSORS, Unsupported, from_python, leaves_of, map_leaves, storage_of
+from .values import NO_QUANTIZED_TENSORS, Unsupported, from_python, is_concrete, leaves_of, map_leaves, storage_of
 
 
 class Object:
@@ -26,6 +27,8 @@ class State:
         self._root = root
         self._places: dict[int, tuple[torch.Tensor, nn.Module, str]] = {}
         self._first_values: dict[tuple[Object, str], Any] = {}
+        self._assigned_at: dict[tuple[Object, str], str] = {}
+        self._paths: dict[int, str] = {}
         values = {}
         if isinstance(script, torch.jit.ScriptModule):
             values[next(graph.inputs())] = script._c, ""
@@ -37,6 +40,10 @@ class State:
             if node.input() in values:
                 owner, path = values[node.input()]
                 values[node.output()] = _read(owner, node.s("name")), f"{path}{node.s('name')}."
+        for node in graph.findAllNodes("prim::SetAttr"):  # What is only assigned needs a tensor to be copied into.
+            if node.inputsAt(0) in values:
+                owner, path = values[node.inputsAt(0)]
+                values[node] = _read(owner, node.s("name")), f"{path}{node.s('name')}."
         for i, node in enumerate(graph.findAllNodes("prim::Constant")):
             if "Tensor" in str(node.output().type()):
                 values[node.output()] = node.output().toIValue(), f"constant_{i}."
@@ -44,6 +51,8 @@ class State:
             for i, leaf in enumerate(leaves_of(from_python(value))):
                 if isinstance(leaf, torch.Tensor):
                     self._register(path[:-1] + ("" if leaf is value else f"_{i}"), leaf, "attribute")
+        self._overlaps = _overlaps([tensor for tensor, _, _ in self._places.values()])
+        self._read_only: dict[int, tuple[int, int]] = {}  # By traced storage, the ids of two that overlap.
 
     def _register(self, path: str, tensor: torch.Tensor, kind: str) -> None:
         if id(tensor) in self._places:
@@ -63,6 +72,7 @@ class State:
             module._buffers[name] = tensor.detach().clone()
             module._non_persistent_buffers_set |= {name} if kind == "attribute" else set()
         self._places[id(tensor)] = tensor, module, name
+        self._paths[id(tensor)] = path
 
     def traced(self, value: Any, path: str = "") -> Any:
         """A value from the script, with the tensors that export traces in the place of its own."""
@@ -75,9 +85,19 @@ class State:
             if id(leaf) not in self._places:
                 raise Unsupported(f"the tensor '{path[:-1]}' is reached through a module that is chosen at run time")
             _, module, name = self._places[id(leaf)]
+            if id(leaf) in self._overlaps:
+                self._read_only[storage_of(getattr(module, name))] = id(leaf), self._overlaps[id(leaf)]
             return getattr(module, name)
 
         return map_leaves(convert, from_python(value))
+
+    def refuse_write_to_overlap(self, tensor: torch.Tensor) -> None:
+        """Each tensor is lifted on its own, so a write to one would not reach a view that another attribute holds."""
+        if pair := self._read_only.get(storage_of(tensor)):
+            name, other = (self._paths[each] for each in pair)
+            raise Unsupported(
+                f"it writes to '{name}', which shares memory with '{other}'. Keep one, and take views in the call"
+            )
 
     def read(self, owner: Object, name: str) -> Any:
         if name not in owner.attributes:
@@ -85,7 +105,8 @@ class State:
             self._first_values[owner, name] = map_leaves(lambda leaf: leaf, owner.attributes[name])
         return owner.attributes[name]
 
-    def write(self, owner: Object, name: str, value: Any) -> None:
+    def write(self, owner: Object, name: str, value: Any, location: str) -> None:
+        self._assigned_at[owner, name] = location
         if owner.original is not None:
             self.read(owner, name)
         owner.attributes[name] = value
@@ -97,7 +118,8 @@ class State:
         for (owner, name), first in self._first_values.items():
             old, new = leaves_of(first), leaves_of(owner.attributes[name])
             if len(old) != len(new) or not all(map(_can_take, old, new)):
-                raise Unsupported(
+                raise Refused(
+                    f"{self._assigned_at.get((owner, name), '')}cannot be exported: "
                     f"the call changes '{owner.path}{name}' from {_describe(old)} to {_describe(new)}, and an exported "
                     "program's state is tensors of fixed shape. Keep it in a buffer, or export once it has settled"
                 )
@@ -128,6 +150,22 @@ def _refuse_sharing(moves: list[tuple[str, torch.Tensor, torch.Tensor]], written
             raise Unsupported(f"'{name}' is written in place, and comes to share a tensor with another. Clone it")
 
 
+def _overlaps(tensors: list[torch.Tensor]) -> dict[int, int]:
+    """By id, the tensors whose memory may overlap another's, each with one such other."""
+    spans = defaultdict(list)
+    for tensor in tensors:
+        if tensor.layout == torch.strided and tensor.numel():
+            first = int(tensor.storage_offset())
+            last = first + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
+            spans[storage_of(tensor)].append((id(tensor), first * tensor.itemsize, (last + 1) * tensor.itemsize))
+    return {
+        one: other
+        for group in spans.values()
+        for (one, start, end), (other, other_start, other_end) in permutations(group, 2)
+        if start < other_end and other_start < end
+    }
+
+
 def _read(owner: Any, name: str) -> Any:
     value = owner.getattr(name)
     return value._c if isinstance(value, torch.jit.RecursiveScriptClass) else value
@@ -135,10 +173,18 @@ def _read(owner: Any, name: str) -> Any:
 
 def _can_take(old: Any, new: Any) -> bool:
     if isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
-        return (old.dtype, old.shape) == (new.dtype, new.shape)
-    return not isinstance(old, torch.Tensor) and not isinstance(new, torch.Tensor) and bool(old is new or old == new)
+        # To compare a dynamic dimension would fix it. A size derived from one, as of x[-4:], only bounds it.
+        is_dynamic = any(isinstance(size, torch.SymInt) and size.node.expr.is_Symbol for size in new.shape)
+        return not is_dynamic and (old.dtype, old.shape) == (new.dtype, new.shape)
+    if isinstance(old, torch.Tensor) or isinstance(new, torch.Tensor) or not is_concrete(new):
+        return False
+    return bool(old is new or old == new)
 
 
 def _describe(leaves: list[Any]) -> str:
-    words = [f"{each.dtype}{list(each.shape)}" if isinstance(each, torch.Tensor) else repr(each) for each in leaves]
-    return ", ".join(words) or "[]"
+    def word(leaf: Any) -> str:
+        if isinstance(leaf, torch.Tensor):
+            return f"{leaf.dtype}[{', '.join(map(word, leaf.shape))}]"
+        return repr(leaf) if is_concrete(leaf) else "a dynamic number"
+
+    return ", ".join(map(word, leaves)) or "[]"

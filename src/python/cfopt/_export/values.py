@@ -1,6 +1,6 @@
 """What a TorchScript value is while export traces it: mostly the Python value, and otherwise one of these."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,16 @@ class Truth:
     """A bool that follows data, as a 0-d tensor."""
 
     tensor: torch.Tensor
+
+
+@dataclass(frozen=True)
+class Message:
+    """A string with `?` for values that are only known when the program runs. It is good only for an error."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
 
 
 @dataclass(eq=False)
@@ -53,6 +63,18 @@ class ScriptList:
 
 def is_concrete(number: Any) -> bool:
     return not isinstance(number, SYMBOLS) or bool(number.node.expr.is_number)
+
+
+def refuse_messages(values: Iterable[Any]) -> None:
+    if any(isinstance(each, Message) for each in values):
+        raise Unsupported("a string made from a dynamic size or from data can only be raised. Use the number itself")
+
+
+def dict_key(key: Any) -> Any:
+    refuse_messages([key])
+    if isinstance(key, Truth) or not is_concrete(key):
+        raise Unsupported("a dict's key follows a dynamic size or data. Index a list or a tensor, or use `if`")
+    return int(key) if isinstance(key, torch.SymInt) else key
 
 
 def from_python(value: Any) -> Any:
@@ -96,6 +118,15 @@ def leaves_of(value: Any) -> list[Any]:
     leaves: list[Any] = []
     map_leaves(lambda leaf: leaves.append(leaf) or leaf, value)  # type: ignore[func-returns-value]
     return leaves
+
+
+def containers_of(value: Any) -> list[Any]:
+    """The lists and dicts in `value`, each as often as it is held."""
+    if isinstance(value, tuple):
+        return [container for each in value for container in containers_of(each)]
+    if not isinstance(value, ScriptList | dict):
+        return []
+    return [value, *containers_of(tuple(value.values() if isinstance(value, dict) else value.known_items or ()))]
 
 
 def storage_of(tensor: torch.Tensor) -> int:
