@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.export import Dim
 
 import cfopt
+from cfopt import _torchscript
 
 DYNAMIC = ({0: Dim.DYNAMIC},)
 
@@ -506,9 +507,11 @@ def test_an_overloaded_forward_is_chosen_by_the_arguments():
         assert_same(reloaded(cfopt.export(model, args)), model, [args])
 
 
-def test_a_layer_of_pytorch_may_ask_for_gradients():
+def test_a_layer_of_pytorch_may_ask_for_gradients(tmp_path):
     model = nn.TransformerEncoderLayer(4, 2, 8, batch_first=True).eval()
-    assert_same(cfopt.export(model, (torch.ones(3, 4, 4),)).module(), model, [(torch.randn(3, 4, 4),)])
+    _torchscript.save(cfopt.script(model), str(tmp_path / "layer.pt"))
+    for source in model, tmp_path / "layer.pt":
+        assert_same(cfopt.export(source, (torch.ones(3, 4, 4),)).module(), model, [(torch.randn(3, 4, 4),)])
 
 
 def test_an_operator_that_fixes_a_dynamic_size_is_named():

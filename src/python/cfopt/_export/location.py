@@ -9,7 +9,7 @@ def location_of(node: Any) -> str:
     """'file:line: ' in the user's source, or nothing."""
     while node is not None:
         for each in (node, *_neighbours(node)):
-            if found := re.search(r'File "(.*)", line (\d+)', each.sourceRange()):
+            if found := re.search(r'File "(.+)", line (\d+)', each.sourceRange()):
                 return f"{found[1]}:{found[2]}: "
         node = node.owningBlock().owningNode()
     return ""
