@@ -20,6 +20,7 @@ import sys
 from pathlib import Path
 
 import torch
+from exporting import saved_and_loaded
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -172,10 +173,7 @@ class Subject:
         self.assert_right_per_sample(graph, module)
 
     def export(self):
-        program = cfopt.export(self.original(), tree_map(torch.clone, self.samples[0]))
-        saved = self.path.with_suffix(".pt2")
-        torch.export.save(program, saved)
-        program = torch.export.load(saved)
+        program = saved_and_loaded(cfopt.export(self.original(), tree_map(torch.clone, self.samples[0])))
         graphs = [m.graph for m in program.graph_module.modules() if isinstance(m, torch.fx.GraphModule)]
         assert all(getattr(n.target, "namespace", "") != "cf" for g in graphs for n in g.nodes), "needs cfopt to load"
         self.assert_right_per_sample(program.module())

@@ -1,7 +1,5 @@
 """cfopt.export, beyond the conformance cases: dynamic shapes, state, the examples, refusals and the command."""
 
-import copy
-import io
 import subprocess
 import sys
 
@@ -11,6 +9,7 @@ import recurrent
 import scalar_loop
 import speech
 import torch
+from exporting import assert_same, reloaded
 from torch import Tensor, nn
 from torch.ao.nn import quantizable
 from torch.export import Dim
@@ -25,21 +24,9 @@ def seeded():
     torch.manual_seed(0)
 
 
-def reloaded(program):
-    file = io.BytesIO()
-    torch.export.save(program, file)
-    return torch.export.load(io.BytesIO(file.getvalue())).module()
-
-
 def operators_of(program):
     graphs = [each.graph for each in program.graph_module.modules() if isinstance(each, torch.fx.GraphModule)]
     return [str(node.target) for graph in graphs for node in graph.nodes if node.op == "call_function"]
-
-
-def assert_same(exported, original, samples):
-    for args in samples:
-        mine, theirs = copy.deepcopy(args), copy.deepcopy(args)
-        torch.testing.assert_close((exported(*mine), mine), (original(*theirs), theirs))
 
 
 def test_quantizer_initialises_once():

@@ -1,12 +1,11 @@
 """Programs whose export is easily wrong: lists that grow, aliases, shared attributes and dynamic sizes."""
 
-import copy
-import io
 import math
 from typing import NamedTuple
 
 import pytest
 import torch
+from exporting import assert_same, reloaded
 from torch import Tensor, nn
 from torch.export import Dim
 
@@ -14,18 +13,6 @@ import cfopt
 from cfopt import _torchscript
 
 DYNAMIC = ({0: Dim.DYNAMIC},)
-
-
-def reloaded(program):
-    file = io.BytesIO()
-    torch.export.save(program, file)
-    return torch.export.load(io.BytesIO(file.getvalue())).module()
-
-
-def assert_same(exported, original, samples):
-    for args in samples:
-        mine, theirs = copy.deepcopy(args), copy.deepcopy(args)
-        torch.testing.assert_close((exported(*mine), mine), (original(*theirs), theirs))
 
 
 class Tally:

@@ -92,6 +92,8 @@ KNOWN_LIMITS = {
     ("raise", "onnx"): "the exporter drops assertions",
     ("speech", "onnx"): "the exporter fails on a cond inside a while_loop",
 }
+if torch.__version__ < "2.11":
+    KNOWN_LIMITS |= {(name, "onnx"): "the exporter takes no loop" for name in ("loop", "index", "lstm")}
 
 
 def cell(name, target):

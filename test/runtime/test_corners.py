@@ -33,7 +33,6 @@ RESULTS = {
         batch(torch.ones(400, 2), torch.bfloat16),
     ],
     "x.prod()": [batch([300, 300, 1e-3], torch.float16)],
-    "x.nansum(dtype=torch.int64)": [batch([1.5, math.nan, 2])],
     "x.mean(dtype=torch.float16)": [batch([1e5, -1e5, 3])],
     "rows = [x[0], x[1]]; rows.sort(); rows[0]": [batch([2.0, 1.0])],
     "torch.linear(x, y, z)": [batch(torch.zeros(2, 3, 4)), batch(torch.zeros(6, 4)), batch(torch.arange(6.0)[:, None])],
@@ -46,6 +45,8 @@ RESULTS = {
     "torch.addmm(x, x, x, beta=0, alpha=1e-7)": [batch([[200.0]], torch.float16)],
     "torch.logit(x, 0.7)": [batch(0.1)],
 }
+if torch.__version__ >= "2.14":  # Older releases of ATen may not have it.
+    RESULTS["x.nansum(dtype=torch.int64)"] = [batch([1.5, math.nan, 2])]
 
 ERRORS = {
     "torch.inverse(x)": [SINGULAR],

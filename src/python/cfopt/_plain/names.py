@@ -43,7 +43,7 @@ def _unscriptable_attribute(module: Any, name: str) -> Any:
 
 
 class Names(ast.NodeTransformer):
-    """The half of the rewrite that deals with free names and calls."""
+    """The part of the rewrite that deals with free names and calls."""
 
     def __init__(self, unit: Unit, compiler: Compiler) -> None:
         self.unit, self.compiler, self.function, self.repairs = unit, compiler, unit.function, unit.repairs
