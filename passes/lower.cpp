@@ -43,6 +43,13 @@ void copyState(const torch::jit::Module& module) {
   }
 }
 
+std::vector<TypedMethod> methodsToLower(const torch::jit::Module& module, const LowerOptions& options) {
+  if (!options.method) return allMethods(module);
+  // Found first: GCC unwinds a half-built initializer list out of its scope.
+  torch::jit::Function& function = findMethod(module, *options.method).function();
+  return {{module.type(), &function}};
+}
+
 }  // namespace
 
 std::string Remark::str() const {
@@ -50,9 +57,7 @@ std::string Remark::str() const {
 }
 
 std::vector<Remark> lowerInPlace(torch::jit::Module& module, const LowerOptions& options) {
-  const std::vector<TypedMethod> methods =
-      options.method ? std::vector<TypedMethod>{{module.type(), &findMethod(module, *options.method).function()}}
-                     : allMethods(module);
+  const std::vector<TypedMethod> methods = methodsToLower(module, options);
   // Every method is lowered from the originals before any is replaced, since callers inline their callees.
   std::vector<LoweredGraph> results;
   PassTimes times;
