@@ -6,6 +6,7 @@
 #include "passes/passes.h"
 #include "passes/pipeline.h"
 #include "passes/support/cleanup.h"
+#include "support/per_process.h"
 
 namespace cfopt {
 namespace {
@@ -26,6 +27,17 @@ class Callees {
   std::unordered_map<const torch::jit::Function*, GraphPtr> graphs_;
 };
 
+/// An inlined node points to its callee, whose name a traceback reads when the callee may be long gone.
+torch::jit::GraphFunction* namesakeOf(const torch::jit::Function& callee) {
+  struct Namesakes {
+    std::mutex mutex;
+    std::unordered_map<std::string, torch::jit::GraphFunction> byName;
+  };
+  auto& [mutex, byName] = perProcess<Namesakes>();
+  const std::lock_guard lock(mutex);
+  return &byName.try_emplace(callee.name(), callee.name(), std::make_shared<Graph>(), nullptr).first->second;
+}
+
 void inlineCallsIn(Block* block, Callees& callees) {
   for (Node* node = block->param_node()->next(); node != block->return_node();) {
     torch::jit::GraphFunction* callee = calleeOf(node);
@@ -36,7 +48,7 @@ void inlineCallsIn(Block* block, Callees& callees) {
     }
     Node* previous = node->prev();
     if (node->kind() == prim::CallFunction) node->removeInput(0);
-    torch::jit::inlineCallTo(node, callee, callees.graphFor(*callee));
+    torch::jit::inlineCallTo(node, namesakeOf(*callee), callees.graphFor(*callee));
     node = previous->next();
   }
 }

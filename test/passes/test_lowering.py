@@ -1,6 +1,9 @@
 """The select form under torch.vmap, on what the conformance cases and the differential tester leave out."""
 
 import math
+import os
+import subprocess
+import sys
 from typing import Optional
 
 import pytest
@@ -249,3 +252,19 @@ def test_lowering_twice_changes_nothing():
     twice = cfopt.lower(reloaded(cfopt.lower(updates_after_a_loop)), strict=True)
     batch = torch.tensor([[0.5, 1.0], [7.0, 9.0]])
     assert_close(torch.vmap(reloaded(twice))(batch), one_by_one(updates_after_a_loop, batch))
+
+
+def test_an_error_names_its_callers_although_their_methods_were_replaced():
+    """In a process of its own, whose allocator spoils freed memory."""
+    program = """if True:
+        import torch, cfopt
+        model = cfopt.script(torch.nn.Sequential(torch.nn.Linear(3, 3)))
+        model.define("def gate(self, x):\\n  return self.forward(x) if x[0] > 0 else x\\n")
+        lowered = cfopt.lower(model).gate
+        try:
+            lowered(torch.ones(2))
+        except RuntimeError as error:
+            print(error)"""
+    environment = os.environ | {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+    done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0 and "in forward" in done.stdout, done.stderr
