@@ -42,6 +42,14 @@ def _passes_as_is(leaf: Any) -> bool:
     return isinstance(leaf, torch.Tensor) or (isinstance(leaf, torch.SymInt) and not has_free_unbacked_symbols(leaf))
 
 
+def _reach(held: list[int], copied: dict[int, Any]) -> tuple[set[int], bool]:
+    """What the `held` storages or containers may stand for, and whether two of them may be the same."""
+    reached = set(held)
+    if reached & copied.keys():  # A nested region made one of them, and knows of what.
+        return reached | copied.keys(), True
+    return reached, len(reached) < len(held)
+
+
 def as_size(leaf: Any, tensors: list[torch.Tensor]) -> tuple[torch.Tensor, int] | None:
     if not isinstance(leaf, torch.SymInt):
         return None
@@ -166,11 +174,7 @@ class Region:
 
     def note_containers(self, results: Any, visit: Visit) -> None:
         """Learns whether a list or dict among the `results` of a rehearsal has another holder."""
-        held = [id(each) for each in containers_of(results)]
-        reached, copied = set(held), visit.interpreter.copied_containers.keys()
-        is_shared = len(reached) < len(held)
-        if reached & copied:  # A nested region made one of them, and knows of what.
-            reached, is_shared = reached | copied, True
+        reached, is_shared = _reach([id(each) for each in containers_of(results)], visit.interpreter.copied_containers)
         outer = [each for key, each in self._containers.items() if id(visit.containers.get(key)) in reached]
         if outer or is_shared:
             self._handed_on = [*(self._handed_on or ()), *outer]
@@ -193,10 +197,7 @@ class Region:
 
     def aliased_by(self, copies: list[torch.Tensor], visit: Visit) -> list[torch.Tensor | None]:
         """The outer tensors that `copies` may share memory with, and None if they may share it with one another."""
-        storages = {storage_of(each) for each in copies}
-        is_shared = len(storages) < len(copies)
-        if storages & visit.interpreter.copied.keys():  # A nested region made one of them, and knows of what.
-            storages, is_shared = storages | visit.interpreter.copied.keys(), True
+        storages, is_shared = _reach([storage_of(each) for each in copies], visit.interpreter.copied)
         pairs = zip(self.leaves, visit.operands, strict=True)
         outer = [leaf for leaf, inner in pairs if isinstance(leaf, torch.Tensor) and storage_of(inner) in storages]
         return [*outer, *[None] * is_shared]

@@ -18,6 +18,7 @@ from . import markers, modules, source
 from .explain import explain
 from .rewrite import rewrite
 from .source import Function
+from .state import Pairs
 from .units import Draft, Unit, is_static
 
 _TYPE_NAMES = {**vars(builtins), **vars(typing), "Tensor": torch.Tensor, "NoneType": type(None)}
@@ -31,7 +32,7 @@ class Closure(nn.Module):
     """Holds the tensors and modules that a function takes from an enclosing scope."""
 
 
-def script(model: Any, arguments: tuple[Any, ...] | None, reads: list[tuple[Any, str]], pairs: list[Any]) -> Any:
+def script(model: Any, arguments: tuple[Any, ...] | None, reads: list[tuple[Any, str]], pairs: Pairs) -> Any:
     """A submodule is compiled before its caller, so learning how it is called means starting again."""
     passed: dict[tuple[str, str, str], str] = {}
     called: set[Any] = set()
