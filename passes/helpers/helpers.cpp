@@ -80,6 +80,7 @@ bool isDifferentiableHelper(const Node* call) {
 }
 
 bool isRecordedByAutograd(const Node* node) {
+  if (node->kind() == cf::custom_backward) return true;
   return isHelperCall(node) ? isDifferentiableHelper(node) : node->kind().is_aten() && !has(node, kNoGradient);
 }
 

@@ -13,6 +13,8 @@ inline const c10::Symbol check = c10::Symbol::fromQualString("cf::check");
 inline const c10::Symbol size = c10::Symbol::fromQualString("cf::size");
 inline const c10::Symbol absent = c10::Symbol::fromQualString("cf::absent");
 inline const c10::Symbol fix_shape = c10::Symbol::fromQualString("cf::fix_shape");
+/// The results of a custom autograd.Function, with its backward. Python defines it, in _capture/custom_functions.py.
+inline const c10::Symbol custom_backward = c10::Symbol::fromQualString("cf::custom_backward");
 
 /// On an If or Loop that is being lowered: its conditions are aten::Bool of 0-d bool tensors.
 inline const c10::Symbol lowered = c10::Symbol::attr("cfopt_lowered");

@@ -50,6 +50,11 @@ GraphPtr withGuards(Graph& original) {
   return graph;
 }
 
+template <typename Exception>
+struct ErrorInSample : Exception, InSample {
+  ErrorInSample(const Exception& error, int64_t sample) : Exception(error), InSample{sample} {}
+};
+
 }  // namespace
 
 Interpreter::Interpreter(Graph& graph, std::string name) : code_(withGuards(graph), std::move(name)) {}
@@ -78,11 +83,12 @@ void rethrowForSample(int64_t sample) {
   } catch (const Interrupted&) {
     throw;
   } catch (const torch::jit::JITException& error) {
-    throw torch::jit::JITException(located(error), error.getPythonClassName(), error.getOriginalMsg());
+    throw ErrorInSample(torch::jit::JITException(located(error), error.getPythonClassName(), error.getOriginalMsg()),
+                        sample);
   } catch (const std::runtime_error& error) {
-    throw std::runtime_error(located(error));
+    throw ErrorInSample(std::runtime_error(located(error)), sample);
   } catch (const c10::Error& error) {  // What the interpreter throws in PyTorch 2.16.
-    throw std::runtime_error(located(std::runtime_error(error.what_without_backtrace())));
+    throw ErrorInSample(std::runtime_error(located(std::runtime_error(error.what_without_backtrace()))), sample);
   }
 }
 

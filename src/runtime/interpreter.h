@@ -29,6 +29,11 @@ struct SampleFailed : std::exception {
   int64_t sample;
 };
 
+/// A second base of what `rethrowForSample` throws.
+struct InSample {
+  int64_t sample;
+};
+
 /// Throws the exception that is being handled again, with the number of the sample in its message.
 [[noreturn]] void rethrowForSample(int64_t sample);
 

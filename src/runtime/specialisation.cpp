@@ -173,6 +173,9 @@ Stack Specialisation::run(const Signature& signature, int64_t samples) const {
   }
   const Launch launch{device, {buffers.data(), buffers.size()}, {sampleStrides.data(), sampleStrides.size()}, samples};
   if (const auto failed = samples > 0 ? launcher_->run(launch) : std::nullopt) throw SampleFailed(*failed);
+  for (const auto& [text, flags] : translation_.warnings) {
+    if (results[flags.index].any().item<bool>()) c10::warn({c10::UserWarning(), {"", "", 0}, text, /*verbatim=*/true});
+  }
 
   return c10::fmap(translation_.outputs, [&](const IValue& output) {
     return mapLeaves(output, [&](const IValue& leaf) {

@@ -19,8 +19,8 @@ kernel::Kernel wholeKernel(const torch::jit::Module& module, const std::string& 
   const GraphPtr graph = withoutGradModes(*program.graph());
   try {
     if (device == c10::kCUDA) refuseDeviceQueries(*graph);
-    translate::Translation translation =
-        translate::translate(*graph, arguments, {.size = translate::Size::Utmost, .storesKnownResults = true});
+    translate::Translation translation = translate::translate(
+        *graph, arguments, {.size = translate::Size::Utmost, .storesKnownResults = true, .reportsWarnings = false});
     if (translation.alwaysRaises)
       throw Error("the program raises for all arguments of these types; check their dtypes and shapes");
     return std::move(translation.kernel);

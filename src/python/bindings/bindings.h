@@ -5,7 +5,9 @@
 
 namespace cfopt::python {
 
+void bindBuilding(pybind11::module_& module);
 void bindCompiled(pybind11::module_& module);
+void bindGuards(pybind11::module_& module);
 void bindLint(pybind11::module_& module);
 void bindLowering(pybind11::module_& module);
 

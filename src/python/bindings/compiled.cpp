@@ -1,10 +1,14 @@
+#include <torch/csrc/Exceptions.h>
 #include <torch/csrc/jit/python/module_python.h>
 #include <torch/csrc/jit/python/pybind_utils.h>
+#include <torch/csrc/jit/runtime/jit_exception.h>
 
 #include "cfopt/error.h"
 #include "cfopt/vmap.h"
 #include "python/bindings/bindings.h"
+#include "runtime/interpreter.h"
 #include "runtime/translate/operator_table.h"
+#include "support/errors.h"
 
 namespace cfopt::python {
 namespace {
@@ -28,7 +32,7 @@ Randomness randomnessFrom(const std::string& name) {
   throw Error("randomness is '" + name + "'; choose 'error', 'different' or 'same'");
 }
 
-/// Runs Python's signal handlers. What one raises stays set, for `callFromPython` to pass on.
+/// Runs Python's signal handlers. What one raises stays set, for `run` to pass on.
 bool hasPendingSignal() {
   const py::gil_scoped_acquire gil;
   return PyErr_CheckSignals() != 0;
@@ -40,16 +44,10 @@ Compiled makeFromScript(const py::object& script, const Options& options, Make m
   return make(*script.cast<torch::jit::StrongFunctionPtr>().function_, options);
 }
 
-py::object callFromPython(const Compiled& compiled, const py::tuple& positional, const py::dict& named) {
-  const c10::FunctionSchema& schema = compiled.schema();
-  Stack arguments =
-      torch::jit::createStackForSchema(schema, positional, py::reinterpret_borrow<py::kwargs>(named), std::nullopt);
-  torch::jit::Kwargs keywords;
-  for (size_t i = positional.size(); i < arguments.size(); ++i)
-    keywords.emplace(schema.arguments()[i].name(), arguments[i]);
-  arguments.resize(positional.size());
+py::object run(const Compiled& compiled, Stack arguments, const torch::jit::Kwargs& keywords) {
   IValue result;
   try {
+    const torch::PyWarningHandler toPython;
     const py::gil_scoped_release others;
     result = compiled(std::move(arguments), keywords);
   } catch (const Interrupted&) {
@@ -61,10 +59,50 @@ py::object callFromPython(const Compiled& compiled, const py::tuple& positional,
   return torch::jit::toPyObject(std::move(result));
 }
 
+py::object callFromPython(const Compiled& compiled, const py::tuple& positional, const py::dict& named) {
+  const c10::FunctionSchema& schema = compiled.schema();
+  Stack arguments =
+      torch::jit::createStackForSchema(schema, positional, py::reinterpret_borrow<py::kwargs>(named), std::nullopt);
+  torch::jit::Kwargs keywords;
+  for (size_t i = positional.size(); i < arguments.size(); ++i)
+    keywords.emplace(schema.arguments()[i].name(), arguments[i]);
+  arguments.resize(positional.size());
+  return run(compiled, std::move(arguments), keywords);
+}
+
+/// Takes tensors, ints and floats. An error of the program's own comes as a SampleError, with its parts as data.
+py::object callCaptured(const Compiled& compiled, const py::tuple& inputs) {
+  Stack arguments;
+  arguments.reserve(inputs.size());
+  for (const py::handle input : inputs) {
+    arguments.push_back(THPVariable_Check(input.ptr()) ? IValue(THPVariable_Unpack(input.ptr()))
+                        : PyFloat_Check(input.ptr())   ? IValue(input.cast<double>())
+                                                       : IValue(input.cast<int64_t>()));
+  }
+  try {
+    return run(compiled, std::move(arguments), {});
+  } catch (const Error&) {
+    throw;
+  } catch (const py::error_already_set&) {
+    throw;
+  } catch (const std::exception& error) {
+    const auto* located = dynamic_cast<const InSample*>(&error);
+    const auto* raised = dynamic_cast<const torch::jit::JITException*>(&error);
+    const py::object kind = py::module_::import("cfopt._errors").attr("SampleError");
+    py::set_error(kind, kind(located != nullptr ? located->sample : 0,
+                             raised != nullptr ? raised->getPythonClassName().value_or("") : "",
+                             raised != nullptr ? raised->getOriginalMsg().value_or("") : messageOf(error)));
+    throw py::error_already_set();
+  }
+}
+
 }  // namespace
 
 void bindCompiled(py::module_& module) {
-  py::class_<Compiled>(module, "Compiled").def("call", callFromPython).def("explain", &Compiled::explain);
+  py::class_<Compiled>(module, "Compiled")
+      .def("call", callFromPython)
+      .def("call_captured", callCaptured)
+      .def("explain", &Compiled::explain);
 
   module.def(
       "vmap",

@@ -15,4 +15,6 @@ PYBIND11_MODULE(_native, module) {
   cfopt::python::bindLint(module);
   cfopt::python::bindLowering(module);
   cfopt::python::bindCompiled(module);
+  cfopt::python::bindGuards(module);
+  cfopt::python::bindBuilding(module);
 }

@@ -4,6 +4,7 @@ from . import _libraries  # noqa: F401  # Before _native.
 
 # isort: split
 from . import _native
+from ._capture.stored import capture
 from ._compiled import Compiled, compile, vmap
 from ._errors import Error, LoweringWarning, Refused
 from ._export import export
@@ -22,6 +23,7 @@ __all__ = [
     "LoweringWarning",
     "Refused",
     "assert_lint_clean",
+    "capture",
     "compile",
     "export",
     "jit_pass",

@@ -11,3 +11,7 @@ class Refused(Error):
 
 class LoweringWarning(UserWarning):
     """Part of a program stays as it was, since it cannot be lowered faithfully."""
+
+
+class SampleError(Exception):
+    """From the extension to _capture/raising.py: the sample that failed, the name of its error's class, and the text."""

@@ -15,6 +15,10 @@ from ._plain.state import Pairs
 from ._plain.units import is_static
 
 
+def is_plain(model: Any) -> bool:
+    return callable(model) and not isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction | torch.ScriptMethod | type)
+
+
 def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:
     """The ScriptModule or ScriptFunction for a script object, a path, a function or a Module.
 

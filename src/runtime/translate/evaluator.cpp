@@ -131,7 +131,12 @@ void requireUsable(const IValue& value) {
 
 bool Evaluator::knows(const Node* node) {
   return kPlumbing.has(node) || (kGradQueries.has(node) && node->hasUses()) || isContainerOperator(node) ||
-         kMetadataOperators.has(node) || isFoldable(node) || findTensorOperator(node->kind()) != nullptr;
+         kMetadataOperators.has(node) || isFoldable(node) || findTensorOperator(node->kind()) != nullptr ||
+         fixedWarning(node);
+}
+
+std::optional<std::string> Evaluator::fixedWarning(const Node* node) {
+  return node->kind() == aten::warn ? torch::jit::constant_as<std::string>(node->input(0)) : std::nullopt;
 }
 
 const Node* Evaluator::raiseIn(const Block* block) {
@@ -190,6 +195,10 @@ Stack Evaluator::evaluateNode(const Node* node, Stack inputs) {
   }
 
   code_.setNode(node);
+  if (const auto text = fixedWarning(node)) {
+    if (warnings_.contains(*text)) warnings_.at(*text).store({}, code_.index(1));
+    return {};
+  }
   if (kind == prim::Loop) {
     requireUsable(inputs[0]);
     return evaluateLoop({node, inputs[0], 0, inputs[1], {inputs.begin() + 2, inputs.end()}});

@@ -16,8 +16,12 @@ struct Absent {};
 
 class Evaluator {
  public:
+  /// By a warning's text: the place that is set when the sample reaches it.
+  using WarningFlags = std::map<std::string, View>;
+
   /// With `unrollsEagerly`, loops are unrolled as far as their conditions are known, and by one trip at least.
-  Evaluator(Emitter& code, bool unrollsEagerly) : code_(code), unrollsEagerly_(unrollsEagerly) {}
+  Evaluator(Emitter& code, bool unrollsEagerly, const WarningFlags& warnings)
+      : code_(code), unrollsEagerly_(unrollsEagerly), warnings_(warnings) {}
 
   /// Throws Refusal or Raises.
   Stack evaluate(const Block* block, const Stack& parameters = {});
@@ -26,6 +30,8 @@ class Evaluator {
   static bool knows(const Node* node);
   /// The `raise` that ends the block on every path through it, or null.
   static const Node* raiseIn(const Block* block);
+  /// The text of the node, if it is a warning whose text is a constant.
+  static std::optional<std::string> fixedWarning(const Node* node);
 
  private:
   using Side = c10::function_ref<Stack()>;
@@ -58,6 +64,7 @@ class Evaluator {
 
   Emitter& code_;
   bool unrollsEagerly_;
+  const WarningFlags& warnings_;
   Lists lists_;
   std::unordered_map<const Value*, IValue> values_;
   std::set<const Value*> changingCarries_;  // Remembered, so that nested loops are not tried again and again.

@@ -31,9 +31,10 @@ class Attempt {
     const Stack parameters = c10::fmap(arguments, [&](const IValue& argument) {
       return mapLeaves(argument, [&](const IValue&) { return receive(leaf++); });
     });
+    const Evaluator::WarningFlags warnings = makeWarningFlags();
     Stack outputs;
     try {
-      outputs = Evaluator(code_, unrollsEagerly).evaluate(graph_.block(), parameters);
+      outputs = Evaluator(code_, unrollsEagerly, warnings).evaluate(graph_.block(), parameters);
     } catch (const Raises& raises) {
       code_.require(code_.number(false), raises.statement);
       result_.alwaysRaises = true;
@@ -52,6 +53,8 @@ class Attempt {
         throw;
       }
     }
+    for (const auto& [text, flag] : warnings)
+      result_.warnings.emplace_back(text, *unbox<ResultLeaf>(deliver(box(flag.load().to(Type::Bool)))));
     if (code_.assumption() != nullptr && !result_.writtenLeaves.empty() && !settings_.isSingle) {
       throw Refusal("a sample may have to leave the kernel here, after others have written to the arguments",
                     Refusal::Cure::None, code_.assumption());
@@ -129,6 +132,17 @@ class Attempt {
     code_.factsOf(code_.bufferOf(standIn)).requiresGrad = layout.requiresGrad;
     inputs_.push_back({leaf, standIn, std::move(memory)});
     return standIn;
+  }
+
+  Evaluator::WarningFlags makeWarningFlags() {
+    Evaluator::WarningFlags flags;
+    if (!settings_.reportsWarnings || settings_.diagnoses) return flags;
+    for (const Node* node : allNodes(const_cast<Graph&>(graph_).block())) {
+      const std::optional<std::string> text = Evaluator::fixedWarning(node);
+      if (text && !flags.contains(*text))
+        flags.emplace(*text, code_.scratch({}, at::kInt)).first->second.store({}, code_.index(0));
+    }
+    return flags;
   }
 
   bool foundNewWrites() {

@@ -21,6 +21,8 @@ struct Settings {
   bool diagnoses = false;
   /// A result that is a known number gets a buffer too, rather than staying in Translation::outputs.
   bool storesKnownResults = false;
+  /// Otherwise warnings are left out, as they are where nobody could give them.
+  bool reportsWarnings = true;
   /// By leaf: the Python numbers that the kernel reads at run time, rather than being specialised on them.
   std::vector<bool> variableNumbers;
 };
@@ -53,6 +55,8 @@ struct Translation {
   std::vector<bool> isAlias;
   /// The `raise` statements that need no operands. A diagnosis of n > 0 means the nth of them.
   std::vector<const Node*> raiseStatements;
+  /// The text of each warning, and the result that tells which samples reached it.
+  std::vector<std::pair<std::string, ResultLeaf>> warnings;
   bool alwaysRaises = false;
 };
 

@@ -10,7 +10,6 @@ tidy.py         last changes to the recorded graphs
 """
 
 import inspect
-import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -21,8 +20,9 @@ from torch.fx.experimental import _config as shape_settings
 from torch.utils import _pytree
 
 from .. import _native
+from .._capture.stored import store
 from .._errors import Error, Refused
-from .._script import resolve, script_arguments
+from .._script import is_plain, resolve, script_arguments
 from .state import State
 from .tidy import tidy
 from .unrecorded import refuse_unrecorded
@@ -49,7 +49,8 @@ def export(
 
     if not isinstance(args, tuple | list):
         raise Error(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
-    script = resolve(model, args)
+    stored = store(model, args, dynamic_shapes, method, is_exported=True) if is_plain(model) else None
+    script, method = (stored.module, "forward") if stored else (resolve(model), method)
     given, args = args, script_arguments(args)
     is_module = isinstance(script, torch.jit.ScriptModule)
     method = _method_for(script._c, method, args) if is_module else method
@@ -67,14 +68,15 @@ def export(
     def forward(*inputs: Any, **named: Any) -> Any:
         receiver = [state.traced(script._c)] if is_module else []
         arguments = from_python((*signature.bind(*inputs, **named).args, *defaults))
-        if isinstance(model, str | os.PathLike) or script is model:  # Calling a script makes a float of an int.
+        if stored is None:  # Calling a script makes a float of an int.
             arguments = tuple(map(_converted, parameters, arguments))
         sizes = [size for each in leaves_of(arguments) if isinstance(each, torch.Tensor) for size in each.shape]
         interpreter = Interpreter(state, sizes=[each for each in sizes if not is_concrete(each)], fixed_at=fixed_at)
         try:
             (results,) = interpreter.run(graph, [*receiver, *arguments])
             refuse_messages(leaves_of(results))
-            return to_python(state.store(results, interpreter.effects.written))
+            results = to_python(state.store(results, interpreter.effects.written))
+            return stored.rebuild(results) if stored else results
         except Raised as raised:
             if interpreter.assumptions:
                 raise Refused(

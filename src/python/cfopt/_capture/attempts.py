@@ -1,0 +1,213 @@
+"""Captures one call: runs the program on stand-ins, and again whenever an attempt has found a better way."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import sys
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch.utils._python_dispatch import _disable_current_modes
+
+from .._errors import Refused
+from . import attributes, calls, graph, heap, messages, paths, tensors
+from .inputs import Inputs, Sample
+from .session import Hints, Refusal, Restart, now
+from .symbols import ABSENT
+
+_RECURSION_LIMIT = 30_000  # Each frame of the program takes a few dozen of capture's.
+_turn = threading.RLock()
+
+
+def _free_the_turn() -> None:
+    global _turn
+    _turn = threading.RLock()
+
+
+os.register_at_fork(after_in_child=_free_the_turn)
+
+
+@dataclass
+class Request:
+    model: Any
+    method: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    samples: list[Sample] = field(default_factory=list)
+    dynamic_dims: dict[int, set[int]] | None = None  # By the id of each tensor argument, if the graph is to be stored.
+    is_exported: bool = False
+
+    def target(self) -> Any:
+        return self.model if self.method == "forward" else getattr(self.model, self.method)
+
+    def parameter_names(self) -> list[str]:
+        target = self.target()
+        try:
+            parameters = inspect.signature(target.forward if isinstance(target, torch.nn.Module) else target).parameters
+        except (TypeError, ValueError):
+            parameters = {}  # type: ignore[assignment]
+        names = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
+        return [*names, *(f"args_{i}" for i in range(len(self.args)))][: len(self.args)]
+
+
+class Captured(Protocol):
+    fingerprint: Hashable
+
+
+Result = TypeVar("Result", bound=Captured)
+# Takes what the program returns, while the heap is as it has left it. ABSENT means that it always raises.
+Finish = Callable[[Any], Result]
+
+
+def capture(request: Request, hints: Hints, finish: Finish[Result]) -> Result:
+    with _turn, _undisturbed() as fixed:
+        outer = dict(vars(now))
+        try:
+            return _with_caches_filled(request, hints, finish, fixed)
+        finally:
+            vars(now).clear()
+            vars(now).update(outer)
+
+
+@contextlib.contextmanager
+def _undisturbed() -> Iterator[dict[Any, Any]]:
+    """Puts aside the caller's transforms, which are to see the graph run and not the stand-ins."""
+    modes, limit, tracing = heap.MODES.read(), sys.getrecursionlimit(), torch._C._get_tracing_state()
+    with _disable_current_modes(), temporarily_clear_interpreter_stack(), torch.inference_mode(False), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=".*")
+        heap.MODES.write(modes)
+        sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+        try:
+            yield {"silence": warnings.filters[0], "shows warnings": warnings._showwarnmsg_impl, "modes": modes}  # type: ignore[attr-defined]
+        finally:
+            torch._C._set_tracing_state(tracing)  # type: ignore[attr-defined]
+            sys.setrecursionlimit(limit)
+            heap.MODES.write(modes)
+
+
+def _with_caches_filled(request: Request, hints: Hints, finish: Finish[Result], fixed: dict[Any, Any]) -> Result:
+    """A write that looks like filling a cache stays, if the program then does the same as it did without it."""
+    first = _settled(request, hints, finish, fixed)
+    if not (filled := now.inputs.filled):
+        return first
+    with contextlib.suppress(Refused):
+        second = _settled(request, hints, finish, fixed)
+        if not now.inputs.filled and second.fingerprint == first.fingerprint:
+            return second
+    _empty(filled + now.inputs.filled)
+    hints.fills_caches = False
+    return _settled(request, hints, finish, fixed)
+
+
+def _empty(filled: list[tuple[Any, Any, Any]]) -> None:
+    for mapping, key, old in reversed(filled):
+        if old is not ABSENT or key in mapping:
+            heap.write_entry(mapping, key, old)
+
+
+def _settled(request: Request, hints: Hints, finish: Finish[Result], fixed: dict[Any, Any]) -> Result:
+    first_refusals: dict[Any, str] = {}
+    while True:
+        result = None
+        try:
+            result = _attempt(request, hints, finish, fixed)
+        except Restart:
+            continue
+        finally:
+            if result is None:
+                _empty(now.inputs.filled)
+                now.inputs.filled = []
+        if result is not None:
+            return result
+        # What stood for a number that Python could know may be all that is in the way.
+        first_refusals = min(first_refusals or now.refusals, now.refusals, key=len)
+        knowable = (hints.variables | set(now.rolled)) - hints.fixed
+        if not knowable:
+            raise Refused(_listed(list(first_refusals.values())))
+        hints.fixed |= knowable
+
+
+def _listed(reasons: list[str]) -> str:
+    if len(reasons) == 1:
+        return reasons[0]
+    return "\n".join([f"{len(reasons)} things keep the program from being captured:", *reasons])
+
+
+def _attempt(request: Request, hints: Hints, finish: Finish[Result], fixed: dict[Any, Any]) -> Result | None:
+    _begin(request, hints, fixed)
+    start = now.heap.freeze()
+    try:
+        end = paths.run_to_end(lambda: _call(request))
+        if now.refusals:
+            return None
+        result = ABSENT if end is None else end.resume()
+        return finish(result)
+    except Refusal:
+        return None
+    finally:
+        now.heap.restore(start)
+
+
+def _begin(request: Request, hints: Hints, fixed: dict[Any, Any]) -> None:
+    now.hints, now.is_stored, now.is_batched = hints, request.dynamic_dims is not None, bool(request.samples)
+    now.frames, now.exits, now.handlers, now.rolled, now.callbacks = [], [], [], [], []
+    now.inner_loops, now.refusals, now.facts = {}, {}, None
+    now.top = now.block = graph.Block(None)
+    now.heap, now.inputs, now.tensors = heap.Heap(), Inputs(request.samples), tensors.Tensors()
+    now.tensors.dynamic_dims = request.dynamic_dims or {}
+    now.deferred, now.assigned = now.heap.born({}), now.heap.born({})
+    records = fixed["modes"]["grad mode"]
+    now.scratch = fixed | {"caller records": records, "may record": records or now.is_stored, "is exported": request.is_exported}
+    heap.MODES.write(fixed["modes"] | {"grad mode": now.scratch["may record"]})
+
+
+def _call(request: Request) -> Any:
+    args, kwargs = now.inputs.arguments(request.args, request.kwargs, request.parameter_names())
+    now.scratch["arguments"] = args
+    _note_modes()
+    for sample in request.samples:
+        tensors.entry_of(sample.tensor)
+    now.inputs.model(request.model)
+    target = request.model if request.method == "forward" else attributes.read(request.model, request.method)
+    return calls.dispatch(target, args, kwargs)
+
+
+def _note_modes() -> None:
+    questions: list[tuple[Any, tuple[Any, ...], str]] = [
+        (torch.is_grad_enabled, (), "grad mode"),
+        (torch.get_default_dtype, (), "the default dtype"),
+        (torch._C._is_any_autocast_enabled, (), "autocast"),
+        (torch._C._len_torch_function_stack, (), "the number of function modes"),
+    ]
+    if torch._C._is_any_autocast_enabled():
+        questions += [(ask, (device,), "autocast") for ask in (torch.is_autocast_enabled, torch.get_autocast_dtype) for device in heap.MODES.DEVICES]
+    if torch._C._len_torch_function_stack():
+        questions.append((torch.get_default_device, (), "the default device"))
+    for ask, args, name in questions:
+        now.inputs.answer(ask, args, ask(*args), name)
+
+
+def class_name(error: BaseException) -> str:
+    return f"{type(error).__module__}.{type(error).__qualname__}"
+
+
+def raise_at_exits() -> list[BaseException]:
+    """Makes the graph raise where the program does, and gives the exceptions."""
+    for each in now.exits:
+        block = each.node.block
+        with graph.inside(made := graph.Block(None)):
+            graph.effect("prim::RaiseException", messages.of_error(each.signal), class_name(each.signal))
+        for node in made.nodes:
+            node.block, node.place = block, each.node.place
+        position = block.nodes.index(each.node)
+        block.nodes[position : position + 1] = made.nodes
+    errors, now.exits = [each.signal for each in now.exits], []
+    return errors

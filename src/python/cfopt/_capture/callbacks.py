@@ -1,0 +1,55 @@
+"""Python that the graph calls each time it comes by, as for `print`."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from . import graph, results
+from .session import now, refuse
+
+_KEYS = itertools.count()
+_REGISTERED: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_DTYPES = {"bool": torch.bool, "int": torch.int64, "float": torch.float64}
+
+_LIBRARY = torch.library.Library("cfopt_python", "DEF")
+_LIBRARY.define("call(int key, Tensor[] values) -> ()", alias_analysis="CONSERVATIVE")
+_LIBRARY.impl("call", lambda key, values: registered(key)(values), "CompositeExplicitAutograd")
+
+
+def register(target: Any) -> int:
+    """A number by which the graph can name it, for as long as the capture is kept."""
+    _REGISTERED[key := next(_KEYS)] = target
+    now.callbacks.append(target)
+    return key
+
+
+def registered(key: int) -> Any:
+    return _REGISTERED[key]
+
+
+def as_tensors(value: Any) -> tuple[list[graph.Operand], Callable[[list[torch.Tensor]], Any]]:
+    """The tensors that an operator has to take to be given `value`, and how it makes the value of them."""
+    packer = results.Packer()
+    build, kinds = packer.pack(value), packer.types
+    if any(kind.endswith("[]") for kind in kinds):
+        refuse("a list whose length depends on data is handed to Python in the midst of a run", "Stack it")
+
+    def as_tensor(output: graph.Operand, kind: str) -> graph.Operand:
+        number = graph.emit("aten::Int", "int", output) if kind == "bool" else output
+        return output if kind == "Tensor" else graph.emit("aten::scalar_tensor", "Tensor", number, _DTYPES[kind], None, None, None)
+
+    def rebuild(values: list[torch.Tensor]) -> Any:
+        return build(results.Run([each if kind == "Tensor" else each.item() for each, kind in zip(values, kinds, strict=True)], ()))
+
+    return list(map(as_tensor, packer.outputs, kinds)), rebuild
+
+
+def call_on_each_run(function: Callable[..., None], *args: Any) -> None:
+    values, rebuild = as_tensors(args)
+    now.scratch["calls back"] = True
+    graph.effect("cfopt_python::call", register(lambda given: function(*rebuild(given))), graph.listed("Tensor", values))

@@ -1,0 +1,137 @@
+"""Calls: which of them capture follows into their source, and which it leaves to Python or records."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+import types
+from typing import Any
+
+from . import (
+    attributes,
+    containers,
+    custom_functions,
+    frames,
+    messages,
+    natives,
+    paths,
+    plain,
+    scripts,
+    source,
+    specials,
+    tensor_calls,
+)
+from .session import now, refuse
+from .symbols import Choice, Lost, Symbolic
+
+_OURS = f"{__package__}."
+
+
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return dispatch(function, args, kwargs)
+
+
+def dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    kind = type(function)
+    if kind in (types.MethodType, types.BuiltinMethodType) and custom_functions.is_apply(function):
+        return custom_functions.apply(function.__self__, *args, **kwargs)
+    if kind is types.MethodType:
+        if messages.is_logging(function):
+            return messages.log(function, args, kwargs)
+        return dispatch(function.__func__, (function.__self__, *args), kwargs)
+    if (special := specials.find(function)) is not None:
+        return special(*args, **kwargs)
+    if kind is types.FunctionType:
+        return _call_function(function, args, kwargs)
+    if kind in (Choice, Lost):
+        return paths.split(function, lambda each: dispatch(each, args, kwargs))
+    if kind is functools.partial:
+        return dispatch(function.func, (*function.args, *args), containers.entries_of(function.keywords) | kwargs)
+    if kind in (types.BuiltinMethodType, types.MethodWrapperType) and (unbound := _unbound(function)) is not None:
+        return dispatch(unbound, (function.__self__, *args), kwargs)
+    if isinstance(function, Symbolic) or not callable(function):
+        raise TypeError(f"{attributes.type_of(function).__name__!r} object is not callable")
+    if tensor_calls.is_torch(function):
+        return tensor_calls.call(function, args, kwargs)
+    if scripts.is_script_callable(function):
+        return scripts.call(function, args, kwargs)
+    if hasattr(kind, "cache_info"):
+        return _call_cached(function, args, kwargs)
+    if type(method := attributes.of_class(kind, "__call__")) is types.FunctionType:
+        return dispatch(method, (function, *args), kwargs)
+    if isinstance(function, type):
+        return construct(function, *args, **kwargs)
+    return natives.call(function, args, kwargs)
+
+
+def _unbound(method: Any) -> Any:
+    owner = method.__self__
+    if owner is None or isinstance(owner, types.ModuleType | type):
+        return None
+    for kind in type(owner).__mro__:
+        found = vars(kind).get(method.__name__)
+        if isinstance(found, types.MethodDescriptorType | types.WrapperDescriptorType) and found.__get__(owner) == method:
+            return found
+    return None
+
+
+def _call_function(function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    module = function.__globals__.get("__name__") or ""
+    if module.startswith(_OURS) and module != plain.__name__:
+        return function(*args, **kwargs)
+    if natives.is_left_to_python(module):
+        return natives.call(function, args, kwargs)
+    if function.__code__.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
+        refuse(f"`{function.__name__}` is asynchronous", "Await it outside the call")
+    if (syntax := source.find(function)) is None:
+        return natives.call_without_source(function, args, kwargs)
+    return frames.call(function, syntax, args, kwargs)
+
+
+def _call_cached(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A cache is asked as in eager mode, but must not keep what stands for data."""
+    if natives.holds_data((args, kwargs)):
+        return dispatch(function.__wrapped__, args, kwargs)
+    natives.as_key((*args, *kwargs.values()))
+    return natives.outside_capture(functools.partial(function, *args, **kwargs))
+
+
+def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """As `type.__call__`."""
+    make, initialise = (attributes.of_class(kind, name) for name in ("__new__", "__init__"))
+    make = getattr(make, "__func__", make)
+    if natives.is_left_to_python(kind.__module__) or types.FunctionType not in (type(make), type(initialise)):
+        return natives.call(kind, args, kwargs)
+    if hasattr(kind, "_fields") and make.__module__.startswith("namedtuple_"):
+        return make(kind, *args, **kwargs)
+    if type(make) is types.FunctionType:
+        instance = dispatch(make, (kind, *args), kwargs)
+    else:
+        is_filled_by_new = issubclass(kind, tuple | frozenset | int | float | str | BaseException)
+        instance = now.heap.born(natives.call(make, (kind, *args), {}) if is_filled_by_new else make(kind))
+    if isinstance(instance, kind) and initialise is not object.__init__:
+        if dataclasses.is_dataclass(kind) and _is_generated(initialise):
+            _initialise_dataclass(instance, initialise, args, kwargs)
+        else:
+            dispatch(attributes.of_class(type(instance), "__init__"), (instance, *args), kwargs)
+    return instance
+
+
+def _is_generated(function: Any) -> bool:
+    return type(function) is types.FunctionType and function.__code__.co_filename.startswith("<string")
+
+
+def _initialise_dataclass(instance: Any, initialise: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """The generated method has no source. It is run on a blank, so that what it calls can be followed."""
+    later: list[tuple[Any, ...]] = []
+    blank = type("Blank", (), {"__post_init__": lambda _, *given: later.append(given)})()
+    natives.call_without_source(initialise, (now.heap.born(blank), *args), kwargs)
+    is_frozen = instance.__dataclass_params__.frozen
+    for name, value in vars(blank).items():
+        if name in instance.__dataclass_fields__ and instance.__dataclass_fields__[name].default_factory is not dataclasses.MISSING:
+            if not any(value is each for each in (*args, *kwargs.values())) and not now.inputs.is_reached(value):
+                now.heap.born(value)
+        (attributes.write_generically if is_frozen else attributes.write)(instance, name, value)
+    for given in later:
+        call(attributes.read(instance, "__post_init__"), *given)

@@ -1,0 +1,296 @@
+"""Turns the finished graph into TorchScript: hands values out of their blocks, and leaves out dead code."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+from collections.abc import Hashable, Iterator
+from typing import Any
+
+import torch
+
+from .. import _native
+from .._errors import Refused
+from . import graph
+from .graph import UNBOUNDED, UNSET, Block, Node, Operand, Place, Value
+
+_C: Any = torch._C
+_NUMBER_FILLERS = {"bool": False, "int": 0, "float": 0.0}
+
+
+def type_named(name: Any) -> Any:
+    return _parsed_type(name) if isinstance(name, str) else name
+
+
+@functools.cache
+def _parsed_type(name: str) -> Any:
+    return _C.parse_schema(f"cfopt::typed({name} value) -> ()").arguments[0].type
+
+
+def _nodes_within(block: Block) -> Iterator[Node]:
+    pending = [block]
+    while pending:
+        for node in pending.pop().nodes:
+            yield node
+            pending += node.blocks
+
+
+class Live:
+    """What of a graph has to run."""
+
+    def __init__(self, top: Block, sources: dict[Value, Value] | None = None) -> None:
+        """`sources` has values to take in the place of inputs."""
+        self.top, self._sources = top, sources or {}
+        self.parts: set[Node | Value] = set()
+        self._pending: list[tuple[list[Operand], int, Block]] = []
+        self._escaped: dict[Value, Value] = {}
+        self._lineages: dict[Block, set[Block]] = {}
+        self._use_all(top.outputs, top)
+        nodes = list(_nodes_within(top))
+        for node in nodes:
+            if node.has_effect:
+                self._keep(node)
+        self._settle()
+        for node in reversed(nodes):
+            if node.is_checked and node not in self.parts:
+                self._keep(_false_alarm_after(node))
+                self._settle()
+
+    def _use_all(self, operands: list[Operand], block: Block, count: int | None = None) -> None:
+        self._pending += [(operands, i, block) for i in range(len(operands) if count is None else count)]
+
+    def _keep(self, node: Node | None) -> None:
+        while node is not None and node not in self.parts:
+            self.parts.add(node)
+            is_loop = node.kind == "prim::Loop"
+            self._use_all(node.inputs, node.block, 2 if is_loop else None)
+            if is_loop:
+                self._use_all(node.blocks[0].outputs, node.blocks[0], 1)
+            node = node.block.owner
+
+    def _settle(self) -> None:
+        while self._pending:
+            operands, position, block = self._pending.pop()
+            value = operands[position] = self._seen_from(block, operands[position])
+            if isinstance(value, Value) and value not in self.parts:
+                self._need(value)
+
+    def _need(self, value: Value) -> None:
+        self.parts.add(value)
+        owner = value.owner
+        node = owner if isinstance(owner, Node) else owner.owner
+        self._keep(node)
+        if node is None or not node.blocks:
+            return
+        if node.kind == "prim::If":
+            slot = node.outputs.index(value)
+            self._pending += [(side.outputs, slot, side) for side in node.blocks]
+            return
+        (body,) = node.blocks
+        slot = node.outputs.index(value) if node is owner else body.inputs.index(value) - 1
+        if slot >= 0:
+            self.parts |= {node.outputs[slot], body.inputs[slot + 1]}
+            self._pending += [(node.inputs, slot + 2, node.block), (body.outputs, slot + 1, body)]
+
+    def _seen_from(self, block: Block, operand: Operand) -> Operand:
+        if not isinstance(operand, Value):
+            return operand
+        operand = self._sources.get(operand, operand)
+        if block not in self._lineages:
+            self._lineages[block] = set(block.lineage())
+        while operand.block not in self._lineages[block]:
+            if operand not in self._escaped:
+                self._escaped[operand] = self._hand_out(operand)
+            operand = self._escaped[operand]
+        return operand
+
+    def _hand_out(self, value: Value) -> Value:
+        """From a loop, it is the value of the last trip."""
+        block = value.block
+        node = block.owner
+        assert node is not None
+        if node.kind == "prim::If":
+            return node.add_result(value.type, *(value if side is block else UNSET for side in node.blocks))
+        for following, result in zip(block.outputs[1:], node.outputs, strict=True):
+            if self._seen_from(block, following) is value:
+                return result
+        return node.add_carry(value.type, UNSET, value)
+
+    def fingerprint(self) -> Hashable:
+        """Equal for graphs that compute the same."""
+        numbers: dict[Value, int] = {}
+
+        def name(operand: Operand) -> Hashable:
+            if isinstance(operand, Value):
+                return numbers.setdefault(operand, len(numbers))
+            if isinstance(operand, torch.Tensor):
+                return operand.dtype, operand.shape, repr(operand.tolist()) if operand.numel() < 4096 else id(operand)
+            return repr(operand)
+
+        def of_block(block: Block) -> Hashable:
+            inputs = tuple((name(each), str(each.type)) for each in block.inputs if each in self.parts)
+            return inputs, tuple(of_node(each) for each in block.nodes if each in self.parts), names(self.yields(block))
+
+        def of_node(node: Node) -> Hashable:
+            blocks = tuple(map(of_block, node.blocks))
+            return node.kind, node.attribute, names(self.operands(node)), blocks, names(self.results(node))
+
+        def names(operands: list[Operand]) -> Hashable:
+            return tuple(map(name, operands))
+
+        return of_block(self.top)
+
+    def results(self, node: Node) -> list[Value]:
+        return [each for each in node.outputs if not node.blocks or each in self.parts]
+
+    def operands(self, node: Node) -> list[Operand]:
+        return node.inputs[:2] + self._of_slots(node, node.inputs[2:]) if node.kind == "prim::Loop" else node.inputs
+
+    def yields(self, block: Block) -> list[Operand]:
+        if block.owner is None:
+            return block.outputs
+        conditions = int(block.owner.kind == "prim::Loop")
+        return block.outputs[:conditions] + self._of_slots(block.owner, block.outputs[conditions:])
+
+    def _of_slots(self, node: Node, operands: list[Operand]) -> list[Operand]:
+        return [
+            _NUMBER_FILLERS.get(str(result.type), (UNSET, result.type)) if operand is UNSET else operand
+            for operand, result in zip(operands, node.outputs, strict=True)
+            if result in self.parts
+        ]
+
+
+def _false_alarm_after(node: Node) -> Node:
+    """A use of the node's result that TorchScript cannot remove, and that never raises."""
+    with graph.inside(Block(None)):
+        is_list = node.outputs[0].type != "Tensor"
+        count = graph.emit("aten::len" if is_list else "aten::dim", "int", node.outputs[0])
+        graph.require(graph.emit("aten::ge", "bool", count, 0), "a size is negative")
+        added = graph.now.block.nodes
+    for each in added:
+        each.block, each.place = node.block, node.place
+    position = node.block.nodes.index(node) + 1
+    node.block.nodes[position:position] = added
+    return added[-1].blocks[1].nodes[0]
+
+
+def to_torchscript(live: Live, inputs: list[Value]) -> Any:
+    return _Writer(live, inputs).graph
+
+
+class _Writer:
+    def __init__(self, live: Live, inputs: list[Value]) -> None:
+        self.live, self.graph = live, _C.Graph()
+        self.values: dict[Value, Any] = {}
+        self.places: dict[Place | None, Any] = {}
+        for each in inputs:
+            self.values[each] = self.graph.addInput(each.name).setType(type_named(each.type))
+        self.write(live.top, self.graph.block())
+
+    def write(self, block: Block, target: Any) -> None:
+        for node in block.nodes:
+            if node in self.live.parts:
+                self.write_node(node, target)
+        for operand in self.live.yields(block):
+            target.registerOutput(self.use(operand, target, block.owner and block.owner.place))
+
+    def write_node(self, node: Node, target: Any) -> None:
+        results = self.live.results(node)
+        operands = [self.use(each, target, node.place) for each in self.live.operands(node)]
+        made = self.append(target, self.graph.create(node.kind, operands, len(results)), node.place)
+        for result, output in zip(results, made.outputs(), strict=True):
+            self.values[result] = output.setType(type_named(result.type))
+        if node.attribute:
+            made.s_("name", node.attribute)
+        for block in node.blocks:
+            inner = made.addBlock()
+            for position, parameter in enumerate(block.inputs):
+                if position == 0 or parameter in self.live.parts:
+                    self.values[parameter] = inner.addInputToBlock().setType(type_named(parameter.type))
+            self.write(block, inner)
+        if node.kind == "prim::Loop" and len(results) == 1:
+            self.add_idle_carry(made, target, node.place)
+        if not node.kind.startswith("prim::") and made.schema() == "(no schema)":
+            where = f"{node.place[0]}:{node.place[1].lineno}: " if node.place else ""
+            types = ", ".join(str(each.type()) for each in operands)
+            raise Refused(f"{where}TorchScript has no {node.kind}({types}). Pass tensors in the place of numbers.")
+
+    def add_idle_carry(self, loop: Any, target: Any, place: Place | None) -> None:
+        """libtorch's interpreter moves a loop with one result to its user, past the last use of what the loop reads."""
+        flag, (body,) = loop.inputsAt(1), loop.blocks()
+        loop.addInput(flag)
+        body.registerOutput(body.addInputToBlock().setType(flag.type()))
+        loop.addOutput().setType(flag.type())
+
+    def use(self, operand: Operand, target: Any, place: Place | None) -> Any:
+        if isinstance(operand, Value):
+            return self.values[operand]
+        if isinstance(operand, tuple):
+            unset = self.append(target, self.graph.create("prim::Uninitialized", 1), place)
+            return unset.output().setType(type_named(operand[1]))
+        if type(operand) is float and 1e10 <= abs(operand) < 1e17 and operand.is_integer():  # Saved, it would be an int.
+            whole = self.use(int(operand), target, place)
+            return self.append(target, self.graph.create("aten::Float", [whole], 1), place).output().setType(_FLOAT)
+        self.graph.setInsertPoint(target)
+        constant = self.graph.insertConstant(_ENUM_NUMBERS.get(operand, operand) if _is_enum(operand) else operand)
+        self.place_of(place).mark(constant.node())
+        return constant.setType(type_named("Tensor")) if isinstance(operand, torch.Tensor) else constant
+
+    def append(self, target: Any, node: Any, place: Place | None) -> Any:
+        self.place_of(place).mark(node)
+        return node.insertBefore(target.returnNode())
+
+    def place_of(self, place: Place | None) -> Any:
+        if place not in self.places:
+            self.places[place] = _source_range(place)
+        return self.places[place]
+
+
+def _source_range(place: Place | None) -> Any:
+    if place is None:
+        return _native.Place("", 0, "\n", 0, 0)
+    file, node = place
+    text = (linecache.getline(file, node.lineno).rstrip("\n") or " ") + "\n"
+    last = len(text.encode()) - 1
+    end = node.end_col_offset if node.end_lineno == node.lineno else None
+    return _native.Place(file, node.lineno, text, min(node.col_offset, last), min(end or last, last))
+
+
+def _is_enum(operand: Any) -> bool:
+    return isinstance(operand, torch.memory_format | torch.qscheme)
+
+
+_FLOAT = _C.FloatType.get()
+_ENUM_NUMBERS = {
+    torch.contiguous_format: 0,
+    torch.preserve_format: 1,
+    torch.channels_last: 2,
+    torch.channels_last_3d: 3,
+}
+
+
+def count_trips_by_condition(top: Block) -> None:
+    """A loop that has both a trip count and a condition cannot be saved."""
+    for loop in list(_nodes_within(top)):
+        if loop.kind != "prim::Loop" or loop.inputs[0] == UNBOUNDED:
+            continue
+        (body,), (trips, condition) = loop.blocks, loop.inputs[:2]
+        if condition is True and body.outputs[0] is True:
+            continue
+        with graph.inside(Block(None)):
+            first = graph.emit("aten::__and__", "bool", graph.emit("aten::lt", "bool", 0, trips), condition)
+            before = graph.now.block.nodes
+        counter = body.inputs[0]
+        body.inputs[0] = Value("int", body)
+        with graph.inside(body):
+            following = graph.emit("aten::add", "int", counter, 1)
+            within = graph.emit("aten::lt", "bool", following, trips)
+            body.outputs[0] = graph.emit("aten::__and__", "bool", within, body.outputs[0])
+        loop.add_carry("int", 0, following)
+        body.inputs[-1], loop.inputs[:2] = counter, [UNBOUNDED, first]
+        for each in before:
+            each.block = loop.block
+        for each in *before, *body.nodes[-3:]:
+            each.place = loop.place
+        position = loop.block.nodes.index(loop)
+        loop.block.nodes[position:position] = before

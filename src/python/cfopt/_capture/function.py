@@ -1,0 +1,112 @@
+"""Plain Python under cfopt.compile or cfopt.vmap: finds the capture that fits each call, or makes one."""
+
+from __future__ import annotations
+
+import dataclasses
+import weakref
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+
+from .. import _native, _trees
+from .._errors import Error, Refused
+from . import attempts, batches
+from .attempts import Request
+from .program import Program
+from .session import Hints
+
+MAX_PROGRAMS = 64
+
+
+class CapturedFunction:
+    def __init__(self, model: Any, method: str, options: tuple[Any, ...], batching: tuple[Any, ...] | None) -> None:
+        self._request, self._options, self._batching = Request(model, method, ()), options, batching
+        self._programs: list[Program] = []  # The latest first.
+        self._natives: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+        self._variables: set[str] = set()
+        self._captures = 0
+        self._reasons: list[str] = []
+        self._single: CapturedFunction | None = None
+        if batching is not None:
+            _trees.check_dims(batching[0], "in_dims")
+            _trees.check_dims(batching[1], "out_dims")
+            if batching[2] not in ("error", "different", "same"):
+                raise Error(f"randomness is '{batching[2]}'; choose 'error', 'different' or 'same'")
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        for program in (programs := self._programs):
+            if (found := program.guard.check(args, kwargs)) is not None:
+                if program is not programs[0]:
+                    self._programs = [program, *(each for each in programs if each is not program)]
+                break
+        else:
+            program, found = self._capture(args, kwargs)
+        if self._batching is None:
+            return program.run(found, lambda _: self._request.target()(*args, **kwargs))
+        if program.changes_state:
+            result = self._one_by_one(args, kwargs)
+        else:
+            result = program.run(found, lambda sample: self._request.target()(*self._batch(args).sample(sample), **kwargs))
+        return result if self._batching[1] == 0 else batches.placed(result, self._batching[1])
+
+    def explain(self) -> str:
+        if not self._programs:
+            return "It has not been called yet; how it runs depends on the arguments.\n"
+        if self._batching is not None and self._programs[0].changes_state and self._single is not None:
+            return "Sample by sample, since it changes Python objects. Each runs thus:\n" + self._single.explain()
+        text: str = self._programs[0].native.explain()
+        if self._captures > 1:
+            text += f"Captured {self._captures} times, the last because {'; '.join(self._reasons)}.\n"
+        return text
+
+    def _batch(self, args: tuple[Any, ...]) -> batches.Batch:
+        assert self._batching is not None
+        return batches.Batch(args, self._batching[0], dataclasses.replace(self._request, args=args).parameter_names())
+
+    def _one_by_one(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        assert self._batching is not None
+        if self._options[0]:
+            raise Refused("the program cannot run as one kernel: it changes Python objects that the samples share. Change that, or leave out fullkernel")
+        self._single = self._single or CapturedFunction(self._request.model, self._request.method, self._options, None)
+        return self._batch(args).one_by_one(self._single.call, kwargs, self._batching[2])
+
+    def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, tuple[Any, ...]]:
+        self._learn_from_misfits(args, kwargs)
+        request = dataclasses.replace(self._request, args=args, kwargs=kwargs)
+        if self._batching is not None:
+            request.args, request.samples = self._batch(args).stand_ins()
+        program = attempts.capture(request, Hints(set(self._variables)), lambda result: Program(result, self._compile))
+        if (found := program.guard.check(args, kwargs)) is None:
+            changes = "; ".join(each.text for each in program.misfits(args, kwargs))
+            raise Refused(f"what the program reads changes while it is captured: {changes}. Pass that in as an argument.")
+        self._programs = [program, *self._programs[: MAX_PROGRAMS - 1]]
+        self._captures += 1
+        return program, found
+
+    def _learn_from_misfits(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """A number that is all that has changed becomes an input of the next graph."""
+        misfits = [program.misfits(args, kwargs) for program in self._programs]
+        by_numbers = [each for each in misfits if all(misfit.is_new_number for misfit in each)]
+        nearest = min(by_numbers, key=len) if by_numbers else misfits[0] if misfits else []
+        self._reasons = [each.text for each in nearest]
+        if by_numbers:
+            self._variables |= {each.name for each in nearest}
+
+    def _compile(self, fingerprint: Hashable, make_graph: Callable[[], Any], dims: tuple[int | None, ...]) -> Any:
+        """Captures that come to one graph share its kernels."""
+        if (native := self._natives.get(fingerprint)) is None:
+            name = getattr(self._request.model, "__name__", "")
+            function = torch._C._create_function_from_graph(name if name.isidentifier() else "forward", make_graph())
+            if self._batching is None:
+                native = _native.compile(function, "forward", *self._options)
+            else:
+                native = _native.vmap(function, "forward", *self._options, dims, 0, self._batching[2])
+            native = self._natives[fingerprint] = _Native(native, function)
+        return native
+
+
+class _Native:
+    def __init__(self, compiled: Any, function: Any) -> None:
+        self.call_captured, self.explain = compiled.call_captured, compiled.explain
+        self._function = function  # The compiled form refers to it.

@@ -1,0 +1,141 @@
+"""Autograd inside the program. PyTorch's own engine runs on the stand-ins, and what it dispatches is recorded."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+import torch
+
+from . import calls, containers, effects, graph, natives, plain, probing, tensors
+from .recorder import Recorder
+from .session import now, refuse, restart_with
+from .symbols import Number
+from .tensors import Gradient
+
+
+def with_lost_history(stand_in: torch.Tensor) -> torch.Tensor:
+    """For a tensor that a loop on data has handed on, which autograd cannot follow back."""
+    with torch.enable_grad():
+        made = stand_in.requires_grad_().clone()
+    now.scratch["lost history", made.grad_fn] = len(now.tensors.entries), made
+    return made
+
+
+def _nodes_behind(outputs: list[torch.Tensor]) -> Iterator[Any]:
+    return natives.within(tuple(each.grad_fn for each in outputs), lambda node: node if type(node) is tuple else [each for each, _ in node.next_functions])
+
+
+def _require_history(outputs: list[torch.Tensor], inputs: list[torch.Tensor] | None) -> None:
+    ages = {key: age for age, key in enumerate(now.tensors.entries)}
+    for node in _nodes_behind(outputs):
+        age, lost = now.scratch.get(("lost history", node), (0, None))
+        if lost is not None and (inputs is None or any(each is not lost and ages[each._cdata] < age for each in inputs)):
+            refuse(
+                "this differentiates through a loop on data, or through a tensor that a branch on data has chosen",
+                "Differentiate outside the call, or detach what the loop hands on",
+            )
+
+
+def _stand_ins(value: Any) -> list[Any]:
+    leaves = probing.leaves_of(list(value.values()) if isinstance(value, dict) else value)
+    return [None if each is None else tensors.entry_of(each).stand_in for each in leaves]
+
+
+def _differentiate(outputs: Any, inputs: Any, weights: Any, **options: Any) -> tuple[Any, ...]:
+    outputs, inputs = _stand_ins(outputs), _stand_ins(inputs)
+    _require_history(outputs, inputs)
+    # The graph is retained since the other side of a branch, or the next pass over a loop, needs it again.
+    with torch.autograd.set_multithreading_enabled(False), Recorder(is_whole=False):
+        found = torch.autograd.grad(outputs, inputs, weights and _stand_ins(weights[0]), retain_graph=True, **options)
+    return tuple(None if each is None else tensors.face(each) for each in found)
+
+
+def grad(outputs: Any, inputs: Any, grad_outputs: Any = None, retain_graph: Any = None, create_graph: bool = False, only_inputs: bool = True, allow_unused: Any = None, **options: Any) -> Any:
+    restart_with(follows_autograd=True)
+    options |= {"create_graph": create_graph, "allow_unused": allow_unused}
+
+    def with_known(args: tuple[Any, ...], options: dict[str, Any]) -> Any:
+        return _differentiate(*args[:2], None if args[2] is None else args[2:], **options)
+
+    return natives.settled((outputs, inputs, grad_outputs), options, with_known)
+
+
+def backward(tensors_: Any, grad_tensors: Any = None, retain_graph: Any = None, create_graph: bool = False, grad_variables: Any = None, inputs: Any = None) -> None:
+    restart_with(follows_autograd=True)
+
+    def with_known(args: tuple[Any, ...], _: Any) -> None:
+        outputs, leaves = _stand_ins(args[0]), args[2]
+        if leaves is None:
+            _require_history(outputs, None)
+            leaves = [tensors.face(each.variable) for each in _nodes_behind(outputs) if hasattr(each, "variable")]
+        leaves = probing.leaves_of(leaves)
+        for leaf in leaves:
+            if tensors.entry_of(leaf).original is not None:
+                is_leaf, hooks = (now.inputs.entry(leaf, name, getattr(leaf, name)) for name in ("is_leaf", "_backward_hooks"))
+                if not is_leaf or hooks is not None:
+                    refuse("`backward` reaches a tensor with a history or a hook from before the call", "Use torch.autograd.grad")
+        found = _differentiate(args[0], leaves or args[0], None if args[1] is None else args[1:2], create_graph=create_graph, allow_unused=True)
+        for leaf, gradient in zip(leaves, found, strict=False):
+            if gradient is not None:
+                calls.call(plain.accumulate, leaf, gradient)
+
+    natives.settled((tensors_, grad_tensors, inputs), {}, with_known)
+
+
+def refuse_hook(*_: Any) -> NoReturn:
+    refuse("a hook on a tensor cannot be recorded", "Register it outside the call, or write an autograd.Function")
+
+
+def _requires_grad(tensor: torch.Tensor) -> Any:
+    entry = tensors.entry_of(tensor)
+    if entry.stand_in.requires_grad and (now.hints.follows_autograd or entry.original is not None):
+        return True
+    if entry.needs_gradient() != Gradient.MAYBE or now.scratch.get("is exported"):
+        return entry.needs_gradient() == Gradient.YES
+    if now.is_batched:
+        refuse("whether this tensor requires a gradient differs from path to path", "Leave out the test, or detach it")
+    return Number(graph.emit("prim::requires_grad", "bool", entry.value))
+
+
+def _own_gradients() -> dict[int, Any]:
+    if "gradients" not in now.scratch:
+        now.heap.born_with(now.scratch.setdefault("gradients", {}), now.deferred)
+    return now.scratch["gradients"]  # type: ignore[no-any-return]
+
+
+def read_property(tensor: torch.Tensor, name: str) -> Any:
+    entry = tensors.entry_of(tensor)
+    if name == "requires_grad":
+        return _requires_grad(tensor)
+    if name == "grad" and entry.original is None:
+        return containers.look_up(_own_gradients(), id(tensor), lambda value: value, lambda: None)
+    if name == "grad" and id(tensor) not in now.inputs.samples:
+        return effects.as_put_off(setattr, tensor, "grad", lambda: now.inputs.entry(tensor, "grad", tensor.grad))
+    if name in ("grad_fn", "is_leaf") and _requires_grad(tensor) is False:
+        return None if name == "grad_fn" else True
+    if name == "is_leaf" and entry.original is not None and id(tensor) not in now.inputs.samples:
+        return now.inputs.entry(tensor, name, tensor.is_leaf)
+    if name == "is_leaf" and entry.original is None and not entry.is_merged:
+        return entry.stand_in.requires_grad and entry.stand_in.is_leaf
+    return refuse(f"a tensor's `{name}` is not known until the graph runs", "Leave out what depends on it")
+
+
+def write_grad(tensor: torch.Tensor, value: Any) -> None:
+    if tensors.entry_of(tensor).original is None:
+        containers.store(_own_gradients(), id(tensor), value)
+    else:
+        effects.put_off(setattr, tensor, "grad", value)
+
+
+def set_requires_grad(tensor: torch.Tensor, flag: Any) -> torch.Tensor:
+    entry, flag = tensors.entry_of(tensor), bool(flag)
+    if _requires_grad(tensor) is flag:
+        return tensor
+    restart_with(follows_autograd=True)
+    if not flag and entry.needs_gradient():
+        refuse("`requires_grad` is switched off for a tensor that the caller may differentiate", "Use detach()")
+    entry.stand_in.requires_grad_(flag)
+    if entry.original is not None and id(tensor) not in now.inputs.samples and not now.is_stored:
+        effects.put_off(setattr, tensor, "requires_grad", flag)
+    return tensor

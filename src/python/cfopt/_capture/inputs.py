@@ -1,0 +1,300 @@
+"""What the program reads from outside the call. Each read becomes a step of a guard (bindings/guards.cpp).
+
+Objects are found by their path from the arguments, and only what was read of them is checked. So another list, object
+or closure that reads the same needs no new capture, and another tensor of the same form is just another input.
+"""
+
+from __future__ import annotations
+
+import collections
+import enum
+import functools
+import types
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from .. import _native
+from .graph import Value
+from .heap import SEQUENCES, contents_of
+from .session import Restart, now
+from .symbols import ABSENT, VALUE_TYPES, WORLDS, Number
+
+Action = _native.Action
+ARGUMENTS, KEYWORDS = 0, 1
+_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_TRANSPARENT = (object, tuple, dict, list, set, collections.deque, collections.OrderedDict, collections.defaultdict)
+_PARTS = {types.MethodType: ("__func__", "__self__"), functools.partial: ("func", "args", "keywords")}
+
+
+def is_python_class(kind: type) -> bool:
+    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
+
+
+def is_transparent(kind: type) -> bool:
+    """Whether all that an instance holds is in sight of Python."""
+    if issubclass(kind, enum.Enum | type):
+        return False
+    return kind is types.SimpleNamespace or all(each in _TRANSPARENT or is_python_class(each) for each in kind.__mro__)
+
+
+def is_array(value: Any) -> bool:
+    return hasattr(type(value), "__array_interface__") and hasattr(type(value), "tobytes")
+
+
+@dataclass
+class Step:
+    action: Any
+    source: int
+    operand: Any
+    name: str
+
+
+@dataclass
+class Sample:
+    """`tensor` stands for each sample along dimension `dim` of `batch`."""
+
+    tensor: torch.Tensor
+    batch: torch.Tensor
+    dim: int
+
+
+class Inputs:
+    def __init__(self, samples: list[Sample]) -> None:
+        self.steps: list[Step] = []
+        self.registers: dict[Value, int] = {}  # Of each input of the graph.
+        self.values: dict[int, Any] = {}  # What each register holds in this call.
+        self.samples = {id(each.tensor): each for each in samples}
+        self.reads_strides = False
+        self.missed: set[tuple[int, Any]] = set()  # The keys that were looked up in outer dicts in vain.
+        self.filled: list[tuple[Any, Any, Any]] = []  # The caches' new entries, each with what was there before.
+        self.tails: dict[int, tuple[list[Any], list[Any]]] = {}  # What was appended to outer lists that are not read.
+        self._homes: dict[int, tuple[int, Any]] = {}  # By id, the register of each outer object.
+        self._known: dict[tuple[Any, ...], int] = {}
+        self._seen: dict[int, Any] = {}  # By register, what the program got in the place of its value.
+
+    def _step(self, action: Any, source: int, operand: Any, name: str = "", by_identity: bool = False) -> int:
+        key = action, source, id(operand) if by_identity else (type(operand), operand)
+        if key not in self._known:
+            self._known[key] = len(self.steps) + 2
+            self.steps.append(Step(action, source, operand, name or self.name(source)))
+        return self._known[key]
+
+    def name(self, register: int) -> str:
+        return ("args", "kwargs")[register] if register < 2 else self.steps[register - 2].name
+
+    def register_of(self, value: Any, name: str = "") -> int:
+        """Of an outer object. One that was found by no known path is taken to be always the same."""
+        if id(value) not in self._homes:
+            name = name or getattr(value, "__name__", "") if isinstance(value, type | types.ModuleType) else name
+            register = self._step(Action.constant, 0, value, name or f"a {type(value).__name__}", by_identity=True)
+            self._homes[id(value)] = register, value
+            if isinstance(value, torch.Tensor):
+                self._note_tensor(register, value)
+        return self._homes[id(value)][0]
+
+    def is_reached(self, value: Any) -> bool:
+        """Whether it was read from something that is surely older than the call."""
+        home = self._homes.get(id(value))
+        return home is not None and self.steps[home[0] - 2].action != Action.constant
+
+    def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], names: list[str]) -> tuple[Any, Any]:
+        self._step(Action.has_length, ARGUMENTS, len(args), "the number of arguments")
+        self._step(Action.has_keys, KEYWORDS, tuple(kwargs), "the keywords", by_identity=True)
+        names = [*names, *(f"args[{i}]" for i in range(len(names), len(args)))]
+        positional = [self._observe(self._step(Action.index, ARGUMENTS, i, names[i]), v) for i, v in enumerate(args)]
+        return tuple(positional), {k: self._observe(self._step(Action.item, KEYWORDS, k, k), v) for k, v in kwargs.items()}
+
+    def model(self, model: Any) -> None:
+        name = "self" if isinstance(model, torch.nn.Module) else getattr(model, "__name__", "self")
+        self._observe(self.register_of(model, name), model, may_vary=False)
+
+    def entry(self, container: Any, key: Any, value: Any, may_vary: bool = True) -> Any:
+        """The program reads `value` from a cell, a dict, a class or a slot. Gives what it is to see."""
+        if not now.heap.is_outer(container) or not now.heap.is_original(container, key, value):
+            return value
+        source = self.register_of(container)
+        action = Action.class_attribute if isinstance(container, type) else Action.attribute
+        if type(container) is types.CellType:
+            action, key = Action.cell, None
+        elif isinstance(container, dict):
+            action = Action.item
+            self.pin(key)
+            if value is ABSENT:
+                self.missed.add((id(container), key))
+        return self._observe(self._step(action, source, key, self.name_of_entry(container, key)), value, may_vary)
+
+    def name_of_entry(self, container: Any, key: Any) -> str:
+        name = self.name(self.register_of(container))
+        if type(container) is types.CellType:
+            return name
+        is_attribute = name.endswith(".__dict__") or not isinstance(container, dict)
+        return f"{name.removesuffix('.__dict__')}.{key}" if is_attribute else f"{name}[{key!r}]"
+
+    def has_two_paths(self, value: Any) -> bool:
+        home = self.register_of(value)
+        return any(step.action == Action.same and home in (step.source, step.operand) for step in self.steps)
+
+    def fields(self, instance: Any, fields: dict[str, Any]) -> dict[str, Any]:
+        """Notes that `fields` is the `__dict__` of `instance`."""
+        if not now.heap.is_outer(instance):
+            now.heap.born_with(fields, instance)
+        elif id(fields) not in self._homes:
+            source = self.register_of(instance)
+            name = f"{self.name(source)}.__dict__"
+            is_fixed = isinstance(instance, types.ModuleType)
+            register = self.register_of(fields, name) if is_fixed else self._step(Action.attribute, source, "__dict__", name)
+            self._homes[id(fields)] = register, fields
+        return fields
+
+    def closure(self, function: types.FunctionType) -> None:
+        """The program calls an outer function."""
+        source = self.register_of(function, function.__name__)
+        self._step(Action.is_, self._step(Action.attribute, source, "__code__"), function.__code__, by_identity=True)
+        self.register_of(function.__globals__, f"{function.__globals__.get('__name__', 'globals')}.__dict__")
+        for position, cell in enumerate(function.__closure__ or ()):
+            if now.heap.is_outer(cell):
+                cells = self._step(Action.attribute, source, "__closure__")
+                self._settle_in(self._step(Action.index, cells, position, function.__code__.co_freevars[position]), cell)
+
+    def item(self, sequence: Any, position: int, value: Any) -> Any:
+        """As `entry`, for a list whose length has been read."""
+        if not now.heap.is_outer(sequence) or id(sequence) in now.heap.originals:
+            return value
+        source = self.register_of(sequence)
+        return self._observe(self._step(Action.index, source, position, f"{self.name(source)}[{position}]"), value)
+
+    def shape_of(self, container: Any) -> None:
+        """The program reads the length of a sequence, or the keys of a dict."""
+        now.heap.require_fresh(container)
+        if not now.heap.is_outer(container):
+            return
+        source, first = self.register_of(container), self._first_contents(container)
+        if id(container) in self.tails:
+            now.hints.read_lists.add(self.name(source))
+            raise Restart
+        if not isinstance(container, dict | set):
+            self._step(Action.has_length, source, len(first), f"the length of {self.name(source)}")
+        elif (Action.has_keys, source) not in self._known:
+            name = f"the keys of {self.name(source)}"
+            self._known[Action.has_keys, source] = self._step(Action.has_keys, source, tuple(first), name, True)
+
+    def whole(self, container: Any) -> None:
+        """The program reads all of a container, though nothing inside its items."""
+        self.shape_of(container)
+        if not now.heap.is_outer(container) or isinstance(container, set):
+            return
+        source, first = self.register_of(container), self._first_contents(container)
+        if ("whole", source) in self._known:
+            return
+        self._known["whole", source] = source
+        action = Action.index if isinstance(container, SEQUENCES) else Action.item
+        for key, value in enumerate(first) if isinstance(first, tuple) else first.items():
+            self._observe(self._step(action, source, key, f"{self.name(source)}[{key!r}]"), value, may_vary=False)
+
+    @staticmethod
+    def _first_contents(container: Any) -> Any:
+        original = now.heap.originals.get(id(container))
+        return contents_of(container) if original is None else original.contents
+
+    def answer(self, function: Any, args: tuple[Any, ...], value: Any, name: str) -> Any:
+        """The program relies on what a call without effects gives."""
+        key = Action.call, function, args
+        if key not in self._known:
+            self._known[key] = self._step(Action.call, self._step(Action.constant, 0, function, name, True), args)
+        return self._observe(self._known[key], value)
+
+    def pin(self, value: Any) -> None:
+        """The program relies on which object this is."""
+        if type(value) is tuple:
+            for each in value:
+                self.pin(each)
+        elif self.is_reached(value):
+            self._step(Action.is_, self.register_of(value), value, by_identity=True)
+
+    def distinct(self, a: Any, b: Any) -> None:
+        if id(a) in self._homes and id(b) in self._homes:
+            first, second = sorted([self.register_of(a), self.register_of(b)])
+            self._step(Action.distinct, second, first, f"whether {self.name(first)} is {self.name(second)}")
+
+    def _observe(self, register: int, value: Any, may_vary: bool = True) -> Any:
+        if register not in self._seen:
+            self._seen[register] = self.values[register] = value
+            self._seen[register] = self._check(register, value, may_vary)
+        if not may_vary and type(self._seen[register]) is Number:
+            self._step(Action.equals, register, value, by_identity=True)
+        return self._seen[register] if may_vary else value
+
+    def _check(self, register: int, value: Any, may_vary: bool) -> Any:
+        kind, name = type(value), self.name(register)
+        if may_vary and kind in (int, float) and name in now.hints.variables and name not in now.hints.fixed:
+            return self._variable(register, value)
+        if kind in VALUE_TYPES:
+            self._step(Action.equals, register, value, by_identity=True)
+        elif kind is types.FunctionType and "<" in value.__code__.co_name + value.__qualname__ and self._settle_in(register, value):
+            self._step(Action.has_type, register, kind)
+            self._step(Action.is_, self._step(Action.attribute, register, "__globals__"), value.__globals__, by_identity=True)
+            self._step(Action.is_, self._step(Action.attribute, register, "__code__"), value.__code__, by_identity=True)
+        elif isinstance(value, torch.Tensor):
+            if self._settle_in(register, value):
+                self._step(Action.has_type, register, kind)
+                self._note_tensor(register, value)
+        elif isinstance(value, tuple):
+            return self._check_tuple(register, value, may_vary)
+        elif kind in _PARTS or kind is types.BuiltinMethodType and isinstance(value.__self__, torch.Tensor | list | dict):
+            self._step(Action.has_type, register, kind)
+            for part in _PARTS.get(kind, ("__self__", "__name__")):
+                self._observe(self._step(Action.attribute, register, part, f"{name}.{part}"), getattr(value, part), False)
+        elif is_array(value):
+            self._step(Action.has_type, register, kind)
+            for part in "shape", "dtype":
+                self._step(Action.equals, self._step(Action.attribute, register, part), getattr(value, part), by_identity=True)
+            contents = self._step(Action.call, self._step(Action.attribute, register, "tobytes"), ())
+            self._step(Action.equals, contents, value.tobytes(), by_identity=True)
+        elif value is not ABSENT and is_transparent(kind):
+            if self._settle_in(register, value):
+                self._step(Action.has_type, register, kind, by_identity=True)
+        elif kind is not types.FunctionType or id(value) not in self._homes or "<" not in value.__qualname__:
+            self._step(Action.is_, register, value, by_identity=True)
+        return value
+
+    def _check_tuple(self, register: int, value: tuple[Any, ...], may_vary: bool) -> Any:
+        self._step(Action.has_type, register, type(value))
+        self._step(Action.has_length, register, tuple.__len__(value))
+        name = self.name(register)
+        may_vary &= type(value) is tuple or hasattr(value, "_fields")
+        items = list(tuple.__iter__(value))
+        seen = [self._observe(self._step(Action.index, register, i, f"{name}[{i}]"), v, may_vary) for i, v in enumerate(items)]
+        return value if all(a is b for a, b in zip(seen, items, strict=True)) else tuple.__new__(type(value), seen)
+
+    def _settle_in(self, register: int, value: Any) -> bool:
+        """Gives an object its register. If it has one, the two paths must go on leading to one object."""
+        home = self._homes.setdefault(id(value), (register, value))[0]
+        if home != register:
+            first, second = sorted([home, register])
+            self._step(Action.same, second, first, f"whether {self.name(first)} is {self.name(second)}")
+        return home == register
+
+    def _note_tensor(self, register: int, tensor: torch.Tensor) -> None:
+        self.values[register] = tensor
+        self._step(Action.like_tensor, register, tensor, by_identity=True)
+
+    def _variable(self, register: int, value: Any) -> Number:
+        self._step(Action.has_type, register, type(value))
+        parameter = now.top.add_input(type(value).__name__)
+        self.registers[parameter] = register
+        return Number(parameter, frozenset({self.name(register)}), [value + each * (i > 0) for i, each in enumerate(WORLDS)])
+
+    def guard(self, wanted: list[int]) -> Any:
+        """Checks a call, and gives the registers that are `wanted`."""
+        for written in now.heap.originals.values():
+            for _, other in list(self._homes.values()):
+                if type(other) is type(written.container) and other is not written.container:
+                    self.distinct(written.container, other)
+        for step in self.steps:
+            if step.action == Action.like_tensor:
+                sample = self.samples.get(id(step.operand))
+                tensor, dim = (sample.batch, sample.dim) if sample else (step.operand, None)
+                step.operand = _native.TensorForm(tensor, dim, self.reads_strides and tensor.layout == torch.strided)
+        return _native.Guard([(step.action, step.source, step.operand) for step in self.steps], wanted, ABSENT)

@@ -1,0 +1,92 @@
+"""One capture, ready to run: its guard, its compiled graph, and what Python does before and after."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+
+from .._errors import SampleError
+from . import attempts, effects, emission, raising, results, signatures
+from .inputs import Action
+from .session import now
+from .symbols import ABSENT
+
+Compile = Callable[[Hashable, Callable[[], Any], tuple[int | None, ...]], Any]
+
+
+class Program:
+    def __init__(self, result: Any, compile_graph: Compile) -> None:
+        """Call it as the capture ends."""
+        packer = results.Packer(extra := [])
+        packer.stacks = now.is_batched
+        self._result = packer.pack(None if result is ABSENT else result)
+        packer.stacks = False
+        self._effects = None if result is ABSENT else effects.Effects(packer) or None
+        self.changes_state = self._effects is not None and self._effects.change_state
+        errors = attempts.raise_at_exits()
+
+        now.top.outputs = [signatures.as_tuple(packer.outputs, packer.types)]
+        live = emission.Live(now.top)
+        originals = now.tensors.originals
+        samples = {value: now.inputs.samples.get(id(tensor)) for value, tensor in originals.items()}
+        inputs = [each for each in now.top.inputs if each in live.parts or samples.get(each)]
+        for each in inputs:
+            each.name = re.sub(r"^\d+$|\.", "_", now.inputs.name(now.inputs.registers[each]))
+        dims = tuple(sample.dim if (sample := samples.get(each)) else None for each in inputs)
+
+        of_graph = live.fingerprint(), dims, tuple(each.name for each in inputs)
+        self.fingerprint: Hashable = of_graph[0], tuple(packer.outline)
+        self.native = compile_graph(of_graph, lambda: emission.to_torchscript(live, inputs), dims)
+        self._first_input = len(extra)
+        self.guard = now.inputs.guard(extra + [now.inputs.registers[each] for each in inputs])
+        self._steps = [(step.action, step.operand, step.name) for step in now.inputs.steps]
+        self._callbacks = now.callbacks
+        self._is_under_autocast = any(now.scratch["modes"][each][0] for each in ("cpu", "cuda"))
+        written = [(len(extra) + i, originals[each]) for i, each in enumerate(inputs) if each in now.tensors.written_inputs]
+        self._failure = raising.Failure(errors, written)
+
+    def run(self, found: tuple[Any, ...], eagerly: raising.Eagerly) -> Any:
+        """`found` is what the guard has given."""
+        saved = self._failure.save(found) if self._failure.saves else None
+        try:
+            if self._is_under_autocast:  # The graph has the casts.
+                with torch._C._DisableAutocast():  # type: ignore[attr-defined]
+                    outputs = self.native.call_captured(found[self._first_input :])
+            else:
+                outputs = self.native.call_captured(found[self._first_input :])
+        except SampleError as error:
+            failed = error
+        else:
+            run = results.Run(outputs, found)
+            result = self._result(run)
+            if self._effects is not None:
+                self._effects.carry_out(run)
+            return result
+        raise self._failure.as_in_eager_mode(failed, saved, eagerly)
+
+    def misfits(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Misfit]:
+        return [Misfit(*self._steps[step], found) for step, found in self.guard.failures(args, kwargs)]
+
+
+class Misfit:
+    """A check that a call fails."""
+
+    def __init__(self, action: Any, expected: Any, name: str, found: Any) -> None:
+        self.name = name
+        self.is_new_number = action == Action.equals and type(expected) is type(found) in (int, float)
+        if action == Action.equals and not isinstance(expected, bytes):
+            self.text = f"{name} has changed from {expected!r} to {_shown(found)}"
+        elif action == Action.like_tensor:
+            self.text = f"{name} is now {_shown(found)}"
+        else:
+            self.text = f"{name} has changed"
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        gradient = ", requiring a gradient" * value.requires_grad
+        return f"a tensor of {value.dtype} and shape {'?' if value.is_nested else list(value.shape)} on {value.device}{gradient}"
+    return repr(value)[:60]

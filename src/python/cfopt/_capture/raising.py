@@ -1,0 +1,83 @@
+"""Turns a failure of the graph into the exception that eager mode raises, and leaves the state that it leaves.
+
+Where it can, it runs the failing sample again in eager mode, from the state that the call began in.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .._errors import Refused, SampleError
+from . import attempts, natives
+from .graph import REFUSED
+from .session import now
+
+Eagerly = Callable[[int], Any]  # Takes the number of the sample.
+_MAX_SAVED = 2**14  # Elements that each call may copy, only so that a message can show tensors.
+
+
+class Failure:
+    def __init__(self, errors: list[BaseException], written: list[tuple[int, torch.Tensor]]) -> None:
+        """`written` has the inputs that the graph may write, each with its place among what the guard gives."""
+        constants = [each for each in errors if not natives.holds_data(each)]
+        self._constants = {(attempts.class_name(each), str(each)): each.with_traceback(None) for each in constants}
+        self._classes = {attempts.class_name(each): type(each) for each in (*errors, torch.linalg.LinAlgError())}
+        self._is_batched, self._written = now.is_batched, [place for place, _ in written]
+        self._generators = [torch.default_generator, *now.tensors.generators] if now.tensors.draws else []
+        self._uses_cuda = now.tensors.draws and torch.cuda.is_initialized()
+
+        has_state = any(now.heap.is_outer(each.container) for each in now.heap.originals.values()) or now.inputs.tails
+        is_small = not now.is_batched and sum(tensor.numel() for _, tensor in written) <= _MAX_SAVED
+        is_worth_a_copy = bool(has_state) or (len(constants) < len(errors) and is_small)
+        is_pure = not written and not now.tensors.draws and not now.scratch.get("calls back")
+        self._repeats = is_pure or (is_worth_a_copy and not now.is_batched)
+        self.saves = self._repeats and not is_pure
+
+    def save(self, found: tuple[Any, ...]) -> Any:
+        generators = [*self._generators, *(torch.cuda.default_generators if self._uses_cuda else ())]
+        tensors = [found[place].detach() for place in self._written]
+        return [(each, each.clone()) for each in tensors], [(each, each.get_state()) for each in generators]
+
+    def as_in_eager_mode(self, failure: SampleError, saved: Any, eagerly: Eagerly) -> BaseException:
+        sample, name, message = failure.args
+        if name == REFUSED:
+            return self._located(Refused(f"{message}."), sample)
+        if not self._repeats:
+            return self._located(self._by_name(name, message), sample)
+        for tensor, old in saved[0] if saved else ():
+            tensor.copy_(old)
+        for generator, state in saved[1] if saved else ():
+            generator.set_state(state)
+        try:
+            eagerly(sample)
+        except Exception as error:
+            return self._located(error, sample)
+        text = f"the captured program fails where eager mode does not, with {name or 'an error'}: {message}"
+        return self._located(Refused(f"{text}\nA comparison may lie within rounding of its threshold."), sample)
+
+    def _by_name(self, name: str, message: str) -> BaseException:
+        if (name, message) in self._constants:
+            error = self._constants[name, message]
+            twin = type(error).__new__(type(error))
+            twin.args, twin.__dict__ = error.args, copy.copy(vars(error))
+            return twin
+        is_index = "out of range" in message or ("out of bounds" in message and "with size" in message)
+        guess = IndexError if is_index else torch.linalg.LinAlgError if "linalg." in message else RuntimeError
+        kind = self._classes.get(name, guess)
+        error = kind.__new__(kind)
+        error.args = (message,)
+        return error
+
+    def _located(self, error: BaseException, sample: int) -> BaseException:
+        return in_sample(error, sample) if self._is_batched else error
+
+
+def in_sample(error: BaseException, sample: int) -> BaseException:
+    is_plain = type(error).__str__ is BaseException.__str__ and len(error.args) <= 1
+    if is_plain and all(isinstance(each, str) for each in error.args):
+        error.args = (f"In sample {sample} of the batch:\n{error}",)
+    return error

@@ -1,0 +1,243 @@
+"""Takes a value apart into results of the graph, and gives the function that puts it together again after a run."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import types
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from .._errors import Error, Refused
+from . import arithmetic, calls, containers, graph, heap, merging, natives, paths, tensors
+from .graph import Node, Operand, Value
+from .inputs import is_array, is_transparent
+from .session import now, refuse
+from .symbols import ABSENT, VALUE_TYPES, Choice, Growing, Iterator, Number, Span, Symbolic, is_number, kind_of, operand
+
+
+class Run:
+    """What one call has at hand: the graph's results, and the objects that the guard has found."""
+
+    __slots__ = ("found", "made", "outputs")
+
+    def __init__(self, outputs: Sequence[Any], found: Sequence[Any]) -> None:
+        self.outputs, self.found = outputs, found
+        self.made: dict[int, Any] = {}
+
+
+Builder = Callable[[Run], Any]
+
+
+class Packer:
+    """While `stacks` is set, what it packs has to be tensors that every path can give, as for a batch."""
+
+    def __init__(self, wanted: list[int] | None = None) -> None:
+        self.wanted = wanted  # The registers that the guard is to give. Without one, outer objects are constants.
+        self.outputs: list[Operand] = []
+        self.types: list[str] = []
+        self.outline: list[Any] = []  # Equal for packers that build the same.
+        self.stacks = False
+        self._fillers: list[Callable[[], Operand]] = []
+        self._packed: dict[tuple[int, bool], tuple[Any, Builder]] = {}
+
+    def pack(self, value: Any) -> Builder:
+        key = id(value), self.stacks
+        if key not in self._packed:
+            self.outline.append(repr(value) if type(value) in VALUE_TYPES else type(value))
+            self._packed[key] = value, self._pack(value)
+        return self._packed[key][1]
+
+    def output(self, value: Operand, kind: str, filler: Callable[[], Operand]) -> Builder:
+        position = len(self.outputs)
+        self.outputs.append(value)
+        self.types.append(kind)
+        self._fillers.append(filler)
+        return lambda run: run.outputs[position]
+
+    def outer(self, value: Any) -> Builder:
+        if self.wanted is None or not now.inputs.is_reached(value):
+            return lambda _: value
+        position = len(self.wanted)
+        self.wanted.append(now.inputs.register_of(value))
+        return lambda run: run.found[position]
+
+    def _pack(self, value: Any) -> Builder:
+        if isinstance(value, torch.Tensor):
+            return self._tensor(value)
+        if type(value) is Number or (is_number(value) and self.stacks and now.is_batched):
+            return self.output(operand(value), kind_of(value).__name__, kind_of(value))
+        if type(value) is Choice:
+            single = as_one_kind(value) if self.stacks else value
+            return self._choice(value) if single is value else self.pack(single)
+        if type(value) is Growing:
+            return self._growing(value)
+        if type(value) is Span and value.kind is tuple:
+            items = self.pack(calls.call(list, value))
+            return lambda run: tuple(items(run))
+        if type(value) is torch.Size and self.stacks and now.is_batched:
+            value = list(value)
+            return self._container(now.heap.born(value))
+        if type(value) not in VALUE_TYPES and (parts := merging.Record.parts_of(value)) is not None:
+            return self._record(type(value), [self.pack(each) for each in parts])
+        if isinstance(value, Symbolic):
+            value.needed()
+        is_opened = self.stacks and isinstance(value, list | dict) and now.inputs.is_reached(value)
+        if type(value) in VALUE_TYPES or (now.heap.is_outer(value) and not is_opened and not natives.holds_data(value)):
+            return self.outer(value)
+        if is_transparent(type(value)) and not isinstance(value, Iterator):
+            return self._container(value)
+        if natives.holds_data(value):
+            refuse(f"a {type(value).__name__} that holds data outlives the call", "Give out its tensors instead")
+        return (lambda _: value.copy()) if is_array(value) else lambda _: value
+
+    def _tensor(self, tensor: torch.Tensor) -> Builder:
+        entry = tensors.entry_of(tensor)
+        is_sample = id(tensor) in now.inputs.samples
+        if entry.original is not None and not self.stacks and not is_sample and self.wanted is not None:
+            return self.outer(entry.original)
+        read = self.output(entry.value, "Tensor", tensors.outline_of(tensor).zeros)
+        if entry.original is not None or self.stacks:
+            return read
+        is_leaf = entry.stand_in.requires_grad and entry.stand_in.is_leaf
+        if isinstance(tensor, torch.nn.Parameter):
+            return lambda run: torch.nn.Parameter(read(run), is_leaf)
+        return (lambda run: read(run).detach().requires_grad_()) if is_leaf else read
+
+    @staticmethod
+    def _record(kind: type, parts: list[Builder]) -> Builder:
+        if kind is tuple:
+            return lambda run: tuple([part(run) for part in parts])
+        kind = torch.Size if kind is tensors.Sizes else kind
+        return lambda run: merging.rebuilt(kind, [part(run) for part in parts])
+
+    def _choice(self, choice: Choice) -> Builder:
+        tag = self.output(choice.tag.value, "int", int)
+        options = [self._option(choice, position) for position in range(len(choice.options))]
+        kinds = [_described(each) for each in choice.options]
+        return lambda run: options[_one_tag(tag(run), kinds)](run)
+
+    def _option(self, choice: Choice, position: int) -> Builder:
+        """Its values exist only on its own paths."""
+        first, packed = len(self.outputs), dict(self._packed)
+        is_taken = arithmetic.compare("eq", choice.tag, position)
+        node = Node("prim::If", [operand(is_taken)], blocks=2)
+        with graph.inside(node.blocks[0]):
+            builder = self.pack(choice.options[position])
+        with graph.inside(node.blocks[1]):
+            for i in range(first, len(self.outputs)):
+                self.outputs[i] = node.add_result(self.types[i], self.outputs[i], self._fillers[i]())
+        self._packed = packed
+        return builder
+
+    def _growing(self, contents: Growing) -> Builder:
+        columns = [
+            self.output(each, each.type, functools.partial(graph.listed, each.type[:-2], [])) for each in contents.columns
+        ]
+        leaves = [Value(each.type[:-2], now.block) for each in contents.columns]
+        element = _ElementPacker(leaves, self.wanted).pack(merging.build_element(contents, leaves))
+        return lambda run: tuple(element(Run(row, run.found)) for row in zip(*(each(run) for each in columns), strict=True))
+
+    def _container(self, value: Any) -> Builder:
+        kind, key = type(value), id(value)
+        factory = value.default_factory if isinstance(value, collections.defaultdict) else None
+        limit = value.maxlen if isinstance(value, collections.deque) else None
+        base = next(each for each in (*heap.SEQUENCES, collections.OrderedDict, dict, types.SimpleNamespace, object) if isinstance(value, each))
+        fills: list[Callable[[Any, Run], None]] = []
+
+        def build(run: Run) -> Any:
+            if key not in run.made:
+                made = run.made[key] = base.__new__(kind)  # type: ignore[call-overload]
+                if factory is not None:
+                    made.default_factory = factory
+                if limit is not None:
+                    collections.deque.__init__(made, (), limit)
+                for fill in fills:
+                    fill(made, run)
+            return run.made[key]
+
+        self._packed[key, self.stacks] = value, build  # It may hold itself.
+        contents = self._contents(value)
+        fills.append(lambda made, run: heap.assign(made, contents(run)))
+        if kind.__dictoffset__:
+            fields = self._contents(vars(value))
+            fills.append(lambda made, run: vars(made).update(fields(run)))
+        return build
+
+    def _contents(self, container: Any) -> Builder:
+        if isinstance(container, (dict, *heap.SEQUENCES)):
+            now.inputs.whole(container)
+        contents = heap.contents_of(container)
+        if not isinstance(contents, dict):
+            return self.pack(contents)
+        keys = containers.iteration.keys_of(container) if isinstance(container, dict) else list(contents)
+        self.outline.append(len(keys))
+        stacks, self.stacks = self.stacks, False
+        packed_keys = [self.pack(key) for key in keys]
+        self.stacks = stacks
+        pairs = list(zip(packed_keys, [self.pack(contents[key]) for key in keys], strict=True))
+        return lambda run: {key(run): item for key, value in pairs if (item := value(run)) is not ABSENT}
+
+
+class _ElementPacker(Packer):
+    """For an item of a list without a bound. Its run has one entry of each column."""
+
+    def __init__(self, leaves: list[Value], wanted: list[int] | None) -> None:
+        super().__init__(wanted)
+        self._leaves = leaves
+
+    def output(self, value: Operand, kind: str, filler: Callable[[], Operand]) -> Builder:
+        position = self._leaves.index(value)
+        return lambda run: run.outputs[position]
+
+    def _option(self, choice: Choice, position: int) -> Builder:
+        return self.pack(choice.options[position])
+
+
+def _options_within(value: Any) -> list[Any]:
+    return [leaf for each in value.options for leaf in _options_within(each)] if type(value) is Choice else [value]
+
+
+def as_one_kind(choice: Choice) -> Any:
+    """Where a number meets a 0-d tensor, it takes its dtype. Where an int meets a float, it becomes one."""
+    options = _options_within(choice)
+    numbers = [each for each in options if is_number(each)]
+    others = [each for each in options if not is_number(each)]
+    if not numbers or not all(isinstance(each, torch.Tensor) and each.dim() == 0 for each in others):
+        return choice
+    kind = arithmetic.widest(*map(kind_of, numbers))
+    if not others:
+        return paths.split(choice, lambda each: arithmetic.promote(each, kind))
+    if len({each.dtype for each in others}) > 1 or torch.result_type(others[0], kind()) != others[0].dtype:
+        return choice
+    like = {"dtype": others[0].dtype, "device": others[0].device}
+    return paths.split(choice, lambda each: calls.call(torch.scalar_tensor, each, **like) if is_number(each) else each)
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"a tensor of {value.dtype}" + (f" and shape {list(value.shape)}" if tensors.is_sized(value) else "")
+    if isinstance(value, tuple):
+        return f"{len(value)} items"
+    return repr(value) if type(value) in VALUE_TYPES else f"a {kind_of(value).__name__}"
+
+
+def _one_tag(tag: Any, kinds: list[str]) -> int:
+    if type(tag) is int:
+        return tag
+    if not isinstance(tag, torch.Tensor):
+        raise Refused(f"cannot be exported: the result is {' or '.join(kinds)}, by the data. Give it one kind on every path.")
+    tags = tag.tolist() or [0]
+    if tags.count(tags[0]) < len(tags):
+        sample = next(i for i, each in enumerate(tags) if each != tags[0])
+        raise cannot_stack(kinds[tags[0]], sample, kinds[tags[sample]])
+    return int(tags[0])
+
+
+def cannot_stack(first: str, sample: int, other: str) -> Error:
+    return Error(
+        f"the results cannot be stacked: sample 0 gives {first}, but sample {sample} gives {other}; "
+        "give every sample the same shape, dtype and length"
+    )

@@ -1,0 +1,478 @@
+"""The functions that capture runs in a way of its own, since they would otherwise need the value of data, or write
+without its knowledge. The helpers at the top are those that plain.py calls."""
+
+from __future__ import annotations
+
+import bisect
+import collections
+import functools
+import itertools
+import math
+import operator
+import sys
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from .. import _trees
+from . import (
+    arithmetic,
+    attributes,
+    calls,
+    containers,
+    gradients,
+    graph,
+    heap,
+    iteration,
+    messages,
+    natives,
+    operators,
+    paths,
+    plain,
+    tensors,
+)
+from .session import now, refuse
+from .symbols import (
+    ABSENT,
+    Iterator,
+    Number,
+    Span,
+    Symbolic,
+    is_number,
+    kind_of,
+    operand,
+    origins_of,
+    prefer_known,
+)
+
+
+def is_known(value: Any) -> bool:
+    return not isinstance(value, Symbolic)
+
+
+def is_surely(a: Any, b: Any) -> bool:
+    return a is b
+
+
+def prefer_constants(*numbers: Any) -> None:
+    if origins := origins_of(*numbers):
+        prefer_known(origins)
+
+
+def require(condition: Any, message: str) -> None:
+    if (condition := operators.truth(condition)) is not True:
+        graph.require(operand(condition), message)
+
+
+def binary(name: str, a: Any, b: Any) -> Any:
+    return operators.binary(name, a, b)
+
+
+def put(mapping: dict[Any, Any], key: Any, value: Any) -> None:
+    containers.store(mapping, key, value)
+
+
+def known_order(ranks: list[Any], reverse: bool) -> list[int] | None:
+    if not natives.is_plain_data(ranks):
+        return None
+    return sorted(range(len(ranks)), key=ranks.__getitem__, reverse=reverse)
+
+
+def flatten(tree: Any) -> tuple[list[Any], Any]:
+    return natives.settled((tree,), {}, lambda args, _: (now.heap.born(_trees.leaves_of(args[0])), _Shape(args[0])))
+
+
+class _Shape:
+    def __init__(self, tree: Any) -> None:
+        self.tree = tree
+
+
+def unflatten(leaves: list[Any], shape: _Shape) -> Any:
+    return paths.split(shape, lambda each: _trees.with_leaves(each.tree, leaves))
+
+
+def dims_for(dims: Any, tree: Any, option: str) -> list[Any]:
+    found: list[Any] = []
+    is_lone = isinstance(dims, tuple) and len(dims) == 1 and _trees.children_of(tree) is None
+    _trees.map_with_dims(lambda leaf, dim: found.append(dim) or leaf, tree, dims[0] if is_lone else dims, option)  # type: ignore[func-returns-value]
+    return found
+
+
+def _each(use: Callable[..., Any]) -> Callable[..., Any]:
+    """`use`, for each option of its first argument."""
+    return lambda first, /, *rest, **options: paths.split(first, lambda each: use(each, *rest, **options))
+
+
+def _in_plain(function: Any, *first: Any) -> Callable[..., Any]:
+    return lambda *args, **kwargs: calls.dispatch(function, (*first, *args), kwargs)
+
+
+def _unless_known(function: Any, on_data: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        if natives.is_plain_data((args, tuple(kwargs.values()))):
+            result = function(*args, **kwargs)
+            return now.heap.born(result) if type(result) is list and function is sorted else result
+        return on_data(*args, **kwargs)
+
+    return run
+
+
+# Numbers
+
+
+def _number(value: Any) -> Any:
+    return tensors.item(value) if isinstance(value, torch.Tensor) else value
+
+
+def _conversion(kind: type) -> Callable[..., Any]:
+    def convert(value: Any = 0, *rest: Any, **options: Any) -> Any:
+        value = _number(value)
+        if type(value) is Number and not rest:
+            return calls.call(plain.whole, value) if (kind, value.kind) == (int, float) else arithmetic.promote(value, kind)
+        method = operators.python_method(value, f"__{kind.__name__}__")
+        return calls.call(method) if method else natives.call(kind, (value, *rest), options)
+
+    return lambda *args, **options: _each(convert)(*args, **options) if args else kind()
+
+
+def _on_floats(function: Any, on_data: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*args: Any, **kwargs: Any) -> Any:
+        def with_numbers(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            numbers = [operators.as_number(_number(each)) for each in args]
+            if any(type(each) is Number for each in numbers) and all(map(is_number, numbers)):
+                return on_data(*numbers, **kwargs)
+            return natives.call(function, tuple(numbers), kwargs)
+
+        return natives.settled(args, kwargs, with_numbers)
+
+    return run
+
+
+def _rounding(name: str, function: Any) -> Callable[..., Any]:
+    return lambda x: calls.call(plain.whole, x, name, function) if kind_of(x) is float else arithmetic.promote(x, int)
+
+
+def _round(value: Any, ndigits: Any = None) -> Any:
+    if type(value) is not Number or ndigits is not None:
+        method = operators.python_method(value, "__round__")
+        given = [ndigits][ndigits is None :]
+        return calls.call(method, *given) if method else natives.call(round, (value, *given), {})
+    return calls.call(int, arithmetic.of_floats("round", value) if value.kind is float else value)
+
+
+def _math() -> dict[Any, Callable[..., Any]]:
+    checked = "sqrt exp expm1 log10 log1p sin cos tan asin acos sinh cosh acosh atanh lgamma fmod"
+    total = "atan atan2 tanh asinh erf erfc fabs copysign degrees radians isnan isinf isfinite"
+    on_data: dict[str, Any] = {name: _in_plain(plain.math_function, name) for name in checked.split()}
+    on_data |= {name: functools.partial(arithmetic.of_floats, name) for name in total.split()}
+    on_data |= {name: _in_plain(getattr(plain, f"math_{name}")) for name in "log log2 pow hypot isclose".split()}
+    on_data |= {name: _rounding(f"aten::{name}", getattr(math, name)) for name in ("floor", "ceil")}
+    on_data["trunc"] = _rounding("aten::Int", int)
+    on_data["gcd"] = lambda a, b: arithmetic.compute("aten::gcd", int, math.gcd, a, b)
+    return {getattr(math, name): _on_floats(getattr(math, name), each) for name, each in on_data.items()}
+
+
+def _operators() -> dict[Any, Callable[..., Any]]:
+    table: dict[Any, Callable[..., Any]] = {}
+    for name in "add sub mul truediv floordiv mod pow matmul lshift rshift and or xor".split():
+        table[getattr(operator, f"__{name}__")] = functools.partial(operators.binary, name)
+        table[getattr(operator, f"__i{name}__")] = functools.partial(operators.in_place, name)
+    table |= {getattr(operator, name): functools.partial(operators.binary, name) for name in arithmetic.COMPARISONS}
+    table |= {getattr(operator, name): functools.partial(operators.unary, name) for name in ("neg", "pos", "invert", "abs")}
+    return table | {
+        operator.not_: lambda value: arithmetic.negate(operators.truth(value)),
+        operator.truth: operators.truth,
+        operator.index: operators.index,
+        operator.is_: operators.identical,
+        operator.is_not: lambda a, b: arithmetic.negate(operators.identical(a, b)),
+        operator.getitem: containers.get_item,
+        operator.setitem: containers.set_item,
+        operator.contains: operators.contains,
+        abs: functools.partial(operators.unary, "abs"),
+        divmod: functools.partial(operators.binary, "divmod"),
+        pow: lambda a, b, mod=None: operators.binary("pow", a, b) if mod is None else natives.call(pow, (a, b, mod), {}),
+        bool: lambda value=False: operators.truth(value),
+        int: _conversion(int),
+        float: _conversion(float),
+        round: _each(_round),
+    }
+
+
+# Objects
+
+
+def _is_instance(value: Any, kinds: Any) -> Any:
+    kind = attributes.type_of(value)
+    if kind is not type(value):
+        return issubclass(kind, kinds)
+    if isinstance(value, torch.Tensor) and isinstance(kinds, type) and type(kinds).__name__ == "tensortype":
+        tensors.entry_of(value)
+    return isinstance(value, kinds)
+
+
+def _type(*args: Any) -> Any:
+    return paths.split(args[0], attributes.type_of) if len(args) == 1 else natives.call(type, args, {})
+
+
+def _get_attribute(value: Any, name: Any, default: Any = ABSENT) -> Any:
+    def read() -> Any:
+        return paths.split(name, lambda each: attributes.read(value, _as_name(each)))
+
+    return read() if default is ABSENT else paths.catch(AttributeError, read, lambda _: default)
+
+
+def _as_name(name: Any) -> str:
+    if isinstance(name, Symbolic):
+        name.needed()
+    if not isinstance(name, str):
+        raise TypeError(f"attribute name must be string, not {type(name).__name__!r}")
+    return name
+
+
+def _variables(*args: Any) -> Any:
+    if args:
+        return attributes.read(args[0], "__dict__")
+    cells = now.frames[-1].cells
+    return now.heap.born({name: value for name, cell in cells.items() for value in heap.contents_of(cell).values()})
+
+
+def _identity(value: Any) -> int:
+    if isinstance(value, Symbolic):
+        value.needed()
+    return id(natives.as_key(value) if not isinstance(value, tuple | list | dict) else value)
+
+
+def _hash(value: Any) -> Any:
+    method = operators.python_method(value, "__hash__")
+    return calls.call(method) if method else _identity(value) if isinstance(value, torch.Tensor) else natives.call(hash, (value,), {})
+
+
+def _inspects_the_stack(*_: Any) -> None:
+    refuse("this looks at Python's stack, which capture does not keep", "Leave it out")
+
+
+def _objects() -> dict[Any, Callable[..., Any]]:
+    table: dict[Any, Callable[..., Any]] = {
+        isinstance: lambda value, kinds: natives.settled((kinds,), {}, lambda given, _: _each(_is_instance)(value, *given)),
+        callable: _each(lambda value: not isinstance(value, Symbolic) and callable(value)),
+        type: _type,
+        super: lambda kind, instance: paths.split(instance, lambda each: super(kind, each)),
+        getattr: _get_attribute,
+        hasattr: lambda value, name: paths.split(name, lambda each: attributes.has(value, _as_name(each))),
+        setattr: lambda value, name, new: paths.split(name, lambda each: attributes.write(value, _as_name(each), new)),
+        delattr: lambda value, name: attributes.write(value, _as_name(name), ABSENT),
+        vars: _variables,
+        locals: _variables,
+        globals: lambda: now.frames[-1].globals,
+        id: _each(_identity),
+        hash: _each(_hash),
+        object.__new__: lambda kind, *_, **__: now.heap.born(object.__new__(kind)),
+        object.__init__: lambda *_, **__: None,
+        tuple.__new__: lambda kind, items=(): iteration.as_items(items, lambda each: tuple.__new__(kind, each)),
+        type.__call__: calls.construct,
+        sys._getframe: _inspects_the_stack,
+    }
+    for kind in object, type, types.ModuleType, types.SimpleNamespace, dict, list, tuple, collections.OrderedDict:
+        table[kind.__getattribute__] = _each(attributes.read_generically)
+        table[kind.__setattr__] = table[kind.__delattr__] = _each(attributes.write_generically)
+    return table
+
+
+# Containers
+
+
+def _list(iterable: Any = ()) -> Any:
+    if type(iterable) is list:
+        return containers.list_method("copy", iterable)
+    is_quick = type(iterable) in (tuple, torch.Size) or (type(iterable) is range and len(iterable) < 2**24)
+    return now.heap.born(list(iterable)) if is_quick else calls.call(plain.into_list, now.heap.born([]), iterable)
+
+
+def _tuple(iterable: Any = ()) -> Any:
+    if type(iterable) in (tuple, Span):
+        return iterable if type(iterable) is tuple else Span(tuple, iterable.length, iterable.item)
+
+    def frozen(items: list[Any]) -> Any:
+        def of_growing(_: Any) -> Span:
+            return Span(tuple, containers.own_length(items), lambda i: containers.own_item(items, i))
+
+        return containers.by_contents(items, lambda: containers.items_of(items), of_growing)
+
+    return paths.split(calls.call(list, iterable), frozen)
+
+
+def _extend(items: list[Any], iterable: Any) -> list[Any]:
+    if type(iterable) in (tuple, torch.Size):
+        for each in iterable:
+            containers.append(items, each)
+        return items
+    return calls.call(plain.into_list, items, iterable)
+
+
+def _view(name: str, kind: Any) -> Callable[..., Any]:
+    """A view of a copy, since the program must see numbers from outside as `containers.entry` gives them."""
+    return lambda mapping: containers.by_keys(mapping, lambda: getattr(kind, name)(kind(containers.entries_of(mapping))))
+
+
+def _from_iterable(kind: type) -> Callable[..., Any]:
+    def make(iterable: Any = (), *rest: Any, **options: Any) -> Any:
+        return iteration.as_items(iterable, lambda items: natives.call(kind, (items, *rest), options))
+
+    return make
+
+
+def _size(iterable: Any = ()) -> Any:
+    return iteration.as_items(iterable, lambda items: tensors.sizes([operators.index(each) for each in items]))
+
+
+def _containers() -> dict[Any, Callable[..., Any]]:
+    table: dict[Any, Callable[..., Any]] = {
+        len: containers.length,
+        list: lambda iterable=(): paths.split(iterable, _list),
+        tuple: lambda iterable=(): paths.split(iterable, _tuple),
+        dict: lambda *args, **more: calls.call(plain.update, now.heap.born({}), *args, **more),
+        **{kind: _from_iterable(kind) for kind in (set, frozenset)},
+        torch.Size: _size,
+        list.append: containers.append,
+        list.extend: lambda items, more: (_extend(items, more), None)[1],
+        list.__iadd__: _extend,
+        list.sort: _in_plain(plain.sort),
+        list.remove: _in_plain(plain.remove),
+        **{getattr(list, name): functools.partial(containers.list_method, name) for name in "pop insert reverse clear copy".split()},
+        dict.get: lambda mapping, key, default=None: containers.look_up(mapping, key, lambda value: value, lambda: default),
+        str.join: _unless_known(str.join, _in_plain(plain.join)),
+    }
+    for kind in list, tuple, collections.deque:
+        table[kind.index] = _unless_known(kind.index, _in_plain(plain.position_of))
+        table[kind.count] = _unless_known(kind.count, _in_plain(plain.count_of))
+    for kind in list, tuple, collections.deque, dict, collections.OrderedDict:
+        table |= {kind.__getitem__: containers.own_item, kind.__len__: containers.own_length}
+        table |= {kind.__iter__: iteration.iterate_builtin, kind.__contains__: containers.contains}
+        if kind is not tuple:
+            table |= {kind.__setitem__: containers.set_own_item, kind.__delitem__: containers.set_own_item}
+    for kind in dict, collections.OrderedDict:
+        table |= {getattr(kind, name): _view(name, dict) for name in ("keys", "values", "items")}
+        table |= {kind.pop: _in_plain(plain.pop_key), kind.setdefault: _in_plain(plain.set_default)}
+        table[kind.update] = lambda *args, **more: (calls.call(plain.update, *args, **more), None)[1]
+    return table
+
+
+def _iterables() -> dict[Any, Callable[..., Any]]:
+    return {
+        range: iteration.make_range,
+        iter: lambda *args: iteration.iterate(*args) if len(args) == 1 else natives.call(iter, args, {}),
+        next: lambda iterator, *default: (iteration.advance_or if default else iteration.advance)(iterator, *default),
+        enumerate: lambda iterable, start=0: paths.split(iterable, lambda each: iteration.enumerated(each, start)),
+        zip: iteration.zipped,
+        reversed: _each(iteration.backwards),
+        map: _in_plain(plain.mapped),
+        filter: _in_plain(plain.filtered),
+        sum: _unless_known(sum, _sum),
+        any: _unless_known(any, _in_plain(plain.any_of)),
+        all: _unless_known(all, _in_plain(plain.all_of)),
+        min: _unless_known(min, _in_plain(plain.extreme, False)),
+        max: _unless_known(max, _in_plain(plain.extreme, True)),
+        sorted: _unless_known(sorted, _in_plain(plain.in_order)),
+        math.prod: _unless_known(math.prod, _in_plain(plain.product)),
+        functools.reduce: _in_plain(plain.reduce),
+        itertools.count: iteration.count,
+        itertools.chain: lambda *iterables: calls.call(plain.chained, iterables),
+        itertools.islice: _slice_of_iterator,
+        bisect.bisect_left: _unless_known(bisect.bisect_left, _in_plain(plain.bisect, False)),
+        bisect.bisect_right: _unless_known(bisect.bisect_right, _in_plain(plain.bisect, True)),
+    }
+
+
+def _sum(iterable: Any, /, start: Any = 0) -> Any:
+    """Python's own is more exact on floats than a loop is."""
+    if not isinstance(iterable, Iterator):
+        return calls.call(plain.total, iterable, start)
+    return paths.split(_list(iterable), lambda items: _unless_known(sum, _in_plain(plain.total))(items, start))
+
+
+def _slice_of_iterator(iterable: Any, *bounds: Any) -> Any:
+    return natives.settled(bounds, {}, lambda known, _: calls.call(plain.sliced, iterable, *known), counts=True)
+
+
+def _text() -> dict[Any, Callable[..., Any]]:
+    return {
+        **{function: functools.partial(messages.convert, function) for function in (str, repr, ascii, format)},
+        str.format: messages.format_method,
+        print: messages.print_later,
+        warnings.warn: messages.warn,
+    }
+
+
+# PyTorch
+
+
+def _sets_a_mode(function: Any) -> Callable[..., Any]:
+    def run(*args: Any) -> Any:
+        def set_it(known: tuple[Any, ...], _: Any) -> Any:
+            now.heap.touch(heap.MODES)
+            return function(*known)
+
+        return natives.settled(args, {}, set_it)
+
+    return run
+
+
+def _enter_inference_mode(context: Any) -> None:
+    """Its tensors differ from those under no_grad only in what they refuse."""
+    attributes.write(context, "_was_grad_enabled", torch.is_grad_enabled())
+    _sets_a_mode(torch._C._set_grad_enabled)(not context.mode)
+
+
+def _seed(seed: Any) -> Any:
+    graph.effect("aten::manual_seed", operand(calls.call(int, seed)))
+    now.tensors.draws = True
+    return torch.default_generator
+
+
+def _call_compiled(compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
+    now.inputs.pin(compiled)
+    model, batching = compiled._model, compiled._batching
+    function = model if compiled._method == "forward" else attributes.read(model, compiled._method)
+    if batching is None:
+        return calls.dispatch(function, args, kwargs)
+    return calls.call(plain.vmap, function, *batching[:2], args, kwargs)
+
+
+def _pytorch() -> dict[Any, Callable[..., Any]]:
+    from .._compiled import Compiled
+
+    setters = "_set_grad_enabled _set_default_dtype set_autocast_enabled set_autocast_dtype"
+    never = "_has_torch_function _has_torch_function_unary _has_torch_function_variadic _is_torch_function_mode_enabled"
+    return {
+        **{getattr(torch._C, name): _sets_a_mode(getattr(torch._C, name)) for name in setters.split()},
+        **{getattr(torch._C, name): lambda *_: False for name in never.split()},
+        **dict.fromkeys((torch.autocast_increment_nesting, torch.autocast_decrement_nesting), lambda: 1),
+        **dict.fromkeys((torch.set_autocast_cache_enabled, torch._C._log_api_usage_once), lambda *_: None),
+        torch.inference_mode.__enter__: _enter_inference_mode,
+        torch.inference_mode.__exit__: lambda context, *_: _sets_a_mode(torch._C._set_grad_enabled)(context._was_grad_enabled),
+        **dict.fromkeys((torch.profiler.record_function.__enter__, torch.profiler.record_function.__exit__), lambda *_: None),
+        torch.manual_seed: _seed,
+        torch.cond: _in_plain(plain.cond),
+        torch.while_loop: _in_plain(plain.while_loop),
+        torch._check: lambda condition, message=None: calls.call(plain.check, condition, RuntimeError, message),
+        torch._check_value: lambda condition, message=None: calls.call(plain.check, condition, ValueError, message),
+        torch._assert_async: lambda condition, message=None: calls.call(plain.check, condition, RuntimeError, message),
+        torch.autograd.grad: gradients.grad,
+        torch.autograd.backward: gradients.backward,
+        torch.Tensor.register_hook: gradients.refuse_hook,
+        Compiled.__call__: _call_compiled,
+    }
+
+
+@functools.cache
+def _table() -> dict[int, tuple[Any, Callable[..., Any]]]:
+    groups = _math(), _operators(), _objects(), _containers(), _iterables(), _text(), _pytorch()
+    return {id(function): (function, special) for group in groups for function, special in group.items()}
+
+
+def find(function: Any) -> Callable[..., Any] | None:
+    found = _table().get(id(function))
+    return found and found[1]

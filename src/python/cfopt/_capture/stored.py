@@ -1,0 +1,88 @@
+"""cfopt.capture: a capture as a ScriptModule, which needs no Python to run, and checks its own arguments."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from .. import _native, _trees
+from .._errors import Error, Refused
+from . import attempts, emission, messages, results, signatures, stored_state
+from .session import Hints, now
+from .symbols import ABSENT
+
+
+class Stored:
+    """For export, `module` gives a flat tuple, of which `rebuild` makes what the program returns."""
+
+    def __init__(self, result: Any, request: attempts.Request) -> None:
+        packer = results.Packer()
+        packer.stacks = True
+        if request.is_exported:
+            self._build = packer.pack(None if result is ABSENT else result)
+            output = signatures.as_tuple(packer.outputs, packer.types)
+        elif result is ABSENT:
+            reasons = "; ".join(dict.fromkeys(f"{type(each.signal).__name__}: {messages.outline(each.signal.args[0] if len(each.signal.args) == 1 else each.signal.args)}" for each in now.exits))
+            raise Refused(f"the model raises for all arguments of these shapes and dtypes: {reasons}")
+        else:
+            output = signatures.typed(result)[0]
+        owner = getattr(request.model, "__self__", request.model)
+        name = getattr(request.model, "__name__", type(request.model).__name__)
+        state = stored_state.State(owner if isinstance(owner, nn.Module) else None, re.sub(r"\W", "", name))
+        if result is not ABSENT:
+            state.store_changes()
+        attempts.raise_at_exits()
+
+        body, now.top.nodes = now.top.nodes, []
+        parameters = signatures.Parameters(request)
+        sources = parameters.sources | state.load(parameters.sources)
+        now.top.nodes += body
+        now.top.outputs = [output]
+        if not request.is_exported:
+            emission.count_trips_by_condition(now.top)
+        live = emission.Live(now.top, sources)
+        self.fingerprint: Hashable = live.fingerprint()
+        _native.add_forward(state.root, emission.to_torchscript(live, [state.receiver, *parameters.values]))
+        self.module: torch.jit.ScriptModule = torch.jit._recursive.wrap_cpp_module(state.root)
+
+    def rebuild(self, outputs: Sequence[Any]) -> Any:
+        return self._build(results.Run(outputs, ()))
+
+
+def store(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, is_exported: bool) -> Stored:
+    if not isinstance(args, tuple | list):
+        raise Error(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
+    if method != "forward" and not callable(getattr(model, method, None)):
+        raise Error(f"the model has no method '{method}'")
+    args = _trees.map_with_dims(lambda leaf, _: leaf.detach() if isinstance(leaf, torch.Tensor) else leaf, tuple(args), None, "")
+    request = attempts.Request(model, method, args, is_exported=is_exported)
+    signatures.require_fit(request)
+
+    def with_sizes(sizes: signatures.DynamicSizes) -> Stored:
+        request.dynamic_dims = sizes.dims
+        hints = Hints(set(sizes.numbers if is_exported else sizes.all_numbers))
+        return attempts.capture(request, hints, lambda result: Stored(result, request))
+
+    wanted, least = (signatures.DynamicSizes(request, dynamic_shapes, takes_auto) for takes_auto in (True, False))
+    try:
+        return with_sizes(wanted)
+    except Refused:
+        if least.dims == wanted.dims:
+            raise
+    return with_sizes(least)
+
+
+def capture(model: Any, args: Sequence[Any], dynamic_shapes: Any = None, *, method: str = "forward") -> torch.jit.ScriptModule:
+    """Plain Python as a ScriptModule, with its `if` and `while` on tensor data, to save, lint or lower.
+
+    `args` give only shapes and dtypes, which the module checks on each call. `dynamic_shapes` names the sizes that may
+    vary, as for torch.export.export. The module shares the model's tensors; all else that the model reads is fixed.
+    """
+    if not callable(model) or isinstance(model, type):
+        what = f"the class {model.__name__}" if isinstance(model, type) else f"a value of type {type(model).__name__}"
+        raise Error(f"expected a function or a Module, not {what}.")
+    return store(model, args, dynamic_shapes, method, is_exported=False).module

@@ -1,0 +1,147 @@
+"""What a stored graph reads and writes outside its arguments, as the attributes of a script module."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from typing import Any, NoReturn
+
+import torch
+from torch import nn
+
+from .. import _native, _trees
+from . import effects, graph, heap, results, tensors
+from .graph import Node, Value
+from .session import Restart, now, refuse
+from .symbols import ABSENT, Choice, Number, Symbolic, are_identical, is_number, kind_of, operand
+
+_KEY = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")
+
+
+def _readable(name: str) -> str:
+    return _KEY.sub(r".\1", name).removeprefix("self.")
+
+
+class State:
+    """It has the parameters and buffers of `owner` under their own names."""
+
+    def __init__(self, owner: nn.Module | None, name: str) -> None:
+        self.root = _native.new_module(name or "Captured")
+        self.root.setattr("training", owner is None or owner.training)
+        self.receiver = Value(self.root._type(), now.top, "self")
+        self._modules: dict[str, Any] = {"": self.root}
+        self._paths: dict[Any, str] = {}  # By the id of a tensor, or the name of a number.
+        self._holders = Counter[int]()
+        for path, parameter in owner.named_parameters(remove_duplicate=False) if owner is not None else ():
+            self._add(path, parameter, is_parameter=True)
+        for path, buffer in owner.named_buffers(remove_duplicate=False) if owner is not None else ():
+            self._add(path, buffer, is_buffer=True)
+
+    def _module(self, path: str) -> Any:
+        if path not in self._modules:
+            parent, _, name = path.rpartition(".")
+            self._modules[path] = _native.new_module("Part")
+            _native.add_attribute(self._module(parent), name, self._modules[path], False, False)
+        return self._modules[path]
+
+    def _add(self, path: str, value: Any, key: Any = None, is_parameter: bool = False, is_buffer: bool = False) -> None:
+        parent, _, name = path.rpartition(".")
+        _native.add_attribute(self._module(parent), name, value, is_parameter, is_buffer)
+        self._paths.setdefault(key or id(value), path)
+        self._holders[id(value)] += 1
+
+    def _path_of(self, register: int) -> str:
+        value, name = now.inputs.values[register], now.inputs.name(register)
+        key = id(value) if isinstance(value, torch.Tensor) else name
+        if key not in self._paths:
+            parent, _, last = _readable(name).rpartition(".")
+            if parent not in self._modules:
+                parent, last = "", _readable(name)
+            last = re.sub(r"\W+|^(?=\d)", "_", last).rstrip("_") or "value"
+            while self._module(parent).hasattr(last) or last == "forward":
+                last += "_"
+            self._add(f"{parent}.{last}".lstrip("."), value, key, is_parameter=isinstance(value, nn.Parameter))
+        return self._paths[key]
+
+    def _owner_of(self, path: str) -> tuple[Value, str]:
+        *parents, name = path.split(".")
+        value = self.receiver
+        for depth, parent in enumerate(parents, 1):
+            value = _attribute(value, parent, self._modules[".".join(parents[:depth])]._type())
+        return value, name
+
+    def load(self, arguments: dict[Value, Value]) -> dict[Value, Value]:
+        """Adds the nodes that read the inputs that are no arguments."""
+        if any(step.name.endswith(".training") for step in now.inputs.steps) and not now.scratch["is exported"]:
+            is_same = graph.emit("aten::eq", "bool", _attribute(self.receiver, "training", "bool"), self.root.getattr("training"))
+            graph.require(is_same, "it was captured in the other training mode. Call train() or eval() first, and capture again")
+        return {
+            value: _attribute(*self._owner_of(self._path_of(register)), value.type)
+            for value, register in now.inputs.registers.items()
+            if value not in arguments
+        }
+
+    def store_changes(self) -> None:
+        if now.scratch.get("changes state"):
+            refuse("the call changes a script object or a tensor's `grad`, which a stored graph cannot", "Use cfopt.compile")
+        for container, key, new in effects.changes():
+            if container is heap.MODES:
+                refuse("the call leaves grad mode, autocast or the default dtype changed", "Change it in a `with` block")
+            first = now.heap.originals[id(container)].contents
+            name = now.inputs.name(now.inputs.register_of(container))
+            if isinstance(container, heap.SEQUENCES):
+                self._store(name, first, new)
+            else:
+                self._store(now.inputs.name_of_entry(container, key), first.get(key, ABSENT), new)
+
+    def _store(self, name: str, old: Any, new: Any) -> None:
+        new = results.as_one_kind(new) if type(new) is Choice else new
+        if are_identical(old, new):
+            return
+        if isinstance(old, tuple | list) and isinstance(new, tuple | list) and heap.varying_contents(new) is None and len(old) == len(new):
+            for i, pair in enumerate(zip(old, new, strict=True)):
+                self._store(f"{name}[{i}]", *pair)
+        elif isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
+            self._store_tensor(name, old, new)
+        elif type(old) in (int, float) and is_number(new) and kind_of(new) is type(old) and not now.scratch["is exported"]:
+            registers = [each for each in now.inputs.registers.values() if now.inputs.name(each) == name]
+            if not registers and name not in now.hints.variables:
+                now.hints.variables.add(name)
+                raise Restart
+            self._assign(self._path_of(registers[0]) if registers else _cannot_hold(name, old, new), operand(new))
+        else:
+            _cannot_hold(name, old, new)
+
+    def _store_tensor(self, name: str, old: torch.Tensor, new: torch.Tensor) -> None:
+        if old.dtype != new.dtype or not (now.scratch["is exported"] or (tensors.is_sized(new) and old.shape == new.shape)):
+            _cannot_hold(name, old, new)
+        path = self._path_of(now.inputs.registers[tensors.entry_of(old).value])
+        if self._holders[id(old)] > 1 or now.inputs.has_two_paths(old) or id(old) in now.tensors.dynamic_dims:
+            refuse(f"'{_readable(name)}' shares a tensor with another attribute or an argument, and one is assigned", "Clone it")
+        self._assign(path, tensors.entry_of(new).value)
+
+    def _assign(self, path: str, value: graph.Operand) -> None:
+        owner, name = self._owner_of(path)
+        graph.effect("prim::SetAttr", owner, value).attribute = name
+
+
+def _attribute(owner: Value, name: str, kind: Any) -> Value:
+    node = Node("prim::GetAttr", [owner], [kind])
+    node.attribute = name
+    return node.outputs[0]
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, torch.Tensor):
+        return f"{value.dtype}[{', '.join(map(str, value.shape))}]"
+    if isinstance(value, Number | Choice):
+        return "a dynamic number" if type(value) is Number else "one of several kinds"
+    return f"a {type(value).__name__}" if _trees.children_of(value) is not None or isinstance(value, Symbolic) else repr(value)
+
+
+def _cannot_hold(name: str, old: Any, new: Any) -> NoReturn:
+    refuse(
+        f"the call changes '{_readable(name)}' from {_described(old)} to {_described(new)}, and the state of a saved "
+        "or exported program is tensors of fixed shape",
+        "Keep it in a buffer, or export once it has settled",
+    )
