@@ -11,6 +11,7 @@ struct PassContext {
   Target target = Target::Vmap;
   Strategy strategy = Strategy::Auto;
   bool forExport = false;  // The graph goes to torch.export, whose loops carry only tensors.
+  bool forRuntime = false;  // It goes to cfopt.vmap's own interpreter, which takes `.data` of a batch.
   bool lifted = false;     // Something that depends on data is being lowered.
   bool changed = false;    // Some pass did more than normalise.
   std::vector<Remark> remarks;

@@ -121,6 +121,10 @@ LoweredGraph lowerGraph(Graph& graph, const LowerOptions& options, PassTimes* ti
   return runPasses(graph, passes, context, options.printAfterAll, times);
 }
 
+LoweredGraph selectGraph(Graph& graph) {
+  return runPasses(graph, passesOf(stageOf(Target::Vmap)), {.forRuntime = true});
+}
+
 LoweredGraph functionalGraph(Graph& graph) {
   LoweredGraph lowered = runPasses(graph, passesOf(kExport), {.target = Target::Trace, .forExport = true});
   inlineAllCalls(*lowered.graph);

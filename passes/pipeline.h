@@ -22,6 +22,9 @@ using PassTimes = std::map<std::string, std::chrono::duration<double>>;
 /// A lowered copy of the graph. Adds the time in each pass to `times`, if given.
 LoweredGraph lowerGraph(Graph& graph, const LowerOptions& options = {}, PassTimes* times = nullptr);
 
+/// The vmap target, for the runtime's interpreter alone.
+LoweredGraph selectGraph(Graph& graph);
+
 /// The trace pipeline up to the point where regions would become cf:: operators, with every helper inlined. Each
 /// data-dependent If or Loop left has an aten::Bool for a condition, and no effect outside itself but cf::check.
 LoweredGraph functionalGraph(Graph& graph);

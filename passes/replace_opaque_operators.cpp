@@ -111,6 +111,7 @@ bool replaceMaskedStore(Node* node) {
 
 Value* replacementOf(Node* node, const Aliases& aliases, const PassContext& context) {
   if (node->kind() == kPrimData) {
+    if (context.forRuntime) return nullptr;
     // A module's own tensors are not batched, and only .data lets autograd overlook a write to them.
     const bool isAttribute = aliases.base(node->input())->node()->kind() == prim::GetAttr;
     return context.tracing() || !isAttribute ? Emitter::before(node).op(aten::detach, {node->input()}) : nullptr;

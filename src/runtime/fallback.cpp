@@ -136,7 +136,7 @@ void Fallback::copyBack(c10::ArrayRef<IValue> arguments, c10::ArrayRef<IValue> c
 
 const Fallback::SelectForm& Fallback::selectForm() const {
   if (const auto lock = lockCaches(); selectForm_) return *selectForm_;
-  const LoweredGraph lowered = lowerGraph(*graph_);
+  const LoweredGraph lowered = selectGraph(*graph_);
   std::string remarks;
   for (const Remark& remark : lowered.remarks) remarks += remark.str() + "\n";
   auto made = std::make_unique<const SelectForm>(Interpreter(*lowered.graph), std::move(remarks));

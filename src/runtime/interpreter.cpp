@@ -1,5 +1,6 @@
 #include "runtime/interpreter.h"
 
+#include <ATen/functorch/BatchedTensorImpl.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 #include <torch/csrc/jit/runtime/graph_executor.h>
@@ -13,6 +14,8 @@ namespace {
 
 const Symbol kPoll = Symbol::fromQualString("cfopt::poll");
 const Symbol kCheckDivisor = Symbol::fromQualString("cfopt::check_divisor");
+const Symbol kData = Symbol::fromQualString("cfopt::data");
+const Symbol kPrimData = Symbol::fromQualString("prim::data");
 
 bool isIntegerDivision(const Node* node) {
   return (node->kind() == aten::remainder || node->kind() == aten::floordiv) &&
@@ -31,17 +34,31 @@ void checkDivisor(Stack& stack) {
   throw std::runtime_error(divisor.toInt() == 0 ? "ZeroDivisionError: integer modulo by zero" : "integer overflow");
 }
 
+/// prim::data does not look inside a batched tensor, whose history and version counter it would therefore keep.
+at::Tensor dataOf(const at::Tensor& tensor) {
+  const auto* batched = at::functorch::maybeGetBatchedImpl(tensor);
+  if (batched == nullptr) return tensor.variable_data();
+  return at::functorch::makeBatched(dataOf(batched->value()), batched->bdim(), batched->level());
+}
+
 const torch::jit::RegisterOperators guardOperators({
     torch::jit::Operator(
         "cfopt::poll() -> ()", [](Stack&) { pollInterrupt(); }, c10::AliasAnalysisKind::CONSERVATIVE),
     torch::jit::Operator("cfopt::check_divisor(Any a, Any b, bool zero_traps) -> ()", checkDivisor,
                          c10::AliasAnalysisKind::CONSERVATIVE),
+    torch::jit::Operator(
+        "cfopt::data(Tensor(a) x) -> Tensor(a)", [](Stack& stack) { stack.back() = dataOf(stack.back().toTensor()); },
+        c10::AliasAnalysisKind::FROM_SCHEMA),
 });
 
 GraphPtr withGuards(Graph& original) {
   GraphPtr graph = original.copy();
   for (Node* node : allNodes(graph->block())) {
     if (node->kind() == prim::Loop) node->blocks()[0]->prependNode(graph->create(kPoll, 0));
+    if (node->kind() == kPrimData) {
+      const WithInsertPoint before(node);
+      node->output()->replaceAllUsesWith(graph->insert(kData, {node->input()}));
+    }
     if (!isIntegerDivision(node)) continue;
     const WithInsertPoint before(node);
     Value* zeroTraps = graph->insertConstant(node->kind() == aten::remainder);

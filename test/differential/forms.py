@@ -14,6 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import cfopt
 from support import reloaded
 
+from .generator import generate
 from .oracle import NotApplicable, as_tuple, buffers_of, loss_of, run
 from .program import IN_DIMS, SAMPLES, take
 
@@ -209,3 +210,35 @@ def export(subject):
     oracle = subject.oracle
     module = cfopt.export(oracle.script(), take(oracle.batch, 0)).module()
     oracle.assert_right_per_sample(module, buffers_of(module), functional=True, own_messages_only=True)
+
+
+# The programs of this group are plain Python, and their oracle is eager mode.
+
+
+@form("eager")
+def captured(subject):
+    model = subject.program.plain()
+    function = cfopt.compile(model)
+    subject.oracle.assert_right_per_sample(function, buffers_of(model))
+    assert subject.program.mentions("STATE") or "Captured" not in function.explain(), "it was captured again"
+
+
+@form("eager")
+def captured_batch(subject):
+    subject.oracle.assert_right_batched(cfopt.vmap(subject.program.plain(), **subject.options), LANES)
+
+
+@form("eager")
+def captured_backward(subject):
+    model = subject.program.plain()
+    subject.assert_right_gradients(model, cfopt.vmap(model, **subject.options))
+
+
+@form("eager")
+def captured_saved(subject):
+    module = reloaded(cfopt.capture(subject.program.plain(), take(subject.oracle.batch, 0)))
+    subject.oracle.assert_right_per_sample(module, buffers_of(module), own_messages_only=True)
+
+
+def program_for(seed, form):
+    return generate(seed, is_eager=form in GROUPS["eager"])

@@ -4,8 +4,8 @@ import random
 import re
 from contextlib import contextmanager
 
-from . import grammar
-from .program import Program
+from . import eager_grammar, grammar
+from .program import EagerProgram, Program
 
 MAX_NESTING = 3
 _HOLE = re.compile(r"\{([$=]?)([a-z_]+)\}")
@@ -23,7 +23,7 @@ _KIND_FEATURES |= {"own": "writes", "cell": "writes", "pair": "containers", "lis
 _KIND_FEATURES |= {"optional": "containers"}
 
 
-def generate(seed: int) -> Program:
+def generate(seed: int, is_eager: bool = False) -> Program:
     rng = random.Random(seed)
     features = {name for name, share in grammar.FEATURES.items() if rng.random() < share}
     if features & {"input_writes", "aliases", "data_writes"}:
@@ -33,22 +33,24 @@ def generate(seed: int) -> Program:
     real, other = rng.sample(["float32", "float64"], 2)
     whole = rng.choice(["int64", "int64", "int32"])
 
-    functions, calls = [], []
+    functions, calls, writer = [], [], _EagerFunction if is_eager else _Function
     arguments = "{v}, {s}, {n}, m, table, weight"
     if "helpers" in features:
-        functions.append(_Function(rng, features - {"module"}, calls).helper("helper", ""))
+        functions.append(writer(rng, features - {"module"}, calls).helper("helper", ""))
         calls.append(f"helper({arguments}, {{int}})")
     if "module" in features:
-        functions.append(_Function(rng, features, calls).helper("inner", "self, "))
+        functions.append(writer(rng, features, calls).helper("inner", "self, "))
         calls.append(f"self.inner({arguments}, {{int}})")
-    functions.append(_Function(rng, features, calls).forward("self, " if "module" in features else ""))
+    functions.append(writer(rng, features, calls).forward("self, " if "module" in features else ""))
     source = "\n\n".join(functions)
     for word, dtype in ("REAL", real), ("OTHER", other), ("WHOLE", whole):
         source = source.replace(word, f"torch.{dtype}")
-    return Program(source, seed, real, whole)
+    return (EagerProgram if is_eager else Program)(source, seed, real, whole)
 
 
 class _Function:
+    expressions, statements = grammar.EXPRESSIONS, grammar.STATEMENTS
+
     def __init__(self, rng, features, calls):
         self.rng, self.features, self.calls = rng, features, list(calls)
         self.kinds = [kind for kind, feature in _KIND_FEATURES.items() if feature in features] + ["s", "v", "n", "b"]
@@ -118,7 +120,7 @@ class _Function:
         if kind == "s" and depth > 0 and self.calls and self.loops < 2 and self.rng.random() < 0.15:
             return self.fill(self.rng.choice(self.calls), 0) + ".sin()"
         is_leaf = kind in grammar.LEAVES and (depth <= 0 or self.rng.random() < 0.2)
-        table = grammar.LEAVES if is_leaf else grammar.EXPRESSIONS
+        table = grammar.LEAVES if is_leaf else self.expressions
         template = self._pick(table[kind])
         return self.fill(template, depth if _HOLE.fullmatch(template) else depth - 1)
 
@@ -128,7 +130,7 @@ class _Function:
             return self.expression(kind)
         if kind in grammar.LEAVES:
             return self._tamed(kind, self.expression(kind))
-        return self.fill(self._pick(grammar.EXPRESSIONS[kind]), 1, tame=True)
+        return self.fill(self._pick(self.expressions[kind]), 1, tame=True)
 
     def _tamed(self, kind, text):
         return self.rng.choice(grammar.TAMED.get(kind.removeprefix("fresh_"), ("{}",))).format(text)
@@ -195,7 +197,7 @@ class _Function:
         self.rng.choices(list(options), list(options.values()))[0]()
 
     def simple(self):
-        self.emit(self.fill(self._pick(grammar.STATEMENTS), 2))
+        self.emit(self.fill(self._pick(self.statements), 2))
 
     def assign(self):
         name = self.rng.choice([each for each in self.variables if each in self.assignable])
@@ -294,3 +296,22 @@ class _Function:
         with self.nested(f"for _ in range(min(int({self.expression('n', 1)}), 3)):", is_loop=True):
             self.emit(f"{trail}.append({self.expression('fresh_s', 1)})")
         self.emit(f"total = total + torch.stack({trail}).sum().sin()")
+
+
+class _EagerFunction(_Function):
+    expressions = {kind: rules + eager_grammar.EXPRESSIONS.get(kind, []) for kind, rules in grammar.EXPRESSIONS.items()}
+    statements = grammar.STATEMENTS + eager_grammar.STATEMENTS
+
+    def statement(self):
+        if self.depth > MAX_NESTING or self.loops > 1 or self.rng.random() > 0.25:
+            return super().statement()
+        self.budget -= 1
+        self.names += 1
+        for line in re.sub(r"@(\w+)", rf"\g<1>_{self.names}", self.rng.choice(eager_grammar.PASSAGES)).splitlines():
+            if line.strip() not in ("...", "*.."):
+                self.emit(self.fill(line, 1))
+                continue
+            outer, indent = (dict(self.variables), self.depth, self.loops), (len(line) - 3) // 4
+            self.depth, self.loops = self.depth + indent, self.loops + ("*" in line)
+            self.block()
+            self.variables, self.depth, self.loops = outer

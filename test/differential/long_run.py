@@ -10,8 +10,7 @@ import time
 
 import torch
 
-from .forms import FORMS, GROUPS
-from .generator import generate
+from .forms import FORMS, GROUPS, program_for
 from .runner import SKIPPED, WRONG, IllTyped, Score, Verdict, fails_like, is_sound, judge
 from .shrink import shrink
 
@@ -86,7 +85,7 @@ def report_shrunk(worker, seed, form, cause):
         except ChildProcessError as error:
             return str(error) == cause
 
-    small = shrink(generate(seed), still_fails, attempts=25 if cause == "did not end" else 2000)
+    small = shrink(program_for(seed, form), still_fails, attempts=25 if cause == "did not end" else 2000)
     print(f"\n{form}: {judge_apart(worker, small, [form])[form].detail[:400]}\n{small}", flush=True)
 
 
@@ -109,15 +108,19 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(1)
 
+    eager = [form for form in options.forms if form in GROUPS["eager"]]
+    kinds = [forms for forms in ([form for form in options.forms if form not in eager], eager) if forms]
     worker, score, began = Worker(options.timeout), Score(), time.monotonic()
     for count, seed in enumerate(range(options.seed, options.seed + options.programs), 1):
-        program = generate(seed)
-        verdicts = judge_apart(worker, program, options.forms)
+        programs = [program_for(seed, forms[0]) for forms in kinds]
+        verdicts = {}
+        for program, forms in zip(programs, kinds, strict=True):
+            verdicts |= judge_apart(worker, program, forms)
         score.add(seed, verdicts)
         if wrong := [form for form, verdict in verdicts.items() if verdict.status == WRONG]:
             print(f"seed {seed}: {', '.join(wrong)}: {verdicts[wrong[0]].cause}", file=sys.stderr, flush=True)
         if options.show:
-            print(program, *(f"{form}: {each.status} {each.detail}" for form, each in verdicts.items()), sep="\n")
+            print(*programs, *(f"{form}: {each.status} {each.detail}" for form, each in verdicts.items()), sep="\n")
         if count % 500 == 0:
             print(f"{count} programs, {sum(map(len, score.failures.values()))} failures", file=sys.stderr, flush=True)
     print(f"{score}\n{options.programs} programs in {time.monotonic() - began:.0f} s", flush=True)

@@ -1,6 +1,7 @@
 """The right answer, which is the interpreter's on one sample at a time, and what counts as the same."""
 
 import re
+import warnings
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +9,7 @@ import torch
 
 import cfopt
 
-from .program import IN_DIMS, take
+from .program import IN_DIMS, EagerProgram, take
 
 # By the narrowest float in the program, since its rounding errors reach results of every dtype.
 TOLERANCE = {"float32": 2e-4, "float64": 1e-9}
@@ -34,6 +35,7 @@ class Outcome:
     inputs: tuple
     buffers: list
     next_draw: float
+    warnings: set
 
 
 def as_tuple(results):
@@ -53,11 +55,14 @@ def buffers_of(module):
 def run(function, inputs, buffers=()):
     torch.default_generator.manual_seed(1)
     results = error = None
-    try:
-        results = tuple(each.detach().clone() for each in as_tuple(function(*inputs)))
-    except Exception as caught:
-        error = caught
-    return Outcome(results, error, inputs, [each.clone() for each in buffers], torch.rand(()).item())
+    with warnings.catch_warnings(record=True) as given:
+        warnings.filterwarnings("always", "message")
+        try:
+            results = tuple(each.detach().clone() for each in as_tuple(function(*inputs)))
+        except Exception as caught:
+            error = caught
+    texts = {str(each.message) for each in given if str(each.message).startswith("message")}
+    return Outcome(results, error, inputs, [each.clone() for each in buffers], torch.rand(()).item(), texts)
 
 
 def loss_of(results):
@@ -157,6 +162,10 @@ class Oracle:
             if not torch.equal(one, other) and not torch.allclose(one, other, tolerance, tolerance, equal_nan=True):
                 raise Difference(aspect, f"#{i} is {one.tolist()}, not {other.tolist()}")
 
+    def assert_warnings(self, got, wanted):
+        if got.warnings != (texts := set().union(*(each.warnings for each in wanted))):
+            raise Difference("warnings", f"{got.warnings} instead of {texts}")
+
     def assert_error(self, got, wanted, own_messages_only=False):
         """`got` must raise one of the errors in `wanted`."""
         messages = [message_of(each).split(": ")[-1] for each in wanted]
@@ -185,6 +194,7 @@ class Oracle:
                 raise got.error
             else:
                 self.assert_same("results", got.results, want.results)
+                self.assert_warnings(got, [want])
                 if got.next_draw != want.next_draw:
                     raise Difference("random stream", f"sample {row} drew another count of numbers")
             self.assert_same("inputs", got.inputs, want.inputs)
@@ -205,6 +215,7 @@ class Oracle:
                 raise got.error
             results = [torch.stack(column) for column in zip(*(each.results for each in wanted), strict=True)]
             self.assert_same("results", got.results, results)
+            self.assert_warnings(got, wanted)
             columns = zip(IN_DIMS, zip(*(each.inputs for each in wanted), strict=True), strict=True)
             self.assert_same("inputs", got.inputs, [each[0] if d is None else torch.stack(each) for d, each in columns])
         if errors := [each.error for each in self.outcomes if each.error is not None]:
@@ -221,11 +232,28 @@ class Oracle:
                 else each
                 for each in self.batch
             ]
-            for row, got in enumerate(Oracle(self.program, moved).outcomes):
+            for row, got in enumerate(type(self)(self.program, moved).outcomes):
                 want = self.outcomes[row]
                 try:
                     self.assert_same("results", got.results or (), want.results or (), slack=10)
                 except Difference:
                     steady.discard(row)
         is_of_use = 0 < len(steady) < len(self.rows)
-        return Oracle(self.program, take(self.batch, sorted(steady))) if is_of_use else None
+        return type(self)(self.program, take(self.batch, sorted(steady))) if is_of_use else None
+
+
+class EagerOracle(Oracle):
+    def script(self):
+        return self.program.script()
+
+    def _fails_alike_when_inlined(self):
+        return True
+
+    def assert_error(self, got, wanted, own_messages_only=False):
+        super().assert_error(got, wanted, own_messages_only)
+        if not own_messages_only and type(got.error) not in map(type, wanted):
+            raise Difference("wrong error", f"{type(got.error)} instead of {type(wanted[0])}")
+
+
+def oracle_for(program):
+    return (EagerOracle if isinstance(program, EagerProgram) else Oracle)(program)

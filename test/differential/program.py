@@ -4,12 +4,14 @@ import linecache
 import math
 import re
 import typing
+import zlib
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 from torch import nn
 
+from .eager_grammar import ORACLE, PRELUDE
 from .grammar import LENGTH
 
 SAMPLES = 6
@@ -39,7 +41,7 @@ class Program:
 
     @property
     def writes_buffers(self):
-        return self.mentions(r"self\.memory(\.mul_|\.data|\[.*\] = )")
+        return self.mentions(r"self\.memory(\.mul_|\.data|\[.*\] = )|STATE.* \+=")
 
     @property
     def draws(self):
@@ -76,20 +78,44 @@ class Program:
 
     def plain(self):
         """As a Python function, with no annotations on its parameters."""
-        source, file, names = re.sub(r": (Tensor|int)([,)])", r"\2", self.source), "<random program>", dict(_GLOBALS)
-        linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
-        exec(compile(source, file, "exec"), names)
-        return names["forward"]
+        return _defined(re.sub(r": (Tensor|int)([,)])", r"\2", self.source), "<random program>", dict(_GLOBALS))["forward"]
 
-    def _module(self, text, names, inner=None):
+    def _with_state(self, module, inner):
         values = torch.linspace(-1.1, 0.8, LENGTH, dtype=getattr(torch, self.real)) * (1 if inner is None else -1.3)
-        module = nn.Module()
         module.gain, module.inner = nn.Parameter(values), inner
         module.register_buffer("memory", values.flip(0))
+        return module
+
+    def _module(self, text, names, inner=None):
+        module = self._with_state(nn.Module(), inner)
         script = torch.jit._recursive.create_script_module(module, lambda _: [], share_types=False, is_tracing=True)
         script._c._define(script._concrete_type, text, names.get)
         vars(script)["helpers"] = names  # A method does not keep alive the functions that it calls.
         return script
+
+
+class EagerProgram(Program):
+    """Plain Python. Each model of it is new, with state of its own."""
+
+    def script(self):
+        return self.plain(ORACLE)
+
+    def plain(self, changes=""):
+        names = _defined(PRELUDE, "<prelude>", _GLOBALS | {"__name__": __name__})
+        _defined(self.source, f"<random program {zlib.crc32(self.source.encode())}>", _defined(changes, "<oracle>", names))
+
+        def module_of(forward, inner):
+            return self._with_state(type("Random", (nn.Module,), {"forward": forward})(), inner)
+
+        if not self.mentions(r"def forward\(self"):
+            return names["forward"]
+        return module_of(names["forward"], module_of(names["inner"], None) if "inner" in names else None)
+
+
+def _defined(source, file, names):
+    linecache.cache[file] = len(source), None, source.splitlines(keepends=True), file
+    exec(compile(source, file, "exec"), names)
+    return names
 
 
 def take(batch, rows):

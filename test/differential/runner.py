@@ -10,7 +10,7 @@ import torch
 import cfopt
 
 from .forms import FORMS, Subject
-from .oracle import Difference, NotApplicable, Oracle, message_of
+from .oracle import Difference, NotApplicable, message_of, oracle_for
 
 RIGHT, REFUSED, SKIPPED, KNIFE_EDGE, WRONG = "right", "refused", "not applicable", "knife edge", "WRONG"
 
@@ -44,7 +44,7 @@ def _check(form, subject):
     except Difference as difference:
         return Verdict(WRONG, difference.aspect, str(difference))
     except Exception as error:
-        if "differ in dtype" in message_of(error) and subject.program.may_merge_two_int_dtypes:
+        if re.search("differ in dtype|cannot be stacked", message_of(error)) and subject.program.may_merge_two_int_dtypes:
             return Verdict(REFUSED, "the paths give tensors that differ in dtype", message_of(error))
         return Verdict(WRONG, _without_particulars(message_of(error)), f"raised {message_of(error)}")
     return Verdict(RIGHT)
@@ -55,8 +55,8 @@ def judge(program, forms, lower=None):
     with warnings.catch_warnings(), torch.jit.optimized_execution(False), torch.no_grad():
         warnings.simplefilter("ignore")
         try:
-            subject = Subject(Oracle(program), lower)
-        except RuntimeError as error:
+            subject = Subject(oracle_for(program), lower)
+        except (RuntimeError, SyntaxError) as error:
             raise IllTyped(f"this program does not script:\n{program}") from error
         if not subject.oracle.is_sound:
             raise IllTyped(f"this program is not well typed:\n{program}")

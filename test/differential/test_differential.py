@@ -8,7 +8,7 @@ import torch
 
 import cfopt
 from differential import grammar
-from differential.forms import GROUPS
+from differential.forms import GROUPS, program_for
 from differential.generator import generate
 from differential.runner import RIGHT, WRONG, Score, fails_like, judge
 from differential.shrink import shrink
@@ -20,7 +20,7 @@ PROGRAMS = {"export": 10}  # Export takes about a second a program.
 def test_no_form_differs(group):
     score = Score()
     for seed in range(PROGRAMS.get(group, 100)):
-        score.add(seed, judge(generate(seed), GROUPS[group]))
+        score.add(seed, judge(program_for(seed, GROUPS[group][0]), GROUPS[group]))
     advice = f"To shrink one: ./dev run python test/differential --forms {group} --programs 1 --seed SEED"
     assert not score.failures, f"{score}\n{advice}"
     assert all(counts[RIGHT] for counts in score.counts.values()), f"a form was never compared:\n{score}"

@@ -315,25 +315,26 @@ def expects_a_squeezed_rank(x: Tensor):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (appends_to_a_chosen_list, "Change a copy"),
-        (changes_a_list_that_was_chosen, "Change a copy"),
-        (changes_a_chosen_dict, "Change a copy"),
-        (grows_a_chosen_list, "Change a copy"),
-        (changes_a_carried_list, "Change a copy"),
-        (asks_for_gradients, "Pass a flag"),
         (asks_for_the_layout, "without a test"),
-        (looks_up_a_string, "Use the number itself"),
-        (compares_a_string, "Use the number itself"),
-        (looks_up_a_size, "Index a list"),
+        (looks_up_a_string, "with the number itself"),
+        (compares_a_string, "with the number itself"),
+        (looks_up_a_size, "fixes a dynamic size"),
         (unsqueezes_in_a_branch, "returns a new tensor"),
         (transposes_in_a_loop, "returns a new tensor"),
-        (takes_a_factorial, "Use tensor operators"),
+        (takes_a_factorial, "Keep it in a tensor"),
         (expects_a_squeezed_rank, "Use reshape"),
     ],
 )
 def test_a_refusal_has_the_line_and_a_remedy(function, cause):
     with pytest.raises(cfopt.Refused, match=rf"test_export_corners.py:\d+: .*{cause}"):
         cfopt.export(function, (torch.ones(6, 2),), DYNAMIC)
+
+
+def test_the_answer_to_requires_grad_is_checked():
+    exported = reloaded(cfopt.export(asks_for_gradients, (torch.ones(2),)))
+    assert_same(exported, asks_for_gradients, [(torch.randn(2),)])
+    with pytest.raises(AssertionError, match="requires_grad"):
+        exported(torch.ones(2, requires_grad=True))
 
 
 def changes_a_copy_of_a_chosen_list(x: Tensor):
@@ -370,6 +371,11 @@ def takes_logarithms(x: Tensor):
 @pytest.mark.parametrize(
     "function",
     [
+        appends_to_a_chosen_list,
+        changes_a_list_that_was_chosen,
+        changes_a_chosen_dict,
+        grows_a_chosen_list,
+        changes_a_carried_list,
         changes_a_copy_of_a_chosen_list,
         appends_to_a_new_list,
         appends_without_gradients,

@@ -397,13 +397,13 @@ def test_a_number_must_fit_the_dtype(function):
     torch.testing.assert_close(batched(BATCH), torch.stack([function(x, torch.int32, -100000) for x in BATCH]))
     for dtype in torch.uint8, torch.half:
         with pytest.raises(Exception, match=r"meaning.py:\d+: this number does not fit"):
-            cfopt.vmap(functools.partial(function, dtype=dtype, first=-100000))(BATCH)
+            cfopt.vmap(cfopt.script(functools.partial(function, dtype=dtype, first=-100000)))(BATCH)
 
 
 @pytest.mark.parametrize("exponent", [-1, 39])
 def test_a_power_that_is_no_exact_int(exponent):
     with pytest.raises(Exception, match=r"meaning.py:\d+: a power of ints"):
-        cfopt.compile(lambda x, k: x * 3**k)(BATCH, exponent)
+        cfopt.script(lambda x, k: x * 3**k, (BATCH, exponent))(BATCH, exponent)
 
 
 @pytest.mark.parametrize("model", [keeps_ints, keeps_the_best_sum, CallsMethods()])
@@ -433,7 +433,7 @@ def test_the_state_is_the_modules(monkeypatch):
             exec(change, {"m": each, "BATCH": BATCH})
         torch.testing.assert_close(compiled(BATCH), plain(BATCH))
         assert (module[0].b, module[0].n, module[0].seen) == (plain[0].b, plain[0].n, plain[0].seen)
-    monkeypatch.setattr("cfopt._compiled.script_plain", lambda *_: pytest.fail("scripted again"))
+    monkeypatch.setattr("cfopt._capture.attempts.capture", lambda *_: pytest.fail("captured again"))
     torch.testing.assert_close(compiled(BATCH), plain(BATCH))
 
 

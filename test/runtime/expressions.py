@@ -91,6 +91,7 @@ TENSORS = {
         *calls("argmax argmin trace linalg_vector_norm", "m"),
         *calls("sum mean prod any all argmax argmin var std logsumexp special_logsumexp cumsum cumprod amax", "m, 0"),
         *calls("softmax log_softmax special_softmax special_log_softmax", "m, 1"),
+        *calls("_softmax _log_softmax", "m, 1, False"),
         *split("""
         m.sum(-1, keepdim=True); m.sum([0, 1]); a[0].sum(0); a[:0].sum(); m.max(1)[0]; m.max(1)[1]; m.min(0, True)[1]
         a.var(unbiased=False); m.std(1, correction=0, keepdim=True); a.sum(dtype=torch.float64); a.diff(); m.diff(dim=0)

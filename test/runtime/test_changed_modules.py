@@ -59,7 +59,7 @@ def test_a_field_that_is_not_read_costs_no_new_script(monkeypatch):
     model = Model()
     batched = cfopt.vmap(model)
     batched(X), batched(X)
-    monkeypatch.setattr("cfopt._compiled.script_plain", lambda *_: pytest.fail("scripted again"))
+    monkeypatch.setattr("cfopt._capture.attempts.capture", lambda *_: pytest.fail("captured again"))
     model.settings.steps += 1
     assert_same(batched(X), model(X))
 

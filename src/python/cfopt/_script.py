@@ -49,7 +49,17 @@ def script_plain(model: Any, example_args: Sequence[Any] | None, reads: list[tup
         script = compiler.script(model, None if example_args is None else tuple(example_args), reads, pairs)
     for graph in _graphs(script):
         match_numbers_to_tensors(graph)
+        _name_in_ascii(graph)
     return script
+
+
+def _name_in_ascii(block: Any) -> None:
+    """A file with other names does not load."""
+    for value in [*block.inputs(), *(each for node in block.nodes() for each in node.outputs())]:
+        if not value.debugName().isascii():
+            value.setDebugName("".join(each if each.isascii() else f"u{ord(each):x}" for each in value.debugName()))
+    for inner in (each for node in block.nodes() for each in node.blocks()):
+        _name_in_ascii(inner)
 
 
 def script_arguments(args: Sequence[Any]) -> tuple[Any, ...]:

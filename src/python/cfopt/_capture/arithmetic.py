@@ -59,6 +59,9 @@ def both(a: Any, b: Any) -> Any:
 
 def compare(name: str, a: Any, b: Any) -> Any:
     function, kind = getattr(operator, name), widest(kind_of(a), kind_of(b), int)
+    if kind is float and name in ("eq", "ne") and type(a) is type(b) is Number and a.key == b.key:
+        # TorchScript's optimiser takes any number to equal itself.
+        return compare("le", absolute(a), math.inf) if name == "eq" else negate(compare("eq", a, a))
     if kind is int:
         if (answer := _settled_by_bounds(name, function, bounds_of(a), bounds_of(b))) is not None:
             return answer
@@ -151,9 +154,11 @@ def truncate(number: Any, name: str = "aten::Int", function: Any = int) -> Any:
 
 def of_floats(name: str, *numbers: Any) -> Any:
     """The function of C's math library, which raises nothing."""
-    kind = bool if name.startswith("is") else float
+    if name.startswith("is"):  # Some builds of libtorch give an int for these.
+        number = promote(numbers[0], float)
+        return compare("ne", number, number) if name == "isnan" else compare("eq" if name == "isinf" else "lt", absolute(number), math.inf)
     function = round if name == "round" else getattr(math, name)
-    return compute(f"aten::{name}", kind, function, *(promote(each, float) for each in numbers))
+    return compute(f"aten::{name}", float, function, *(promote(each, float) for each in numbers))
 
 
 def within(number: Any, low: int, high: int) -> Any:

@@ -17,7 +17,7 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.utils._python_dispatch import _disable_current_modes
 
 from .._errors import Refused
-from . import attributes, calls, graph, heap, messages, paths, tensors
+from . import attributes, calls, graph, heap, messages, natives, paths, tensors
 from .inputs import Inputs, Sample
 from .session import Hints, Refusal, Restart, now
 from .symbols import ABSENT
@@ -143,17 +143,18 @@ def _listed(reasons: list[str]) -> str:
 
 def _attempt(request: Request, hints: Hints, finish: Finish[Result], fixed: dict[Any, Any]) -> Result | None:
     _begin(request, hints, fixed)
-    start = now.heap.freeze()
+    now.heap.freeze()
     try:
         end = paths.run_to_end(lambda: _call(request))
         if now.refusals:
             return None
+        now.scratch["has ended"] = True
         result = ABSENT if end is None else end.resume()
         return finish(result)
     except Refusal:
         return None
     finally:
-        now.heap.restore(start)
+        now.heap.undo()
 
 
 def _begin(request: Request, hints: Hints, fixed: dict[Any, Any]) -> None:
@@ -166,12 +167,14 @@ def _begin(request: Request, hints: Hints, fixed: dict[Any, Any]) -> None:
     now.deferred, now.assigned = now.heap.born({}), now.heap.born({})
     records = fixed["modes"]["grad mode"]
     now.scratch = fixed | {"caller records": records, "may record": records or now.is_stored, "is exported": request.is_exported}
+    now.scratch["assumes no gradients"] = False
     heap.MODES.write(fixed["modes"] | {"grad mode": now.scratch["may record"]})
 
 
 def _call(request: Request) -> Any:
     args, kwargs = now.inputs.arguments(request.args, request.kwargs, request.parameter_names())
-    now.scratch["arguments"] = args
+    if request.samples:
+        natives.note_read(args)
     _note_modes()
     for sample in request.samples:
         tensors.entry_of(sample.tensor)

@@ -243,7 +243,7 @@ def _write_builtin(descriptor: Any, instance: Any, name: str, value: Any) -> Non
         tensor_calls.write_property(instance, name, value)
     elif isinstance(descriptor, property) or now.heap.birth(instance) == now.heap.clock:
         descriptor.__delete__(instance) if value is ABSENT else descriptor.__set__(instance, value)
-    elif isinstance(instance, BaseException | types.FunctionType) and not now.heap.is_outer(instance):
+    elif isinstance(instance, BaseException | types.FunctionType) and not now.inputs.is_reached(instance):
         descriptor.__set__(instance, value)
     else:
         refuse(f"assigning `{name}` of a {type(instance).__name__} cannot be undone", "Assign it before the call")

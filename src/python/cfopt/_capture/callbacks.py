@@ -11,10 +11,10 @@ import torch
 
 from . import graph, results
 from .session import now, refuse
+from .symbols import DTYPES, KINDS
 
 _KEYS = itertools.count()
 _REGISTERED: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-_DTYPES = {"bool": torch.bool, "int": torch.int64, "float": torch.float64}
 
 _LIBRARY = torch.library.Library("cfopt_python", "DEF")
 _LIBRARY.define("call(int key, Tensor[] values) -> ()", alias_analysis="CONSERVATIVE")
@@ -41,7 +41,7 @@ def as_tensors(value: Any) -> tuple[list[graph.Operand], Callable[[list[torch.Te
 
     def as_tensor(output: graph.Operand, kind: str) -> graph.Operand:
         number = graph.emit("aten::Int", "int", output) if kind == "bool" else output
-        return output if kind == "Tensor" else graph.emit("aten::scalar_tensor", "Tensor", number, _DTYPES[kind], None, None, None)
+        return output if kind == "Tensor" else graph.emit("aten::scalar_tensor", "Tensor", number, DTYPES[KINDS[kind]], None, None, None)
 
     def rebuild(values: list[torch.Tensor]) -> Any:
         return build(results.Run([each if kind == "Tensor" else each.item() for each, kind in zip(values, kinds, strict=True)], ()))

@@ -26,6 +26,7 @@ from .session import now, refuse
 from .symbols import Choice, Lost, Symbolic
 
 _OURS = f"{__package__}."
+_ONLY_WRAP = ("torch._compile", "torch._dynamo", "typing_extensions", "warnings")  # Their decorators change nothing that is computed.
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -39,6 +40,8 @@ def dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     if kind is types.MethodType:
         if messages.is_logging(function):
             return messages.log(function, args, kwargs)
+        if type(function.__self__) is Choice:
+            return paths.split(function.__self__, lambda each: dispatch(function.__func__, (each, *args), kwargs))
         return dispatch(function.__func__, (function.__self__, *args), kwargs)
     if (special := specials.find(function)) is not None:
         return special(*args, **kwargs)
@@ -81,6 +84,8 @@ def _call_function(function: types.FunctionType, args: tuple[Any, ...], kwargs: 
     if module.startswith(_OURS) and module != plain.__name__:
         return function(*args, **kwargs)
     if natives.is_left_to_python(module):
+        if module.startswith(_ONLY_WRAP) and hasattr(function, "__wrapped__"):
+            return dispatch(attributes.read(function, "__wrapped__"), args, kwargs)
         return natives.call(function, args, kwargs)
     if function.__code__.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         refuse(f"`{function.__name__}` is asynchronous", "Await it outside the call")

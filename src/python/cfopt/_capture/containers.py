@@ -27,7 +27,7 @@ from . import (
     plain,
 )
 from . import tensors as tensor_facts
-from .session import now
+from .session import now, place
 from .symbols import (
     ABSENT,
     DATA,
@@ -96,7 +96,10 @@ def length(value: Any) -> Any:
         return tensor_facts.size(value, 0)
     if method := operators.python_method(value, "__len__"):
         return operators.index(calls.call(method))
-    return own_length(value)
+    if not _is_unread(value):
+        return own_length(value)
+    _, tail = now.inputs.tails.get(id(value), (None, ()))
+    return arithmetic.ring("add", now.inputs.length(value), own_length(tail))
 
 
 def own_length(value: Any) -> Any:
@@ -208,11 +211,16 @@ def append(sequence: list[Any], item: Any) -> None:
     by_contents(sequence, fixed, lambda contents: _change_columns(sequence, contents, "aten::append", item))
 
 
+def _is_unread(value: Any) -> bool:
+    """Whether it is a list from outside whose items the program has so far left alone."""
+    if type(value) is not list or now.is_stored or not now.inputs.is_reached(value) or id(value) in now.heap.originals:
+        return False
+    return now.inputs.name(now.inputs.register_of(value)) not in now.hints.read_lists
+
+
 def _tail_of(outer: list[Any]) -> list[Any] | None:
     """Where to append for a list from outside, such as a log, so that its length need not be the same on each call."""
-    if now.is_stored or not now.inputs.is_reached(outer) or id(outer) in now.heap.originals:
-        return None
-    if now.inputs.name(now.inputs.register_of(outer)) in now.hints.read_lists:
+    if not _is_unread(outer):
         return None
     if id(outer) not in now.inputs.tails:
         now.inputs.tails[id(outer)] = outer, []
@@ -377,7 +385,12 @@ def store(mapping: dict[Any, Any], key: Any, value: Any, is_attribute: bool = Fa
             now.inputs.filled.append((mapping, known, dict.get(mapping, known, ABSENT)))
             heap.write_entry(mapping, known, value)
             return
-        if isinstance(entry(mapping, known), torch.Tensor) and now.heap.is_outer(mapping):
+        was_read = (id(mapping), known) in now.inputs.read
+        old = entry(mapping, known)
+        if not was_read:
+            now.inputs.read.discard((id(mapping), known))
+        now.scratch["stored at", id(mapping), known] = place()
+        if isinstance(old, torch.Tensor) and now.heap.is_outer(mapping):
             now.heap.write(now.assigned, (id(mapping), known), True)
         if value is not ABSENT or dict.__contains__(mapping, known):
             now.heap.write(mapping, known, value)
@@ -387,7 +400,7 @@ def store(mapping: dict[Any, Any], key: Any, value: Any, is_attribute: bool = Fa
 
 def _fills_a_cache(mapping: dict[Any, Any], key: Any, value: Any, is_attribute: bool) -> bool:
     """Whether the program sets for good what it has looked for in vain. program.py checks that this changes nothing."""
-    if not now.hints.fills_caches or (id(mapping), key) not in now.inputs.missed or id(mapping) in now.heap.originals:
+    if not now.hints.fills_caches or not now.inputs.has_read(mapping, key) or id(mapping) in now.heap.originals:
         return False
     if value is ABSENT or dict.__contains__(mapping, key) or isinstance(value, (dict, *heap.SEQUENCES)):
         return False

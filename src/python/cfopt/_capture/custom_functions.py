@@ -133,7 +133,7 @@ class _Followed(torch.autograd.Function):
 @dataclass(eq=False)
 class _Application:
     kind: Any
-    rebuild: Callable[[list[torch.Tensor]], Any]  # Gives the context and the forward's results.
+    rebuild: Callable[[list[torch.Tensor]], Any]  # Gives the context, and the results that have no gradients.
     places: list[int]  # Of the results that have gradients.
     inputs: list[int]  # Of the arguments that need them.
     saved_results: dict[int, int]  # Which of the saved tensors are results. A second derivative goes through those.
@@ -150,7 +150,7 @@ class _Application:
 
 
 def _with_operator(kind: Any, context: Any, args: tuple[Any, ...], outputs: list[Any], places: list[int]) -> list[Any]:
-    saved, rebuild = callbacks.as_tensors((context, tuple(outputs)))
+    saved, rebuild = callbacks.as_tensors((context, tuple(None if i in places else each for i, each in enumerate(outputs))))
     results = [tensors.entry_of(outputs[i]).value for i in places]
     inputs = [i for i, each in enumerate(args) if _needs_gradient(each)]
     given = [tensors.entry_of(args[i]).value for i in inputs]

@@ -10,7 +10,7 @@ import torch
 from . import containers, heap, merging, paths
 from .results import Builder, Packer, Run
 from .session import now
-from .symbols import ABSENT, KINDS, Choice, operand
+from .symbols import ABSENT, KINDS, Choice, is_immutable, operand
 
 
 def changes() -> Iterator[tuple[Any, Any, Any]]:
@@ -31,6 +31,11 @@ def changes() -> Iterator[tuple[Any, Any, Any]]:
                 yield container, key, contents.get(key, ABSENT)
 
 
+def is_scratch(container: Any, key: Any, value: Any) -> bool:
+    """Whether each call writes this same constant there, whatever it finds, so that no call sees another's write."""
+    return isinstance(container, dict) and not now.inputs.has_read(container, key) and is_immutable(value)
+
+
 def put_off(function: Any, subject: Any, *args: Any) -> None:
     """Changes an object that capture cannot undo a change of, by `function(subject, *args)` after the run."""
     now.scratch["changes state"] = True
@@ -45,12 +50,13 @@ def as_put_off(function: Any, subject: Any, key: Any, otherwise: paths.Thunk) ->
 class Effects:
     def __init__(self, packer: Packer) -> None:
         self._stores: list[tuple[Builder, Builder, Builder, Builder]] = []
+        self.change_state = bool(now.inputs.tails or now.scratch.get("changes state"))
         for container, key, value in changes():
+            self.change_state |= not is_scratch(container, key, value)
             # Where a merge has only handed on the old tensor, a kernel gives a copy of it.
             is_written = now.assigned.get((id(container), key), True) if isinstance(container, dict) else True
             self._stores.append((packer.outer(container), *map(packer.pack, (key, value, is_written))))  # type: ignore[arg-type]
         self._tails = [(packer.outer(outer), packer.pack(tail)) for outer, tail in now.inputs.tails.values()]
-        self.change_state = bool(self._stores or self._tails or now.scratch.get("changes state"))
         self._types = packer.types
         self._calls: list[tuple[Any, Builder, Builder | None, bool]] = []
         for (function, *_), args in dict(now.deferred).items():
@@ -60,7 +66,7 @@ class Effects:
             self._calls.append((function, packer.pack(args), flags, len(packer.outputs) == first))
 
     def __bool__(self) -> bool:
-        return self.change_state or bool(self._calls)
+        return self.change_state or bool(self._stores or self._calls)
 
     def carry_out(self, run: Run) -> None:
         stores = [(container(run), key(run), value(run)) for container, key, value, flag in self._stores if flag(run) is True]

@@ -270,24 +270,26 @@ _ENUM_NUMBERS = {
 
 
 def count_trips_by_condition(top: Block) -> None:
-    """A loop that has both a trip count and a condition cannot be saved."""
+    """A loop that has a condition, and also a trip count or a use of its counter, cannot be saved."""
     for loop in list(_nodes_within(top)):
-        if loop.kind != "prim::Loop" or loop.inputs[0] == UNBOUNDED:
+        if loop.kind != "prim::Loop":
             continue
         (body,), (trips, condition) = loop.blocks, loop.inputs[:2]
         if condition is True and body.outputs[0] is True:
             continue
+        counter, is_bounded = body.inputs[0], trips != UNBOUNDED
         with graph.inside(Block(None)):
             first = graph.emit("aten::__and__", "bool", graph.emit("aten::lt", "bool", 0, trips), condition)
             before = graph.now.block.nodes
-        counter = body.inputs[0]
         body.inputs[0] = Value("int", body)
         with graph.inside(body):
             following = graph.emit("aten::add", "int", counter, 1)
             within = graph.emit("aten::lt", "bool", following, trips)
-            body.outputs[0] = graph.emit("aten::__and__", "bool", within, body.outputs[0])
+            goes_on = graph.emit("aten::__and__", "bool", within, body.outputs[0])
         loop.add_carry("int", 0, following)
-        body.inputs[-1], loop.inputs[:2] = counter, [UNBOUNDED, first]
+        body.inputs[-1] = counter
+        if is_bounded:
+            body.outputs[0], loop.inputs[:2] = goes_on, [UNBOUNDED, first]
         for each in before:
             each.block = loop.block
         for each in *before, *body.nodes[-3:]:

@@ -44,6 +44,8 @@ def _stand_ins(value: Any) -> list[Any]:
 
 def _differentiate(outputs: Any, inputs: Any, weights: Any, **options: Any) -> tuple[Any, ...]:
     outputs, inputs = _stand_ins(outputs), _stand_ins(inputs)
+    if any(tensors.entry_of(each).needs_gradient() for each in inputs):
+        restart_with(follows_inputs=True)
     _require_history(outputs, inputs)
     # The graph is retained since the other side of a branch, or the next pass over a loop, needs it again.
     with torch.autograd.set_multithreading_enabled(False), Recorder(is_whole=False):
@@ -62,7 +64,7 @@ def grad(outputs: Any, inputs: Any, grad_outputs: Any = None, retain_graph: Any 
 
 
 def backward(tensors_: Any, grad_tensors: Any = None, retain_graph: Any = None, create_graph: bool = False, grad_variables: Any = None, inputs: Any = None) -> None:
-    restart_with(follows_autograd=True)
+    restart_with(follows_autograd=True, follows_inputs=True)
 
     def with_known(args: tuple[Any, ...], _: Any) -> None:
         outputs, leaves = _stand_ins(args[0]), args[2]
@@ -89,10 +91,14 @@ def refuse_hook(*_: Any) -> NoReturn:
 
 def _requires_grad(tensor: torch.Tensor) -> Any:
     entry = tensors.entry_of(tensor)
-    if entry.stand_in.requires_grad and (now.hints.follows_autograd or entry.original is not None):
+    if entry.stand_in.requires_grad:
         return True
-    if entry.needs_gradient() != Gradient.MAYBE or now.scratch.get("is exported"):
+    if entry.needs_gradient() != Gradient.MAYBE:
         return entry.needs_gradient() == Gradient.YES
+    if now.scratch["is exported"]:
+        # PyTorch's own layers ask only to choose between ways that give the same.
+        now.scratch["assumes no gradients"] |= not now.frames[-1].globals.get("__name__", "").startswith("torch.nn.")
+        return False
     if now.is_batched:
         refuse("whether this tensor requires a gradient differs from path to path", "Leave out the test, or detach it")
     return Number(graph.emit("prim::requires_grad", "bool", entry.value))

@@ -206,6 +206,12 @@ class Heap:
             assign(snapshot.container, snapshot.contents)
         self._current = dict(state.snapshots)
 
+    def undo(self) -> None:
+        """Leaves all that is older than the call as it was found. What is new may live on in a cache."""
+        for snapshot in self.originals.values():
+            if self.is_outer(snapshot.container):
+                assign(snapshot.container, snapshot.contents)
+
     def overwrite(self, container: Any, contents: Any) -> None:
         """As `replace`, where it is no write of the program's."""
         self._track(container)

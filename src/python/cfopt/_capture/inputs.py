@@ -16,6 +16,7 @@ from typing import Any
 import torch
 
 from .. import _native
+from . import tensors
 from .graph import Value
 from .heap import SEQUENCES, contents_of
 from .session import Restart, now
@@ -67,7 +68,7 @@ class Inputs:
         self.values: dict[int, Any] = {}  # What each register holds in this call.
         self.samples = {id(each.tensor): each for each in samples}
         self.reads_strides = False
-        self.missed: set[tuple[int, Any]] = set()  # The keys that were looked up in outer dicts in vain.
+        self.read: set[tuple[int, Any]] = set()  # The entries of outer containers whose old values matter.
         self.filled: list[tuple[Any, Any, Any]] = []  # The caches' new entries, each with what was there before.
         self.tails: dict[int, tuple[list[Any], list[Any]]] = {}  # What was appended to outer lists that are not read.
         self._homes: dict[int, tuple[int, Any]] = {}  # By id, the register of each outer object.
@@ -114,15 +115,16 @@ class Inputs:
         """The program reads `value` from a cell, a dict, a class or a slot. Gives what it is to see."""
         if not now.heap.is_outer(container) or not now.heap.is_original(container, key, value):
             return value
+        if any(container is mapping and key == filled for mapping, filled, _ in self.filled):
+            return value
         source = self.register_of(container)
+        self.read.add((id(container), key))
         action = Action.class_attribute if isinstance(container, type) else Action.attribute
         if type(container) is types.CellType:
             action, key = Action.cell, None
         elif isinstance(container, dict):
             action = Action.item
             self.pin(key)
-            if value is ABSENT:
-                self.missed.add((id(container), key))
         return self._observe(self._step(action, source, key, self.name_of_entry(container, key)), value, may_vary)
 
     def name_of_entry(self, container: Any, key: Any) -> str:
@@ -131,6 +133,12 @@ class Inputs:
             return name
         is_attribute = name.endswith(".__dict__") or not isinstance(container, dict)
         return f"{name.removesuffix('.__dict__')}.{key}" if is_attribute else f"{name}[{key!r}]"
+
+    def has_read_keys(self, container: Any) -> bool:
+        return id(container) in self._homes and (Action.has_keys, self.register_of(container)) in self._known
+
+    def has_read(self, container: Any, key: Any) -> bool:
+        return (id(container), key) in self.read or self.has_read_keys(container)
 
     def has_two_paths(self, value: Any) -> bool:
         home = self.register_of(value)
@@ -164,6 +172,11 @@ class Inputs:
             return value
         source = self.register_of(sequence)
         return self._observe(self._step(Action.index, source, position, f"{self.name(source)}[{position}]"), value)
+
+    def length(self, items: list[Any]) -> Any:
+        """Of an outer list. Like any number, it becomes an input if it keeps changing."""
+        method = self._step(Action.attribute, self.register_of(items), "__len__")
+        return self._observe(self._step(Action.call, method, (), f"the length of {self.name(method)}"), len(items))
 
     def shape_of(self, container: Any) -> None:
         """The program reads the length of a sequence, or the keys of a dict."""
@@ -210,7 +223,7 @@ class Inputs:
         if type(value) is tuple:
             for each in value:
                 self.pin(each)
-        elif self.is_reached(value):
+        elif self.is_reached(value) and id(value) not in self.samples:
             self._step(Action.is_, self.register_of(value), value, by_identity=True)
 
     def distinct(self, a: Any, b: Any) -> None:
@@ -237,7 +250,7 @@ class Inputs:
             self._step(Action.is_, self._step(Action.attribute, register, "__globals__"), value.__globals__, by_identity=True)
             self._step(Action.is_, self._step(Action.attribute, register, "__code__"), value.__code__, by_identity=True)
         elif isinstance(value, torch.Tensor):
-            if self._settle_in(register, value):
+            if not tensors.is_made_here(value) and self._settle_in(register, value):
                 self._step(Action.has_type, register, kind)
                 self._note_tensor(register, value)
         elif isinstance(value, tuple):

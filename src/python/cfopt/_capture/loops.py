@@ -12,7 +12,7 @@ from .graph import UNBOUNDED, Node
 from .heap import SEQUENCES
 from .merging import Form, Rules
 from .paths import Jump, Path
-from .session import now, refuse
+from .session import now, refuse, restart_with
 from .symbols import DATA, WORLDS, Number, Span, bounds_of, operand, origins_of
 
 MAX_UNROLLED_NODES = 256  # A loop that Python could finish becomes one of the graph once it has made this many.
@@ -46,10 +46,10 @@ class _Mark:
 def run(loop: Loop) -> None:
     """Returns on the paths where the loop ends by itself. The caller lands `break`."""
     loop.site = loop.site, *(frame.at for frame in now.frames)
-    if type(loop.count) is Number:
-        return _Rolled(loop, loop.count.origins).run()
-    if loop.count == 0:
+    if bounds_of(loop.count)[1] <= 0:
         return None
+    if type(loop.count) is Number or loop.site in now.hints.endless:
+        return _Rolled(loop, origins_of(loop.count) or DATA).run()
     may_roll = loop.site not in now.hints.fixed and not (loop.is_finite and loop.count == UNBOUNDED)
     start = _Mark() if may_roll or loop.test else None
     if may_roll and (origins := now.inner_loops.get((loop.site, loop.count))):
@@ -69,6 +69,8 @@ def run(loop: Loop) -> None:
             if any(block.owner and block.owner.kind == "prim::Loop" for block in now.block.lineage()):
                 now.inner_loops[loop.site, loop.count] = origins
             return _Rolled(loop, origins).run()
+        if forked > MAX_UNROLLED_TRIPS and loop.count == UNBOUNDED and not loop.is_finite:
+            restart_with(endless=now.hints.endless | {loop.site})
         if forked > MAX_FORKED_TRIPS:
             refuse(
                 f"this loop cannot stay a loop, and the data may end it after any of more than {MAX_FORKED_TRIPS} trips",

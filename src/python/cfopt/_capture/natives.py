@@ -34,7 +34,7 @@ _LEFT_TO_PYTHON = (
     *"abc ast base64 dataclasses decimal enum fractions importlib inspect json keyword numbers numpy packaging".split(),
     *"pprint re scipy statistics string sympy textwrap traceback types typing typing_extensions warnings weakref".split(),
     *"posixpath pathlib _py_warnings _weakrefset _py_abc _frozen_importlib logging threading".split(),
-    *(f"torch.{name}" for name in "_ops _dynamo compiler _jit_internal jit._state jit._trace fx _subclasses".split()),
+    *(f"torch.{name}" for name in "_ops _compile _dynamo compiler jit._state fx _subclasses".split()),
     *(f"torch.{name}" for name in "_functorch func backends cuda overrides utils._pytree _library library".split()),
 )
 _PURE_C = frozenset(
@@ -42,7 +42,7 @@ _PURE_C = frozenset(
     "_abc _sre _struct _thread _weakref _typing _warnings _contextvars _json _decimal _string unicodedata binascii "
     "_hashlib _blake2 array copyreg _io".split()
 )
-_HARMLESS = {sys.getrecursionlimit, sys.intern, sys.exc_info, os.fspath, os.cpu_count}
+_HARMLESS = {sys.getrecursionlimit, sys.intern, os.fspath, os.cpu_count}
 _NOT_PURE = {open, input, exec, breakpoint, locals, globals, print}
 _CHANGE_THEIR_OWNER = frozenset(
     "append appendleft extend extendleft insert pop popleft remove clear sort reverse rotate update setdefault popitem "
@@ -73,7 +73,7 @@ def _module_of(function: Any) -> str:
     if isinstance(function, types.FunctionType):
         return function.__globals__.get("__name__") or ""
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
-    if isinstance(function, type) or owner is None or isinstance(owner, types.ModuleType):
+    if isinstance(function, type) or owner is None or isinstance(owner, types.ModuleType) or "pybind11" in type(owner).__module__:
         return getattr(function, "__module__", None) or type(function).__module__
     return (owner if isinstance(owner, type) else type(owner)).__module__
 
@@ -117,11 +117,13 @@ def within(value: Any, parts: Callable[[Any], Iterable[Any]] = _parts) -> AnyIte
 
 def _own_parts(value: Any) -> Iterable[Any]:
     """Those of new objects and closures too."""
+    if isinstance(value, BaseException):
+        return [*value.args, *vars(value).values()]
     if now.heap.is_outer(value) or isinstance(value, Symbolic | torch.Tensor | type):
         return _parts(value) if not now.inputs.is_reached(value) or isinstance(value, tuple) else ()
     cells = [each for cell in getattr(value, "__closure__", None) or () for each in heap.contents_of(cell).values()]
     fields = object.__getattribute__(value, "__dict__").values() if type(value).__dictoffset__ else ()
-    return [*_parts(value), *cells, *fields, *(value.args if isinstance(value, functools.partial | BaseException) else ())]
+    return [*_parts(value), *cells, *fields, *(value.args if isinstance(value, functools.partial) else ())]
 
 
 def holds_data(value: Any) -> bool:
@@ -136,22 +138,23 @@ def is_plain_data(value: Any) -> bool:
     """Whether it is constants in lists and tuples, on which Python's own operators can be trusted. It is then read."""
     if not all(is_immutable(each) or type(each) in (list, tuple, slice) or isinstance(each, type) for each in within(value)):
         return False
-    _read(value)
+    note_read(value)
     return True
 
 
 def as_key(value: Any) -> Any:
     """It is about to be hashed and compared."""
     if type(value) not in VALUE_TYPES:
-        _read(value, pins=True)
+        note_read(value, pins=True)
     return value
 
 
-def _read(value: Any, pins: bool = False) -> None:
+def note_read(value: Any, pins: bool = False, skipped: type = tuple) -> None:
+    """Guards the containers within it; with `pins`, also which objects they hold."""
     for each in within(value):
         if isinstance(each, (dict, *SEQUENCES)):
             now.inputs.whole(each)
-        elif pins and not isinstance(each, tuple):
+        elif pins and not isinstance(each, tuple | skipped):
             now.inputs.pin(each)
 
 
@@ -201,7 +204,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for each in given:
             if type(each) is Growing:
                 each.needed()
-        _read((args, kwargs), pins=not changes and function not in (isinstance, issubclass, callable))
+        note_read((args, kwargs), pins=not changes and function not in (isinstance, issubclass, callable), skipped=torch.Tensor)
         if changes:
             args = args[0], *(calls.call(tuple, each) if isinstance(each, Iterator) else each for each in args[1:])
             now.heap.touch(args[0])
@@ -386,7 +389,7 @@ class _Watcher:
             now.inputs.entry(cell, 0, heap.contents_of(cell).get(0, ABSENT), may_vary=False)
             if "STORE_DEREF" in stored:
                 self._log(cell)
-        for _ in within(roots, lambda value: self._reach(value, names, writes)):
+        for _ in within(tuple(roots), lambda value: self._reach(value, names, writes)):
             pass
 
     @staticmethod

@@ -189,7 +189,7 @@ def identical(a: Any, b: Any) -> Any:
     if Text in (type(a), type(b)) and {type(a), type(b)} <= {Text, str}:
         (a if type(a) is Text else b).needed()
     now.inputs.distinct(a, b)
-    if type(a) is type(b):
+    if type(a) is type(b) and not any(isinstance(each, torch.Tensor) and tensors.is_made_here(each) for each in (a, b)):
         for each, other in (a, b), (b, a):
             if not now.inputs.is_reached(other):
                 now.inputs.pin(each)

@@ -145,7 +145,7 @@ def clipped(index: int, count: int) -> int:
 
 
 def into_list(items: list[Any], iterable: Any) -> list[Any]:
-    for item in list(iterable) if iterable is items else iterable:
+    for item in list(iterable) if specials.is_surely(iterable, items) else iterable:
         items.append(item)
     return items
 
@@ -406,6 +406,15 @@ def while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
         carried_inputs = body_fn(*carried_inputs)
         carried_inputs = tuple(carried_inputs) if isinstance(carried_inputs, tuple | list) else (carried_inputs,)
     return tuple(carried_inputs)
+
+
+def checkpoint(function: Any, *args: Any, use_reentrant: Any = None, **kwargs: Any) -> Any:
+    """It gives the same values and gradients, but saves no memory."""
+    own = ("context_fn", "determinism_check", "debug", "early_stop", "preserve_rng_state")
+    if use_reentrant is not False and not any([torch.is_tensor(each) and each.requires_grad for each in args]):
+        with torch.no_grad():
+            return function(*args)
+    return function(*args, **{name: kwargs[name] for name in kwargs if name not in own})
 
 
 def check(condition: Any, kind: type[Exception], message: Any = None) -> None:

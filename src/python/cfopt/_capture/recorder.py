@@ -18,7 +18,7 @@ from . import arithmetic, graph, merging, probing, statements, tensors
 from .graph import Node, Operand
 from .probing import leaves_of, mapped, name_of
 from .session import now, refuse
-from .symbols import Growing, Number, kind_of, operand, prefer_known
+from .symbols import DTYPES, Growing, Number, kind_of, operand, prefer_known
 from .tensors import Entry, Gradient
 
 aten = torch.ops.aten
@@ -88,8 +88,9 @@ class Recorder(TorchDispatchMode):
             return constant(given[0])
         if name == "detach_" and tensors.entry_of(given[0]).needs_gradient() == Gradient.NO:
             return given[0]
-        if name == "detach" and not self.is_whole and not self.is_users_view:
-            operator = aten.alias.default  # Autograd saves a result this way, and differentiates through it later.
+        if name == "detach" and not self.is_users_view and not (self.is_whole and tensors.entry_of(given[0]).needs_gradient()):
+            # A factory ends with it, and autograd saves a result by it, which it later differentiates through.
+            return tensors.twin_of(given[0])
         if name == "_linalg_check_errors":
             return self._check_info(*given[:2])
         if name in ("_unsafe_view", "_reshape_alias") or (name == "view" and not self.is_users_view and type(given[1]) is list):
@@ -256,6 +257,8 @@ def _is_no_change(name: str, given: list[Any], result: Any, entries: list[Entry]
 
 def _reshape_in_place(operator: Any, given: list[Any], entry: Entry, varies: bool) -> torch.Tensor:
     name, target = name_of(operator), given[0]
+    if name.startswith("resize") and not varies and target.shape == tuple(getattr(given[1], "shape", given[1])):
+        return target
     if name in ("set_", "detach_") or entry.is_merged or not _is_as_new(entry):
         refuse(f"`{name}` changes a tensor that other paths share", "Use the form that returns a new tensor")
     _node_for(operator, given, None).has_effect = True
@@ -341,6 +344,9 @@ def _node_for(operator: Any, given: list[Any], example: Any) -> Node:
         for position, parameter in enumerate(schema.arguments):
             if parameter.name == "dtype":  # Neither the default dtype of a later call nor an int for a bool may change it.
                 given[position] = example.dtype
+    if len(given) > 1 and type(given[0]) in (Number, bool, int, float) and _type_name(schema.arguments[0].type) == "Tensor":
+        dtype = torch.result_type(kind_of(given[0])(), given[1])
+        given[0] = record(aten.scalar_tensor.default, [given[0], dtype, None, given[1].device, None])
     operands = [_operand(name, each, value) for each, value in zip(schema.arguments, given, strict=True)]
     return Node(schema.name, operands, [_type_name(each.type) for each in schema.returns])
 
@@ -371,9 +377,8 @@ def _element(name: str, kind: str, value: Any) -> Operand:
     number = kind_of(value)
     is_wrapped = kind == "Tensor" and name.removesuffix("_") not in _TAKE_NUMBERS
     if is_wrapped or (number is bool and kind in ("Tensor", "Scalar") and name in _KEEP_BOOLS):
-        dtype = {bool: torch.bool, int: torch.int64, float: torch.float64}[number]
         filler = operand(arithmetic.promote(value, int) if number is bool else value)
-        return graph.emit("aten::scalar_tensor", "Tensor", filler, dtype, None, None, None)
+        return graph.emit("aten::scalar_tensor", "Tensor", filler, DTYPES[number], None, None, None)
     if kind == "float" or (number is bool and kind != "bool"):
         value = arithmetic.promote(value, float if kind == "float" else int)
     return operand(value)

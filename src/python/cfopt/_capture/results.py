@@ -15,7 +15,7 @@ from . import arithmetic, calls, containers, graph, heap, merging, natives, path
 from .graph import Node, Operand, Value
 from .inputs import is_array, is_transparent
 from .session import now, refuse
-from .symbols import ABSENT, VALUE_TYPES, Choice, Growing, Iterator, Number, Span, Symbolic, is_number, kind_of, operand
+from .symbols import ABSENT, DATA, DTYPES, VALUE_TYPES, Choice, Growing, Iterator, Number, Span, Symbolic, is_number, kind_of, operand
 
 
 class Run:
@@ -67,11 +67,13 @@ class Packer:
     def _pack(self, value: Any) -> Builder:
         if isinstance(value, torch.Tensor):
             return self._tensor(value)
+        if type(value) is Number and self.stacks and now.is_stored and value.origins >= DATA:  # Export gives no such number.
+            return self._tensor(calls.call(torch.scalar_tensor, value, dtype=DTYPES[value.kind]))
         if type(value) is Number or (is_number(value) and self.stacks and now.is_batched):
             return self.output(operand(value), kind_of(value).__name__, kind_of(value))
         if type(value) is Choice:
             single = as_one_kind(value) if self.stacks else value
-            return self._choice(value) if single is value else self.pack(single)
+            return self._choice(single) if type(single) is Choice else self.pack(single)
         if type(value) is Growing:
             return self._growing(value)
         if type(value) is Span and value.kind is tuple:
@@ -81,7 +83,8 @@ class Packer:
             value = list(value)
             return self._container(now.heap.born(value))
         if type(value) not in VALUE_TYPES and (parts := merging.Record.parts_of(value)) is not None:
-            return self._record(type(value), [self.pack(each) for each in parts])
+            is_bare = now.is_stored and isinstance(value, tuple)  # A program that gives a named tuple cannot be saved.
+            return self._record(tuple if is_bare else type(value), [self.pack(each) for each in parts])
         if isinstance(value, Symbolic):
             value.needed()
         is_opened = self.stacks and isinstance(value, list | dict) and now.inputs.is_reached(value)
@@ -114,9 +117,11 @@ class Packer:
         return lambda run: merging.rebuilt(kind, [part(run) for part in parts])
 
     def _choice(self, choice: Choice) -> Builder:
+        kinds = [_described(each) for each in choice.options]
+        if self.stacks and now.is_stored and choice.tag.origins >= DATA:
+            refuse(f"the result is {' or '.join(kinds)}, by the data", "Give it one type, shape and dtype on every path")
         tag = self.output(choice.tag.value, "int", int)
         options = [self._option(choice, position) for position in range(len(choice.options))]
-        kinds = [_described(each) for each in choice.options]
         return lambda run: options[_one_tag(tag(run), kinds)](run)
 
     def _option(self, choice: Choice, position: int) -> Builder:
@@ -202,9 +207,12 @@ def _options_within(value: Any) -> list[Any]:
 
 def as_one_kind(choice: Choice) -> Any:
     """Where a number meets a 0-d tensor, it takes its dtype. Where an int meets a float, it becomes one."""
-    options = _options_within(choice)
+    options, source = _options_within(choice), choice.tag.value.owner
+    now.scratch["place"] = source.place if isinstance(source, Node) else None
     numbers = [each for each in options if is_number(each)]
     others = [each for each in options if not is_number(each)]
+    if not numbers and all(isinstance(each, torch.Tensor) for each in others):
+        return paths.split(choice, lambda each: each)  # They were kept apart for autograd.
     if not numbers or not all(isinstance(each, torch.Tensor) and each.dim() == 0 for each in others):
         return choice
     kind = arithmetic.widest(*map(kind_of, numbers))

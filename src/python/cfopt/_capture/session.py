@@ -21,9 +21,11 @@ class Hints:
 
     variables: set[str] = field(default_factory=set)  # Numbers from outside that are inputs of the graph, by name.
     fixed: set[Any] = field(default_factory=set)  # Such names, and loops, whose numbers Python has to know.
+    endless: frozenset[Any] = frozenset()  # Loops that have not come to an end when they were unrolled.
     read_lists: set[str] = field(default_factory=set)  # Outer lists that are read as well as appended to.
     keeps_lists_apart: bool = False  # Lists from two sides of a branch are not made one.
     follows_autograd: bool = False  # The program differentiates, so operators are recorded below autograd.
+    follows_inputs: bool = False  # It does so with respect to tensors from outside.
     fills_caches: bool = True  # What looks like filling a cache is done at once, and not on each call.
 
 
@@ -69,7 +71,7 @@ def place() -> Place | None:
     for frame in reversed(now.frames):
         if not frame.is_plumbing:
             return frame.code.co_filename, frame.at
-    return None
+    return now.scratch.get("place")  # Of what is dealt with after the program has ended.
 
 
 def refuse(reason: str, remedy: str, fatal: bool = False) -> NoReturn:

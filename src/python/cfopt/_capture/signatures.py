@@ -21,6 +21,8 @@ _C: Any = torch._C
 
 
 def require_fit(request: Request) -> None:
+    for argument, name in zip(request.args, request.parameter_names(), strict=True):
+        _type_of_argument(argument, name)
     target = request.target()
     try:
         signature = inspect.signature(target.forward if isinstance(target, torch.nn.Module) else target)
@@ -113,7 +115,8 @@ class Parameters:
         self._tensors = {id(tensor): value for value, tensor in now.tensors.originals.items()}
         self._numbers = {now.inputs.name(register): value for value, register in now.inputs.registers.items()}
         for argument, name in zip(request.args, request.parameter_names(), strict=True):
-            self.values.append(Value(_type_of_argument(argument, name), now.top, name))
+            label = name if name.isascii() or request.is_exported else f"argument_{len(self.values)}"  # For loading.
+            self.values.append(Value(_type_of_argument(argument, name), now.top, label))
             self._take(self.values[-1], argument, name)
 
     def _expect(self, found: Value, expected: Any, what: str, remedy: str = "Capture it again with such arguments") -> None:

@@ -16,6 +16,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+import torch.utils.checkpoint
 
 from .. import _trees
 from . import (
@@ -250,6 +251,10 @@ def _hash(value: Any) -> Any:
     return calls.call(method) if method else _identity(value) if isinstance(value, torch.Tensor) else natives.call(hash, (value,), {})
 
 
+def _handled_error() -> Any:
+    return next((error for frame in reversed(now.frames) for error in reversed(frame.exceptions)), None)
+
+
 def _inspects_the_stack(*_: Any) -> None:
     refuse("this looks at Python's stack, which capture does not keep", "Leave it out")
 
@@ -274,6 +279,8 @@ def _objects() -> dict[Any, Callable[..., Any]]:
         tuple.__new__: lambda kind, items=(): iteration.as_items(items, lambda each: tuple.__new__(kind, each)),
         type.__call__: calls.construct,
         sys._getframe: _inspects_the_stack,
+        sys.exc_info: lambda: (None, None, None) if (error := _handled_error()) is None else (type(error), error, None),
+        **({sys.exception: _handled_error} if sys.version_info >= (3, 11) else {}),
     }
     for kind in object, type, types.ModuleType, types.SimpleNamespace, dict, list, tuple, collections.OrderedDict:
         table[kind.__getattribute__] = _each(attributes.read_generically)
@@ -455,6 +462,7 @@ def _pytorch() -> dict[Any, Callable[..., Any]]:
         torch.inference_mode.__exit__: lambda context, *_: _sets_a_mode(torch._C._set_grad_enabled)(context._was_grad_enabled),
         **dict.fromkeys((torch.profiler.record_function.__enter__, torch.profiler.record_function.__exit__), lambda *_: None),
         torch.manual_seed: _seed,
+        torch.utils.checkpoint.checkpoint: _in_plain(plain.checkpoint),
         torch.cond: _in_plain(plain.cond),
         torch.while_loop: _in_plain(plain.while_loop),
         torch._check: lambda condition, message=None: calls.call(plain.check, condition, RuntimeError, message),

@@ -45,6 +45,7 @@ class Stored:
         if not request.is_exported:
             emission.count_trips_by_condition(now.top)
         live = emission.Live(now.top, sources)
+        self.assumes_no_gradients: bool = now.scratch["assumes no gradients"]
         self.fingerprint: Hashable = live.fingerprint()
         _native.add_forward(state.root, emission.to_torchscript(live, [state.receiver, *parameters.values]))
         self.module: torch.jit.ScriptModule = torch.jit._recursive.wrap_cpp_module(state.root)

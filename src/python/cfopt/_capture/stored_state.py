@@ -85,6 +85,9 @@ class State:
         if now.scratch.get("changes state"):
             refuse("the call changes a script object or a tensor's `grad`, which a stored graph cannot", "Use cfopt.compile")
         for container, key, new in effects.changes():
+            if effects.is_scratch(container, key, new):
+                continue
+            now.scratch["place"] = now.scratch.get(("stored at", id(container), key))
             if container is heap.MODES:
                 refuse("the call leaves grad mode, autocast or the default dtype changed", "Change it in a `with` block")
             first = now.heap.originals[id(container)].contents

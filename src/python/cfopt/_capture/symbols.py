@@ -16,7 +16,8 @@ from .graph import Operand, Value
 from .session import Refusal, Restart, now, refuse
 
 ABSENT: Any = type("Absent", (), {"__repr__": lambda _: "nothing"})()  # An unbound variable, or a missing key.
-DATA = frozenset({"data"})
+SIZES = frozenset({"sizes"})
+DATA = SIZES | {"values"}
 
 # The sizes that data might give. Operators are tried on each, to learn which sizes of their results vary.
 WORLDS = (2, 3, 1, 0, 6)
@@ -70,6 +71,7 @@ class Number(Symbolic):
     __bool__ = __int__ = __float__ = __index__ = __hash__ = __str__ = __format__ = needed  # type: ignore[assignment]
 
 
+DTYPES: dict[type, torch.dtype] = {bool: torch.bool, int: torch.int64, float: torch.float64}
 KINDS: dict[str, type] = {"bool": bool, "int": int, "float": float}
 
 

@@ -77,6 +77,8 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 def call_from_unseen_code(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__name__", "")
+    if isinstance(function, type) and not is_torch(function):  # Such as torch.device, which asks the modes first.
+        return function(*args, **kwargs)
     if name in ("__get__", "__set__"):
         key = function.__self__.__name__ if hasattr(function.__self__, "__name__") else function.__self__.fget.__name__
         return attributes.read(args[0], key) if name == "__get__" else attributes.write(args[0], key, args[1])
@@ -101,7 +103,7 @@ def record_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if not operands and name.lstrip("_").startswith(("set_", "push_", "pop_", "add_docstr", "manual_seed", "seed")):
         refuse(f"`{name}` changes a setting of PyTorch", "Change it outside the call")
     for each in given:
-        if isinstance(each, list | dict):
+        if isinstance(each, list | dict) and (now.inputs.is_reached(each) or not now.heap.is_outer(each)):
             now.inputs.whole(each)
         elif isinstance(each, Symbolic) and type(each) is not Number:
             each.needed()
@@ -177,7 +179,7 @@ def _into(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     is_factory = not any(isinstance(each, torch.Tensor) for each in natives.within((args, rest)))
     if isinstance(out, torch.Tensor) and (is_factory or function.__name__ in ("sum", "prod", "cumsum", "cumprod", "mean")):
         rest.setdefault("dtype", out.dtype)
-    result = record_call(function, args, rest)
+    result = record_call(getattr(function, "overloadpacket", function), args, rest)
     for target, source in zip(probing.leaves_of(out), probing.leaves_of(result), strict=True):
         if not torch.can_cast(source.dtype, target.dtype):
             raise RuntimeError(f"result type {source.dtype} can't be cast to the desired output type {target.dtype}")
@@ -205,7 +207,7 @@ def read_property(tensor: torch.Tensor, name: str) -> Any:
             return arithmetic.ring("mul", tensors.numel(tensor), tensor.itemsize)
         case "data":
             stand_in = entry.stand_in.data
-            alias = tensors.bind(stand_in, graph.emit("prim::data", "Tensor", entry.value), shapes=entry.shapes)
+            alias = tensors.bind(stand_in, graph.emit("prim::data", "Tensor", graph.emit("aten::detach", "Tensor", entry.value)), shapes=entry.shapes)
             alias.has_loose_rank, alias.has_loose_strides = entry.has_loose_rank, entry.has_loose_strides
             return stand_in
         case "T" | "mT" | "H" | "mH" | "real" | "imag":
@@ -299,12 +301,14 @@ def _join(function: Any, tensors_: Any = None, dim: Any = 0, **options: Any) -> 
     if len(contents.element) != 1 or not isinstance(contents.element[0], merging.TensorVariant) or options or type(dim) is not int:
         refuse(f"`{function.__name__}` of a list whose length depends on data needs tensors of one dtype and rank", "Convert its items")
     count, model = containers.count_of(contents), contents.element[0].outline.build(graph.Value("Tensor", now.block))
-    paths.fail_if(arithmetic.compare("eq", count, 0), lambda: RuntimeError(f"{function.__name__} expects a non-empty TensorList"))
+    if now.handlers:
+        paths.fail_if(arithmetic.compare("eq", count, 0), lambda: RuntimeError(f"{function.__name__} expects a non-empty TensorList"))
     name, entry = "stack" if function.__name__ == "stack" else "cat", tensors.entry_of(model)
     shapes = entry.shapes or (model.shape,) * len(count.examples)
     examples = [getattr(torch, name)([model.new_zeros(shape)] * max(n, 1), dim) for shape, n in zip(shapes, count.examples, strict=True)]
     column = contents.columns[0]
     value = graph.emit(f"aten::{name}", "Tensor", column, dim)
+    now.block.nodes[-1].is_checked = True
     if not torch.is_grad_enabled():
         value = graph.emit("aten::detach", "Tensor", value)
     gradient = entry.gradient if torch.is_grad_enabled() else Gradient.NO

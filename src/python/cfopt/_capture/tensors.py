@@ -6,6 +6,7 @@ was computed from constants alone. Where sizes depend on data, the stand-in's ar
 
 from __future__ import annotations
 
+import dataclasses
 import enum
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ import torch
 from . import graph
 from .graph import Operand, Value
 from .session import now, refuse
-from .symbols import DATA, WORLDS, Number, Sizes
+from .symbols import SIZES, WORLDS, Number, Sizes
 
 Shape = tuple[int, ...]
 Shapes = tuple[Shape, ...]  # One for each of WORLDS.
@@ -87,14 +88,26 @@ def is_wrapper(tensor: torch.Tensor) -> bool:
     return is_new and functorch.maybe_current_level() is not None and not now.inputs.is_reached(tensor)
 
 
-def is_stand_in(tensor: torch.Tensor) -> bool:
+def is_made_here(tensor: torch.Tensor) -> bool:
     entry = now.tensors.entries.get(tensor._cdata)
-    return entry is not None and entry.original is None and not entry.memory.is_constant
+    return entry is not None and entry.original is None
+
+
+def is_stand_in(tensor: torch.Tensor) -> bool:
+    return is_made_here(tensor) and not now.tensors.entries[tensor._cdata].memory.is_constant
 
 
 def bind(stand_in: torch.Tensor, value: Value, **facts: Any) -> Entry:
     entry = now.tensors.entries[stand_in._cdata] = Entry(stand_in, value, memory_of(stand_in), **facts)
     return entry
+
+
+def twin_of(tensor: torch.Tensor) -> torch.Tensor:
+    """Another stand-in for the same value."""
+    entry = entry_of(tensor)
+    twin = entry.stand_in.detach()
+    now.tensors.entries[twin._cdata] = dataclasses.replace(entry, stand_in=twin, original=None)
+    return twin
 
 
 def entry_of(tensor: torch.Tensor) -> Entry:
@@ -134,7 +147,7 @@ def _stand_in_for(tensor: torch.Tensor) -> torch.Tensor:
     if tensor.is_nested:
         refuse("capture does not take a nested tensor", "Pad it, and pass the lengths")
     if tensor.layout != torch.strided or tensor.is_quantized:
-        return tensor.detach().clone().requires_grad_(tensor.requires_grad)
+        return tensor.detach().clone().requires_grad_(tensor.requires_grad and now.hints.follows_inputs)
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and torch._C._has_storage(tensor)
     is_plain = is_plain and not torch._C._functorch.is_functorch_wrapped_tensor(tensor)
     stand_in = torch.empty(0, dtype=tensor.dtype, device=tensor.device)
@@ -146,7 +159,7 @@ def _stand_in_for(tensor: torch.Tensor) -> torch.Tensor:
         is_sparse = extent > 16 * tensor.numel() + 1024
         flat = filled(torch.empty(tensor.numel() if is_sparse else max(extent, 1), dtype=tensor.dtype, device=tensor.device))
         stand_in.set_(flat.untyped_storage(), 0, tensor.shape, torch.empty_like(tensor, device="meta").stride() if is_sparse else tensor.stride())
-    return stand_in.requires_grad_(tensor.requires_grad)
+    return stand_in.requires_grad_(tensor.requires_grad and now.hints.follows_inputs)
 
 
 def filled(tensor: torch.Tensor) -> torch.Tensor:
@@ -217,7 +230,7 @@ def size(tensor: torch.Tensor, dim: int) -> Any:
     dim %= rank(tensor)
     examples, value = [shape[dim] for shape in entry.shapes], graph.emit("aten::size", "int", entry.value, dim)
     if len(set(examples)) > 1:
-        return Number(value, DATA, examples, (0, MAX_SIZE), ("size", entry.value, dim))
+        return Number(value, SIZES, examples, (0, MAX_SIZE), ("size", entry.value, dim))
     if entry.original is None:
         _assume(value, known, "a size")
     return known
@@ -237,7 +250,7 @@ def numel(tensor: torch.Tensor) -> Any:
     if entry.shapes is None or entry.stand_in.dim() == 0 and not entry.has_loose_rank:
         return entry.stand_in.numel()
     examples = [torch.Size(each).numel() for each in entry.shapes]
-    return Number(graph.emit("aten::numel", "int", entry.value), DATA, examples, (0, MAX_SIZE))
+    return Number(graph.emit("aten::numel", "int", entry.value), SIZES, examples, (0, MAX_SIZE))
 
 
 # Elements

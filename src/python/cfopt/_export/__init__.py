@@ -101,7 +101,7 @@ def export(
             remedy = "Make that dimension static, or write the step so that it takes any size."
             raise Refused("\n".join([*fixed_at, remedy, str(error)])) from None
     tidy(program.graph_module)
-    _guard_absent_arguments(program, dict(zip(signature.parameters, given, strict=True)))
+    _guard_arguments(program, dict(zip(signature.parameters, given, strict=True)), bool(stored and stored.assumes_no_gradients))
     return program
 
 
@@ -126,10 +126,13 @@ def _converted(parameter: Any, value: Any) -> Any:
     return torch.sym_float(value) if takes_float and isinstance(value, int | torch.SymInt) else value
 
 
-def _guard_absent_arguments(program: torch.export.ExportedProgram, arguments: dict[str, Any]) -> None:
+def _guard_arguments(program: torch.export.ExportedProgram, arguments: dict[str, Any], are_untrained: bool) -> None:
     """Export checks the numbers among the arguments, but ignores whatever is passed where the example had None."""
     leaves, _ = _pytree.tree_flatten_with_path(arguments)
     program._guards_code += [f"L{_pytree.keystr(path)} is None" for path, leaf in leaves if leaf is None]
+    if are_untrained:  # The model has asked, and was told no.
+        paths = [_pytree.keystr(path) for path, leaf in leaves if isinstance(leaf, torch.Tensor)]
+        program._guards_code += [f"not L{path}.requires_grad" for path in paths]
 
 
 def _module_with(forward: Any, signature: inspect.Signature) -> nn.Module:

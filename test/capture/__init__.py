@@ -1,0 +1,1 @@
+"""Plain Python under cfopt.compile, vmap and capture, against eager mode."""
