@@ -1,4 +1,5 @@
-"""The main job from end to end: a Kepler solver with an early `break`, run for half a million samples at once."""
+"""The main job from end to end: a Kepler solver with an early `break`, run for half a million samples at once;
+then a library's solver, unedited."""
 
 import math
 import subprocess
@@ -9,6 +10,7 @@ import warnings
 from collections.abc import Callable
 from pathlib import Path
 
+import ot
 import torch
 from torch import Tensor
 
@@ -16,6 +18,7 @@ import cfopt
 
 SAMPLES = 500_000
 CHECKED_ONE_BY_ONE = 2_000
+PROBLEMS, CHECKED_PROBLEMS = 10_000, 200
 
 
 def kepler(mean_anomaly: Tensor, e: Tensor) -> Tensor:
@@ -47,6 +50,11 @@ def timed(call: Callable[[], Tensor], repeats: int = 1) -> tuple[Tensor, float]:
         result = call()
         times.append((time.perf_counter() - start) * 1e3)
     return result, min(times)
+
+
+def show_times(*rows: tuple[str, float]) -> None:
+    for label, ms in rows:
+        print(f"{label:52}{ms:12,.1f} ms")
 
 
 def main(folder: Path) -> None:
@@ -82,13 +90,33 @@ def main(folder: Path) -> None:
     torch.testing.assert_close(generated[: len(rows)], wanted, rtol=0, atol=1e-10)
     torch.testing.assert_close(generated, masked, rtol=0, atol=1e-10)
     say(f"It agrees with the original on {len(rows):,} samples, and with the lowered file on all {SAMPLES:,}:")
-    for label, ms in (
+    show_times(
         (f"the original, one by one (scaled from {len(rows):,})", looped_ms * SAMPLES / len(rows)),
         ("torch.vmap over the lowered file", masked_ms),
         ("cfopt.vmap, first call", first_ms),
         ("cfopt.vmap, later calls", generated_ms),
-    ):
-        print(f"{label:48}{ms:12,.1f} ms")
+    )
+
+
+def run_a_library() -> None:
+    bins = torch.linspace(0, 1, 8, dtype=torch.float64)
+    cost, (sources, targets) = (bins[:, None] - bins) ** 2, torch.randn(2, PROBLEMS, 8, dtype=torch.float64).softmax(2)
+
+    def distance(source: Tensor, target: Tensor) -> Tensor:
+        return ot.sinkhorn2(source, target, cost, 0.05)
+
+    say(f"Library code needs no script. POT's ot.sinkhorn2, unedited, on {PROBLEMS:,} problems:")
+    batched = cfopt.vmap(distance, fullkernel=True)
+    _, first_ms = timed(lambda: batched(sources, targets))
+    got, ms = timed(lambda: batched(sources, targets), 5)
+    print(*batched.explain().splitlines()[:2], sep="\n")
+    wanted, looped_ms = timed(lambda: torch.stack([distance(sources[i], targets[i]) for i in range(CHECKED_PROBLEMS)]))
+    torch.testing.assert_close(got[:CHECKED_PROBLEMS], wanted)
+    show_times(
+        (f"eager, one by one (scaled from {CHECKED_PROBLEMS}, which agree)", looped_ms * PROBLEMS / CHECKED_PROBLEMS),
+        ("cfopt.vmap, first call", first_ms),
+        ("cfopt.vmap, later calls", ms),
+    )
 
 
 if __name__ == "__main__":
@@ -96,3 +124,4 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", DeprecationWarning)
     with tempfile.TemporaryDirectory() as temporary:
         main(Path(temporary))
+    run_a_library()

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from quantizer import Quantizer, batches
+from codebook import Quantizer, batches
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 

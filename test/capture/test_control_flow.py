@@ -212,6 +212,18 @@ def follows_a_generator(x):
     return x
 
 
+def halves(value):
+    for _ in range(3):
+        if value.abs() < 0.3:
+            return
+        yield (value := value / 2)
+
+
+@kernel
+def sums_a_generator_that_returns(x):
+    return sum(halves(x[0]), x)
+
+
 @contextlib.contextmanager
 def scaled(box):
     box["scale"] *= 2

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-import quantizer
+import codebook
 import recurrent
 import scalar_loop
 import speech
@@ -30,7 +30,7 @@ def operators_of(program):
 
 
 def test_quantizer_initialises_once():
-    data, model = quantizer.batches(), quantizer.Quantizer()
+    data, model = codebook.batches(), codebook.Quantizer()
     exported = reloaded(cfopt.export(model, (data[0],)))
     assert not model.initted
     assert_same(exported, model, [(x,) for x in data])

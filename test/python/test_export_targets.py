@@ -3,7 +3,7 @@
 import copy
 
 import pytest
-import quantizer
+import codebook
 import speech
 import torch
 from torch import Tensor
@@ -56,7 +56,7 @@ PROGRAMS = {
     "loop": lambda: (loop_with_exit, vectors(), None),
     "index": lambda: (data_index, vectors(), None),
     "raise": lambda: (raises, vectors(), None),
-    "buffers": lambda: (quantizer.Quantizer(), [(x,) for x in quantizer.batches()], None),
+    "buffers": lambda: (codebook.Quantizer(), [(x,) for x in codebook.batches()], None),
     "lstm": lambda: (quantizable.LSTM(3, 4), [(torch.randn(n, 2, 3),) for n in (4, 9, 2)], ({0: LENGTH},)),
     "speech": lambda: (speech.postprocess, utterances(), ({0: LENGTH},) * 4 + (None,)),
 }

@@ -19,16 +19,29 @@ AGREEMENT = 0.97  # Rounding moves a few samples across a branch.
 PEER_PACKAGES = ("jax", "numba", "drjit")
 
 
-def measure(system: str, workloads: list[str], peers_python: str) -> report.Rows:
-    print(f"bench: timing {system}", file=sys.stderr)
-    python = peers_python if system in PEER_PACKAGES else sys.executable
-    command = [python, "-W", "ignore", str(Path(__file__).with_name("run.py")), system, *workloads]
+def output_of(python: str, script: str, *arguments: str, failure: str) -> str:
+    """With empty caches."""
+    command = [python, "-W", "ignore", str(Path(__file__).with_name(script)), *arguments]
     with tempfile.TemporaryDirectory() as cold:
         caches = {"CFOPT_CACHE_DIR": cold, "TORCHINDUCTOR_CACHE_DIR": cold}
         done = subprocess.run(command, stdout=subprocess.PIPE, text=True, env=os.environ | caches)
     if done.returncode != 0:
-        sys.exit(f"bench: {system} failed; leave it out with --systems")
-    return {row["workload"]: row for row in map(json.loads, done.stdout.splitlines())}
+        sys.exit(f"bench: {failure}")
+    return done.stdout
+
+
+def measure(system: str, workloads: list[str], peers_python: str) -> report.Rows:
+    print(f"bench: timing {system}", file=sys.stderr)
+    python = peers_python if system in PEER_PACKAGES else sys.executable
+    lines = output_of(python, "run.py", system, *workloads, failure=f"{system} failed; leave it out with --systems")
+    return {row["workload"]: row for row in map(json.loads, lines.splitlines())}
+
+
+def measure_plain_python(page: Path) -> None:
+    print("bench: timing plain Python", file=sys.stderr)
+    sections = json.loads(output_of(sys.executable, "plain_python.py", failure="plain Python failed"))
+    print("", *sections.values(), sep="\n\n")
+    report.rewrite(page, sections)
 
 
 def check_answers(table: report.Table) -> None:
@@ -60,7 +73,10 @@ def main() -> None:
     parser.add_argument("--systems", default=",".join(report.SYSTEMS))
     parser.add_argument("--workloads", default=",".join(inputs.NAMES))
     parser.add_argument("--docs", type=Path, default=Path(__file__).parents[2] / "docs", help="holds performance.md")
+    parser.add_argument("--plain-python", action="store_true", help="measure and rewrite that section alone")
     options = parser.parse_args()
+    if options.plain_python:
+        return measure_plain_python(options.docs / "performance.md")
     workloads = names_from(inputs.NAMES, options.workloads)
     systems = names_from(list(report.SYSTEMS), f"script,cfopt,{options.systems}")
     table = {system: measure(system, workloads, options.peers_python) for system in systems}
@@ -71,6 +87,7 @@ def main() -> None:
     if workloads == inputs.NAMES and systems == list(report.SYSTEMS):
         report.rewrite(options.docs / "performance.md", sections)
         report.draw_chart(table, options.docs / "performance.svg")
+        measure_plain_python(options.docs / "performance.md")
 
 
 if __name__ == "__main__":

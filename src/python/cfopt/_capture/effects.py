@@ -31,6 +31,14 @@ def changes() -> Iterator[tuple[Any, Any, Any]]:
                 yield container, key, contents.get(key, ABSENT)
 
 
+def precede_an_error() -> bool:
+    for each in now.exits:
+        each.path.resume()
+        if now.deferred or now.inputs.tails or any(changes()):
+            return True
+    return False
+
+
 def is_scratch(container: Any, key: Any, value: Any) -> bool:
     """Whether each call writes this same constant there, whatever it finds, so that no call sees another's write."""
     return isinstance(container, dict) and not now.inputs.has_read(container, key) and is_immutable(value)

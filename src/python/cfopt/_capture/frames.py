@@ -121,7 +121,7 @@ def bind_arguments(function: types.FunctionType, args: tuple[Any, ...], kwargs: 
     binder.__defaults__, binder.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
     if now.heap.is_outer(function) and not code.co_filename.startswith((_TORCH, _OUR_FOLDER)):
         if function.__defaults__ and len(args) < code.co_argcount:
-            binder.__defaults__ = now.inputs.entry(function, "__defaults__", function.__defaults__)
+            binder.__defaults__ = now.inputs.defaults(function)
         if function.__kwdefaults__:
             now.inputs.whole(now.inputs.entry(function, "__kwdefaults__", function.__kwdefaults__))
     bound = binder(*args, **kwargs)

@@ -76,8 +76,11 @@ class CapturedFunction:
         request = dataclasses.replace(self._request, args=args, kwargs=kwargs)
         if self._batching is not None:
             request.args, request.samples = self._batch(args).stand_ins()
-        program = attempts.capture(request, Hints(set(self._variables)), lambda result: Program(result, self._compile))
-        if (found := program.guard.check(args, kwargs)) is None:
+        for _ in range(2):  # The first may see something being loaded on demand.
+            program = attempts.capture(request, Hints(set(self._variables)), lambda result: Program(result, self._compile))
+            if (found := program.guard.check(args, kwargs)) is not None:
+                break
+        else:
             changes = "; ".join(each.text for each in program.misfits(args, kwargs))
             raise Refused(f"what the program reads changes while it is captured: {changes}. Pass that in as an argument.")
         self._programs = [program, *self._programs[: MAX_PROGRAMS - 1]]

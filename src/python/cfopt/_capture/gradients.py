@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from . import calls, containers, effects, graph, natives, plain, probing, tensors
+from . import calls, containers, effects, graph, natives, plain, probing, tensor_calls, tensors
 from .recorder import Recorder
 from .session import now, refuse, restart_with
 from .symbols import Number
@@ -54,8 +54,10 @@ def _differentiate(outputs: Any, inputs: Any, weights: Any, **options: Any) -> t
 
 
 def grad(outputs: Any, inputs: Any, grad_outputs: Any = None, retain_graph: Any = None, create_graph: bool = False, only_inputs: bool = True, allow_unused: Any = None, **options: Any) -> Any:
-    restart_with(follows_autograd=True)
     options |= {"create_graph": create_graph, "allow_unused": allow_unused}
+    if any(isinstance(each, torch.Tensor) and tensors.is_wrapper(each) for each in probing.leaves_of(inputs)):
+        return tensor_calls.record_call(torch.autograd.grad, (outputs, inputs, grad_outputs, retain_graph), options)
+    restart_with(follows_autograd=True)
 
     def with_known(args: tuple[Any, ...], options: dict[str, Any]) -> Any:
         return _differentiate(*args[:2], None if args[2] is None else args[2:], **options)

@@ -72,6 +72,7 @@ class Inputs:
         self.filled: list[tuple[Any, Any, Any]] = []  # The caches' new entries, each with what was there before.
         self.tails: dict[int, tuple[list[Any], list[Any]]] = {}  # What was appended to outer lists that are not read.
         self._homes: dict[int, tuple[int, Any]] = {}  # By id, the register of each outer object.
+        self._owner_types: dict[int, type] = {}  # By the id of an object's `__dict__`.
         self._known: dict[tuple[Any, ...], int] = {}
         self._seen: dict[int, Any] = {}  # By register, what the program got in the place of its value.
 
@@ -153,7 +154,7 @@ class Inputs:
             name = f"{self.name(source)}.__dict__"
             is_fixed = isinstance(instance, types.ModuleType)
             register = self.register_of(fields, name) if is_fixed else self._step(Action.attribute, source, "__dict__", name)
-            self._homes[id(fields)] = register, fields
+            self._homes[id(fields)], self._owner_types[id(fields)] = (register, fields), type(instance)
         return fields
 
     def closure(self, function: types.FunctionType) -> None:
@@ -165,6 +166,13 @@ class Inputs:
             if now.heap.is_outer(cell):
                 cells = self._step(Action.attribute, source, "__closure__")
                 self._settle_in(self._step(Action.index, cells, position, function.__code__.co_freevars[position]), cell)
+
+    def defaults(self, function: types.FunctionType) -> Any:
+        values = function.__defaults__ or ()
+        if "<" in function.__qualname__ or not all(type(each) in VALUE_TYPES for each in values):
+            return self.entry(function, "__defaults__", values)
+        self._step(Action.is_, self._step(Action.attribute, self.register_of(function), "__defaults__"), values, by_identity=True)
+        return values
 
     def item(self, sequence: Any, position: int, value: Any) -> Any:
         """As `entry`, for a list whose length has been read."""
@@ -178,10 +186,14 @@ class Inputs:
         method = self._step(Action.attribute, self.register_of(items), "__len__")
         return self._observe(self._step(Action.call, method, (), f"the length of {self.name(method)}"), len(items))
 
+    def _has_home(self, container: Any) -> bool:
+        """Capture's own lists and dicts, such as a call's keywords, have none."""
+        return id(container) in self._homes and now.heap.is_outer(container)
+
     def shape_of(self, container: Any) -> None:
         """The program reads the length of a sequence, or the keys of a dict."""
         now.heap.require_fresh(container)
-        if not now.heap.is_outer(container):
+        if not self._has_home(container):
             return
         source, first = self.register_of(container), self._first_contents(container)
         if id(container) in self.tails:
@@ -196,7 +208,7 @@ class Inputs:
     def whole(self, container: Any) -> None:
         """The program reads all of a container, though nothing inside its items."""
         self.shape_of(container)
-        if not now.heap.is_outer(container) or isinstance(container, set):
+        if not self._has_home(container) or isinstance(container, set):
             return
         source, first = self.register_of(container), self._first_contents(container)
         if ("whole", source) in self._known:
@@ -299,12 +311,16 @@ class Inputs:
         self.registers[parameter] = register
         return Number(parameter, frozenset({self.name(register)}), [value + each * (i > 0) for i, each in enumerate(WORLDS)])
 
+    def _kind_of(self, value: Any) -> Any:
+        """Objects of different kinds cannot come to be one."""
+        return type(value), self._owner_types.get(id(value))
+
     def guard(self, wanted: list[int]) -> Any:
         """Checks a call, and gives the registers that are `wanted`."""
-        for written in now.heap.originals.values():
+        for written in [each.container for each in now.heap.originals.values() if id(each.container) in self._homes]:
             for _, other in list(self._homes.values()):
-                if type(other) is type(written.container) and other is not written.container:
-                    self.distinct(written.container, other)
+                if other is not written and self._kind_of(other) == self._kind_of(written):
+                    self.distinct(written, other)
         for step in self.steps:
             if step.action == Action.like_tensor:
                 sample = self.samples.get(id(step.operand))

@@ -179,6 +179,7 @@ class _Rolled:
 
     def _close(self, node: Node, start: Path, end: Path | None, is_entered: bool) -> None:
         (body,) = node.blocks
+        now.facts = start.facts
         node.block.nodes.remove(node)
         for (_, key), (container, form) in self.carried.items():
             node.inputs += merging.flatten(form, self._value_in(start, container, key), start.state, self.rules)

@@ -353,7 +353,7 @@ def _general(variant: Variant, rules: Rules) -> Variant | None:
         return NumberVariant(value) if kind_of(value) is not int or abs(bounds_of(value)[0]) <= 2**63 else None
     if isinstance(value, torch.Tensor):
         keeps_history = value.grad_fn is not None and not rules.is_loose and "has ended" not in now.scratch
-        return None if keeps_history else TensorVariant(tensors.outline_of(value), rules)
+        return None if keeps_history or (vars(value) and tensors.is_made_here(value) and not rules.is_loose) else TensorVariant(tensors.outline_of(value), rules)
     if type(value) is Growing:
         return Columns(value.element)
     if (parts := Record.parts_of(value)) is not None:

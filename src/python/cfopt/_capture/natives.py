@@ -43,7 +43,7 @@ _PURE_C = frozenset(
     "_hashlib _blake2 array copyreg _io".split()
 )
 _HARMLESS = {sys.getrecursionlimit, sys.intern, os.fspath, os.cpu_count}
-_NOT_PURE = {open, input, exec, breakpoint, locals, globals, print}
+_NOT_PURE = {open, input, exec, breakpoint, globals, print}
 _CHANGE_THEIR_OWNER = frozenset(
     "append appendleft extend extendleft insert pop popleft remove clear sort reverse rotate update setdefault popitem "
     "move_to_end add discard difference_update intersection_update symmetric_difference_update __init__ __setitem__ "
@@ -300,6 +300,8 @@ def outside_capture(function: Callable[..., Any], *args: Any) -> Any:
 
 class _TensorCalls(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(getattr(sys.getprofile(), "__self__", None), "importing", None):
+            return function(*args, **kwargs or {})
         with back_in_capture():
             return tensor_calls.call_from_unseen_code(function, args, kwargs or {})
 
@@ -362,9 +364,14 @@ def _may_write(code: types.CodeType) -> bool:
 class _Watcher:
     def __init__(self) -> None:
         self.written: list[Any] = []
+        self.importing: types.FrameType | None = None  # An import happens once, and is no part of the program.
 
     def notice(self, frame: types.FrameType, event: str, argument: Any) -> None:
-        if event == "call" and not _is_trusted(frame) and frame.f_code.co_name != "<module>":
+        if self.importing is not None:
+            self.importing = None if event == "return" and frame is self.importing else self.importing
+        elif event == "call" and frame.f_code.co_name == "_find_and_load":
+            self.importing = frame
+        elif event == "call" and not _is_trusted(frame):
             with torch._C.DisableTorchFunction():
                 self._enter(frame)
         elif event == "c_call" and not _is_trusted(frame):
@@ -376,7 +383,7 @@ class _Watcher:
             refuse(f"`{code.co_name}` gives another result on the next call", "Draw the numbers with torch")
         names, writes = code.co_names, _may_write(code)
         roots = list(frame.f_locals.values())
-        if code.co_name == "__init__" and roots and not now.inputs.is_reached(roots[0]):
+        if code.co_name in ("__init__", "__enter__") and roots and not now.inputs.is_reached(roots[0]):
             now.heap.born(roots[0])
         now.inputs.register_of(frame.f_globals, f"{_module_name(frame)}.__dict__")
         for name in names:

@@ -227,6 +227,7 @@ def catch(kind: type[Exception], body: Thunk, handler: Callable[[Any], Any]) -> 
 
 def _merged(node: Node, first: Path, second: Path) -> Path:
     condition, forked_at = now.scratch[node]
+    now.facts = None  # They are those of some other path than the two.
     value = merging.merge_paths(node, condition, forked_at, (first.state, second.state), (first.value, second.value))
     earlier = set()
     facts = first.facts

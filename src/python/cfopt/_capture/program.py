@@ -26,6 +26,7 @@ class Program:
         packer.stacks = False
         self._effects = None if result is ABSENT else effects.Effects(packer) or None
         self.changes_state = self._effects is not None and self._effects.change_state
+        has_effects = self._effects is not None or effects.precede_an_error()
         errors = attempts.raise_at_exits()
 
         now.top.outputs = [signatures.as_tuple(packer.outputs, packer.types)]
@@ -46,7 +47,7 @@ class Program:
         self._callbacks = now.callbacks
         self._is_under_autocast = any(now.scratch["modes"][each][0] for each in ("cpu", "cuda"))
         written = [(len(extra) + i, originals[each]) for i, each in enumerate(inputs) if each in now.tensors.written_inputs]
-        self._failure = raising.Failure(errors, written)
+        self._failure = raising.Failure(errors, written, has_effects)
 
     def run(self, found: tuple[Any, ...], eagerly: raising.Eagerly) -> Any:
         """`found` is what the guard has given."""

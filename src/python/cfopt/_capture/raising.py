@@ -21,7 +21,7 @@ _MAX_SAVED = 2**14  # Elements that each call may copy, only so that a message c
 
 
 class Failure:
-    def __init__(self, errors: list[BaseException], written: list[tuple[int, torch.Tensor]]) -> None:
+    def __init__(self, errors: list[BaseException], written: list[tuple[int, torch.Tensor]], has_effects: bool) -> None:
         """`written` has the inputs that the graph may write, each with its place among what the guard gives."""
         constants = [each for each in errors if not natives.holds_data(each)]
         self._constants = {(attempts.class_name(each), str(each)): each.with_traceback(None) for each in constants}
@@ -30,9 +30,8 @@ class Failure:
         self._generators = [torch.default_generator, *now.tensors.generators] if now.tensors.draws else []
         self._uses_cuda = now.tensors.draws and torch.cuda.is_initialized()
 
-        has_state = any(now.heap.is_outer(each.container) for each in now.heap.originals.values()) or now.inputs.tails
         is_small = not now.is_batched and sum(tensor.numel() for _, tensor in written) <= _MAX_SAVED
-        is_worth_a_copy = bool(has_state) or (len(constants) < len(errors) and is_small)
+        is_worth_a_copy = has_effects or (len(constants) < len(errors) and is_small)
         is_pure = not written and not now.tensors.draws and not now.scratch.get("calls back")
         self._repeats = is_pure or (is_worth_a_copy and not now.is_batched)
         self.saves = self._repeats and not is_pure

@@ -103,7 +103,7 @@ def record_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if not operands and name.lstrip("_").startswith(("set_", "push_", "pop_", "add_docstr", "manual_seed", "seed")):
         refuse(f"`{name}` changes a setting of PyTorch", "Change it outside the call")
     for each in given:
-        if isinstance(each, list | dict) and (now.inputs.is_reached(each) or not now.heap.is_outer(each)):
+        if isinstance(each, list | dict):
             now.inputs.whole(each)
         elif isinstance(each, Symbolic) and type(each) is not Number:
             each.needed()

@@ -99,6 +99,7 @@ def is_stand_in(tensor: torch.Tensor) -> bool:
 
 def bind(stand_in: torch.Tensor, value: Value, **facts: Any) -> Entry:
     entry = now.tensors.entries[stand_in._cdata] = Entry(stand_in, value, memory_of(stand_in), **facts)
+    now.heap.born(stand_in)
     return entry
 
 
