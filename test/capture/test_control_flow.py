@@ -71,7 +71,16 @@ def writes_in_a_callee(x):
 @kernel
 def computes_with_numbers(x):
     value, count = x[0].item(), int(x[1] * 4)
-    return value**2, count // 3, count % -3, -count / 2, math.floor(value), round(value * 3), abs(count) << 2, value % 0.3
+    return (
+        value**2,
+        count // 3,
+        count % -3,
+        -count / 2,
+        math.floor(value),
+        round(value * 3),
+        abs(count) << 2,
+        value % 0.3,
+    )
 
 
 @kernel
@@ -308,7 +317,13 @@ def grows_a_list(x):
 @batch
 def follows_shapes(x):
     kept = x[x > 0]
-    return kept.sum(), len(kept), sum(x.nonzero()[:, 0].tolist()), torch.unique(x.round()).numel(), x[: int(x[0]) % 3].sum()
+    return (
+        kept.sum(),
+        len(kept),
+        sum(x.nonzero()[:, 0].tolist()),
+        torch.unique(x.round()).numel(),
+        x[: int(x[0]) % 3].sum(),
+    )
 
 
 @batch
@@ -407,7 +422,10 @@ def test_a_kernel_warns_only_if_a_sample_reaches_it():
     quiet[3, 0], quiet[5, 1] = 1, 2
     with pytest.warns() as given:
         batched(quiet)
-    assert [(each.category, str(each.message)) for each in given] == [(RuntimeWarning, "positive"), (UserWarning, "it is 2.0")]
+    assert [(each.category, str(each.message)) for each in given] == [
+        (RuntimeWarning, "positive"),
+        (UserWarning, "it is 2.0"),
+    ]
     assert given[0].filename == __file__
 
 

@@ -131,7 +131,9 @@ def test_a_training_step():
 
     (layer, step), (twin, oracle) = make(), make()
     assert_compiles(step, oracle, captures=2)
-    assert_alike([(each.data, each.grad) for each in layer.parameters()], [(each.data, each.grad) for each in twin.parameters()])
+    assert_alike(
+        [(each.data, each.grad) for each in layer.parameters()], [(each.data, each.grad) for each in twin.parameters()]
+    )
 
 
 def test_differentiating_through_a_loop_on_data_is_refused():

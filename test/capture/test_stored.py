@@ -127,5 +127,9 @@ def test_nothing_uses_the_python_front_end(monkeypatch):
         monkeypatch.delattr(torch._C, name)
     monkeypatch.setattr("cfopt._plain.compiler.script", None)
     function = programs.may_be_none
-    for made in cfopt.capture(function, (ROWS[0],)), cfopt.export(function, (ROWS[0],)).module(), cfopt.compile(function):
+    for made in (
+        cfopt.capture(function, (ROWS[0],)),
+        cfopt.export(function, (ROWS[0],)).module(),
+        cfopt.compile(function),
+    ):
         torch.testing.assert_close(looped(made, ROWS), looped(function, ROWS))

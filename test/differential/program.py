@@ -78,7 +78,9 @@ class Program:
 
     def plain(self):
         """As a Python function, with no annotations on its parameters."""
-        return _defined(re.sub(r": (Tensor|int)([,)])", r"\2", self.source), "<random program>", dict(_GLOBALS))["forward"]
+        return _defined(re.sub(r": (Tensor|int)([,)])", r"\2", self.source), "<random program>", dict(_GLOBALS))[
+            "forward"
+        ]
 
     def _with_state(self, module, inner):
         values = torch.linspace(-1.1, 0.8, LENGTH, dtype=getattr(torch, self.real)) * (1 if inner is None else -1.3)
@@ -102,7 +104,9 @@ class EagerProgram(Program):
 
     def plain(self, changes=""):
         names = _defined(PRELUDE, "<prelude>", _GLOBALS | {"__name__": __name__})
-        _defined(self.source, f"<random program {zlib.crc32(self.source.encode())}>", _defined(changes, "<oracle>", names))
+        _defined(
+            self.source, f"<random program {zlib.crc32(self.source.encode())}>", _defined(changes, "<oracle>", names)
+        )
 
         def module_of(forward, inner):
             return self._with_state(type("Random", (nn.Module,), {"forward": forward})(), inner)

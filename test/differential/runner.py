@@ -44,7 +44,10 @@ def _check(form, subject):
     except Difference as difference:
         return Verdict(WRONG, difference.aspect, str(difference))
     except Exception as error:
-        if re.search("differ in dtype|cannot be stacked", message_of(error)) and subject.program.may_merge_two_int_dtypes:
+        if (
+            re.search("differ in dtype|cannot be stacked", message_of(error))
+            and subject.program.may_merge_two_int_dtypes
+        ):
             return Verdict(REFUSED, "the paths give tensors that differ in dtype", message_of(error))
         return Verdict(WRONG, _without_particulars(message_of(error)), f"raised {message_of(error)}")
     return Verdict(RIGHT)

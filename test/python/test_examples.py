@@ -5,8 +5,9 @@ import runpy
 import pytest
 
 
-
-@pytest.mark.parametrize("name", "quantizer codebook speech lstm pytensor_loop optimisers recurrent scalar_loop".split())
+@pytest.mark.parametrize(
+    "name", "quantizer codebook speech lstm pytensor_loop optimisers recurrent scalar_loop".split()
+)
 def test_example(name, capsys):
     runpy.run_module(name, run_name="__main__")
     first, *rest = capsys.readouterr().out.splitlines()

@@ -3,8 +3,8 @@
 import subprocess
 import sys
 
-import pytest
 import codebook
+import pytest
 import recurrent
 import scalar_loop
 import speech

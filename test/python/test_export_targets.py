@@ -2,8 +2,8 @@
 
 import copy
 
-import pytest
 import codebook
+import pytest
 import speech
 import torch
 from torch import Tensor

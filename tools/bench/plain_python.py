@@ -46,7 +46,9 @@ def library_row(name: str, function: Callable[..., Tensor], *batch: Tensor) -> l
     capture_ms, _ = timed(lambda: cfopt.capture(function, samples[0]))
     batched = cfopt.vmap(function, fullkernel=True)
     first_ms, got = timed(lambda: batched(*batch))
-    eager_ms, wanted = min((timed(lambda: torch.stack([function(*each) for each in samples])) for _ in range(3)), key=lambda run: run[0])
+    eager_ms, wanted = min(
+        (timed(lambda: torch.stack([function(*each) for each in samples])) for _ in range(3)), key=lambda run: run[0]
+    )
     torch.testing.assert_close(got[:CHECKED_SAMPLES], wanted, rtol=1e-6, atol=1e-9)
     eager_ms, ms = eager_ms * PROBLEMS / CHECKED_SAMPLES, fastest(lambda: batched(*batch))
     return [name, *map(figure, (capture_ms, first_ms, eager_ms, ms, eager_ms / ms))]
@@ -87,7 +89,9 @@ def overheads() -> str:
     rows = [
         overhead_row("kepler", programs.kepler, *orbit),
         overhead_row("VectorQuantize, in eval mode", VectorQuantize(4, 8, kmeans_init=True).eval(), tokens),
-        overhead_row("VectorQuantize, training", VectorQuantize(4, 8, kmeans_init=True, dead_code_threshold_ratio=0.2), tokens),
+        overhead_row(
+            "VectorQuantize, training", VectorQuantize(4, 8, kmeans_init=True, dead_code_threshold_ratio=0.2), tokens
+        ),
     ]
     return markdown(["µs", "warm call", "of which checks and Python"], rows)
 

@@ -16,7 +16,9 @@ from ._plain.units import is_static
 
 
 def is_plain(model: Any) -> bool:
-    return callable(model) and not isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction | torch.ScriptMethod | type)
+    return callable(model) and not isinstance(
+        model, torch.jit.ScriptModule | torch.jit.ScriptFunction | torch.ScriptMethod | type
+    )
 
 
 def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:

@@ -156,7 +156,11 @@ def of_floats(name: str, *numbers: Any) -> Any:
     """The function of C's math library, which raises nothing."""
     if name.startswith("is"):  # Some builds of libtorch give an int for these.
         number = promote(numbers[0], float)
-        return compare("ne", number, number) if name == "isnan" else compare("eq" if name == "isinf" else "lt", absolute(number), math.inf)
+        return (
+            compare("ne", number, number)
+            if name == "isnan"
+            else compare("eq" if name == "isinf" else "lt", absolute(number), math.inf)
+        )
     function = round if name == "round" else getattr(math, name)
     return compute(f"aten::{name}", float, function, *(promote(each, float) for each in numbers))
 

@@ -80,7 +80,12 @@ def capture(request: Request, hints: Hints, finish: Finish[Result]) -> Result:
 def _undisturbed() -> Iterator[dict[Any, Any]]:
     """Puts aside the caller's transforms, which are to see the graph run and not the stand-ins."""
     modes, limit, tracing = heap.MODES.read(), sys.getrecursionlimit(), torch._C._get_tracing_state()
-    with _disable_current_modes(), temporarily_clear_interpreter_stack(), torch.inference_mode(False), warnings.catch_warnings():
+    with (
+        _disable_current_modes(),
+        temporarily_clear_interpreter_stack(),
+        torch.inference_mode(False),
+        warnings.catch_warnings(),
+    ):
         warnings.filterwarnings("ignore", module=".*")
         heap.MODES.write(modes)
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
@@ -166,7 +171,11 @@ def _begin(request: Request, hints: Hints, fixed: dict[Any, Any]) -> None:
     now.tensors.dynamic_dims = request.dynamic_dims or {}
     now.deferred, now.assigned = now.heap.born({}), now.heap.born({})
     records = fixed["modes"]["grad mode"]
-    now.scratch = fixed | {"caller records": records, "may record": records or now.is_stored, "is exported": request.is_exported}
+    now.scratch = fixed | {
+        "caller records": records,
+        "may record": records or now.is_stored,
+        "is exported": request.is_exported,
+    }
     now.scratch["assumes no gradients"] = False
     heap.MODES.write(fixed["modes"] | {"grad mode": now.scratch["may record"]})
 
@@ -191,7 +200,11 @@ def _note_modes() -> None:
         (torch._C._len_torch_function_stack, (), "the number of function modes"),
     ]
     if torch._C._is_any_autocast_enabled():
-        questions += [(ask, (device,), "autocast") for ask in (torch.is_autocast_enabled, torch.get_autocast_dtype) for device in heap.MODES.DEVICES]
+        questions += [
+            (ask, (device,), "autocast")
+            for ask in (torch.is_autocast_enabled, torch.get_autocast_dtype)
+            for device in heap.MODES.DEVICES
+        ]
     if torch._C._len_torch_function_stack():
         questions.append((torch.get_default_device, (), "the default device"))
     for ask, args, name in questions:

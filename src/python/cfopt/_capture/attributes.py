@@ -90,7 +90,11 @@ def _read_builtin(descriptor: Any, instance: Any, owner: type) -> Any:
         return tensor_calls.read_property(instance, name)
     if type(descriptor) is types.MemberDescriptorType and is_python_class(descriptor.__objclass__):
         value = now.inputs.entry(instance, name, heap.contents_of(instance).get(name, ABSENT))
-        return paths.split(value, lambda each: _present(each, instance, descriptor.__name__)) if _may_lack(value) else value
+        return (
+            paths.split(value, lambda each: _present(each, instance, descriptor.__name__))
+            if _may_lack(value)
+            else value
+        )
     value = descriptor.__get__(instance, owner)
     if name is not None and now.inputs.is_reached(instance) and not is_array(instance):
         if type(value) in VALUE_TYPES or value is descriptor.__get__(instance, owner):
@@ -156,7 +160,9 @@ def read_generically(instance: Any, name: str) -> Any:
         return bind(inherited, instance, kind)
 
     def from_class() -> Any:
-        return _unless_absent(inherited, lambda each: bind(each, instance, kind), lambda: _present(ABSENT, instance, name))
+        return _unless_absent(
+            inherited, lambda each: bind(each, instance, kind), lambda: _present(ABSENT, instance, name)
+        )
 
     if isinstance(instance, type):
         return _unless_absent(of_class(instance, name), lambda each: bind(each, ABSENT, instance), from_class)
@@ -208,7 +214,10 @@ def write(instance: Any, name: str, value: Any) -> None:
         paths.split(instance, lambda each: write(each, name, value))
     elif scripts.is_script_object(instance):
         scripts.write(instance, name, value)
-    elif type(setter := of_class(type(instance), "__delattr__" if value is ABSENT else "__setattr__")) is types.FunctionType:
+    elif (
+        type(setter := of_class(type(instance), "__delattr__" if value is ABSENT else "__setattr__"))
+        is types.FunctionType
+    ):
         calls.call(setter, instance, name, *[value][value is ABSENT :])
     else:
         write_generically(instance, name, value)

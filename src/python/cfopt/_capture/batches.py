@@ -24,7 +24,9 @@ class Batch:
         for argument, dims, name in zip(args, self._dims, names, strict=True):
             _map_batched(lambda tensor, dim, name=name: _checked(tensor, dim, name, sizes), argument, dims)
         if not sizes:
-            raise Error("no argument has a batch dimension; pass a tensor by position, with an in_dims that is not None")
+            raise Error(
+                "no argument has a batch dimension; pass a tensor by position, with an in_dims that is not None"
+            )
         self.size = sizes[0]
 
     def _mapped(self, change: Callable[..., Any]) -> tuple[Any, ...]:
@@ -94,7 +96,11 @@ def _as_own_tensor(value: Any, _: Any) -> Any:
 def _form(value: Any) -> str:
     if isinstance(value, torch.Tensor):
         return f"a tensor of {value.dtype} and shape {list(value.shape)}"
-    return f"a {type(value).__name__} of length {len(value)}" if isinstance(value, tuple | list) else repr([*value] if isinstance(value, dict) else value)
+    return (
+        f"a {type(value).__name__} of length {len(value)}"
+        if isinstance(value, tuple | list)
+        else repr([*value] if isinstance(value, dict) else value)
+    )
 
 
 def _stacked(rows: list[Any]) -> Any:

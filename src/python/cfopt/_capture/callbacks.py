@@ -41,10 +41,18 @@ def as_tensors(value: Any) -> tuple[list[graph.Operand], Callable[[list[torch.Te
 
     def as_tensor(output: graph.Operand, kind: str) -> graph.Operand:
         number = graph.emit("aten::Int", "int", output) if kind == "bool" else output
-        return output if kind == "Tensor" else graph.emit("aten::scalar_tensor", "Tensor", number, DTYPES[KINDS[kind]], None, None, None)
+        return (
+            output
+            if kind == "Tensor"
+            else graph.emit("aten::scalar_tensor", "Tensor", number, DTYPES[KINDS[kind]], None, None, None)
+        )
 
     def rebuild(values: list[torch.Tensor]) -> Any:
-        return build(results.Run([each if kind == "Tensor" else each.item() for each, kind in zip(values, kinds, strict=True)], ()))
+        return build(
+            results.Run(
+                [each if kind == "Tensor" else each.item() for each, kind in zip(values, kinds, strict=True)], ()
+            )
+        )
 
     return list(map(as_tensor, packer.outputs, kinds)), rebuild
 
@@ -52,4 +60,6 @@ def as_tensors(value: Any) -> tuple[list[graph.Operand], Callable[[list[torch.Te
 def call_on_each_run(function: Callable[..., None], *args: Any) -> None:
     values, rebuild = as_tensors(args)
     now.scratch["calls back"] = True
-    graph.effect("cfopt_python::call", register(lambda given: function(*rebuild(given))), graph.listed("Tensor", values))
+    graph.effect(
+        "cfopt_python::call", register(lambda given: function(*rebuild(given))), graph.listed("Tensor", values)
+    )

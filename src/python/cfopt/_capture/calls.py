@@ -26,7 +26,12 @@ from .session import now, refuse
 from .symbols import Choice, Lost, Symbolic
 
 _OURS = f"{__package__}."
-_ONLY_WRAP = ("torch._compile", "torch._dynamo", "typing_extensions", "warnings")  # Their decorators change nothing that is computed.
+_ONLY_WRAP = (
+    "torch._compile",
+    "torch._dynamo",
+    "typing_extensions",
+    "warnings",
+)  # Their decorators change nothing that is computed.
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -74,7 +79,10 @@ def _unbound(method: Any) -> Any:
         return None
     for kind in type(owner).__mro__:
         found = vars(kind).get(method.__name__)
-        if isinstance(found, types.MethodDescriptorType | types.WrapperDescriptorType) and found.__get__(owner) == method:
+        if (
+            isinstance(found, types.MethodDescriptorType | types.WrapperDescriptorType)
+            and found.__get__(owner) == method
+        ):
             return found
     return None
 
@@ -134,7 +142,10 @@ def _initialise_dataclass(instance: Any, initialise: Any, args: tuple[Any, ...],
     natives.call_without_source(initialise, (now.heap.born(blank), *args), kwargs)
     is_frozen = instance.__dataclass_params__.frozen
     for name, value in vars(blank).items():
-        if name in instance.__dataclass_fields__ and instance.__dataclass_fields__[name].default_factory is not dataclasses.MISSING:
+        if (
+            name in instance.__dataclass_fields__
+            and instance.__dataclass_fields__[name].default_factory is not dataclasses.MISSING
+        ):
             if not any(value is each for each in (*args, *kwargs.values())) and not now.inputs.is_reached(value):
                 now.heap.born(value)
         (attributes.write_generically if is_frozen else attributes.write)(instance, name, value)

@@ -71,6 +71,7 @@ def by_contents(sequence: Any, fixed: Callable[[], Any], growing: Callable[[Grow
 
     if type(contents) is not Choice:
         return paths.split(contents, use)
+
     # Putting the contents back keeps a mere read from looking like a write, and so from being merged.
     def read_or_write(option: Any) -> Any:
         result = use(option)
@@ -125,7 +126,9 @@ def items_of(sequence: Any) -> tuple[Any, ...]:
 def position_in(index: Any, count: Any, what: str) -> Any:
     """The index counted from the front. Raises if it is out of range."""
     index = operators.index(index)
-    inside = arithmetic.both(arithmetic.compare("ge", index, arithmetic.negative(count)), arithmetic.compare("lt", index, count))
+    inside = arithmetic.both(
+        arithmetic.compare("ge", index, arithmetic.negative(count)), arithmetic.compare("lt", index, count)
+    )
     paths.fail_if(arithmetic.negate(inside), lambda: IndexError(f"{what} index out of range"))
     if arithmetic.compare("ge", index, 0) is True:
         return index
@@ -178,12 +181,17 @@ def _slice(sequence: Any, key: slice) -> Any:
             bounds[2].needed()
         clipped = calls.call(plain.clipped, bounds[varying], len(items))
         return paths.pick(
-            clipped, -len(items) - 1, len(items), lambda n: _slice(sequence, slice(*bounds[:varying], n, *bounds[varying + 1 :]))
+            clipped,
+            -len(items) - 1,
+            len(items),
+            lambda n: _slice(sequence, slice(*bounds[:varying], n, *bounds[varying + 1 :])),
         )
 
     def from_columns(contents: Growing) -> Any:
         given = [*map(operand, bounds[:2]), 1 if bounds[2] is None else operand(bounds[2])]
-        return _list_of(Growing([graph.emit("aten::slice", each.type, each, *given) for each in contents.columns], contents.element))
+        return _list_of(
+            Growing([graph.emit("aten::slice", each.type, each, *given) for each in contents.columns], contents.element)
+        )
 
     return by_contents(sequence, known, from_columns)
 
@@ -286,11 +294,19 @@ def operate(name: str, a: Any, b: Any) -> Any:
     are_alike = any(isinstance(a, kind) and isinstance(b, kind) for kind in (list, tuple))
     if are_alike and name in arithmetic.COMPARISONS:
         is_known = all(natives.is_plain_data(each) for each in (a, b))
-        return getattr(tuple, f"__{name}__")(tuple(a), tuple(b)) if is_known else calls.call(plain.compare_sequences, name, a, b)
+        return (
+            getattr(tuple, f"__{name}__")(tuple(a), tuple(b))
+            if is_known
+            else calls.call(plain.compare_sequences, name, a, b)
+        )
     if are_alike and name == "add":
         if isinstance(a, list):
             return calls.call(plain.joined, a, b)
-        return tensor_facts.sizes(items_of(a) + items_of(b)) if isinstance(a, Sizes | torch.Size) else items_of(a) + items_of(b)
+        return (
+            tensor_facts.sizes(items_of(a) + items_of(b))
+            if isinstance(a, Sizes | torch.Size)
+            else items_of(a) + items_of(b)
+        )
     if name == "mul" and isinstance(b, list | tuple) and is_number(a):
         a, b = b, a
     if name == "mul" and isinstance(a, list | tuple) and is_number(b):
@@ -348,7 +364,9 @@ def by_key(mapping: Any, key: Any, use: Callable[[Any], Any]) -> Any:
         if position == len(candidates):
             return use(ABSENT)
         candidate, value = candidates[position]
-        return paths.branch(arithmetic.compare("eq", number, value), lambda: use(candidate), lambda: from_candidate(position + 1))
+        return paths.branch(
+            arithmetic.compare("eq", number, value), lambda: use(candidate), lambda: from_candidate(position + 1)
+        )
 
     return from_candidate(0)
 

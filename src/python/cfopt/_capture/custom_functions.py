@@ -95,15 +95,31 @@ def _with_tripwire(kind: Any, args: tuple[Any, ...], values: list[graph.Value], 
         )
     never: Any = None
     for each in filter(_needs_gradient, args):
-        nothing = graph.emit("aten::slice", "Tensor", graph.emit("aten::flatten", "Tensor", tensors.entry_of(each).value, 0, -1), 0, 0, 0, 1)
+        nothing = graph.emit(
+            "aten::slice",
+            "Tensor",
+            graph.emit("aten::flatten", "Tensor", tensors.entry_of(each).value, 0, -1),
+            0,
+            0,
+            0,
+            1,
+        )
         zero = graph.emit("aten::sum", "Tensor", graph.emit("aten::heaviside", "Tensor", nothing, nothing), None)
         never = zero if never is None else graph.emit("aten::add", "Tensor", never, zero, 1)
-    return [graph.emit("aten::sub", "Tensor", each, graph.emit("aten::type_as", "Tensor", never, each), 1) for each in values]
+    return [
+        graph.emit("aten::sub", "Tensor", each, graph.emit("aten::type_as", "Tensor", never, each), 1)
+        for each in values
+    ]
 
 
-def _all_gradients(outputs: Sequence[Any], places: list[int], given: Sequence[Any], zeros: Callable[[Any], Any]) -> list[Any]:
+def _all_gradients(
+    outputs: Sequence[Any], places: list[int], given: Sequence[Any], zeros: Callable[[Any], Any]
+) -> list[Any]:
     found = dict(zip(places, given, strict=True))
-    return [found[i] if i in found else zeros(each) if isinstance(each, torch.Tensor) else None for i, each in enumerate(outputs)]
+    return [
+        found[i] if i in found else zeros(each) if isinstance(each, torch.Tensor) else None
+        for i, each in enumerate(outputs)
+    ]
 
 
 def _captured_backward(kind: Any, context: Any, outputs: list[Any], places: list[int], given: Sequence[Any]) -> Any:
@@ -138,7 +154,9 @@ class _Application:
     inputs: list[int]  # Of the arguments that need them.
     saved_results: dict[int, int]  # Which of the saved tensors are results. A second derivative goes through those.
 
-    def backward(self, gradients: list[torch.Tensor], inputs: list[torch.Tensor], saved: list[torch.Tensor]) -> list[Any]:
+    def backward(
+        self, gradients: list[torch.Tensor], inputs: list[torch.Tensor], saved: list[torch.Tensor]
+    ) -> list[Any]:
         """For one sample."""
         context, outputs = self.rebuild(saved)
         found = self.kind.backward(context, *_all_gradients(outputs, self.places, gradients, torch.zeros_like))
@@ -146,17 +164,23 @@ class _Application:
         if len(found) < len(context.needs_input_grad):
             raise RuntimeError(f"function {self.kind.__name__}Backward returned an incorrect number of gradients")
         pairs = zip(self.inputs, inputs, strict=True)
-        return [torch.zeros_like(x) if found[i] is None else found[i].sum_to_size(x.shape).to(x.dtype) for i, x in pairs]
+        return [
+            torch.zeros_like(x) if found[i] is None else found[i].sum_to_size(x.shape).to(x.dtype) for i, x in pairs
+        ]
 
 
 def _with_operator(kind: Any, context: Any, args: tuple[Any, ...], outputs: list[Any], places: list[int]) -> list[Any]:
-    saved, rebuild = callbacks.as_tensors((context, tuple(None if i in places else each for i, each in enumerate(outputs))))
+    saved, rebuild = callbacks.as_tensors(
+        (context, tuple(None if i in places else each for i, each in enumerate(outputs)))
+    )
     results = [tensors.entry_of(outputs[i]).value for i in places]
     inputs = [i for i, each in enumerate(args) if _needs_gradient(each)]
     given = [tensors.entry_of(args[i]).value for i in inputs]
     among = {i: results.index(each) for i, each in enumerate(saved) if each in results and each not in given}
     key = callbacks.register(_Application(kind, rebuild, places, inputs, among))
-    made = graph.emit("cf::custom_backward", "Tensor[]", *(graph.listed("Tensor", each) for each in (results, given, saved)), key, 0)
+    made = graph.emit(
+        "cf::custom_backward", "Tensor[]", *(graph.listed("Tensor", each) for each in (results, given, saved)), key, 0
+    )
     return graph.Node("prim::ListUnpack", [made], ["Tensor"] * len(results)).outputs
 
 
@@ -182,14 +206,23 @@ def _backward(ctx: Any, gradients: list[torch.Tensor]) -> Any:
     function, kept = ctx.application.backward, list(ctx.saved_tensors)
     for _ in range(ctx.depth):
         function = _for_each_sample(function)
-    return [None] * len(gradients), function(gradients, kept[: ctx.count], kept[ctx.count :]), [None] * (len(kept) - ctx.count), None, None
+    return (
+        [None] * len(gradients),
+        function(gradients, kept[: ctx.count], kept[ctx.count :]),
+        [None] * (len(kept) - ctx.count),
+        None,
+        None,
+    )
 
 
 def _under_vmap(info: Any, dims: Any, *operands: Any) -> Any:
     """`depth` counts the batch dimensions, which every tensor has in front."""
     *lists, key, depth = operands
     leading = [
-        [each.expand(info.batch_size, *each.shape) if dim is None else each.movedim(dim, 0) for each, dim in zip(one, places, strict=True)]
+        [
+            each.expand(info.batch_size, *each.shape) if dim is None else each.movedim(dim, 0)
+            for each, dim in zip(one, places, strict=True)
+        ]
         for one, places in zip(lists, dims, strict=False)
     ]
     return torch.ops.cf.custom_backward(*leading, key, depth + 1), 0

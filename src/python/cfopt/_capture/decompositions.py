@@ -36,12 +36,23 @@ def _layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float)
     return torch.layer_norm(x, shape, weight, bias, eps), x.mean(dims, keepdim=True), spread
 
 
-def _layer_norm_backward(gradient: Tensor, x: Tensor, shape: list[int], mean: Tensor, spread: Tensor, weight: Any, bias: Any, wanted: list[bool]) -> Any:
+def _layer_norm_backward(
+    gradient: Tensor,
+    x: Tensor,
+    shape: list[int],
+    mean: Tensor,
+    spread: Tensor,
+    weight: Any,
+    bias: Any,
+    wanted: list[bool],
+) -> Any:
     dims, normal = list(range(-len(shape), 0)), (x - mean) * spread
     scaled = gradient if weight is None else gradient * weight
     of_input = (scaled - scaled.mean(dims, keepdim=True) - normal * (scaled * normal).mean(dims, keepdim=True)) * spread
     of_weight, of_bias = ((each.reshape(-1, *shape).sum(0)) for each in (gradient * normal, gradient))
-    return tuple(each if is_wanted else None for each, is_wanted in zip((of_input, of_weight, of_bias), wanted, strict=True))
+    return tuple(
+        each if is_wanted else None for each, is_wanted in zip((of_input, of_weight, of_bias), wanted, strict=True)
+    )
 
 
 def _softplus_backward(gradient: Tensor, x: Tensor, beta: float, threshold: float) -> Tensor:

@@ -77,7 +77,9 @@ class Effects:
         return self.change_state or bool(self._stores or self._calls)
 
     def carry_out(self, run: Run) -> None:
-        stores = [(container(run), key(run), value(run)) for container, key, value, flag in self._stores if flag(run) is True]
+        stores = [
+            (container(run), key(run), value(run)) for container, key, value, flag in self._stores if flag(run) is True
+        ]
         for container, key, value in stores:
             if container is heap.MODES or isinstance(container, heap.SEQUENCES):
                 heap.assign(container, value)
@@ -92,5 +94,11 @@ class Effects:
 
     def _runs_of_samples(self, run: Run, flags: torch.Tensor, only_first: bool) -> Iterator[Run]:
         for sample in flags.nonzero()[: 1 if only_first else None, 0].tolist():
-            rows = [None if kind.endswith("[]") else each[sample] for each, kind in zip(run.outputs, self._types, strict=True)]
-            yield Run([each.item() if kind in KINDS else each for each, kind in zip(rows, self._types, strict=True)], run.found)
+            rows = [
+                None if kind.endswith("[]") else each[sample]
+                for each, kind in zip(run.outputs, self._types, strict=True)
+            ]
+            yield Run(
+                [each.item() if kind in KINDS else each for each, kind in zip(rows, self._types, strict=True)],
+                run.found,
+            )

@@ -228,7 +228,9 @@ class _Writer:
         if isinstance(operand, tuple):
             unset = self.append(target, self.graph.create("prim::Uninitialized", 1), place)
             return unset.output().setType(type_named(operand[1]))
-        if type(operand) is float and 1e10 <= abs(operand) < 1e17 and operand.is_integer():  # Saved, it would be an int.
+        if (
+            type(operand) is float and 1e10 <= abs(operand) < 1e17 and operand.is_integer()
+        ):  # Saved, it would be an int.
             whole = self.use(int(operand), target, place)
             return self.append(target, self.graph.create("aten::Float", [whole], 1), place).output().setType(_FLOAT)
         self.graph.setInsertPoint(target)

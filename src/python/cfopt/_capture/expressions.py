@@ -109,7 +109,9 @@ def _unary(frame: Frame, node: ast.UnaryOp) -> Any:
 
 
 def _conditional(frame: Frame, node: ast.IfExp) -> Any:
-    return paths.branch(test(frame, node.test), lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse))
+    return paths.branch(
+        test(frame, node.test), lambda: evaluate(frame, node.body), lambda: evaluate(frame, node.orelse)
+    )
 
 
 def _named(frame: Frame, node: ast.NamedExpr) -> Any:
@@ -165,7 +167,8 @@ def _call(frame: Frame, node: ast.Call) -> Any:
                 continue
             more = value if type(value) is dict else calls.call(dict, value)
             return containers.by_keys(
-                more, lambda: with_keywords(args, offset, _joined_keywords(kwargs, containers.entries_of(more)))  # noqa: B023
+                more,
+                lambda: with_keywords(args, offset, _joined_keywords(kwargs, containers.entries_of(more))),  # noqa: B023
             )
         frame.at = node
         if function is super and not args:
@@ -192,13 +195,17 @@ def make_function(frame: Frame, node: Any) -> types.FunctionType:
     """The very function that Python would make, so that it can outlive the capture. For a class, its body."""
     name, line = getattr(node, "name", "<lambda>"), source.first_line(node)
     code = _code_of(frame.code, frame.source.node, node, name, line)
-    function = types.FunctionType(code, frame.globals, None, None, tuple(frame.cells[each] for each in code.co_freevars))
+    function = types.FunctionType(
+        code, frame.globals, None, None, tuple(frame.cells[each] for each in code.co_freevars)
+    )
     if not isinstance(node, ast.ClassDef):
         source.remember(code, node, frame.source.class_name)
         arguments = node.args
         function.__defaults__ = tuple(evaluate(frame, each) for each in arguments.defaults) or None
         pairs = zip(arguments.kwonlyargs, arguments.kw_defaults, strict=True)
-        function.__kwdefaults__ = {frame.name(each.arg): evaluate(frame, value) for each, value in pairs if value} or None
+        function.__kwdefaults__ = {
+            frame.name(each.arg): evaluate(frame, value) for each, value in pairs if value
+        } or None
     return now.heap.born(function)
 
 
@@ -217,7 +224,9 @@ def _as_statements(node: Any) -> tuple[list[ast.stmt], set[str]]:
     if isinstance(node, ast.GeneratorExp):
         innermost: ast.stmt = ast.Expr(ast.Yield(node.elt))
     elif isinstance(node, ast.DictComp):
-        innermost = ast.Expr(ast.Call(ast.Constant(dict.__setitem__), [ast.Name(".1", ast.Load()), node.key, node.value], []))
+        innermost = ast.Expr(
+            ast.Call(ast.Constant(dict.__setitem__), [ast.Name(".1", ast.Load()), node.key, node.value], [])
+        )
     else:
         add = list.append if isinstance(node, ast.ListComp) else set.add
         innermost = ast.Expr(ast.Call(ast.Constant(add), [ast.Name(".1", ast.Load()), node.elt], []))  # type: ignore[arg-type]
@@ -280,7 +289,9 @@ def _require_resumable(frame: Frame, node: ast.expr) -> None:
 @functools.lru_cache(maxsize=1024)
 def _is_whole_value(first: ast.stmt, definition: ast.AST, node: ast.expr) -> bool:
     holders = ast.Expr | ast.Assign | ast.AnnAssign | ast.Return
-    return any(isinstance(each, holders) and each.value is node for root in (first, definition) for each in ast.walk(root))
+    return any(
+        isinstance(each, holders) and each.value is node for root in (first, definition) for each in ast.walk(root)
+    )
 
 
 _EXPRESSIONS: dict[type, Callable[[Frame, Any], Any]] = {

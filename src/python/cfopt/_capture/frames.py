@@ -25,7 +25,9 @@ _PLUMBING = (_OUR_FOLDER, *(os.path.join(_TORCH, name) for name in ("_tensor.py"
 
 
 class Frame:
-    def __init__(self, code: types.CodeType, names: dict[str, Any], syntax: Source, cells: dict[str, types.CellType]) -> None:
+    def __init__(
+        self, code: types.CodeType, names: dict[str, Any], syntax: Source, cells: dict[str, types.CellType]
+    ) -> None:
         self.code, self.globals, self.source, self.cells = code, names, syntax, cells
         self.at: Any = syntax.node
         self.is_ours = code.co_filename.startswith(_OUR_FOLDER)
@@ -84,7 +86,9 @@ class Frame:
 
     def with_variables(self, names: set[str]) -> Frame:
         """The frame of a comprehension inside this one."""
-        inner = Frame(self.code, self.globals, self.source, self.cells | {self.name(each): new_cell() for each in names})
+        inner = Frame(
+            self.code, self.globals, self.source, self.cells | {self.name(each): new_cell() for each in names}
+        )
         inner.at = self.at
         return inner
 

@@ -47,7 +47,9 @@ class CapturedFunction:
         if program.changes_state:
             result = self._one_by_one(args, kwargs)
         else:
-            result = program.run(found, lambda sample: self._request.target()(*self._batch(args).sample(sample), **kwargs))
+            result = program.run(
+                found, lambda sample: self._request.target()(*self._batch(args).sample(sample), **kwargs)
+            )
         return result if self._batching[1] == 0 else batches.placed(result, self._batching[1])
 
     def explain(self) -> str:
@@ -67,7 +69,9 @@ class CapturedFunction:
     def _one_by_one(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         assert self._batching is not None
         if self._options[0]:
-            raise Refused("the program cannot run as one kernel: it changes Python objects that the samples share. Change that, or leave out fullkernel")
+            raise Refused(
+                "the program cannot run as one kernel: it changes Python objects that the samples share. Change that, or leave out fullkernel"
+            )
         self._single = self._single or CapturedFunction(self._request.model, self._request.method, self._options, None)
         return self._batch(args).one_by_one(self._single.call, kwargs, self._batching[2])
 
@@ -77,12 +81,16 @@ class CapturedFunction:
         if self._batching is not None:
             request.args, request.samples = self._batch(args).stand_ins()
         for _ in range(2):  # The first may see something being loaded on demand.
-            program = attempts.capture(request, Hints(set(self._variables)), lambda result: Program(result, self._compile))
+            program = attempts.capture(
+                request, Hints(set(self._variables)), lambda result: Program(result, self._compile)
+            )
             if (found := program.guard.check(args, kwargs)) is not None:
                 break
         else:
             changes = "; ".join(each.text for each in program.misfits(args, kwargs))
-            raise Refused(f"what the program reads changes while it is captured: {changes}. Pass that in as an argument.")
+            raise Refused(
+                f"what the program reads changes while it is captured: {changes}. Pass that in as an argument."
+            )
         self._programs = [program, *self._programs[: MAX_PROGRAMS - 1]]
         self._captures += 1
         return program, found

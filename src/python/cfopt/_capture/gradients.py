@@ -23,14 +23,19 @@ def with_lost_history(stand_in: torch.Tensor) -> torch.Tensor:
 
 
 def _nodes_behind(outputs: list[torch.Tensor]) -> Iterator[Any]:
-    return natives.within(tuple(each.grad_fn for each in outputs), lambda node: node if type(node) is tuple else [each for each, _ in node.next_functions])
+    return natives.within(
+        tuple(each.grad_fn for each in outputs),
+        lambda node: node if type(node) is tuple else [each for each, _ in node.next_functions],
+    )
 
 
 def _require_history(outputs: list[torch.Tensor], inputs: list[torch.Tensor] | None) -> None:
     ages = {key: age for age, key in enumerate(now.tensors.entries)}
     for node in _nodes_behind(outputs):
         age, lost = now.scratch.get(("lost history", node), (0, None))
-        if lost is not None and (inputs is None or any(each is not lost and ages[each._cdata] < age for each in inputs)):
+        if lost is not None and (
+            inputs is None or any(each is not lost and ages[each._cdata] < age for each in inputs)
+        ):
             refuse(
                 "this differentiates through a loop on data, or through a tensor that a branch on data has chosen",
                 "Differentiate outside the call, or detach what the loop hands on",
@@ -53,7 +58,16 @@ def _differentiate(outputs: Any, inputs: Any, weights: Any, **options: Any) -> t
     return tuple(None if each is None else tensors.face(each) for each in found)
 
 
-def grad(outputs: Any, inputs: Any, grad_outputs: Any = None, retain_graph: Any = None, create_graph: bool = False, only_inputs: bool = True, allow_unused: Any = None, **options: Any) -> Any:
+def grad(
+    outputs: Any,
+    inputs: Any,
+    grad_outputs: Any = None,
+    retain_graph: Any = None,
+    create_graph: bool = False,
+    only_inputs: bool = True,
+    allow_unused: Any = None,
+    **options: Any,
+) -> Any:
     options |= {"create_graph": create_graph, "allow_unused": allow_unused}
     if any(isinstance(each, torch.Tensor) and tensors.is_wrapper(each) for each in probing.leaves_of(inputs)):
         return tensor_calls.record_call(torch.autograd.grad, (outputs, inputs, grad_outputs, retain_graph), options)
@@ -65,7 +79,14 @@ def grad(outputs: Any, inputs: Any, grad_outputs: Any = None, retain_graph: Any 
     return natives.settled((outputs, inputs, grad_outputs), options, with_known)
 
 
-def backward(tensors_: Any, grad_tensors: Any = None, retain_graph: Any = None, create_graph: bool = False, grad_variables: Any = None, inputs: Any = None) -> None:
+def backward(
+    tensors_: Any,
+    grad_tensors: Any = None,
+    retain_graph: Any = None,
+    create_graph: bool = False,
+    grad_variables: Any = None,
+    inputs: Any = None,
+) -> None:
     restart_with(follows_autograd=True, follows_inputs=True)
 
     def with_known(args: tuple[Any, ...], _: Any) -> None:
@@ -76,10 +97,21 @@ def backward(tensors_: Any, grad_tensors: Any = None, retain_graph: Any = None, 
         leaves = probing.leaves_of(leaves)
         for leaf in leaves:
             if tensors.entry_of(leaf).original is not None:
-                is_leaf, hooks = (now.inputs.entry(leaf, name, getattr(leaf, name)) for name in ("is_leaf", "_backward_hooks"))
+                is_leaf, hooks = (
+                    now.inputs.entry(leaf, name, getattr(leaf, name)) for name in ("is_leaf", "_backward_hooks")
+                )
                 if not is_leaf or hooks is not None:
-                    refuse("`backward` reaches a tensor with a history or a hook from before the call", "Use torch.autograd.grad")
-        found = _differentiate(args[0], leaves or args[0], None if args[1] is None else args[1:2], create_graph=create_graph, allow_unused=True)
+                    refuse(
+                        "`backward` reaches a tensor with a history or a hook from before the call",
+                        "Use torch.autograd.grad",
+                    )
+        found = _differentiate(
+            args[0],
+            leaves or args[0],
+            None if args[1] is None else args[1:2],
+            create_graph=create_graph,
+            allow_unused=True,
+        )
         for leaf, gradient in zip(leaves, found, strict=False):
             if gradient is not None:
                 calls.call(plain.accumulate, leaf, gradient)

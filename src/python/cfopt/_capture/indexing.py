@@ -28,7 +28,9 @@ def _normalised(key: Any) -> Any:
 
 def _parts_of(key: Any) -> list[Any]:
     is_old_style = type(key) is list and len(key) < 32 and heap.varying_contents(key) is None
-    if is_old_style and any(each is None or each is ... or isinstance(each, slice | list | tuple | torch.Tensor) for each in key):
+    if is_old_style and any(
+        each is None or each is ... or isinstance(each, slice | list | tuple | torch.Tensor) for each in key
+    ):
         key = tuple(key)
     return [_normalised(each) for each in (key if isinstance(key, tuple) else [key])]
 
@@ -58,12 +60,18 @@ def _viewed(tensor: torch.Tensor, key: Any) -> tuple[torch.Tensor, list[Any]]:
         elif type(part) is bool or isinstance(part, torch.Tensor):
             if type(part) is bool or part.dim() == 0:
                 tensor = calls.call(aten.unsqueeze.default, tensor, dim)
-                part = calls.call(torch.tensor, [part]) if type(part) is bool else calls.call(aten.unsqueeze.default, part, 0)
+                part = (
+                    calls.call(torch.tensor, [part])
+                    if type(part) is bool
+                    else calls.call(aten.unsqueeze.default, part, 0)
+                )
             indices += [None] * (dim - sum(map(_dims_covered, indices)))
             indices += _index_tensors(part, tensor, dim)
             dim += _dims_taken(part)
         else:
-            raise IndexError(f"only integers, slices, ellipsis, None and long or byte tensors are valid indices (got {type(part).__name__})")
+            raise IndexError(
+                f"only integers, slices, ellipsis, None and long or byte tensors are valid indices (got {type(part).__name__})"
+            )
     return tensor, indices
 
 
@@ -85,14 +93,25 @@ def _sliced(tensor: torch.Tensor, dim: int, part: slice) -> torch.Tensor:
         raise ValueError("step must be greater than zero")
     if start is stop is step is None:
         return tensor
-    if (length := _window(start, stop)) and step is None and tensors.is_sized(tensor) and start.low >= 0 and stop.high <= tensor.size(dim):
+    if (
+        (length := _window(start, stop))
+        and step is None
+        and tensors.is_sized(tensor)
+        and start.low >= 0
+        and stop.high <= tensor.size(dim)
+    ):
         return calls.call(aten.narrow.default, tensor, dim, start, length)
     return calls.call(aten.slice.Tensor, tensor, dim, start, stop, 1 if step is None else step)
 
 
 def _window(start: Any, stop: Any) -> int | None:
     """The `n` of `x[i : i + n]`."""
-    if type(start) is Number and type(stop) is Number and type(stop.key) is tuple and stop.key[:2] == ("aten::add", start.key):
+    if (
+        type(start) is Number
+        and type(stop) is Number
+        and type(stop.key) is tuple
+        and stop.key[:2] == ("aten::add", start.key)
+    ):
         return int(stop.key[2]) if type(stop.key[2]) is str and int(stop.key[2]) > 0 else None
     return None
 
@@ -124,7 +143,9 @@ def write(tensor: torch.Tensor, key: Any, value: Any) -> None:
             extra = tensors.rank(source) - _rank_after(view, indices)
             calls.call(aten.index_put_.default, view, indices, _without_leading_ones(source, extra))
         else:
-            calls.call(aten.copy_.default, view, _without_leading_ones(source, tensors.rank(source) - tensors.rank(view)))
+            calls.call(
+                aten.copy_.default, view, _without_leading_ones(source, tensors.rank(source) - tensors.rank(view))
+            )
 
     if tensors.is_wrapper(tensor):
         tensor_calls.record_call(torch.Tensor.__setitem__, (tensor, key, value), {})

@@ -106,7 +106,9 @@ class Inputs:
         self._step(Action.has_keys, KEYWORDS, tuple(kwargs), "the keywords", by_identity=True)
         names = [*names, *(f"args[{i}]" for i in range(len(names), len(args)))]
         positional = [self._observe(self._step(Action.index, ARGUMENTS, i, names[i]), v) for i, v in enumerate(args)]
-        return tuple(positional), {k: self._observe(self._step(Action.item, KEYWORDS, k, k), v) for k, v in kwargs.items()}
+        return tuple(positional), {
+            k: self._observe(self._step(Action.item, KEYWORDS, k, k), v) for k, v in kwargs.items()
+        }
 
     def model(self, model: Any) -> None:
         name = "self" if isinstance(model, torch.nn.Module) else getattr(model, "__name__", "self")
@@ -153,7 +155,9 @@ class Inputs:
             source = self.register_of(instance)
             name = f"{self.name(source)}.__dict__"
             is_fixed = isinstance(instance, types.ModuleType)
-            register = self.register_of(fields, name) if is_fixed else self._step(Action.attribute, source, "__dict__", name)
+            register = (
+                self.register_of(fields, name) if is_fixed else self._step(Action.attribute, source, "__dict__", name)
+            )
             self._homes[id(fields)], self._owner_types[id(fields)] = (register, fields), type(instance)
         return fields
 
@@ -165,13 +169,20 @@ class Inputs:
         for position, cell in enumerate(function.__closure__ or ()):
             if now.heap.is_outer(cell):
                 cells = self._step(Action.attribute, source, "__closure__")
-                self._settle_in(self._step(Action.index, cells, position, function.__code__.co_freevars[position]), cell)
+                self._settle_in(
+                    self._step(Action.index, cells, position, function.__code__.co_freevars[position]), cell
+                )
 
     def defaults(self, function: types.FunctionType) -> Any:
         values = function.__defaults__ or ()
         if "<" in function.__qualname__ or not all(type(each) in VALUE_TYPES for each in values):
             return self.entry(function, "__defaults__", values)
-        self._step(Action.is_, self._step(Action.attribute, self.register_of(function), "__defaults__"), values, by_identity=True)
+        self._step(
+            Action.is_,
+            self._step(Action.attribute, self.register_of(function), "__defaults__"),
+            values,
+            by_identity=True,
+        )
         return values
 
     def item(self, sequence: Any, position: int, value: Any) -> Any:
@@ -257,9 +268,15 @@ class Inputs:
             return self._variable(register, value)
         if kind in VALUE_TYPES:
             self._step(Action.equals, register, value, by_identity=True)
-        elif kind is types.FunctionType and "<" in value.__code__.co_name + value.__qualname__ and self._settle_in(register, value):
+        elif (
+            kind is types.FunctionType
+            and "<" in value.__code__.co_name + value.__qualname__
+            and self._settle_in(register, value)
+        ):
             self._step(Action.has_type, register, kind)
-            self._step(Action.is_, self._step(Action.attribute, register, "__globals__"), value.__globals__, by_identity=True)
+            self._step(
+                Action.is_, self._step(Action.attribute, register, "__globals__"), value.__globals__, by_identity=True
+            )
             self._step(Action.is_, self._step(Action.attribute, register, "__code__"), value.__code__, by_identity=True)
         elif isinstance(value, torch.Tensor):
             if not tensors.is_made_here(value) and self._settle_in(register, value):
@@ -267,14 +284,20 @@ class Inputs:
                 self._note_tensor(register, value)
         elif isinstance(value, tuple):
             return self._check_tuple(register, value, may_vary)
-        elif kind in _PARTS or kind is types.BuiltinMethodType and isinstance(value.__self__, torch.Tensor | list | dict):
+        elif (
+            kind in _PARTS or kind is types.BuiltinMethodType and isinstance(value.__self__, torch.Tensor | list | dict)
+        ):
             self._step(Action.has_type, register, kind)
             for part in _PARTS.get(kind, ("__self__", "__name__")):
-                self._observe(self._step(Action.attribute, register, part, f"{name}.{part}"), getattr(value, part), False)
+                self._observe(
+                    self._step(Action.attribute, register, part, f"{name}.{part}"), getattr(value, part), False
+                )
         elif is_array(value):
             self._step(Action.has_type, register, kind)
             for part in "shape", "dtype":
-                self._step(Action.equals, self._step(Action.attribute, register, part), getattr(value, part), by_identity=True)
+                self._step(
+                    Action.equals, self._step(Action.attribute, register, part), getattr(value, part), by_identity=True
+                )
             contents = self._step(Action.call, self._step(Action.attribute, register, "tobytes"), ())
             self._step(Action.equals, contents, value.tobytes(), by_identity=True)
         elif value is not ABSENT and is_transparent(kind):
@@ -290,7 +313,10 @@ class Inputs:
         name = self.name(register)
         may_vary &= type(value) is tuple or hasattr(value, "_fields")
         items = list(tuple.__iter__(value))
-        seen = [self._observe(self._step(Action.index, register, i, f"{name}[{i}]"), v, may_vary) for i, v in enumerate(items)]
+        seen = [
+            self._observe(self._step(Action.index, register, i, f"{name}[{i}]"), v, may_vary)
+            for i, v in enumerate(items)
+        ]
         return value if all(a is b for a, b in zip(seen, items, strict=True)) else tuple.__new__(type(value), seen)
 
     def _settle_in(self, register: int, value: Any) -> bool:
@@ -309,7 +335,9 @@ class Inputs:
         self._step(Action.has_type, register, type(value))
         parameter = now.top.add_input(type(value).__name__)
         self.registers[parameter] = register
-        return Number(parameter, frozenset({self.name(register)}), [value + each * (i > 0) for i, each in enumerate(WORLDS)])
+        return Number(
+            parameter, frozenset({self.name(register)}), [value + each * (i > 0) for i, each in enumerate(WORLDS)]
+        )
 
     def _kind_of(self, value: Any) -> Any:
         """Objects of different kinds cannot come to be one."""

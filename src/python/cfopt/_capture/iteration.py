@@ -189,7 +189,9 @@ def backwards(sequence: Any) -> Any:
     if (span := span_of(sequence)) is not None:
         return from_end(span.length, span.item, True)
     if type(heap.varying_contents(sequence)) is Choice:
-        return containers.by_contents(sequence, lambda: backwards(containers.items_of(sequence)), lambda _: backwards(sequence))
+        return containers.by_contents(
+            sequence, lambda: backwards(containers.items_of(sequence)), lambda _: backwards(sequence)
+        )
     return from_end(containers.length(sequence), lambda i: containers.get_item(sequence, i), False)
 
 

@@ -88,7 +88,11 @@ def _reason_to_roll(
     if not may_roll or loop.count - trips <= (0 if has_forked else MAX_ROLLED_TRIPS):
         return None
     if has_forked:
-        return frozenset({loop.site}) if loop.count <= MAX_UNROLLED_TRIPS or loop.count == UNBOUNDED and loop.test is None else DATA
+        return (
+            frozenset({loop.site})
+            if loop.count <= MAX_UNROLLED_TRIPS or loop.count == UNBOUNDED and loop.test is None
+            else DATA
+        )
     size = now.tensors.operators - made
     expected = size * (loop.count if loop.count < UNBOUNDED else trips / 4) / trips
     return frozenset({loop.site}) if expected > MAX_UNROLLED_NODES and trips > 1 else None
@@ -121,7 +125,9 @@ class _Rolled:
                 break
             start.go_back()
         else:
-            refuse("the types of this loop's variables do not settle", "Give each one type, rank and dtype on every trip")
+            refuse(
+                "the types of this loop's variables do not settle", "Give each one type, rank and dtype on every trip"
+            )
         if len(now.refusals) > refusals:
             start.go_back()
             return
@@ -167,7 +173,10 @@ class _Rolled:
                 keys = merging.changed_keys(container, before, after)
             for key in keys:
                 if (changed, key) not in self.carried:
-                    self.carried[changed, key] = container, merging.describe(self._value_in(start, container, key), start.state)
+                    self.carried[changed, key] = (
+                        container,
+                        merging.describe(self._value_in(start, container, key), start.state),
+                    )
                     is_news = True
         for (place, key), (container, old) in self.carried.items():
             new = merging.describe(self._value_in(end, container, key), end.state)

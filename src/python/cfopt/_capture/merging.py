@@ -123,7 +123,10 @@ class NumberVariant(Variant):
         if self.bounds and other.bounds:
             joined.bounds = min(self.bounds[0], other.bounds[0]), max(self.bounds[1], other.bounds[1])
             if rules.is_loop:
-                joined.bounds = -_widened(-self.bounds[0], -joined.bounds[0]), _widened(self.bounds[1], joined.bounds[1])
+                joined.bounds = (
+                    -_widened(-self.bounds[0], -joined.bounds[0]),
+                    _widened(self.bounds[1], joined.bounds[1]),
+                )
         return joined
 
     def types(self) -> list[str]:
@@ -246,7 +249,9 @@ class Copy(Variant):
 
     def build(self, fresh: Fresh, rules: Rules) -> Any:
         contents = build(self.contents, fresh, rules)
-        copy = now.heap.born(self.kind() if self.kind in (list, dict, types.SimpleNamespace) else object.__new__(self.kind))
+        copy = now.heap.born(
+            self.kind() if self.kind in (list, dict, types.SimpleNamespace) else object.__new__(self.kind)
+        )
         storage = now.heap.born(self.storage_of(copy))
         heap.assign(storage, contents if self.keys is None else dict(zip(self.keys, contents, strict=True)))
         now.heap.note_copy(storage, self.sources)
@@ -302,7 +307,9 @@ def _layout(form: Form) -> Hashable:
 
 def _require_same_layout(old: Form, new: Form) -> None:
     if _layout(old) != _layout(new):
-        refuse("a list whose length depends on data gets items of another kind", "Give its items one type, rank and dtype")
+        refuse(
+            "a list whose length depends on data gets items of another kind", "Give its items one type, rank and dtype"
+        )
 
 
 def with_element(contents: Growing, item: Any) -> tuple[Growing, list[Operand]]:
@@ -353,7 +360,11 @@ def _general(variant: Variant, rules: Rules) -> Variant | None:
         return NumberVariant(value) if kind_of(value) is not int or abs(bounds_of(value)[0]) <= 2**63 else None
     if isinstance(value, torch.Tensor):
         keeps_history = value.grad_fn is not None and not rules.is_loose and "has ended" not in now.scratch
-        return None if keeps_history or (vars(value) and tensors.is_made_here(value) and not rules.is_loose) else TensorVariant(tensors.outline_of(value), rules)
+        return (
+            None
+            if keeps_history or (vars(value) and tensors.is_made_here(value) and not rules.is_loose)
+            else TensorVariant(tensors.outline_of(value), rules)
+        )
     if type(value) is Growing:
         return Columns(value.element)
     if (parts := Record.parts_of(value)) is not None:
@@ -547,7 +558,9 @@ def changed_keys(container: Any, first: dict[Any, Any], second: dict[Any, Any]) 
     return [] if container is MODES else keys
 
 
-def merge_paths(node: Node, condition: Any, forked_at: int, states: tuple[State, State], values: tuple[Any, Any]) -> Any:
+def merge_paths(
+    node: Node, condition: Any, forked_at: int, states: tuple[State, State], values: tuple[Any, Any]
+) -> Any:
     """Gives the If the results that merge the two states, leaves the heap in the merged one, and merges `values`."""
     rules = Rules(born_after=0, origins=origins_of(condition))
     results: dict[Hashable, Value] = {}

@@ -50,7 +50,9 @@ def _shown(value: Any) -> Any:
         return _Later((dict, tuple((key, _shown(each)) for key, each in containers.entries_of(value).items())))
     if type(value) is Choice:
         return paths.split(value, _shown)
-    is_opaque = isinstance(value, Span | Lost) or (not isinstance(value, Symbolic | tuple) and natives.holds_data(value))
+    is_opaque = isinstance(value, Span | Lost) or (
+        not isinstance(value, Symbolic | tuple) and natives.holds_data(value)
+    )
     return UNKNOWN if is_opaque else value
 
 
@@ -158,7 +160,9 @@ def outline(message: Any) -> str:
 def _call_part(part: tuple[Any, ...], shown: Callable[[Any], Any] | None) -> Any:
     function, *args = (render(each, shown) for each in part)
     if function is operator.mod and any(type(each) is Unknown for each in natives.within(args[1])):
-        args[0] = re.sub(r"%%|%(\(\w+\))?[-+ #0\d.]*[a-zA-Z]", lambda m: m[0] if m[0] == "%%" else f"%{m[1] or ''}s", args[0])
+        args[0] = re.sub(
+            r"%%|%(\(\w+\))?[-+ #0\d.]*[a-zA-Z]", lambda m: m[0] if m[0] == "%%" else f"%{m[1] or ''}s", args[0]
+        )
     return function(*args)
 
 
@@ -221,7 +225,9 @@ def _own_filter(text: str, category: type[Warning], module: str) -> str | None:
         action, pattern, kind, modules, _ = entry
         if entry == now.scratch["silence"]:
             break
-        if issubclass(category, kind) and all(each is None or each.match(of) for each, of in ((pattern, text), (modules, module))):
+        if issubclass(category, kind) and all(
+            each is None or each.match(of) for each, of in ((pattern, text), (modules, module))
+        ):
             return action
     return None
 
@@ -239,7 +245,9 @@ def log(method: types.MethodType, args: tuple[Any, ...], kwargs: dict[str, Any])
     logger, name = method.__self__, method.__func__.__name__
     if isinstance(logger, logging.Logger):
         level = next(level for prefix, level in _LEVELS.items() if name.startswith(prefix))
-        if not now.inputs.answer(logger.isEnabledFor, (level,), logger.isEnabledFor(level), f"the level of {logger.name}"):
+        if not now.inputs.answer(
+            logger.isEnabledFor, (level,), logger.isEnabledFor(level), f"the level of {logger.name}"
+        ):
             return
     if not now.is_stored:
         later(_write_log, method, _shown(args), _shown(tuple(kwargs.items())))

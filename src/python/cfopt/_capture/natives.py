@@ -66,14 +66,21 @@ def advance_for_c_code(iterator: Iterator) -> Any:
 
 @functools.cache
 def is_left_to_python(module: str) -> bool:
-    return not module.startswith("numpy.random") and any(module == each or module.startswith(f"{each}.") for each in _LEFT_TO_PYTHON)
+    return not module.startswith("numpy.random") and any(
+        module == each or module.startswith(f"{each}.") for each in _LEFT_TO_PYTHON
+    )
 
 
 def _module_of(function: Any) -> str:
     if isinstance(function, types.FunctionType):
         return function.__globals__.get("__name__") or ""
     owner = getattr(function, "__objclass__", None) or getattr(function, "__self__", None)
-    if isinstance(function, type) or owner is None or isinstance(owner, types.ModuleType) or "pybind11" in type(owner).__module__:
+    if (
+        isinstance(function, type)
+        or owner is None
+        or isinstance(owner, types.ModuleType)
+        or "pybind11" in type(owner).__module__
+    ):
         return getattr(function, "__module__", None) or type(function).__module__
     return (owner if isinstance(owner, type) else type(owner)).__module__
 
@@ -84,10 +91,14 @@ def _require_pure(function: Any) -> None:
     if is_listed and function in _HARMLESS:
         return
     is_pure = module in _PURE_C or is_left_to_python(module) or module.partition(".")[0] == "torch"
-    is_plain_class = isinstance(function, type) and is_python_class(function) and all(
-        is_python_class(each) or each.__module__ in _PURE_C for each in function.__mro__
+    is_plain_class = (
+        isinstance(function, type)
+        and is_python_class(function)
+        and all(is_python_class(each) or each.__module__ in _PURE_C for each in function.__mro__)
     )
-    if (is_listed and function in _NOT_PURE) or not (is_pure or is_plain_class or isinstance(function, types.FunctionType)):
+    if (is_listed and function in _NOT_PURE) or not (
+        is_pure or is_plain_class or isinstance(function, types.FunctionType)
+    ):
         refuse(
             f"`{module}.{name}` may have an effect, or give another result on the next call",
             "Call it outside, and pass its result in as an argument",
@@ -136,7 +147,9 @@ def holds_data(value: Any) -> bool:
 
 def is_plain_data(value: Any) -> bool:
     """Whether it is constants in lists and tuples, on which Python's own operators can be trusted. It is then read."""
-    if not all(is_immutable(each) or type(each) in (list, tuple, slice) or isinstance(each, type) for each in within(value)):
+    if not all(
+        is_immutable(each) or type(each) in (list, tuple, slice) or isinstance(each, type) for each in within(value)
+    ):
         return False
     note_read(value)
     return True
@@ -167,12 +180,16 @@ def settled(args: tuple[Any, ...], kwargs: dict[str, Any], use: Callable[[Any, A
     for each in within((args, kwargs)):
         if type(each) in (Choice, Lost) and not any(option is ABSENT for option in getattr(each, "options", ())):
             return paths.split(each, functools.partial(again, each))
-        if type(each) is Number and (each.kind is bool or (counts and each.kind is int and each.high - each.low < _MAX_VALUES)):
+        if type(each) is Number and (
+            each.kind is bool or (counts and each.kind is int and each.high - each.low < _MAX_VALUES)
+        ):
             prefer_known(each.origins) if counts else None
             return paths.pick(each, each.low, each.high, lambda value, each=each: again(each, each.kind(value)))  # type: ignore[misc]
         if type(heap.varying_contents(each)) is Choice:
             return containers.by_contents(each, lambda: settled(args, kwargs, use, counts), lambda _: use(args, kwargs))
-        if isinstance(each, dict) and any(type(v) is Choice and any(o is ABSENT for o in v.options) for v in dict.values(each)):
+        if isinstance(each, dict) and any(
+            type(v) is Choice and any(o is ABSENT for o in v.options) for v in dict.values(each)
+        ):
             return containers.by_keys(each, lambda: settled(args, kwargs, use, counts))
     return use(args, kwargs)
 
@@ -193,8 +210,14 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__name__", "")
     owner = getattr(function, "__objclass__", function)
     is_method = isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType)
-    changes = bool(args) and isinstance(args[0], (dict, *SEQUENCES)) and (
-        name in _CHANGE_THEIR_OWNER if is_method else isinstance(function, types.BuiltinFunctionType) and function in _CHANGE_THEIR_ARGUMENT
+    changes = (
+        bool(args)
+        and isinstance(args[0], (dict, *SEQUENCES))
+        and (
+            name in _CHANGE_THEIR_OWNER
+            if is_method
+            else isinstance(function, types.BuiltinFunctionType) and function in _CHANGE_THEIR_ARGUMENT
+        )
     )
     if isinstance(owner, type) and (owner in _CARRY_VALUES or issubclass(owner, BaseException)):
         return now.heap.born(function(*args, **kwargs))
@@ -204,7 +227,11 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         for each in given:
             if type(each) is Growing:
                 each.needed()
-        note_read((args, kwargs), pins=not changes and function not in (isinstance, issubclass, callable), skipped=torch.Tensor)
+        note_read(
+            (args, kwargs),
+            pins=not changes and function not in (isinstance, issubclass, callable),
+            skipped=torch.Tensor,
+        )
         if changes:
             args = args[0], *(calls.call(tuple, each) if isinstance(each, Iterator) else each for each in args[1:])
             now.heap.touch(args[0])
@@ -220,11 +247,17 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         _require_unchanged(arrays)
         return _adopted(result, args)
 
-    return run(args, kwargs) if changes and name != "sort" and not isinstance(args[0], set) and _is_settled(args[0]) else settled(args, kwargs, run, counts=True)
+    return (
+        run(args, kwargs)
+        if changes and name != "sort" and not isinstance(args[0], set) and _is_settled(args[0])
+        else settled(args, kwargs, run, counts=True)
+    )
 
 
 def _is_settled(container: Any) -> bool:
-    return heap.varying_contents(container) is None and not (isinstance(container, dict) and Choice in map(type, dict.values(container)))
+    return heap.varying_contents(container) is None and not (
+        isinstance(container, dict) and Choice in map(type, dict.values(container))
+    )
 
 
 def _is_scratch(array: Any) -> bool:
@@ -243,7 +276,12 @@ def _require_unchanged(arrays: list[tuple[Any, bytes]]) -> None:
 def _note_hidden_state(function: Any, args: tuple[Any, ...], is_method: bool) -> None:
     """Iterators and streams change as they are used, in a way that cannot be undone."""
     users = [each for each in args if hasattr(type(each), "__next__") and not isinstance(each, Iterator)]
-    if is_method and _module_of(function) in ("_io", "array", "_hashlib", "_blake2") or is_method and type(args[0]) is bytearray:
+    if (
+        is_method
+        and _module_of(function) in ("_io", "array", "_hashlib", "_blake2")
+        or is_method
+        and type(args[0]) is bytearray
+    ):
         users.append(args[0])
     while users:
         user = users.pop()
@@ -311,7 +349,11 @@ def back_in_capture() -> AnyIterator[None]:
     watcher = sys.getprofile()
     sys.setprofile(None)
     try:
-        with _pop_mode_temporarily() if isinstance(_get_current_function_mode(), _TensorCalls) else contextlib.nullcontext():
+        with (
+            _pop_mode_temporarily()
+            if isinstance(_get_current_function_mode(), _TensorCalls)
+            else contextlib.nullcontext()
+        ):
             yield
     finally:
         sys.setprofile(watcher)
@@ -334,7 +376,11 @@ def watched(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 def call_without_source(function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     now.scratch["function", function.__code__] = function
     is_generated = function.__code__.co_name == "__init__"
-    return watched(function, args, kwargs) if is_generated else settled(args, kwargs, lambda *given: watched(function, *given))
+    return (
+        watched(function, args, kwargs)
+        if is_generated
+        else settled(args, kwargs, lambda *given: watched(function, *given))
+    )
 
 
 def unseen_function() -> str | None:
@@ -349,7 +395,11 @@ def unseen_function() -> str | None:
 
 def _is_trusted(frame: types.FrameType) -> bool:
     module = frame.f_globals.get("__name__") or ""
-    return frame.f_code.co_filename.startswith(_OUR_FOLDER) or is_left_to_python(module) or module in ("contextlib", "torch._tensor")
+    return (
+        frame.f_code.co_filename.startswith(_OUR_FOLDER)
+        or is_left_to_python(module)
+        or module in ("contextlib", "torch._tensor")
+    )
 
 
 @functools.lru_cache(maxsize=1024)

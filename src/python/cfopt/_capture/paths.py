@@ -242,7 +242,9 @@ def _merged(node: Node, first: Path, second: Path) -> Path:
 
 def _never_ends(block: Block) -> bool:
     last = block.nodes[-1] if block.nodes else None
-    return last is not None and (last.kind == "exit" or (last.kind == "prim::If" and all(map(_never_ends, last.blocks))))
+    return last is not None and (
+        last.kind == "exit" or (last.kind == "prim::If" and all(map(_never_ends, last.blocks)))
+    )
 
 
 class _Join:

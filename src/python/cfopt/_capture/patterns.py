@@ -25,7 +25,9 @@ def run_match(frame: Frame, node: ast.Match) -> None:
         case = node.cases[position]
         checks = [lambda: _matches(frame, case.pattern, subject)]
         checks += [lambda: expressions.test(frame, case.guard)] if case.guard else []  # type: ignore[arg-type]
-        return paths.branch(_all(checks), lambda: statements.run_block(frame, case.body), lambda: from_case(position + 1))
+        return paths.branch(
+            _all(checks), lambda: statements.run_block(frame, case.body), lambda: from_case(position + 1)
+        )
 
     return from_case(0)
 
@@ -97,6 +99,8 @@ def _matches_class(frame: Frame, pattern: Any, subject: Any) -> Any:
     names = [*getattr(kind, "__match_args__", ())[: len(pattern.patterns)], *pattern.kwd_attrs]
 
     def parts_match() -> Any:
-        return _each_matches(frame, pattern.patterns + pattern.kwd_patterns, [attributes.read(subject, n) for n in names])
+        return _each_matches(
+            frame, pattern.patterns + pattern.kwd_patterns, [attributes.read(subject, n) for n in names]
+        )
 
     return _all([*(lambda name=name: attributes.has(subject, name) for name in names), parts_match])  # type: ignore[misc]

@@ -464,7 +464,10 @@ def accumulate(leaf: Any, gradient: Any) -> None:
 
 def vmap(function: Any, in_dims: Any, out_dims: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     leaves, structure = specials.flatten(args)
-    dims = [dim if torch.is_tensor(leaf) else None for leaf, dim in zip(leaves, specials.dims_for(in_dims, args, "in_dims"), strict=True)]
+    dims = [
+        dim if torch.is_tensor(leaf) else None
+        for leaf, dim in zip(leaves, specials.dims_for(in_dims, args, "in_dims"), strict=True)
+    ]
     sizes = [leaf.size(dim) for leaf, dim in zip(leaves, dims, strict=True) if dim is not None]
     if not sizes or any([size != sizes[0] for size in sizes]):
         raise ValueError("vmap needs tensors with one number of samples along `in_dims`")

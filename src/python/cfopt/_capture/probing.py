@@ -15,9 +15,29 @@ from .tensors import Shapes
 
 _BY_DISTINCT_VALUES = ("unique", "bincount", "one_hot", "tensor_split", "pack_padded", "pad_packed")
 _BY_NONZEROS = ("nonzero", "argwhere", "masked_select", "repeat_interleave", "masked_scatter", "to_sparse")
-_CHECK_VALUES = ("linalg_", "cholesky", "inverse", "index", "gather", "scatter", "take", "embedding", "one_hot", "nll_loss")
+_CHECK_VALUES = (
+    "linalg_",
+    "cholesky",
+    "inverse",
+    "index",
+    "gather",
+    "scatter",
+    "take",
+    "embedding",
+    "one_hot",
+    "nll_loss",
+)
 _CHECK_VALUES += ("cross_entropy", "multinomial", "bernoulli", "poisson", "normal", "bincount", "put", "fake_quantize")
-_NEVER_CHECK = ("_ex", "norm", "linalg_cross", "det", "linalg_vecdot", "linalg_matmul", "linalg_multi_dot", "linalg_diagonal")
+_NEVER_CHECK = (
+    "_ex",
+    "norm",
+    "linalg_cross",
+    "det",
+    "linalg_vecdot",
+    "linalg_matmul",
+    "linalg_multi_dot",
+    "linalg_diagonal",
+)
 _OTHER_SIZES = (4, 5, 8, 12, 16, 7, 9, 24, 32, 64, 10, 20, 30, 128)
 
 
@@ -47,15 +67,31 @@ def _is_mask(value: Any) -> bool:
 
 def sizing_operands(operator: Any, given: list[Any]) -> list[torch.Tensor]:
     """The tensors whose contents decide the size of the result, or whether the operands fit."""
-    name, named = name_of(operator), {each.name: value for each, value in zip(operator._schema.arguments, given, strict=True)}
+    name, named = (
+        name_of(operator),
+        {each.name: value for each, value in zip(operator._schema.arguments, given, strict=True)},
+    )
     if name in ("index", "index_put", "index_put_", "_index_put_impl_"):
         return [each for each in given[1] if _is_mask(each)]
     if name == "where":
         return given if len(given) == 1 else []
     if name == "nonzero_static" or named.get("num_classes", -1) != -1 or named.get("output_size") is not None:
         return []
-    if any(each in name for each in _BY_DISTINCT_VALUES + _BY_NONZEROS) or torch.Tag.dynamic_output_shape in operator.tags:
-        keys = ("mask", "repeats", "tensor_indices_or_sections", "indices", "sections", "lengths", "batch_sizes", "self", "input")
+    if (
+        any(each in name for each in _BY_DISTINCT_VALUES + _BY_NONZEROS)
+        or torch.Tag.dynamic_output_shape in operator.tags
+    ):
+        keys = (
+            "mask",
+            "repeats",
+            "tensor_indices_or_sections",
+            "indices",
+            "sections",
+            "lengths",
+            "batch_sizes",
+            "self",
+            "input",
+        )
         chosen = next((named[key] for key in keys if key in named), given[0])
         return [chosen] if isinstance(chosen, torch.Tensor) else []
     return []
@@ -65,8 +101,17 @@ def sizing_numbers(operator: Any, given: list[Any]) -> list[Number]:
     name = name_of(operator)
     found = []
     for parameter, value in zip(operator._schema.arguments, given, strict=True):
-        is_size = "int" in str(parameter.type) or name in ("arange", "range") or "scale" in parameter.name and "upsample" in name
-        is_place = (name, parameter.name) in (("select", "index"), ("narrow", "start"), ("roll", "shifts")) or "rand" in name and parameter.name in ("low", "high", "from", "to")
+        is_size = (
+            "int" in str(parameter.type)
+            or name in ("arange", "range")
+            or "scale" in parameter.name
+            and "upsample" in name
+        )
+        is_place = (
+            (name, parameter.name) in (("select", "index"), ("narrow", "start"), ("roll", "shifts"))
+            or "rand" in name
+            and parameter.name in ("low", "high", "from", "to")
+        )
         if is_size and not is_place and not (parameter.name == "diagonal" and name.startswith("tri")):
             found += [each for each in leaves_of(value) if type(each) is Number]
     return found
@@ -91,7 +136,11 @@ def run(operator: Any, given: list[Any]) -> Any:
 
 def _like(tensor: torch.Tensor, shape: Any = None) -> torch.Tensor:
     if tensor.is_quantized or tensor.layout != torch.strided:
-        return tensor.clone() if shape is None else torch._empty_affine_quantized(shape, scale=1, zero_point=0, dtype=tensor.dtype)
+        return (
+            tensor.clone()
+            if shape is None
+            else torch._empty_affine_quantized(shape, scale=1, zero_point=0, dtype=tensor.dtype)
+        )
     return tensors.filled(torch.empty_like(tensor) if shape is None else tensor.new_empty(shape))
 
 
@@ -124,9 +173,16 @@ def on_stand_ins(operator: Any, given: list[Any], written: list[torch.Tensor]) -
     errors = []
     # An index that is out of range on a GPU would end the process.
     for attempt in ([] if checks_values(operator) and not is_view else [None]) + [0, 1, 2]:
+
         def operand(value: Any, attempt: Any = attempt) -> Any:
-            keeps = attempt is None or (is_view and isinstance(value, torch.Tensor)) or isinstance(value, torch.Generator)
-            return _example(value, written) if keeps or any(value is each for each in written) else _harmless(attempt, value)
+            keeps = (
+                attempt is None or (is_view and isinstance(value, torch.Tensor)) or isinstance(value, torch.Generator)
+            )
+            return (
+                _example(value, written)
+                if keeps or any(value is each for each in written)
+                else _harmless(attempt, value)
+            )
 
         try:
             return run(operator, mapped(operand, given))
@@ -196,7 +252,9 @@ def in_each_world(operator: Any, given: list[Any]) -> list[Any]:
     """The results for each world. One where the operator fails takes other sizes, or else another world's results."""
     results = [_in_world(operator, given, world) for world in range(len(WORLDS))]
     own_sizes = [size for each in leaves_of(given) if isinstance(each, torch.Tensor) for size in each.shape]
-    others = (_in_world(operator, given, 0, size) for size in dict.fromkeys([*_OTHER_SIZES[:2], *own_sizes, *_OTHER_SIZES]))
+    others = (
+        _in_world(operator, given, 0, size) for size in dict.fromkeys([*_OTHER_SIZES[:2], *own_sizes, *_OTHER_SIZES])
+    )
     first_error = results[0]
     for world, result in enumerate(results):
         if isinstance(result, Exception) and sum(not isinstance(each, Exception) for each in results) < 3:

@@ -46,7 +46,9 @@ class Program:
         self._steps = [(step.action, step.operand, step.name) for step in now.inputs.steps]
         self._callbacks = now.callbacks
         self._is_under_autocast = any(now.scratch["modes"][each][0] for each in ("cpu", "cuda"))
-        written = [(len(extra) + i, originals[each]) for i, each in enumerate(inputs) if each in now.tensors.written_inputs]
+        written = [
+            (len(extra) + i, originals[each]) for i, each in enumerate(inputs) if each in now.tensors.written_inputs
+        ]
         self._failure = raising.Failure(errors, written, has_effects)
 
     def run(self, found: tuple[Any, ...], eagerly: raising.Eagerly) -> Any:

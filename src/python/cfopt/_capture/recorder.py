@@ -24,9 +24,13 @@ from .tensors import Entry, Gradient
 aten = torch.ops.aten
 _MAYBE_VIEWS = frozenset("reshape reshape_as flatten ravel contiguous".split())
 _STATIC_ANSWERS = frozenset("result_type can_cast promote_types is_floating_point is_complex is_signed qscheme".split())
-_KEEP_BOOLS = frozenset("add sub mul div rsub pow __and__ __or__ __xor__ __iand__ __ior__ __ixor__ add_ mul_ where".split())
+_KEEP_BOOLS = frozenset(
+    "add sub mul div rsub pow __and__ __or__ __xor__ __iand__ __ior__ __ixor__ add_ mul_ where".split()
+)
 _KEEP_BOOLS |= {f"bitwise_{name}{end}" for name in ("and", "or", "xor") for end in ("", "_")}
-_TAKE_NUMBERS = frozenset("add sub mul div rsub floor_divide true_divide multiply divide subtract remainder fmod".split())
+_TAKE_NUMBERS = frozenset(
+    "add sub mul div rsub floor_divide true_divide multiply divide subtract remainder fmod".split()
+)
 _FIRST_INT_MARKER, _FLOAT_MARKER = 0x3CF0_7A00_0000_0000, 1.2345678912345e-30
 
 
@@ -88,12 +92,18 @@ class Recorder(TorchDispatchMode):
             return constant(given[0])
         if name == "detach_" and tensors.entry_of(given[0]).needs_gradient() == Gradient.NO:
             return given[0]
-        if name == "detach" and not self.is_users_view and not (self.is_whole and tensors.entry_of(given[0]).needs_gradient()):
+        if (
+            name == "detach"
+            and not self.is_users_view
+            and not (self.is_whole and tensors.entry_of(given[0]).needs_gradient())
+        ):
             # A factory ends with it, and autograd saves a result by it, which it later differentiates through.
             return tensors.twin_of(given[0])
         if name == "_linalg_check_errors":
             return self._check_info(*given[:2])
-        if name in ("_unsafe_view", "_reshape_alias") or (name == "view" and not self.is_users_view and type(given[1]) is list):
+        if name in ("_unsafe_view", "_reshape_alias") or (
+            name == "view" and not self.is_users_view and type(given[1]) is list
+        ):
             operator, given = aten.reshape.default, given[:2]  # The example's strides chose a view.
         if (result := self._decomposed(operator, given)) is not NotImplemented:
             return result
@@ -113,7 +123,12 @@ class Recorder(TorchDispatchMode):
         rule = _decomposition_of(operator)
         is_fixed = all(tensors.is_sized(each) for each in leaves_of(given) if isinstance(each, torch.Tensor))
         is_fixed &= Number not in map(type, leaves_of(given)) and not probing.sizing_operands(operator, given)
-        if rule is not None and is_fixed and not operator._schema.is_mutable and torch.Tag.nondeterministic_seeded not in operator.tags:
+        if (
+            rule is not None
+            and is_fixed
+            and not operator._schema.is_mutable
+            and torch.Tag.nondeterministic_seeded not in operator.tags
+        ):
             start = len(now.block.nodes)
             parameters = operator._schema.arguments
             args = [value for each, value in zip(parameters, given, strict=True) if not each.kwarg_only]
@@ -155,7 +170,16 @@ def _as_enum(parameter: Any, value: Any) -> Any:
 def constant(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor that Python has just filled. Each run makes it anew, since the program may write to it."""
     if tensor.numel() == 1 and tensor.dtype != torch.bool and not tensor.is_complex():
-        value = graph.emit("aten::full", "Tensor", graph.listed("int", tensor.shape), tensor.item(), tensor.dtype, None, tensor.device, None)
+        value = graph.emit(
+            "aten::full",
+            "Tensor",
+            graph.listed("int", tensor.shape),
+            tensor.item(),
+            tensor.dtype,
+            None,
+            tensor.device,
+            None,
+        )
     else:
         value = graph.emit("aten::clone", "Tensor", tensor.clone(), None)
     if not tensor.untyped_storage().resizable():  # It is NumPy's memory.
@@ -170,7 +194,8 @@ def _written(operator: Any, given: list[Any]) -> list[torch.Tensor]:
     return [
         leaf
         for each, value in pairs
-        if (each.alias_info is not None and each.alias_info.is_write) or (is_training and each.name.startswith("running_"))
+        if (each.alias_info is not None and each.alias_info.is_write)
+        or (is_training and each.name.startswith("running_"))
         for leaf in leaves_of(value)
         if isinstance(leaf, torch.Tensor)
     ]
@@ -189,9 +214,17 @@ def record(operator: Any, given: list[Any]) -> Any:
         prefer_known(each.origins)
     sizing = [each for each in probing.sizing_operands(operator, given) if not tensors.is_constant(each)]
     varies = bool(sizing or numbers) or any(each.shapes is not None for each in entries)
-    may_raise = not is_known and (probing.checks_values(operator) or _divides_integers(name, entries) or name == "select" and type(given[2]) is Number)
+    may_raise = not is_known and (
+        probing.checks_values(operator)
+        or _divides_integers(name, entries)
+        or name == "select"
+        and type(given[2]) is Number
+    )
     if may_raise and statements.would_catch((RuntimeError, IndexError, torch.linalg.LinAlgError)):
-        refuse(f"`{name}` raises for some data, and an `except` would catch that", "Test for the case with `if`, or use its `_ex` form")
+        refuse(
+            f"`{name}` raises for some data, and an `except` would catch that",
+            "Test for the case with `if`, or use its `_ex` form",
+        )
     gives_operand = bool(returns) and all(each.alias_info is not None and each.alias_info.is_write for each in returns)
     gradient = Gradient(max((each.needs_gradient() for each in entries), default=0) if torch.is_grad_enabled() else 0)
 
@@ -202,7 +235,9 @@ def record(operator: Any, given: list[Any]) -> Any:
     elif is_known:
         examples = [probing.run(operator, given)]
     else:
-        examples = probing.in_each_world(operator, given) if varies else [probing.on_stand_ins(operator, given, written)]
+        examples = (
+            probing.in_each_world(operator, given) if varies else [probing.on_stand_ins(operator, given, written)]
+        )
     if examples is not None and not written and _is_no_change(name, given, examples[0], entries):
         return given[0]
     if examples is not None and is_known and not any(isinstance(each, torch.Tensor) for each in leaves_of(examples[0])):
@@ -231,11 +266,16 @@ def _draws(operator: Any, given: list[Any]) -> bool:
     if torch.Tag.nondeterministic_seeded not in operator.tags:
         return False
     named = {each.name: value for each, value in zip(operator._schema.arguments, given, strict=True)}
-    if any(named.get(key) is False for key in ("train", "training")) or any(type(named.get(key)) is float and named[key] == 0 for key in ("dropout", "dropout_p")):
+    if any(named.get(key) is False for key in ("train", "training")) or any(
+        type(named.get(key)) is float and named[key] == 0 for key in ("dropout", "dropout_p")
+    ):
         return False
     if (generator := named.get("generator")) is not None:
         if not now.heap.is_outer(generator) or now.is_stored:
-            refuse("a random operator has a generator that the graph cannot keep", "Use the default generator, or pass one in")
+            refuse(
+                "a random operator has a generator that the graph cannot keep",
+                "Use the default generator, or pass one in",
+            )
         now.tensors.generators.append(generator)
     now.tensors.draws = True
     return True
@@ -243,7 +283,12 @@ def _draws(operator: Any, given: list[Any]) -> bool:
 
 def _divides_integers(name: str, entries: list[Entry]) -> bool:
     is_integral = not any(each.stand_in.is_floating_point() for each in entries)
-    return name in ("floor_divide", "remainder", "fmod") and is_integral and len(entries) == 2 and not entries[1].memory.is_constant
+    return (
+        name in ("floor_divide", "remainder", "fmod")
+        and is_integral
+        and len(entries) == 2
+        and not entries[1].memory.is_constant
+    )
 
 
 def _is_no_change(name: str, given: list[Any], result: Any, entries: list[Entry]) -> bool:
@@ -251,7 +296,11 @@ def _is_no_change(name: str, given: list[Any], result: Any, entries: list[Entry]
         return False
     is_conversion = name in ("to", "type_as") and not any(isinstance(each, torch.memory_format) for each in given)
     if is_conversion and entries[0].shapes is not None:
-        return result.dtype == given[0].dtype and result.device == given[0].device and not any(each is True for each in given[1:])
+        return (
+            result.dtype == given[0].dtype
+            and result.device == given[0].device
+            and not any(each is True for each in given[1:])
+        )
     return result is given[0] and (name != "to" or is_conversion) and entries[0].shapes is None
 
 
@@ -277,8 +326,17 @@ def _reshape_in_place(operator: Any, given: list[Any], entry: Entry, varies: boo
 
 def _is_as_new(entry: Entry) -> bool:
     """Whether every path that holds the tensor comes by here, and only once."""
-    jumps = [each for each in now.exits if not isinstance(each.signal, Exception) and each.path.state.time > entry.memory.born]
-    return entry.value.block is now.block and not jumps or now.block is now.top and not any(not isinstance(each.signal, Exception) for each in now.exits)
+    jumps = [
+        each
+        for each in now.exits
+        if not isinstance(each.signal, Exception) and each.path.state.time > entry.memory.born
+    ]
+    return (
+        entry.value.block is now.block
+        and not jumps
+        or now.block is now.top
+        and not any(not isinstance(each.signal, Exception) for each in now.exits)
+    )
 
 
 class _Facts:
@@ -342,9 +400,15 @@ def _node_for(operator: Any, given: list[Any], example: Any) -> Node:
     given = list(given)
     if isinstance(example, torch.Tensor) and not any(isinstance(each, torch.Tensor) for each in leaves_of(given)):
         for position, parameter in enumerate(schema.arguments):
-            if parameter.name == "dtype":  # Neither the default dtype of a later call nor an int for a bool may change it.
+            if (
+                parameter.name == "dtype"
+            ):  # Neither the default dtype of a later call nor an int for a bool may change it.
                 given[position] = example.dtype
-    if len(given) > 1 and type(given[0]) in (Number, bool, int, float) and _type_name(schema.arguments[0].type) == "Tensor":
+    if (
+        len(given) > 1
+        and type(given[0]) in (Number, bool, int, float)
+        and _type_name(schema.arguments[0].type) == "Tensor"
+    ):
         dtype = torch.result_type(kind_of(given[0])(), given[1])
         given[0] = record(aten.scalar_tensor.default, [given[0], dtype, None, given[1].device, None])
     operands = [_operand(name, each, value) for each, value in zip(schema.arguments, given, strict=True)]
@@ -370,7 +434,9 @@ def _operand(name: str, parameter: Any, value: Any) -> Operand:
 def _element(name: str, kind: str, value: Any) -> Operand:
     if isinstance(value, torch.Tensor):
         entry = tensors.entry_of(value)
-        is_cut = not torch.is_grad_enabled() and entry.needs_gradient() and now.scratch["may record"] and name != "detach"
+        is_cut = (
+            not torch.is_grad_enabled() and entry.needs_gradient() and now.scratch["may record"] and name != "detach"
+        )
         return graph.emit("aten::detach", "Tensor", entry.value) if is_cut else entry.value
     if type(value) not in (Number, bool, int, float):
         return value

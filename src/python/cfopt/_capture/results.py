@@ -15,7 +15,21 @@ from . import arithmetic, calls, containers, graph, heap, merging, natives, path
 from .graph import Node, Operand, Value
 from .inputs import is_array, is_transparent
 from .session import now, refuse
-from .symbols import ABSENT, DATA, DTYPES, VALUE_TYPES, Choice, Growing, Iterator, Number, Span, Symbolic, is_number, kind_of, operand
+from .symbols import (
+    ABSENT,
+    DATA,
+    DTYPES,
+    VALUE_TYPES,
+    Choice,
+    Growing,
+    Iterator,
+    Number,
+    Span,
+    Symbolic,
+    is_number,
+    kind_of,
+    operand,
+)
 
 
 class Run:
@@ -67,7 +81,9 @@ class Packer:
     def _pack(self, value: Any) -> Builder:
         if isinstance(value, torch.Tensor):
             return self._tensor(value)
-        if type(value) is Number and self.stacks and now.is_stored and value.origins >= DATA:  # Export gives no such number.
+        if (
+            type(value) is Number and self.stacks and now.is_stored and value.origins >= DATA
+        ):  # Export gives no such number.
             return self._tensor(calls.call(torch.scalar_tensor, value, dtype=DTYPES[value.kind]))
         if type(value) is Number or (is_number(value) and self.stacks and now.is_batched):
             return self.output(operand(value), kind_of(value).__name__, kind_of(value))
@@ -119,7 +135,9 @@ class Packer:
     def _choice(self, choice: Choice) -> Builder:
         kinds = [_described(each) for each in choice.options]
         if self.stacks and now.is_stored and choice.tag.origins >= DATA:
-            refuse(f"the result is {' or '.join(kinds)}, by the data", "Give it one type, shape and dtype on every path")
+            refuse(
+                f"the result is {' or '.join(kinds)}, by the data", "Give it one type, shape and dtype on every path"
+            )
         tag = self.output(choice.tag.value, "int", int)
         options = [self._option(choice, position) for position in range(len(choice.options))]
         return lambda run: options[_one_tag(tag(run), kinds)](run)
@@ -139,17 +157,24 @@ class Packer:
 
     def _growing(self, contents: Growing) -> Builder:
         columns = [
-            self.output(each, each.type, functools.partial(graph.listed, each.type[:-2], [])) for each in contents.columns
+            self.output(each, each.type, functools.partial(graph.listed, each.type[:-2], []))
+            for each in contents.columns
         ]
         leaves = [Value(each.type[:-2], now.block) for each in contents.columns]
         element = _ElementPacker(leaves, self.wanted).pack(merging.build_element(contents, leaves))
-        return lambda run: tuple(element(Run(row, run.found)) for row in zip(*(each(run) for each in columns), strict=True))
+        return lambda run: tuple(
+            element(Run(row, run.found)) for row in zip(*(each(run) for each in columns), strict=True)
+        )
 
     def _container(self, value: Any) -> Builder:
         kind, key = type(value), id(value)
         factory = value.default_factory if isinstance(value, collections.defaultdict) else None
         limit = value.maxlen if isinstance(value, collections.deque) else None
-        base = next(each for each in (*heap.SEQUENCES, collections.OrderedDict, dict, types.SimpleNamespace, object) if isinstance(value, each))
+        base = next(
+            each
+            for each in (*heap.SEQUENCES, collections.OrderedDict, dict, types.SimpleNamespace, object)
+            if isinstance(value, each)
+        )
         fills: list[Callable[[Any, Run], None]] = []
 
         def build(run: Run) -> Any:
@@ -236,7 +261,9 @@ def _one_tag(tag: Any, kinds: list[str]) -> int:
     if type(tag) is int:
         return tag
     if not isinstance(tag, torch.Tensor):
-        raise Refused(f"cannot be exported: the result is {' or '.join(kinds)}, by the data. Give it one kind on every path.")
+        raise Refused(
+            f"cannot be exported: the result is {' or '.join(kinds)}, by the data. Give it one kind on every path."
+        )
     tags = tag.tolist() or [0]
     if tags.count(tags[0]) < len(tags):
         sample = next(i for i, each in enumerate(tags) if each != tags[0])

@@ -22,11 +22,15 @@ _DTYPE_NUMBERS = {getattr(torch, name): number for number, name in enumerate(_DT
 
 
 def is_script_object(value: Any) -> bool:
-    return isinstance(value, torch.jit.RecursiveScriptModule | torch.jit.RecursiveScriptClass | torch.jit._trace.TracedModule)
+    return isinstance(
+        value, torch.jit.RecursiveScriptModule | torch.jit.RecursiveScriptClass | torch.jit._trace.TracedModule
+    )
 
 
 def is_script_callable(value: Any) -> bool:
-    return isinstance(value, torch.jit.ScriptFunction | torch.ScriptMethod) or (is_script_object(value) and callable(value))
+    return isinstance(value, torch.jit.ScriptFunction | torch.ScriptMethod) or (
+        is_script_object(value) and callable(value)
+    )
 
 
 def read(owner: Any, name: str) -> Any:
@@ -107,7 +111,9 @@ def _loop(node: Any, args: list[Any], values: ChainMap[int, Any]) -> Any:
         now.heap.write(cell, 0, _run(body, values, [number, *map(_set, cell.cell_contents[1:])]))
 
     is_counted = args[1] is True and next(body.outputs()).toIValue() is True
-    loops.run(loops.Loop(node, trip, None if is_counted else lambda: cell.cell_contents[0], arithmetic.at_least_zero(args[0])))
+    loops.run(
+        loops.Loop(node, trip, None if is_counted else lambda: cell.cell_contents[0], arithmetic.at_least_zero(args[0]))
+    )
     return cell.cell_contents[1:]
 
 
@@ -127,7 +133,11 @@ def _result_of(node: Any, kind: str, args: list[Any]) -> Any:
             raise torch.jit.Error(messages.concatenate([f"{args[1] or 'Exception'}: ", args[0]]))
     if kind in _AS_PYTHON and (kind in _EVEN_FOR_TENSORS or not _has_tensors(node)):
         return calls.call(_AS_PYTHON[kind], *args)
-    if space != "prim" and (_has_tensors(node) or any(map(_holds_tensors, node.outputs()))) and not _is_method(name, args):
+    if (
+        space != "prim"
+        and (_has_tensors(node) or any(map(_holds_tensors, node.outputs())))
+        and not _is_method(name, args)
+    ):
         return _call_operator(_C.parse_schema(node.schema()), args)
     if space == "prim" and _has_tensors(node) and hasattr(torch.Tensor, name):
         return attributes.read(args[0], name)
@@ -165,15 +175,30 @@ def _call_operator(schema: Any, args: list[Any]) -> Any:
 
 
 def _size(tensor: Any, dim: Any = None) -> Any:
-    return calls.call(list, attributes.read(tensor, "shape")) if dim is None else calls.call(torch.Tensor.size, tensor, dim)
+    return (
+        calls.call(list, attributes.read(tensor, "shape"))
+        if dim is None
+        else calls.call(torch.Tensor.size, tensor, dim)
+    )
 
 
 _EVEN_FOR_TENSORS: dict[str, Any] = {
     **{"aten::Bool": bool, "aten::Int": int, "aten::Float": float, "aten::len": len, "aten::str": str},
-    **dict.fromkeys(("aten::item", "aten::ScalarImplicit", "aten::IntImplicit", "aten::FloatImplicit"), torch.Tensor.item),
-    **{"aten::size": _size, "aten::dim": torch.Tensor.dim, "aten::numel": torch.Tensor.numel, "aten::format": str.format},
+    **dict.fromkeys(
+        ("aten::item", "aten::ScalarImplicit", "aten::IntImplicit", "aten::FloatImplicit"), torch.Tensor.item
+    ),
+    **{
+        "aten::size": _size,
+        "aten::dim": torch.Tensor.dim,
+        "aten::numel": torch.Tensor.numel,
+        "aten::format": str.format,
+    },
     **{"aten::__is__": operator.is_, "aten::__isnot__": operator.is_not, "aten::append": list.append},
-    **{"aten::__getitem__": operator.getitem, "prim::TupleIndex": operator.getitem, "aten::_set_item": operator.setitem},
+    **{
+        "aten::__getitem__": operator.getitem,
+        "prim::TupleIndex": operator.getitem,
+        "aten::_set_item": operator.setitem,
+    },
     "prim::ListConstruct": lambda *items: now.heap.born(list(items)),
     "prim::TupleConstruct": lambda *items: items,
     "prim::DictConstruct": lambda *items: calls.call(dict, tuple(zip(items[::2], items[1::2], strict=True))),
@@ -186,10 +211,27 @@ _EVEN_FOR_TENSORS: dict[str, Any] = {
 }
 _AS_PYTHON: dict[str, Any] = {
     **_EVEN_FOR_TENSORS,
-    **{f"aten::{name}": getattr(operator, name) for name in "add sub mul neg floordiv eq ne lt le gt ge __and__ __or__ __xor__".split()},
-    **{"aten::div": operator.truediv, "aten::remainder": operator.mod, "aten::__not__": operator.not_, "aten::add_": operator.iadd},
-    **{"aten::pow": math.pow, "aten::__contains__": operator.contains, "aten::list": list, "prim::abs": abs, "prim::min": min, "prim::max": max},
+    **{
+        f"aten::{name}": getattr(operator, name)
+        for name in "add sub mul neg floordiv eq ne lt le gt ge __and__ __or__ __xor__".split()
+    },
+    **{
+        "aten::div": operator.truediv,
+        "aten::remainder": operator.mod,
+        "aten::__not__": operator.not_,
+        "aten::add_": operator.iadd,
+    },
+    **{
+        "aten::pow": math.pow,
+        "aten::__contains__": operator.contains,
+        "aten::list": list,
+        "prim::abs": abs,
+        "prim::min": min,
+        "prim::max": max,
+    },
     "aten::slice": lambda items, *bounds: containers.get_item(items, slice(*bounds)),
     "aten::__range_length": lambda *bounds: iteration.ranged(*bounds).length,
-    "aten::__derive_index": lambda index, start, step: operators.binary("add", start, operators.binary("mul", index, step)),
+    "aten::__derive_index": lambda index, start, step: operators.binary(
+        "add", start, operators.binary("mul", index, step)
+    ),
 }

@@ -31,7 +31,9 @@ def require_fit(request: Request) -> None:
     try:
         signature.bind(*request.args)
     except TypeError:
-        raise Error(f"{len(request.args)} arguments were given, but the model takes: {', '.join(signature.parameters)}.") from None
+        raise Error(
+            f"{len(request.args)} arguments were given, but the model takes: {', '.join(signature.parameters)}."
+        ) from None
 
 
 def _parts(value: Any, name: str) -> Iterator[tuple[Any, Any, str]]:
@@ -51,9 +53,13 @@ class DynamicSizes:
         names = request.parameter_names()
         if isinstance(dynamic_shapes, dict):
             if unknown := dynamic_shapes.keys() - names:
-                raise Error(f"dynamic_shapes names {min(map(repr, unknown))}, but the arguments are: {', '.join(names)}.")
+                raise Error(
+                    f"dynamic_shapes names {min(map(repr, unknown))}, but the arguments are: {', '.join(names)}."
+                )
             dynamic_shapes = [dynamic_shapes.get(name) for name in names]
-        if dynamic_shapes is not None and (not isinstance(dynamic_shapes, tuple | list) or len(dynamic_shapes) != len(names)):
+        if dynamic_shapes is not None and (
+            not isinstance(dynamic_shapes, tuple | list) or len(dynamic_shapes) != len(names)
+        ):
             raise Error(f"dynamic_shapes must be a dict, or a tuple with an entry for each of: {', '.join(names)}.")
         for i, (argument, name) in enumerate(zip(request.args, names, strict=True)):
             self._read(argument, dynamic_shapes and dynamic_shapes[i], name)
@@ -94,7 +100,9 @@ def _type_of_argument(value: Any, name: str) -> Any:
     if value is None or callable(value):
         return _C.NoneType.get()
     if _trees.children_of(value) is None:
-        raise Refused(f"the argument {name} is a {type(value).__name__}, which TorchScript cannot take. Pass its tensors, or bind it with functools.partial.")
+        raise Refused(
+            f"the argument {name} is a {type(value).__name__}, which TorchScript cannot take. Pass its tensors, or bind it with functools.partial."
+        )
     types = [_type_of_argument(each, inner) for _, each, inner in _parts(value, name)]
     if isinstance(value, tuple):
         return _C.TupleType(types)
@@ -119,14 +127,19 @@ class Parameters:
             self.values.append(Value(_type_of_argument(argument, name), now.top, label))
             self._take(self.values[-1], argument, name)
 
-    def _expect(self, found: Value, expected: Any, what: str, remedy: str = "Capture it again with such arguments") -> None:
+    def _expect(
+        self, found: Value, expected: Any, what: str, remedy: str = "Capture it again with such arguments"
+    ) -> None:
         if not self._request.is_exported:  # Export has checks of its own.
             graph.require(graph.emit("aten::eq", "bool", found, expected), f"it was captured for {what}. {remedy}")
 
     def _take(self, value: Value, example: Any, name: str) -> None:
         kind = type_named(value.type)
         if kind.kind() == "OptionalType":
-            graph.require(graph.emit("aten::__is__" if example is None else "aten::__isnot__", "bool", value, None), f"it was captured for another {name}")
+            graph.require(
+                graph.emit("aten::__is__" if example is None else "aten::__isnot__", "bool", value, None),
+                f"it was captured for another {name}",
+            )
             value = graph.emit("prim::unchecked_cast", kind := kind.getElementType(), value)
         if isinstance(example, torch.Tensor):
             self._check_tensor(value, example, name)
@@ -153,7 +166,12 @@ class Parameters:
         self._expect(graph.emit("aten::dim", "int", value), example.dim(), what)
         for dim, size in enumerate(example.shape):
             if dim not in dynamic:
-                self._expect(graph.emit("aten::size", "int", value, dim), size, what, "Name the sizes that vary in dynamic_shapes")
+                self._expect(
+                    graph.emit("aten::size", "int", value, dim),
+                    size,
+                    what,
+                    "Name the sizes that vary in dynamic_shapes",
+                )
 
 
 def as_tuple(operands: list[Operand], types: list[Any]) -> Value:
@@ -183,17 +201,23 @@ def typed(value: Any) -> tuple[Operand, Any]:
         return graph.emit("prim::DictConstruct", kind, *(part for pair in pairs for part, _ in pair)), kind
     if isinstance(value, Symbolic):
         value.needed()
-    return refuse(f"the model returns a {type(value).__name__}, which TorchScript cannot give", "Return its tensors in a tuple")
+    return refuse(
+        f"the model returns a {type(value).__name__}, which TorchScript cannot give", "Return its tensors in a tuple"
+    )
 
 
 def _shared_type(parts: list[tuple[Operand, Any]]) -> Any:
     kind = _one_type([each for _, each in parts])
-    return kind or refuse("the model returns values that no one type of TorchScript holds", "Return a tuple, of one kind on every path")
+    return kind or refuse(
+        "the model returns values that no one type of TorchScript holds", "Return a tuple, of one kind on every path"
+    )
 
 
 def _typed_list(contents: Any) -> tuple[Operand, Any]:
     if type(contents) is Growing:
-        if len(contents.element) != 1 or not isinstance(contents.element[0], merging.TensorVariant | merging.NumberVariant):
+        if len(contents.element) != 1 or not isinstance(
+            contents.element[0], merging.TensorVariant | merging.NumberVariant
+        ):
             contents.needed()
         return contents.columns[0], type_named(contents.columns[0].type)
     parts = [typed(each) for each in contents]

@@ -66,7 +66,9 @@ def mangled(name: str, class_name: str) -> str:
 def analyse(node: Definition, class_name: str) -> Source:
     source = Source(node, class_name)
     nodes = list(own_nodes(source.body))
-    declared = {kind: {name for n in nodes if isinstance(n, kind) for name in n.names} for kind in (ast.Global, ast.Nonlocal)}
+    declared = {
+        kind: {name for n in nodes if isinstance(n, kind) for name in n.names} for kind in (ast.Global, ast.Nonlocal)
+    }
     parameters = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)} - _within_defaults(node.args)
     own = (names_bound_by(source.body) | parameters) - declared[ast.Global] - declared[ast.Nonlocal]
     source.locals = frozenset(mangled(name, class_name) for name in own)
@@ -189,7 +191,18 @@ def _is_same_code(a: types.CodeType, b: types.CodeType) -> bool:
     return parts[0] == parts[1]
 
 
-_PLUMBING = ("PUSH_NULL", "CALL", "PRECALL", "EXTENDED_ARG", "NOP", "JUMP", "RESUME", "KW_NAMES", "COPY_FREE", "NOT_TAKEN")
+_PLUMBING = (
+    "PUSH_NULL",
+    "CALL",
+    "PRECALL",
+    "EXTENDED_ARG",
+    "NOP",
+    "JUMP",
+    "RESUME",
+    "KW_NAMES",
+    "COPY_FREE",
+    "NOT_TAKEN",
+)
 
 
 def _essence(code: types.CodeType, skipped: set[int]) -> Any:

@@ -132,7 +132,11 @@ def _conversion(kind: type) -> Callable[..., Any]:
     def convert(value: Any = 0, *rest: Any, **options: Any) -> Any:
         value = _number(value)
         if type(value) is Number and not rest:
-            return calls.call(plain.whole, value) if (kind, value.kind) == (int, float) else arithmetic.promote(value, kind)
+            return (
+                calls.call(plain.whole, value)
+                if (kind, value.kind) == (int, float)
+                else arithmetic.promote(value, kind)
+            )
         method = operators.python_method(value, f"__{kind.__name__}__")
         return calls.call(method) if method else natives.call(kind, (value, *rest), options)
 
@@ -182,7 +186,9 @@ def _operators() -> dict[Any, Callable[..., Any]]:
         table[getattr(operator, f"__{name}__")] = functools.partial(operators.binary, name)
         table[getattr(operator, f"__i{name}__")] = functools.partial(operators.in_place, name)
     table |= {getattr(operator, name): functools.partial(operators.binary, name) for name in arithmetic.COMPARISONS}
-    table |= {getattr(operator, name): functools.partial(operators.unary, name) for name in ("neg", "pos", "invert", "abs")}
+    table |= {
+        getattr(operator, name): functools.partial(operators.unary, name) for name in ("neg", "pos", "invert", "abs")
+    }
     return table | {
         operator.not_: lambda value: arithmetic.negate(operators.truth(value)),
         operator.truth: operators.truth,
@@ -194,7 +200,9 @@ def _operators() -> dict[Any, Callable[..., Any]]:
         operator.contains: operators.contains,
         abs: functools.partial(operators.unary, "abs"),
         divmod: functools.partial(operators.binary, "divmod"),
-        pow: lambda a, b, mod=None: operators.binary("pow", a, b) if mod is None else natives.call(pow, (a, b, mod), {}),
+        pow: lambda a, b, mod=None: (
+            operators.binary("pow", a, b) if mod is None else natives.call(pow, (a, b, mod), {})
+        ),
         bool: lambda value=False: operators.truth(value),
         int: _conversion(int),
         float: _conversion(float),
@@ -248,7 +256,13 @@ def _identity(value: Any) -> int:
 
 def _hash(value: Any) -> Any:
     method = operators.python_method(value, "__hash__")
-    return calls.call(method) if method else _identity(value) if isinstance(value, torch.Tensor) else natives.call(hash, (value,), {})
+    return (
+        calls.call(method)
+        if method
+        else _identity(value)
+        if isinstance(value, torch.Tensor)
+        else natives.call(hash, (value,), {})
+    )
 
 
 def _handled_error() -> Any:
@@ -261,7 +275,9 @@ def _inspects_the_stack(*_: Any) -> None:
 
 def _objects() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
-        isinstance: lambda value, kinds: natives.settled((kinds,), {}, lambda given, _: _each(_is_instance)(value, *given)),
+        isinstance: lambda value, kinds: natives.settled(
+            (kinds,), {}, lambda given, _: _each(_is_instance)(value, *given)
+        ),
         callable: _each(lambda value: not isinstance(value, Symbolic) and callable(value)),
         type: _type,
         super: lambda kind, instance: paths.split(instance, lambda each: super(kind, each)),
@@ -321,7 +337,9 @@ def _extend(items: list[Any], iterable: Any) -> list[Any]:
 
 def _view(name: str, kind: Any) -> Callable[..., Any]:
     """A view of a copy, since the program must see numbers from outside as `containers.entry` gives them."""
-    return lambda mapping: containers.by_keys(mapping, lambda: getattr(kind, name)(kind(containers.entries_of(mapping))))
+    return lambda mapping: containers.by_keys(
+        mapping, lambda: getattr(kind, name)(kind(containers.entries_of(mapping)))
+    )
 
 
 def _from_iterable(kind: type) -> Callable[..., Any]:
@@ -348,8 +366,13 @@ def _containers() -> dict[Any, Callable[..., Any]]:
         list.__iadd__: _extend,
         list.sort: _in_plain(plain.sort),
         list.remove: _in_plain(plain.remove),
-        **{getattr(list, name): functools.partial(containers.list_method, name) for name in "pop insert reverse clear copy".split()},
-        dict.get: lambda mapping, key, default=None: containers.look_up(mapping, key, lambda value: value, lambda: default),
+        **{
+            getattr(list, name): functools.partial(containers.list_method, name)
+            for name in "pop insert reverse clear copy".split()
+        },
+        dict.get: lambda mapping, key, default=None: containers.look_up(
+            mapping, key, lambda value: value, lambda: default
+        ),
         str.join: _unless_known(str.join, _in_plain(plain.join)),
     }
     for kind in list, tuple, collections.deque:
@@ -459,8 +482,12 @@ def _pytorch() -> dict[Any, Callable[..., Any]]:
         **dict.fromkeys((torch.autocast_increment_nesting, torch.autocast_decrement_nesting), lambda: 1),
         **dict.fromkeys((torch.set_autocast_cache_enabled, torch._C._log_api_usage_once), lambda *_: None),
         torch.inference_mode.__enter__: _enter_inference_mode,
-        torch.inference_mode.__exit__: lambda context, *_: _sets_a_mode(torch._C._set_grad_enabled)(context._was_grad_enabled),
-        **dict.fromkeys((torch.profiler.record_function.__enter__, torch.profiler.record_function.__exit__), lambda *_: None),
+        torch.inference_mode.__exit__: lambda context, *_: _sets_a_mode(torch._C._set_grad_enabled)(
+            context._was_grad_enabled
+        ),
+        **dict.fromkeys(
+            (torch.profiler.record_function.__enter__, torch.profiler.record_function.__exit__), lambda *_: None
+        ),
         torch.manual_seed: _seed,
         torch.utils.checkpoint.checkpoint: _in_plain(plain.checkpoint),
         torch.cond: _in_plain(plain.cond),

@@ -232,7 +232,11 @@ def _unwinds(signal: BaseException) -> bool:
 def _try_except(frame: Frame, node: ast.Try) -> None:
     def handler_for(error: BaseException) -> ast.ExceptHandler | None:
         for handler in node.handlers:
-            if handler.type is None or isinstance(error, kinds := expressions.evaluate(frame, handler.type)) and not isinstance(error, Closing):
+            if (
+                handler.type is None
+                or isinstance(error, kinds := expressions.evaluate(frame, handler.type))
+                and not isinstance(error, Closing)
+            ):
                 return handler
             if isinstance(error, Closing) and issubclass(GeneratorExit, kinds):
                 return handler
@@ -261,7 +265,9 @@ def _try_except(frame: Frame, node: ast.Try) -> None:
 
     if not node.handlers or _resumes_in(frame, node.orelse):
         return run_block(frame, node.orelse if node.handlers else node.body)
-    return paths.intercept(body, react, lambda signal: isinstance(signal, Exception) and handler_for(signal) is not None)
+    return paths.intercept(
+        body, react, lambda signal: isinstance(signal, Exception) and handler_for(signal) is not None
+    )
 
 
 def _only_passes_on(handler: ast.ExceptHandler) -> bool:
@@ -273,7 +279,13 @@ def _only_passes_on(handler: ast.ExceptHandler) -> bool:
 def would_catch(kinds: tuple[type[Exception], ...]) -> bool:
     """Whether an `except` around this point takes one of these, and goes on."""
     for frame, handler in now.handlers:
-        caught = handler if frame is None else BaseException if handler.type is None else expressions.evaluate(frame, handler.type)
+        caught = (
+            handler
+            if frame is None
+            else BaseException
+            if handler.type is None
+            else expressions.evaluate(frame, handler.type)
+        )
         if any(issubclass(each, caught) for each in kinds):
             return True
     return False
@@ -330,7 +342,9 @@ def _import(frame: Frame, node: ast.Import | ast.ImportFrom) -> None:
             for part in alias.name.split(".")[1:] if alias.asname else ():
                 value = getattr(value, part)
         else:
-            module = natives.outside_capture(__import__, node.module or "", frame.globals, None, [alias.name], node.level)
+            module = natives.outside_capture(
+                __import__, node.module or "", frame.globals, None, [alias.name], node.level
+            )
             if not natives.outside_capture(hasattr, module, alias.name):
                 raise ImportError(f"cannot import name {alias.name!r} from {module.__name__!r}")
             value = attributes.read(module, alias.name)

@@ -26,7 +26,12 @@ class Stored:
             self._build = packer.pack(None if result is ABSENT else result)
             output = signatures.as_tuple(packer.outputs, packer.types)
         elif result is ABSENT:
-            reasons = "; ".join(dict.fromkeys(f"{type(each.signal).__name__}: {messages.outline(each.signal.args[0] if len(each.signal.args) == 1 else each.signal.args)}" for each in now.exits))
+            reasons = "; ".join(
+                dict.fromkeys(
+                    f"{type(each.signal).__name__}: {messages.outline(each.signal.args[0] if len(each.signal.args) == 1 else each.signal.args)}"
+                    for each in now.exits
+                )
+            )
             raise Refused(f"the model raises for all arguments of these shapes and dtypes: {reasons}")
         else:
             output = signatures.typed(result)[0]
@@ -59,7 +64,9 @@ def store(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, is_
         raise Error(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
     if method != "forward" and not callable(getattr(model, method, None)):
         raise Error(f"the model has no method '{method}'")
-    args = _trees.map_with_dims(lambda leaf, _: leaf.detach() if isinstance(leaf, torch.Tensor) else leaf, tuple(args), None, "")
+    args = _trees.map_with_dims(
+        lambda leaf, _: leaf.detach() if isinstance(leaf, torch.Tensor) else leaf, tuple(args), None, ""
+    )
     request = attempts.Request(model, method, args, is_exported=is_exported)
     signatures.require_fit(request)
 
@@ -77,7 +84,9 @@ def store(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, is_
     return with_sizes(least)
 
 
-def capture(model: Any, args: Sequence[Any], dynamic_shapes: Any = None, *, method: str = "forward") -> torch.jit.ScriptModule:
+def capture(
+    model: Any, args: Sequence[Any], dynamic_shapes: Any = None, *, method: str = "forward"
+) -> torch.jit.ScriptModule:
     """Plain Python as a ScriptModule, with its `if` and `while` on tensor data, to save, lint or lower.
 
     `args` give only shapes and dtypes, which the module checks on each call. `dynamic_shapes` names the sizes that may

@@ -73,8 +73,12 @@ class State:
     def load(self, arguments: dict[Value, Value]) -> dict[Value, Value]:
         """Adds the nodes that read the inputs that are no arguments."""
         if any(step.name.endswith(".training") for step in now.inputs.steps) and not now.scratch["is exported"]:
-            is_same = graph.emit("aten::eq", "bool", _attribute(self.receiver, "training", "bool"), self.root.getattr("training"))
-            graph.require(is_same, "it was captured in the other training mode. Call train() or eval() first, and capture again")
+            is_same = graph.emit(
+                "aten::eq", "bool", _attribute(self.receiver, "training", "bool"), self.root.getattr("training")
+            )
+            graph.require(
+                is_same, "it was captured in the other training mode. Call train() or eval() first, and capture again"
+            )
         return {
             value: _attribute(*self._owner_of(self._path_of(register)), value.type)
             for value, register in now.inputs.registers.items()
@@ -83,13 +87,18 @@ class State:
 
     def store_changes(self) -> None:
         if now.scratch.get("changes state"):
-            refuse("the call changes a script object or a tensor's `grad`, which a stored graph cannot", "Use cfopt.compile")
+            refuse(
+                "the call changes a script object or a tensor's `grad`, which a stored graph cannot",
+                "Use cfopt.compile",
+            )
         for container, key, new in effects.changes():
             if effects.is_scratch(container, key, new):
                 continue
             now.scratch["place"] = now.scratch.get(("stored at", id(container), key))
             if container is heap.MODES:
-                refuse("the call leaves grad mode, autocast or the default dtype changed", "Change it in a `with` block")
+                refuse(
+                    "the call leaves grad mode, autocast or the default dtype changed", "Change it in a `with` block"
+                )
             first = now.heap.originals[id(container)].contents
             name = now.inputs.name(now.inputs.register_of(container))
             if isinstance(container, heap.SEQUENCES):
@@ -101,12 +110,22 @@ class State:
         new = results.as_one_kind(new) if type(new) is Choice else new
         if are_identical(old, new):
             return
-        if isinstance(old, tuple | list) and isinstance(new, tuple | list) and heap.varying_contents(new) is None and len(old) == len(new):
+        if (
+            isinstance(old, tuple | list)
+            and isinstance(new, tuple | list)
+            and heap.varying_contents(new) is None
+            and len(old) == len(new)
+        ):
             for i, pair in enumerate(zip(old, new, strict=True)):
                 self._store(f"{name}[{i}]", *pair)
         elif isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
             self._store_tensor(name, old, new)
-        elif type(old) in (int, float) and is_number(new) and kind_of(new) is type(old) and not now.scratch["is exported"]:
+        elif (
+            type(old) in (int, float)
+            and is_number(new)
+            and kind_of(new) is type(old)
+            and not now.scratch["is exported"]
+        ):
             registers = [each for each in now.inputs.registers.values() if now.inputs.name(each) == name]
             if not registers and name not in now.hints.variables:
                 now.hints.variables.add(name)
@@ -116,11 +135,16 @@ class State:
             _cannot_hold(name, old, new)
 
     def _store_tensor(self, name: str, old: torch.Tensor, new: torch.Tensor) -> None:
-        if old.dtype != new.dtype or not (now.scratch["is exported"] or (tensors.is_sized(new) and old.shape == new.shape)):
+        if old.dtype != new.dtype or not (
+            now.scratch["is exported"] or (tensors.is_sized(new) and old.shape == new.shape)
+        ):
             _cannot_hold(name, old, new)
         path = self._path_of(now.inputs.registers[tensors.entry_of(old).value])
         if self._holders[id(old)] > 1 or now.inputs.has_two_paths(old) or id(old) in now.tensors.dynamic_dims:
-            refuse(f"'{_readable(name)}' shares a tensor with another attribute or an argument, and one is assigned", "Clone it")
+            refuse(
+                f"'{_readable(name)}' shares a tensor with another attribute or an argument, and one is assigned",
+                "Clone it",
+            )
         self._assign(path, tensors.entry_of(new).value)
 
     def _assign(self, path: str, value: graph.Operand) -> None:
@@ -139,7 +163,11 @@ def _described(value: Any) -> str:
         return f"{value.dtype}[{', '.join(map(str, value.shape))}]"
     if isinstance(value, Number | Choice):
         return "a dynamic number" if type(value) is Number else "one of several kinds"
-    return f"a {type(value).__name__}" if _trees.children_of(value) is not None or isinstance(value, Symbolic) else repr(value)
+    return (
+        f"a {type(value).__name__}"
+        if _trees.children_of(value) is not None or isinstance(value, Symbolic)
+        else repr(value)
+    )
 
 
 def _cannot_hold(name: str, old: Any, new: Any) -> NoReturn:

@@ -56,7 +56,9 @@ def is_torch(function: Any) -> bool:
         return False
     owner = function.__self__
     is_static = function.__qualname__.startswith(("TensorBase.", "Tensor.", "_VariableFunctionsClass."))
-    return is_static or (function.__module__ or "").partition(".")[0] == "torch" and not isinstance(owner, torch.Generator)
+    return (
+        is_static or (function.__module__ or "").partition(".")[0] == "torch" and not isinstance(owner, torch.Generator)
+    )
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -87,8 +89,12 @@ def call_from_unseen_code(function: Any, args: tuple[Any, ...], kwargs: dict[str
         if not is_fixed:
             unseen = natives.unseen_function()
             refuse(
-                f"`{unseen}` needs the value of a tensor, and capture cannot read its source" if unseen else "C code or NumPy needs the value of a tensor",
-                "Define it in a file, and import that file again if it has changed" if unseen else "Use the torch function of the same name",
+                f"`{unseen}` needs the value of a tensor, and capture cannot read its source"
+                if unseen
+                else "C code or NumPy needs the value of a tensor",
+                "Define it in a file, and import that file again if it has changed"
+                if unseen
+                else "Use the torch function of the same name",
             )
         return function(*(tensors.entry_of(args[0]).stand_in, *args[1:]), **kwargs)
     return calls.dispatch(function, args, kwargs)
@@ -111,7 +117,9 @@ def record_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     entries = [tensors.entry_of(each) for each in operands if not tensors.is_wrapper(each)]
     if kwargs.get("requires_grad"):
         restart_with(follows_autograd=True)
-    differentiates = now.hints.follows_autograd and torch.is_grad_enabled() and any(each.stand_in.requires_grad for each in entries)
+    differentiates = (
+        now.hints.follows_autograd and torch.is_grad_enabled() and any(each.stand_in.requires_grad for each in entries)
+    )
     is_sized = all(each.shapes is None for each in entries)
     is_whole = not (is_wrapped or differentiates or (torch._C._is_any_autocast_enabled() and is_sized))
     if not is_whole:
@@ -130,7 +138,10 @@ def record_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
             return type(value)([outward(each) for each in value])
         return tensors.face(value) if isinstance(value, torch.Tensor) else mode.unmarked(value)
 
-    inner_args, inner_kwargs = probing.mapped(inward, args), {key: probing.mapped(inward, each) for key, each in kwargs.items()}
+    inner_args, inner_kwargs = (
+        probing.mapped(inward, args),
+        {key: probing.mapped(inward, each) for key, each in kwargs.items()},
+    )
     torch.clear_autocast_cache()
     with torch._C._AutoDispatchBelowAutograd() if is_whole else contextlib.nullcontext(), mode:
         result = function(*inner_args, **inner_kwargs)
@@ -150,22 +161,41 @@ def _require_fixed_parts(name: str, given: list[Any], is_sized: bool, differenti
     """Below autograd, PyTorch's own code computes with the sizes and numbers of the stand-ins."""
     now.inputs.reads_strides |= name in ("as_strided", "new_empty_strided")
     if not is_sized:
-        refuse("the program differentiates through a tensor whose size depends on data", "Keep the full size, and mask with torch.where")
+        refuse(
+            "the program differentiates through a tensor whose size depends on data",
+            "Keep the full size, and mask with torch.where",
+        )
     for each in given:
         if type(each) is Number and differentiates and name in _NEED_TRUE_NUMBERS:
             each.needed()
 
 
-def _without_operator(function: Any, name: str, args: Any, kwargs: Any, operands: list[torch.Tensor], result: Any) -> Any:
-    if isinstance(result, torch.Tensor) and not any(result is each for each in operands) and not tensors.is_wrapper(result):
+def _without_operator(
+    function: Any, name: str, args: Any, kwargs: Any, operands: list[torch.Tensor], result: Any
+) -> Any:
+    if (
+        isinstance(result, torch.Tensor)
+        and not any(result is each for each in operands)
+        and not tensors.is_wrapper(result)
+    ):
         if not operands:
             return recorder.constant(result)
         if not torch._C._functorch.is_functorch_wrapped_tensor(operands[0]):
             refuse(f"`{name}` makes a tensor in a way that capture cannot record", "Use another torch function")
-    is_fixed = name in _FIXED or name.lstrip("_").startswith("is_") and name not in ("is_set_to", "_is_view") or isinstance(function, _OPERATORS)
+    is_fixed = (
+        name in _FIXED
+        or name.lstrip("_").startswith("is_")
+        and name not in ("is_set_to", "_is_view")
+        or isinstance(function, _OPERATORS)
+    )
     if operands and not is_fixed and not isinstance(result, torch.Tensor) and result is not NotImplemented:
-        if not any(map(tensors.is_wrapper, operands)) and "_functorch" not in (getattr(function, "__module__", None) or ""):
-            refuse(f"`{name}` needs the memory of a tensor, or has an effect that capture cannot record", "Use a torch operator")
+        if not any(map(tensors.is_wrapper, operands)) and "_functorch" not in (
+            getattr(function, "__module__", None) or ""
+        ):
+            refuse(
+                f"`{name}` needs the memory of a tensor, or has an effect that capture cannot record",
+                "Use a torch operator",
+            )
     is_setting = name.lstrip("_").startswith(("is_", "get_")) and "grad_enabled" not in name and "autocast" not in name
     if not operands and not kwargs and is_setting and type(result) in (bool, int, str) and natives.is_plain_data(args):
         if name not in ("is_inference_mode_enabled", "_is_tracing"):
@@ -177,7 +207,9 @@ def _into(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`out=` as a copy, which kernels and lowering can follow."""
     out, rest = kwargs["out"], {key: value for key, value in kwargs.items() if key != "out"}
     is_factory = not any(isinstance(each, torch.Tensor) for each in natives.within((args, rest)))
-    if isinstance(out, torch.Tensor) and (is_factory or function.__name__ in ("sum", "prod", "cumsum", "cumprod", "mean")):
+    if isinstance(out, torch.Tensor) and (
+        is_factory or function.__name__ in ("sum", "prod", "cumsum", "cumprod", "mean")
+    ):
         rest.setdefault("dtype", out.dtype)
     result = record_call(getattr(function, "overloadpacket", function), args, rest)
     for target, source in zip(probing.leaves_of(out), probing.leaves_of(result), strict=True):
@@ -207,7 +239,11 @@ def read_property(tensor: torch.Tensor, name: str) -> Any:
             return arithmetic.ring("mul", tensors.numel(tensor), tensor.itemsize)
         case "data":
             stand_in = entry.stand_in.data
-            alias = tensors.bind(stand_in, graph.emit("prim::data", "Tensor", graph.emit("aten::detach", "Tensor", entry.value)), shapes=entry.shapes)
+            alias = tensors.bind(
+                stand_in,
+                graph.emit("prim::data", "Tensor", graph.emit("aten::detach", "Tensor", entry.value)),
+                shapes=entry.shapes,
+            )
             alias.has_loose_rank, alias.has_loose_strides = entry.has_loose_rank, entry.has_loose_strides
             return stand_in
         case "T" | "mT" | "H" | "mH" | "real" | "imag":
@@ -232,7 +268,10 @@ def _assign_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
     if old.memory is new.memory and tensor.shape == value.shape:
         return
     if (tensor.dtype, old.stand_in.shape) != (value.dtype, value.shape) or new.shapes is not None or new.memory.inputs:
-        refuse("assigning a tensor's `data` would change its shape, its dtype or whose memory it shares", "Write `x.data.copy_(y)`")
+        refuse(
+            "assigning a tensor's `data` would change its shape, its dtype or whose memory it shares",
+            "Write `x.data.copy_(y)`",
+        )
     calls.call(aten.copy_.default, read_property(tensor, "data"), calls.call(aten.detach.default, value))
     old.memory.copies.append(new.memory)
     new.memory.copies.append(old.memory)
@@ -253,7 +292,10 @@ def _strides(function: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> 
     if function.__name__ == "is_contiguous" and not args and not kwargs:
         return Number(graph.emit("aten::is_contiguous", "bool", entry.value))
     if function.__name__ != "stride":
-        refuse(f"`{function.__name__}` is asked of a tensor whose layout may differ from call to call", "Call contiguous() without a test")
+        refuse(
+            f"`{function.__name__}` is asked of a tensor whose layout may differ from call to call",
+            "Call contiguous() without a test",
+        )
     strides = tuple(Number(graph.emit("aten::stride", "int", entry.value, dim)) for dim in range(tensors.rank(tensor)))
     return strides[(*args, *kwargs.values())[0]] if args or kwargs else strides
 
@@ -298,14 +340,28 @@ def _join(function: Any, tensors_: Any = None, dim: Any = 0, **options: Any) -> 
     contents = heap.varying_contents(items)
     if type(contents) is not Growing:
         return NotImplemented
-    if len(contents.element) != 1 or not isinstance(contents.element[0], merging.TensorVariant) or options or type(dim) is not int:
-        refuse(f"`{function.__name__}` of a list whose length depends on data needs tensors of one dtype and rank", "Convert its items")
+    if (
+        len(contents.element) != 1
+        or not isinstance(contents.element[0], merging.TensorVariant)
+        or options
+        or type(dim) is not int
+    ):
+        refuse(
+            f"`{function.__name__}` of a list whose length depends on data needs tensors of one dtype and rank",
+            "Convert its items",
+        )
     count, model = containers.count_of(contents), contents.element[0].outline.build(graph.Value("Tensor", now.block))
     if now.handlers:
-        paths.fail_if(arithmetic.compare("eq", count, 0), lambda: RuntimeError(f"{function.__name__} expects a non-empty TensorList"))
+        paths.fail_if(
+            arithmetic.compare("eq", count, 0),
+            lambda: RuntimeError(f"{function.__name__} expects a non-empty TensorList"),
+        )
     name, entry = "stack" if function.__name__ == "stack" else "cat", tensors.entry_of(model)
     shapes = entry.shapes or (model.shape,) * len(count.examples)
-    examples = [getattr(torch, name)([model.new_zeros(shape)] * max(n, 1), dim) for shape, n in zip(shapes, count.examples, strict=True)]
+    examples = [
+        getattr(torch, name)([model.new_zeros(shape)] * max(n, 1), dim)
+        for shape, n in zip(shapes, count.examples, strict=True)
+    ]
     column = contents.columns[0]
     value = graph.emit(f"aten::{name}", "Tensor", column, dim)
     now.block.nodes[-1].is_checked = True
@@ -336,7 +392,9 @@ def _dtype_of(data: Any) -> torch.dtype:
     if type(contents := heap.varying_contents(data)) is Growing:
         data = merging.build_element(contents, [graph.Value(each.type[:-2], now.block) for each in contents.columns])
     if type(data) is Choice or isinstance(data, list | tuple):
-        dtypes = [_dtype_of(each) for each in (data.options if type(data) is Choice else data)] or [torch.get_default_dtype()]
+        dtypes = [_dtype_of(each) for each in (data.options if type(data) is Choice else data)] or [
+            torch.get_default_dtype()
+        ]
         return functools.reduce(torch.promote_types, dtypes)
     if isinstance(data, torch.Tensor):
         return data.dtype

@@ -114,7 +114,10 @@ def twin_of(tensor: torch.Tensor) -> torch.Tensor:
 def entry_of(tensor: torch.Tensor) -> Entry:
     entry = now.tensors.entries.get(tensor._cdata) or _receive(tensor)
     if entry.memory.is_stale:
-        refuse("a tensor is read after the result of a custom Function that shares its memory was written", "Use that result")
+        refuse(
+            "a tensor is read after the result of a custom Function that shares its memory was written",
+            "Use that result",
+        )
     return entry
 
 
@@ -124,19 +127,32 @@ def _receive(tensor: torch.Tensor) -> Entry:
         known = memory_of(tensor)
         if not known.inputs:
             refuse("a tensor was made in a way that capture cannot record", "Make it with a torch function")
-    if type(tensor).__torch_function__ is not torch._C._disabled_torch_function_impl and type(tensor) is not torch.Tensor:
+    if (
+        type(tensor).__torch_function__ is not torch._C._disabled_torch_function_impl
+        and type(tensor) is not torch.Tensor
+    ):
         if not isinstance(tensor, torch._subclasses.FakeTensor):
-            refuse(f"a {type(tensor).__name__} may redefine any operator", "Pass a plain tensor, by `as_subclass(torch.Tensor)`")
+            refuse(
+                f"a {type(tensor).__name__} may redefine any operator",
+                "Pass a plain tensor, by `as_subclass(torch.Tensor)`",
+            )
     register = now.inputs.register_of(tensor)
     value = now.top.add_input("Tensor")
     now.inputs.registers[value], now.tensors.originals[value] = register, tensor
     is_inexact = tensor.is_floating_point() or tensor.is_complex()
-    gradient = Gradient.YES if tensor.requires_grad else Gradient(now.is_stored and is_inexact and id(tensor) in now.tensors.dynamic_dims)
+    gradient = (
+        Gradient.YES
+        if tensor.requires_grad
+        else Gradient(now.is_stored and is_inexact and id(tensor) in now.tensors.dynamic_dims)
+    )
     entry = bind(_stand_in_for(tensor), value, gradient=gradient, original=tensor)
     entry.memory.inputs |= {value}
     if dims := now.tensors.dynamic_dims.get(id(tensor)):
         entry.shapes = tuple(
-            tuple((size, 2 * size, 1, 2, 3 * size + 5)[world] if dim in dims else size for dim, size in enumerate(tensor.shape))
+            tuple(
+                (size, 2 * size, 1, 2, 3 * size + 5)[world] if dim in dims else size
+                for dim, size in enumerate(tensor.shape)
+            )
             for world in range(len(WORLDS))
         )
     entry.has_loose_strides = now.is_stored and id(tensor) in now.tensors.dynamic_dims
@@ -158,8 +174,15 @@ def _stand_in_for(tensor: torch.Tensor) -> torch.Tensor:
         # A sample of a batch may lie far apart, and takes no memory for that here.
         extent = 1 + sum((size - 1) * step for size, step in zip(tensor.shape, tensor.stride(), strict=True))
         is_sparse = extent > 16 * tensor.numel() + 1024
-        flat = filled(torch.empty(tensor.numel() if is_sparse else max(extent, 1), dtype=tensor.dtype, device=tensor.device))
-        stand_in.set_(flat.untyped_storage(), 0, tensor.shape, torch.empty_like(tensor, device="meta").stride() if is_sparse else tensor.stride())
+        flat = filled(
+            torch.empty(tensor.numel() if is_sparse else max(extent, 1), dtype=tensor.dtype, device=tensor.device)
+        )
+        stand_in.set_(
+            flat.untyped_storage(),
+            0,
+            tensor.shape,
+            torch.empty_like(tensor, device="meta").stride() if is_sparse else tensor.stride(),
+        )
     return stand_in.requires_grad_(tensor.requires_grad and now.hints.follows_inputs)
 
 
@@ -350,7 +373,9 @@ class Outline:
 
 
 def _order_of(tensor: torch.Tensor) -> Hashable:
-    return tensor.layout == torch.strided and tuple(step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1)
+    return tensor.layout == torch.strided and tuple(
+        step for step, size in zip(tensor.stride(), tensor.shape, strict=True) if size > 1
+    )
 
 
 def outline_of(tensor: torch.Tensor) -> Outline:

@@ -101,7 +101,9 @@ def export(
             remedy = "Make that dimension static, or write the step so that it takes any size."
             raise Refused("\n".join([*fixed_at, remedy, str(error)])) from None
     tidy(program.graph_module)
-    _guard_arguments(program, dict(zip(signature.parameters, given, strict=True)), bool(stored and stored.assumes_no_gradients))
+    _guard_arguments(
+        program, dict(zip(signature.parameters, given, strict=True)), bool(stored and stored.assumes_no_gradients)
+    )
     return program
 
 
