@@ -3,6 +3,7 @@
 import bisect
 import collections
 import contextlib
+import copy
 import dataclasses
 import enum
 import functools
@@ -387,6 +388,62 @@ def writes_its_argument_and_raises(x):
     if x[0] > 1:
         raise ValueError(f"now {x}")
     return x[int(x[1] * 4)]
+
+
+@single
+def orders_keys_by_the_data(x):
+    table = {}
+    for value in x:
+        table["high" if value > 0 else "low"] = value * 1
+    late = {"first": 1} if x[0] > 5 else {}
+    if x[1] > 0:
+        late["a"] = 1
+    late["b"], late["a"] = 2, 3
+    return table, [*table.values()], list(late)
+
+
+@batch
+def changes_containers_in_c(x):
+    counts, ranks = collections.Counter("b"), [1, 5]
+    if x[0] > 0:
+        counts.update(["a"])
+        bisect.insort(ranks, 3)
+    return x * counts["a"] + ranks[1]
+
+
+@batch
+def dispatches_to_experts(x):
+    chosen = (x > 0).long()
+    parts = x[chosen.argsort(stable=True)].split(torch.bincount(chosen, minlength=2).tolist())
+    return torch.cat([expert(part) for expert, part in zip((torch.sin, torch.cos), parts, strict=True)])
+
+
+@batch
+def reshapes_what_a_branch_gives(x):
+    y = x * 2 if x[0] > 0 else x * 3
+    return y.unsqueeze_(0), torch.LongTensor([int(x[0]), 1])
+
+
+@single
+def gives_text_and_views(x):
+    y = x + 1
+    y.note = 3
+    return f"{x.sum().item():.2f}", list({"a": y}.values()), y, copy.deepcopy(x * 2)
+
+
+FIRST, SECOND = nn.Parameter(ROWS[0].clone()), ROWS[1].clone()
+SECOND.scale = 2
+
+
+@single
+def chooses_a_parameter(x):
+    chosen = FIRST if x[0] > 0 else SECOND
+    return isinstance(chosen, nn.Parameter), getattr(chosen, "scale", 7), {FIRST: 1, SECOND: 2}[chosen]
+
+
+@single
+def seeds_a_generator(x):
+    return x + torch.randn(3, generator=torch.Generator().manual_seed(3))
 
 
 @each_of(KERNELS + BATCHES + SINGLES)

@@ -1,3 +1,5 @@
+import types
+
 import pytest
 import torch
 from torch import nn
@@ -154,3 +156,39 @@ def test_a_stored_graph_never_loses_a_custom_backward_in_silence():
     torch.testing.assert_close(module(ROWS[1]), StraightThrough.apply(ROWS[1], 1.0))
     with pytest.raises(RuntimeError, match="not implemented"):
         module(ROWS[1].clone().requires_grad_()).sum().backward()
+
+
+def test_a_leaf_that_the_call_makes_is_one_afterwards():
+    def marks(x):
+        return x.requires_grad_(), x.square().sum()
+
+    for function in marks, lambda x: marks(x.detach()):
+        leaf, loss = cfopt.compile(function)(ROWS[0].clone())
+        loss.backward()
+        torch.testing.assert_close(leaf.grad, 2 * ROWS[0])
+
+
+def test_a_history_from_before_the_call_is_not_overlooked():
+    compiled = cfopt.compile(lambda a, b: torch.autograd.grad((a * b).sum(), a)[0])
+    a = ROWS[0].clone().requires_grad_()
+    torch.testing.assert_close(compiled(a, ROWS[1].clone().requires_grad_()), ROWS[1])
+    with pytest.raises(cfopt.Refused, match="history"):
+        compiled(a, a * 3)
+
+
+def test_a_custom_backward_sees_each_calls_objects_and_may_give_none():
+    class Scaled(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x, unused, options):
+            ctx.options = options
+            return x + unused
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient * ctx.options.scale, None, None
+
+    compiled = cfopt.compile(lambda *args: Scaled.apply(*args))
+    for scale in 2, 3:
+        x, unused = (torch.ones((), requires_grad=True) for _ in range(2))
+        compiled(x, unused, types.SimpleNamespace(scale=scale)).backward()
+        assert (x.grad, unused.grad) == (scale, None)

@@ -1,5 +1,6 @@
 """What could escape the capture is refused, with its line, the calls that lead there, and a remedy."""
 
+import functools
 import os
 import random
 import time
@@ -7,6 +8,7 @@ import time
 import numpy
 import pytest
 import torch
+from torch.utils.checkpoint import checkpoint
 
 import cfopt
 from capture.comparing import ROWS
@@ -50,6 +52,10 @@ def overflows(x):
         (lambda x: x * x.data_ptr(), "needs the memory"),
         (lambda x: x.register_hook(print), "hook on a tensor"),
         (lambda x: (lambda: x + 1) if x[0] > 0 else (each * 2 for each in x), "outlives the call"),
+        (lambda x: functools.partial(torch.add, other=x + 1), "outlives the call"),
+        (lambda x: torch.from_numpy(numpy.ones(3)).add_(x), "memory of a NumPy array"),
+        (lambda x: torch.get_rng_state(), "state of a random generator"),
+        (lambda x: checkpoint(x.add_, 1, use_reentrant=False), "repeat this write"),
         (recurses, "Write a `while` loop"),
         (swallows, "string that is made from tensor data"),
         (catches_an_operator, "an `except` would catch"),
@@ -70,7 +76,7 @@ def inner(x):
 def outer(x):
     if x[0] > 0:
         x = x + inner(x)
-    seed = time.time()
+    seed = os.getpid()
     return x * seed + random.random()
 
 
@@ -80,4 +86,4 @@ def test_one_refusal_lists_all_with_their_callers():
     text, line = str(caught.value), inner.__code__.co_firstlineno
     assert f"{__file__}:{line + 1}: NumPy needs the value of a tensor. Use the torch function" in text
     assert f"    return x.numpy()\n  called from {__file__}:{line + 6}, in outer" in text
-    assert f"{__file__}:{line + 7}: `time.time`" in text
+    assert f"{__file__}:{line + 7}: `posix.getpid`" in text

@@ -2,6 +2,8 @@
 
 import collections
 import copy
+import dataclasses
+import operator
 import pickle
 import threading
 from pathlib import Path
@@ -203,3 +205,52 @@ def test_pickles_of_the_first_release_load():
     plain, scripted = pickle.loads((Path(__file__).parent / "stored" / "compiled_v1.pickle").read_bytes())
     torch.testing.assert_close(plain(ROWS), ROWS.t().relu())
     torch.testing.assert_close(scripted(ROWS[0]), ROWS[0] * 3)
+
+
+@dataclasses.dataclass
+class Options:
+    scale: int = 2
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        lambda options: dataclasses.asdict(options)["scale"],
+        lambda options: operator.attrgetter("scale")(options),
+        lambda options: dataclasses.replace(options).scale,
+    ],
+)
+def test_what_unfollowed_code_reads_is_seen(read):
+    options = Options()
+    compiled = cfopt.compile(lambda x: x * read(options))
+    for options.scale in 2, 3:
+        assert_alike(compiled(ROWS[0]), ROWS[0] * options.scale)
+
+
+def test_an_outer_dict_is_reordered():
+    table = collections.OrderedDict(a=1, b=2)
+
+    def rotate(x):
+        table.move_to_end(next(iter(table)))
+        return x * next(iter(table.values()))
+
+    compiled = cfopt.compile(rotate)
+    assert [compiled(torch.ones(())).item() for _ in range(3)] == [2, 1, 2]
+
+
+def test_assigning_data_leaves_older_views_alone():
+    weight = nn.Parameter(torch.ones(2))
+
+    def step():
+        weight.data = weight.data * 2
+
+    def swap():
+        old = weight.data
+        weight.data = old * 7
+        weight.data = old
+
+    saved = weight.data
+    cfopt.compile(step)()
+    with pytest.raises(cfopt.Refused, match="given new `data`"):
+        cfopt.compile(swap)()
+    assert (saved.tolist(), weight.tolist()) == ([1, 1], [2, 2])

@@ -1,6 +1,7 @@
 """Python that does not depend on data simply runs."""
 
 import abc
+import contextvars
 import copy
 import dataclasses
 import functools
@@ -9,6 +10,9 @@ import itertools
 import linecache
 import operator
 import re
+import subprocess
+import sys
+import time
 import typing
 
 import numpy
@@ -170,6 +174,38 @@ def defines_a_class(x):
     return Local().of(x)
 
 
+@case
+def nests_lambdas_on_one_line(x):
+    return (lambda scale: lambda value: value * scale if value[0] > 0 else value)(2)(x)
+
+
+@case
+def forks(x):
+    return torch.jit.wait(torch.jit.fork(torch.neg, x))
+
+
+@case
+def takes_the_time_in_vain(x, verbose=False):
+    start = time.perf_counter()
+    if verbose:
+        print(time.perf_counter() - start)
+    return x + 1
+
+
+DEPTH = contextvars.ContextVar("depth", default=1)
+
+
+@case
+def uses_a_context_variable(x):
+    token = DEPTH.set(DEPTH.get() + 1)
+    try:
+        if x[0] > 0:
+            return x * DEPTH.get()
+    finally:
+        DEPTH.reset(token)
+    return x * DEPTH.get()
+
+
 @each_of(CASES)
 def test_it_runs(function):
     assert_compiles(function, captures=1 + (function is uses_records))  # `copy` notes something in the class.
@@ -206,3 +242,24 @@ def test_a_file_that_was_edited_after_its_import_is_not_believed(tmp_path):
     file.write_text(SOURCE.replace("2", "3"))
     with pytest.raises(cfopt.Refused, match="import that file again"):
         cfopt.compile(names["f"])(ROWS[0])
+
+
+PROGRAM = f"import torch, cfopt\n{SOURCE}\nprint(cfopt.compile(f)(torch.ones(1)))\n"
+
+
+@pytest.mark.skipif(sys.version_info < (3, 13), reason="the prompt keeps no source")
+@pytest.mark.parametrize("arguments", [["-c", PROGRAM], ["-i"]], ids=["command", "prompt"])
+def test_typed_code(arguments):
+    done = subprocess.run([sys.executable, *arguments], input=PROGRAM, capture_output=True, text=True)
+    assert "tensor([2.])" in done.stdout, done.stderr
+
+
+def test_a_method_may_be_decorated():
+    class Scaler:
+        factor = 3
+
+        @cfopt.vmap
+        def scale(self, x):
+            return x * self.factor if x[0] > 0 else x
+
+    torch.testing.assert_close(Scaler().scale(ROWS), torch.where(ROWS[:, :1] > 0, ROWS * 3, ROWS))

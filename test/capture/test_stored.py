@@ -1,5 +1,7 @@
 """cfopt.capture."""
 
+import math
+
 import pytest
 import torch
 from torch import nn
@@ -133,3 +135,20 @@ def test_nothing_uses_the_python_front_end(monkeypatch):
         cfopt.compile(function),
     ):
         torch.testing.assert_close(looped(made, ROWS), looped(function, ROWS))
+
+
+def weighs_rows(x):
+    total = 0
+    for i, row in enumerate(x):
+        total = total + i * row
+    return total / math.sqrt(len(x))
+
+
+ATTENTION = nn.TransformerEncoderLayer(3, 1, 4, dropout=0.0).double()
+
+
+@pytest.mark.parametrize("model", [weighs_rows, ATTENTION], ids=["sum", "attention"])
+def test_a_dynamic_length_in_a_capture_and_an_export(model):
+    args, shapes = (ROWS[:4],), [{0: Dim.DYNAMIC}]
+    for made in cfopt.capture(model, args, shapes), cfopt.export(model, args, shapes).module():
+        torch.testing.assert_close([made(ROWS[:2]), made(ROWS)], [model(ROWS[:2]), model(ROWS)])

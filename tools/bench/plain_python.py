@@ -73,7 +73,7 @@ def beside_script(name: str) -> list[str]:
 
 
 def overhead_row(name: str, model: Any, *args: Tensor) -> list[str]:
-    """The whole call, less that of the compiled graph alone, is too noisy where the graph is slow; so skip the graph."""
+    """It skips the graph, since subtracting its time is too noisy."""
     compiled = cfopt.compile(model)
     compiled(*args), compiled(*args)
     whole = fastest(lambda: compiled(*args), 200)
@@ -103,8 +103,8 @@ def weights() -> str:
     count = sum(each.numel() for each in model.parameters())
     peaks = [peak_megabytes(lambda: cfopt.compile(model)(x)), peak_megabytes(lambda: cfopt.capture(model, (x,)))]
     return (
-        f"For a model of {count / 1e6:.0f} million parameters ({count * 4 / 1e6:.0f} MB), the first call of `cfopt.compile` raises\n"
-        f"the resident set by {peaks[0]:.0f} MB, and `cfopt.capture` by {peaks[1]:.0f} MB."
+        f"For a model of {count / 1e6:.0f} million parameters ({count * 4 / 1e6:.0f} MB), the first call of\n"
+        f"`cfopt.compile` raises the resident set by {peaks[0]:.0f} MB, and `cfopt.capture` by {peaks[1]:.0f} MB."
     )
 
 

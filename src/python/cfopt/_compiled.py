@@ -1,6 +1,8 @@
 """cfopt.vmap and cfopt.compile."""
 
+import inspect
 import io
+import types
 from typing import Any, cast
 
 import torch
@@ -31,6 +33,11 @@ class Compiled:
         if self._defaults:
             kwargs = {name: value for position, name, value in self._defaults if position >= len(args)} | kwargs
         return self._function.call(args, kwargs)
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        """As a decorator of a method."""
+        takes_self = inspect.isfunction(self._model) and self._model.__code__.co_varnames[:1] == ("self",)
+        return types.MethodType(self, instance) if takes_self and instance is not None else self
 
     def explain(self) -> str:
         """What ran where in the latest call, and why."""

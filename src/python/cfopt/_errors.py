@@ -14,4 +14,4 @@ class LoweringWarning(UserWarning):
 
 
 class SampleError(Exception):
-    """From the extension to _capture/raising.py: the sample that failed, the name of its error's class, and the text."""
+    """From the extension to _capture/raising.py: the sample that failed, its error's class name, and the text."""

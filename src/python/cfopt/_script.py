@@ -11,7 +11,6 @@ from . import _native
 from ._errors import Error
 from ._plain import compiler
 from ._plain.numbers import match_numbers_to_tensors
-from ._plain.state import Pairs
 from ._plain.units import is_static
 
 
@@ -40,15 +39,10 @@ def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:
     if isinstance(model, type) or not callable(model):
         what = f"the class {model.__name__}" if isinstance(model, type) else f"a value of type {type(model).__name__}"
         raise Error(f"expected a function, a Module, a script object or the path of a .pt file, not {what}.")
-    return script_plain(model, example_args, [], [])
-
-
-def script_plain(model: Any, example_args: Sequence[Any] | None, reads: list[tuple[Any, str]], pairs: Pairs) -> Any:
-    """`reads` receives each field of the model's plain objects whose value is compiled in, `pairs` its modules."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*torch.jit.*", category=FutureWarning)
         warnings.filterwarnings("ignore", message=".*torch.jit.*", category=DeprecationWarning)
-        script = compiler.script(model, None if example_args is None else tuple(example_args), reads, pairs)
+        script = compiler.script(model, None if example_args is None else tuple(example_args))
     for graph in _graphs(script):
         match_numbers_to_tensors(graph)
         _name_in_ascii(graph)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import inspect
 import os
 import sys
@@ -80,6 +81,7 @@ def capture(request: Request, hints: Hints, finish: Finish[Result]) -> Result:
 def _undisturbed() -> Iterator[dict[Any, Any]]:
     """Puts aside the caller's transforms, which are to see the graph run and not the stand-ins."""
     modes, limit, tracing = heap.MODES.read(), sys.getrecursionlimit(), torch._C._get_tracing_state()
+    collects, infers = gc.isenabled(), torch.is_inference_mode_enabled()
     with (
         _disable_current_modes(),
         temporarily_clear_interpreter_stack(),
@@ -89,12 +91,20 @@ def _undisturbed() -> Iterator[dict[Any, Any]]:
         warnings.filterwarnings("ignore", module=".*")
         heap.MODES.write(modes)
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+        gc.disable()  # Nearly all that capture makes lives until its end, and a collection takes a third of a second.
         torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
         try:
-            yield {"silence": warnings.filters[0], "shows warnings": warnings._showwarnmsg_impl, "modes": modes}  # type: ignore[attr-defined]
+            yield {
+                "silence": warnings.filters[0],
+                "shows warnings": vars(warnings)["_showwarnmsg_impl"],
+                "modes": modes,
+                "inference mode": infers,
+            }  # type: ignore[attr-defined]
         finally:
             torch._C._set_tracing_state(tracing)  # type: ignore[attr-defined]
             sys.setrecursionlimit(limit)
+            if collects:
+                gc.enable()
             heap.MODES.write(modes)
 
 
@@ -169,15 +179,15 @@ def _begin(request: Request, hints: Hints, fixed: dict[Any, Any]) -> None:
     now.top = now.block = graph.Block(None)
     now.heap, now.inputs, now.tensors = heap.Heap(), Inputs(request.samples), tensors.Tensors()
     now.tensors.dynamic_dims = request.dynamic_dims or {}
-    now.deferred, now.assigned = now.heap.born({}), now.heap.born({})
+    now.deferred, now.assigned, now.orders = (now.heap.born({}) for _ in range(3))
     records = fixed["modes"]["grad mode"]
     now.scratch = fixed | {
         "caller records": records,
-        "may record": records or now.is_stored,
+        "may record": records or now.is_stored or hints.records,
         "is exported": request.is_exported,
     }
     now.scratch["assumes no gradients"] = False
-    heap.MODES.write(fixed["modes"] | {"grad mode": now.scratch["may record"]})
+    heap.MODES.write(fixed["modes"] | {"grad mode": records or now.is_stored})
 
 
 def _call(request: Request) -> Any:
@@ -220,7 +230,9 @@ def raise_at_exits() -> list[BaseException]:
     for each in now.exits:
         block = each.node.block
         with graph.inside(made := graph.Block(None)):
-            graph.effect("prim::RaiseException", messages.of_error(each.signal), class_name(each.signal))
+            graph.effect(
+                "prim::RaiseException", messages.in_graph(messages.text_of(each.signal)), class_name(each.signal)
+            )
         for node in made.nodes:
             node.block, node.place = block, each.node.place
         position = block.nodes.index(each.node)

@@ -17,7 +17,8 @@ class Batch:
     def __init__(self, args: tuple[Any, ...], in_dims: Any, names: list[str]) -> None:
         if isinstance(in_dims, tuple | list) and len(in_dims) != len(args):
             raise Error(
-                f"in_dims has {len(in_dims)} entries, but the call has {len(args)} positional arguments; give one entry for each"
+                f"in_dims has {len(in_dims)} entries, but the call has {len(args)} positional arguments; "
+                "give one entry for each"
             )
         self._args, self._dims = args, in_dims if isinstance(in_dims, tuple | list) else [in_dims] * len(args)
         sizes: list[int] = []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import dataclasses
 import functools
 import inspect
@@ -21,6 +22,7 @@ from . import (
     source,
     specials,
     tensor_calls,
+    watching,
 )
 from .session import now, refuse
 from .symbols import Choice, Lost, Symbolic
@@ -98,7 +100,7 @@ def _call_function(function: types.FunctionType, args: tuple[Any, ...], kwargs: 
     if function.__code__.co_flags & (inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR):
         refuse(f"`{function.__name__}` is asynchronous", "Await it outside the call")
     if (syntax := source.find(function)) is None:
-        return natives.call_without_source(function, args, kwargs)
+        return watching.call_without_source(function, args, kwargs)
     return frames.call(function, syntax, args, kwargs)
 
 
@@ -107,13 +109,17 @@ def _call_cached(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if natives.holds_data((args, kwargs)):
         return dispatch(function.__wrapped__, args, kwargs)
     natives.as_key((*args, *kwargs.values()))
-    return natives.outside_capture(functools.partial(function, *args, **kwargs))
+    ask = functools.partial(function, *args, **kwargs)
+    result = natives.outside_capture(ask)
+    return result if kwargs else now.inputs.answer(function, args, result, f"{function.__name__}()")
 
 
 def construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     """As `type.__call__`."""
     make, initialise = (attributes.of_class(kind, name) for name in ("__new__", "__init__"))
     make = getattr(make, "__func__", make)
+    if make is dict.__new__ and initialise in (dict.__init__, collections.OrderedDict.__init__):
+        return call(plain.update, now.heap.born(make(kind)), *args, **kwargs)
     if natives.is_left_to_python(kind.__module__) or types.FunctionType not in (type(make), type(initialise)):
         return natives.call(kind, args, kwargs)
     if hasattr(kind, "_fields") and make.__module__.startswith("namedtuple_"):
@@ -139,7 +145,7 @@ def _initialise_dataclass(instance: Any, initialise: Any, args: tuple[Any, ...],
     """The generated method has no source. It is run on a blank, so that what it calls can be followed."""
     later: list[tuple[Any, ...]] = []
     blank = type("Blank", (), {"__post_init__": lambda _, *given: later.append(given)})()
-    natives.call_without_source(initialise, (now.heap.born(blank), *args), kwargs)
+    watching.call_without_source(initialise, (now.heap.born(blank), *args), kwargs)
     is_frozen = instance.__dataclass_params__.frozen
     for name, value in vars(blank).items():
         if (

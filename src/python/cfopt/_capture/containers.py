@@ -15,10 +15,10 @@ from . import (
     arithmetic,
     attributes,
     calls,
+    dict_order,
     graph,
     heap,
     indexing,
-    iteration,
     merging,
     messages,
     natives,
@@ -105,13 +105,13 @@ def length(value: Any) -> Any:
 
 def own_length(value: Any) -> Any:
     if isinstance(value, dict):
-        return by_keys(value, lambda: dict.__len__(value))
+        return by_keys(value, lambda: dict.__len__(value), in_order=False)
     if not isinstance(value, heap.SEQUENCES):
         return tuple.__len__(value) if isinstance(value, tuple) else natives.call(len, (value,), {})
     now.inputs.shape_of(value)
     contents = heap.varying_contents(value)
     if contents is None:
-        return next(kind for kind in heap.SEQUENCES if isinstance(value, kind)).__len__(value)
+        return heap.base_of(value, *heap.SEQUENCES).__len__(value)
     return paths.split(contents, lambda each: count_of(each) if type(each) is Growing else len(each))
 
 
@@ -147,7 +147,7 @@ def _sequence_item(sequence: Any, key: Any) -> Any:
         return _slice(sequence, key)
 
     def at(position: int) -> Any:
-        base = next(kind for kind in _ORDERED if isinstance(sequence, kind))
+        base = heap.base_of(sequence, *_ORDERED)
         value = base.__getitem__(sequence, position)
         return value if base is tuple else now.inputs.item(sequence, position, value)
 
@@ -184,7 +184,7 @@ def _slice(sequence: Any, key: slice) -> Any:
             clipped,
             -len(items) - 1,
             len(items),
-            lambda n: _slice(sequence, slice(*bounds[:varying], n, *bounds[varying + 1 :])),
+            lambda n: _slice(sequence, slice(*[*bounds[:varying], n, *bounds[varying + 1 :]])),
         )
 
     def from_columns(contents: Growing) -> Any:
@@ -326,23 +326,27 @@ def entry(mapping: dict[Any, Any], key: Any) -> Any:
     return now.inputs.entry(mapping, key, dict.get(mapping, key, ABSENT))
 
 
-def by_keys(mapping: dict[Any, Any], use: Callable[[], Any]) -> Any:
-    """Runs `use` once for each set of keys that the dict may have, while it has those."""
+def by_keys(mapping: dict[Any, Any], use: Callable[[], Any], in_order: bool = True) -> Any:
+    """Runs `use` once for each sequence of keys that the dict may have, while it has those."""
     now.inputs.shape_of(mapping)
     for key, value in dict.items(mapping):
         if type(value) is Choice and any(each is ABSENT for each in value.options):
 
             def settled(option: Any, key: Any = key) -> Any:
                 now.heap.write(mapping, key, option)
-                return by_keys(mapping, use)
+                return by_keys(mapping, use, in_order)
 
             return paths.split(value, settled)
-    return use()
+    return dict_order.settled(mapping, use) if in_order else use()
 
 
 def entries_of(mapping: dict[Any, Any]) -> dict[Any, Any]:
     """Of a dict whose keys are known here."""
-    return {key: entry(mapping, key) for key in iteration.keys_of(mapping)}
+    return {key: entry(mapping, key) for key in heap.contents_of(mapping)}
+
+
+def _always(value: Any) -> Callable[[Any], Any]:
+    return lambda _: value
 
 
 def by_key(mapping: Any, key: Any, use: Callable[[Any], Any]) -> Any:
@@ -358,7 +362,7 @@ def by_key(mapping: Any, key: Any, use: Callable[[Any], Any]) -> Any:
         candidates = [(each, operators.as_number(each)) for each in mapping if is_number(operators.as_number(each))]
     else:
         found = ((each, int(digits)) for each in mapping if type(each) is str for digits in re.findall(r"-?\d+", each))
-        candidates = [(each, value) for each, value in found if messages.render(key, lambda _, v=value: v) == each]
+        candidates = [(each, value) for each, value in found if messages.render(key, _always(value)) == each]
 
     def from_candidate(position: int) -> Any:
         if position == len(candidates):
@@ -407,6 +411,7 @@ def store(mapping: dict[Any, Any], key: Any, value: Any, is_attribute: bool = Fa
         old = entry(mapping, known)
         if not was_read:
             now.inputs.read.discard((id(mapping), known))
+        dict_order.note_store(mapping, known, value)
         now.scratch["stored at", id(mapping), known] = place()
         if isinstance(old, torch.Tensor) and now.heap.is_outer(mapping):
             now.heap.write(now.assigned, (id(mapping), known), True)

@@ -3,12 +3,14 @@ calls through the operator cf::custom_backward; if the program itself differenti
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 from torch.utils._python_dispatch import _disable_current_modes
 
 from . import callbacks, calls, graph, natives, plain, tensors
@@ -48,6 +50,8 @@ def _is_followed(value: Any) -> bool:
 def _apply(kind: Any, args: tuple[Any, ...]) -> Any:
     if any(isinstance(each, torch.Tensor) and tensors.is_wrapper(each) for each in args):
         refuse(f"`{kind.__name__}` is applied under a transform of torch.func", "Use torch.autograd.grad")
+    if now.inputs.entry(vars(forward_ad), "_current_level", forward_ad._current_level, may_vary=False) >= 0:
+        refuse(f"`{kind.__name__}` is applied under forward-mode autograd", "Call the model itself for that")
     needs = tuple(bool(_needs_gradient(each)) or _is_followed(each) for each in args)
     context = calls.call(plain.Context, needs)
     result = calls.call(plain.forward_of, kind, context, args)
@@ -61,6 +65,8 @@ def _with_backward(kind: Any, context: plain.Context, args: tuple[Any, ...], res
         refuse(f"`{kind.__name__}` writes to an argument that needs a gradient", "Let it return a new tensor")
     outputs = list(result) if isinstance(result, tuple) else [result]
     places = [i for i, each in enumerate(outputs) if _is_differentiable(each, context)]
+    if len(places) > 1 and context.materialize_grads is not True:
+        refuse(f"`{kind.__name__}` asks to be told which results have no gradient", "Leave out set_materialize_grads")
     entries = [tensors.entry_of(outputs[i]) for i in places]
     values = [each.value for each in entries]
     gradient = max(map(_needs_gradient, args))
@@ -155,14 +161,15 @@ class _Application:
     saved_results: dict[int, int]  # Which of the saved tensors are results. A second derivative goes through those.
 
     def backward(
-        self, gradients: list[torch.Tensor], inputs: list[torch.Tensor], saved: list[torch.Tensor]
+        self, given: set[int], gradients: list[torch.Tensor], inputs: list[torch.Tensor], saved: list[torch.Tensor]
     ) -> list[Any]:
-        """For one sample."""
+        """For one sample. It gives zeros for None, and notes in `given` where it has had no need to."""
         context, outputs = self.rebuild(saved)
         found = self.kind.backward(context, *_all_gradients(outputs, self.places, gradients, torch.zeros_like))
         found = found if isinstance(found, tuple) else (found,)
         if len(found) < len(context.needs_input_grad):
             raise RuntimeError(f"function {self.kind.__name__}Backward returned an incorrect number of gradients")
+        given.update(place for place, i in enumerate(self.inputs) if found[i] is not None)
         pairs = zip(self.inputs, inputs, strict=True)
         return [
             torch.zeros_like(x) if found[i] is None else found[i].sum_to_size(x.shape).to(x.dtype) for i, x in pairs
@@ -203,16 +210,13 @@ def _for_each_sample(function: Callable[..., list[Any]]) -> Callable[..., list[A
 
 
 def _backward(ctx: Any, gradients: list[torch.Tensor]) -> Any:
-    function, kept = ctx.application.backward, list(ctx.saved_tensors)
+    given: set[int] = set()
+    inputs, saved = list(ctx.saved_tensors[: ctx.count]), list(ctx.saved_tensors[ctx.count :])
+    function: Any = functools.partial(ctx.application.backward, given)
     for _ in range(ctx.depth):
         function = _for_each_sample(function)
-    return (
-        [None] * len(gradients),
-        function(gradients, kept[: ctx.count], kept[ctx.count :]),
-        [None] * (len(kept) - ctx.count),
-        None,
-        None,
-    )
+    found = [each if i in given else None for i, each in enumerate(function(gradients, inputs, saved))]
+    return [None] * len(gradients), found, [None] * len(saved), None, None
 
 
 def _under_vmap(info: Any, dims: Any, *operands: Any) -> Any:

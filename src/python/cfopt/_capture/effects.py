@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -12,9 +13,17 @@ from .results import Builder, Packer, Run
 from .session import now
 from .symbols import ABSENT, KINDS, Choice, is_immutable, operand
 
+WHOLE: Any = object()
+
+
+def _is_reordered(container: Any, old: dict[Any, Any], new: dict[Any, Any]) -> bool:
+    if not isinstance(container, dict) or now.inputs.is_fields(container):
+        return False
+    return ("unordered", id(container)) in now.scratch or [key for key in old | new if key in new] != list(new)
+
 
 def changes() -> Iterator[tuple[Any, Any, Any]]:
-    """Each outer container that differs now, with a key and its value; for a sequence, with None and its contents."""
+    """Each outer container that differs now, with a key and its value; for a sequence, with WHOLE and its contents."""
     for original in list(now.heap.originals.values()):
         container = original.container
         if not now.heap.is_outer(container):
@@ -22,10 +31,12 @@ def changes() -> Iterator[tuple[Any, Any, Any]]:
         contents = heap.contents_of(container)
         if container is heap.MODES:
             if contents != original.contents:
-                yield container, None, contents
+                yield container, WHOLE, contents
         elif isinstance(container, heap.SEQUENCES):
             if not merging.are_same_contents(original.contents, contents):
-                yield container, None, contents
+                yield container, WHOLE, contents
+        elif _is_reordered(container, original.contents, contents):
+            yield container, WHOLE, contents
         else:
             for key in merging.changed_keys(container, original.contents, contents):
                 yield container, key, contents.get(key, ABSENT)
@@ -55,6 +66,26 @@ def as_put_off(function: Any, subject: Any, key: Any, otherwise: paths.Thunk) ->
     return containers.look_up(now.deferred, (function, id(subject), key), lambda args: args[-1], otherwise)
 
 
+def read_variable(variable: ContextVar[Any], *default: Any) -> Any:
+    def as_it_was() -> Any:
+        now.inputs.pin(variable)
+        return now.inputs.answer(variable.get, default, variable.get(*default), variable.name)
+
+    return as_put_off(ContextVar.set, variable, None, as_it_was)
+
+
+def set_variable(variable: ContextVar[Any], value: Any) -> Any:
+    """The token is what had been put off before."""
+    key = ContextVar.set, id(variable), None
+    token = (containers.entry(now.deferred, key),)
+    containers.store(now.deferred, key, (variable, value))
+    return token
+
+
+def reset_variable(variable: ContextVar[Any], token: tuple[Any]) -> None:
+    containers.store(now.deferred, (ContextVar.set, id(variable), None), token[0])
+
+
 class Effects:
     def __init__(self, packer: Packer) -> None:
         self._stores: list[tuple[Builder, Builder, Builder, Builder]] = []
@@ -63,7 +94,8 @@ class Effects:
             self.change_state |= not is_scratch(container, key, value)
             # Where a merge has only handed on the old tensor, a kernel gives a copy of it.
             is_written = now.assigned.get((id(container), key), True) if isinstance(container, dict) else True
-            self._stores.append((packer.outer(container), *map(packer.pack, (key, value, is_written))))  # type: ignore[arg-type]
+            contents = packer.contents(container) if key is WHOLE else packer.pack(value)
+            self._stores.append((packer.outer(container), packer.pack(key), contents, packer.pack(is_written)))
         self._tails = [(packer.outer(outer), packer.pack(tail)) for outer, tail in now.inputs.tails.values()]
         self._types = packer.types
         self._calls: list[tuple[Any, Builder, Builder | None, bool]] = []
@@ -81,7 +113,7 @@ class Effects:
             (container(run), key(run), value(run)) for container, key, value, flag in self._stores if flag(run) is True
         ]
         for container, key, value in stores:
-            if container is heap.MODES or isinstance(container, heap.SEQUENCES):
+            if key is WHOLE:
                 heap.assign(container, value)
             elif value is not ABSENT or key in heap.contents_of(container):
                 heap.write_entry(container, key, value)
@@ -94,7 +126,7 @@ class Effects:
 
     def _runs_of_samples(self, run: Run, flags: torch.Tensor, only_first: bool) -> Iterator[Run]:
         for sample in flags.nonzero()[: 1 if only_first else None, 0].tolist():
-            rows = [
+            rows: list[Any] = [
                 None if kind.endswith("[]") else each[sample]
                 for each, kind in zip(run.outputs, self._types, strict=True)
             ]

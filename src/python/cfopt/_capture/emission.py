@@ -192,7 +192,7 @@ class _Writer:
             if node in self.live.parts:
                 self.write_node(node, target)
         for operand in self.live.yields(block):
-            target.registerOutput(self.use(operand, target, block.owner and block.owner.place))
+            target.registerOutput(self.use(operand, target, block.owner.place if block.owner else None))
 
     def write_node(self, node: Node, target: Any) -> None:
         results = self.live.results(node)

@@ -221,15 +221,13 @@ def _code_of(outer: types.CodeType, definition: ast.AST, node: Any, name: str, l
 @functools.lru_cache(maxsize=4096)
 def _as_statements(node: Any) -> tuple[list[ast.stmt], set[str]]:
     """A comprehension as loops. The first iterable is the variable `.0`, and the result `.1`."""
+    add: Any = {ast.ListComp: list.append, ast.SetComp: set.add}.get(type(node), dict.__setitem__)
     if isinstance(node, ast.GeneratorExp):
         innermost: ast.stmt = ast.Expr(ast.Yield(node.elt))
     elif isinstance(node, ast.DictComp):
-        innermost = ast.Expr(
-            ast.Call(ast.Constant(dict.__setitem__), [ast.Name(".1", ast.Load()), node.key, node.value], [])
-        )
+        innermost = ast.Expr(ast.Call(ast.Constant(add), [ast.Name(".1", ast.Load()), node.key, node.value], []))
     else:
-        add = list.append if isinstance(node, ast.ListComp) else set.add
-        innermost = ast.Expr(ast.Call(ast.Constant(add), [ast.Name(".1", ast.Load()), node.elt], []))  # type: ignore[arg-type]
+        innermost = ast.Expr(ast.Call(ast.Constant(add), [ast.Name(".1", ast.Load()), node.elt], []))
     for clause in reversed(node.generators):
         for condition in reversed(clause.ifs):
             innermost = ast.If(condition, [innermost], [])

@@ -70,7 +70,8 @@ class CapturedFunction:
         assert self._batching is not None
         if self._options[0]:
             raise Refused(
-                "the program cannot run as one kernel: it changes Python objects that the samples share. Change that, or leave out fullkernel"
+                "the program cannot run as one kernel: it changes Python objects that the samples share. "
+                "Change that, or leave out fullkernel"
             )
         self._single = self._single or CapturedFunction(self._request.model, self._request.method, self._options, None)
         return self._batch(args).one_by_one(self._single.call, kwargs, self._batching[2])

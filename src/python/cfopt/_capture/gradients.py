@@ -42,6 +42,25 @@ def _require_history(outputs: list[torch.Tensor], inputs: list[torch.Tensor] | N
             )
 
 
+def _is_outer(tensor: torch.Tensor) -> bool:
+    return tensors.entry_of(tensor).original is not None and id(tensor) not in now.inputs.samples
+
+
+def _leaves_behind(outputs: list[torch.Tensor]) -> list[torch.Tensor]:
+    return [tensors.face(each.variable) for each in _nodes_behind(outputs) if hasattr(each, "variable")]
+
+
+def _require_no_past(reached: list[torch.Tensor], inputs: list[torch.Tensor] | None) -> None:
+    """Autograd would go on through the history of a tensor from outside, where it may meet one of `inputs`."""
+    for each in filter(_is_outer, reached):
+        is_leaf, hooks = (now.inputs.entry(each, name, getattr(each, name)) for name in ("is_leaf", "_backward_hooks"))
+        if hooks is not None or not (is_leaf or (inputs is not None and all(other is each for other in inputs))):
+            refuse(
+                "autograd reaches a tensor with a history or a hook from before the call",
+                "Detach it, or compute it inside the call",
+            )
+
+
 def _stand_ins(value: Any) -> list[Any]:
     leaves = probing.leaves_of(list(value.values()) if isinstance(value, dict) else value)
     return [None if each is None else tensors.entry_of(each).stand_in for each in leaves]
@@ -52,6 +71,8 @@ def _differentiate(outputs: Any, inputs: Any, weights: Any, **options: Any) -> t
     if any(tensors.entry_of(each).needs_gradient() for each in inputs):
         restart_with(follows_inputs=True)
     _require_history(outputs, inputs)
+    if outer := [each for each in map(tensors.face, inputs) if _is_outer(each)]:
+        _require_no_past(_leaves_behind(outputs), outer)
     # The graph is retained since the other side of a branch, or the next pass over a loop, needs it again.
     with torch.autograd.set_multithreading_enabled(False), Recorder(is_whole=False):
         found = torch.autograd.grad(outputs, inputs, weights and _stand_ins(weights[0]), retain_graph=True, **options)
@@ -74,7 +95,7 @@ def grad(
     restart_with(follows_autograd=True)
 
     def with_known(args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        return _differentiate(*args[:2], None if args[2] is None else args[2:], **options)
+        return _differentiate(args[0], args[1], None if args[2] is None else args[2:], **options)
 
     return natives.settled((outputs, inputs, grad_outputs), options, with_known)
 
@@ -93,18 +114,9 @@ def backward(
         outputs, leaves = _stand_ins(args[0]), args[2]
         if leaves is None:
             _require_history(outputs, None)
-            leaves = [tensors.face(each.variable) for each in _nodes_behind(outputs) if hasattr(each, "variable")]
+            leaves = _leaves_behind(outputs)
+            _require_no_past(leaves, None)
         leaves = probing.leaves_of(leaves)
-        for leaf in leaves:
-            if tensors.entry_of(leaf).original is not None:
-                is_leaf, hooks = (
-                    now.inputs.entry(leaf, name, getattr(leaf, name)) for name in ("is_leaf", "_backward_hooks")
-                )
-                if not is_leaf or hooks is not None:
-                    refuse(
-                        "`backward` reaches a tensor with a history or a hook from before the call",
-                        "Use torch.autograd.grad",
-                    )
         found = _differentiate(
             args[0],
             leaves or args[0],
@@ -148,9 +160,9 @@ def read_property(tensor: torch.Tensor, name: str) -> Any:
     entry = tensors.entry_of(tensor)
     if name == "requires_grad":
         return _requires_grad(tensor)
-    if name == "grad" and entry.original is None:
+    if name == "grad" and entry.original is None and not _may_be_outer(entry):
         return containers.look_up(_own_gradients(), id(tensor), lambda value: value, lambda: None)
-    if name == "grad" and id(tensor) not in now.inputs.samples:
+    if name == "grad" and _is_outer(tensor):
         return effects.as_put_off(setattr, tensor, "grad", lambda: now.inputs.entry(tensor, "grad", tensor.grad))
     if name in ("grad_fn", "is_leaf") and _requires_grad(tensor) is False:
         return None if name == "grad_fn" else True
@@ -161,7 +173,13 @@ def read_property(tensor: torch.Tensor, name: str) -> Any:
     return refuse(f"a tensor's `{name}` is not known until the graph runs", "Leave out what depends on it")
 
 
+def _may_be_outer(entry: tensors.Entry) -> bool:
+    return entry.is_merged and bool(entry.memory.inputs)
+
+
 def write_grad(tensor: torch.Tensor, value: Any) -> None:
+    if _may_be_outer(tensors.entry_of(tensor)):
+        refuse("this sets the `grad` of a tensor that a branch or loop on data has chosen", "Set it in each branch")
     if tensors.entry_of(tensor).original is None:
         containers.store(_own_gradients(), id(tensor), value)
     else:
@@ -176,6 +194,12 @@ def set_requires_grad(tensor: torch.Tensor, flag: Any) -> torch.Tensor:
     if not flag and entry.needs_gradient():
         refuse("`requires_grad` is switched off for a tensor that the caller may differentiate", "Use detach()")
     entry.stand_in.requires_grad_(flag)
-    if entry.original is not None and id(tensor) not in now.inputs.samples and not now.is_stored:
+    if entry.original is None and now.hints.records and not now.is_batched:
+        graph.effect("aten::requires_grad_", entry.value, flag, types=["Tensor"])
+        entry.gradient = Gradient.YES if flag else Gradient.NO
+    elif entry.original is not None and id(tensor) not in now.inputs.samples and not now.is_stored:
         effects.put_off(setattr, tensor, "requires_grad", flag)
+        if flag and now.block is now.top and now.scratch["may record"]:
+            now.tensors.trained_inputs.add(entry.value)
+            entry.gradient = Gradient.YES
     return tensor

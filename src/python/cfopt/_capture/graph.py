@@ -43,7 +43,7 @@ class Block:
         block: Block | None = self
         while block is not None:
             yield block
-            block = block.owner and block.owner.block
+            block = block.owner.block if block.owner else None
 
     def add_input(self, type: Any, name: str = "") -> Value:
         self.inputs.append(Value(type, self, name))

@@ -48,7 +48,7 @@ class Modes:
 MODES = Modes()
 
 
-def _base_of(container: Any, *kinds: type) -> Any:
+def base_of(container: Any, *kinds: type) -> Any:
     """Its methods do not run those that a subclass has put in their place."""
     return next(kind for kind in kinds if isinstance(container, kind))
 
@@ -66,9 +66,9 @@ def contents_of(container: Any) -> Any:
         except ValueError:
             return {}
     if isinstance(container, dict):
-        return dict(_base_of(container, collections.OrderedDict, dict).items(container))
+        return dict(base_of(container, collections.OrderedDict, dict).items(container))
     if isinstance(container, SEQUENCES):
-        items = tuple(_base_of(container, *SEQUENCES).__iter__(container))
+        items = tuple(base_of(container, *SEQUENCES).__iter__(container))
         return items[0].contents if len(items) == 1 and type(items[0]) is Varying else items
     if container is MODES:
         return MODES.read()
@@ -86,7 +86,7 @@ def contents_of(container: Any) -> Any:
 def varying_contents(sequence: Any) -> Any:
     """Its contents if it is a sequence whose length depends on data, and otherwise None."""
     if isinstance(sequence, SEQUENCES):
-        base = _base_of(sequence, *SEQUENCES)
+        base = base_of(sequence, *SEQUENCES)
         if base.__len__(sequence) == 1 and type(only := next(base.__iter__(sequence))) is Varying:
             return only.contents
     return None
@@ -99,7 +99,7 @@ def write_entry(container: Any, key: Any, value: Any) -> None:
         if value is ABSENT:
             del container.cell_contents
     elif isinstance(container, dict):
-        base = _base_of(container, collections.OrderedDict, dict)
+        base = base_of(container, collections.OrderedDict, dict)
         base.__delitem__(container, key) if value is ABSENT else base.__setitem__(container, key, value)
     else:
         base = type if isinstance(container, type) else object
@@ -108,10 +108,10 @@ def write_entry(container: Any, key: Any, value: Any) -> None:
 
 def assign(container: Any, contents: Any) -> None:
     if isinstance(container, SEQUENCES):
-        base = _base_of(container, *SEQUENCES)
+        base = base_of(container, *SEQUENCES)
         base.clear(container)
         items = contents if isinstance(contents, tuple) else [Varying(contents)]
-        (base.update if base is set else base.extend)(container, items)
+        getattr(base, "update" if base is set else "extend")(container, items)
         return
     if container is MODES:
         MODES.write(contents)

@@ -70,7 +70,8 @@ def _viewed(tensor: torch.Tensor, key: Any) -> tuple[torch.Tensor, list[Any]]:
             dim += _dims_taken(part)
         else:
             raise IndexError(
-                f"only integers, slices, ellipsis, None and long or byte tensors are valid indices (got {type(part).__name__})"
+                "only integers, slices, ellipsis, None and long or byte tensors are valid indices "
+                f"(got {type(part).__name__})"
             )
     return tensor, indices
 
@@ -88,6 +89,8 @@ def _index_tensors(index: torch.Tensor, tensor: torch.Tensor, dim: int) -> list[
 
 
 def _sliced(tensor: torch.Tensor, dim: int, part: slice) -> torch.Tensor:
+    start: Any
+    stop: Any
     start, stop, step = (None if each is None else operators.index(each) for each in (part.start, part.stop, part.step))
     if type(step) is int and step <= 0:
         raise ValueError("step must be greater than zero")

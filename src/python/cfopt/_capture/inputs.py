@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import enum
 import functools
+import gc
 import types
 from dataclasses import dataclass
 from typing import Any
@@ -26,6 +27,8 @@ Action = _native.Action
 ARGUMENTS, KEYWORDS = 0, 1
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _TRANSPARENT = (object, tuple, dict, list, set, collections.deque, collections.OrderedDict, collections.defaultdict)
+DICT_VIEWS: Any = tuple(type(getattr({}, name)()) for name in ("keys", "values", "items"))
+VIEWS = (types.MappingProxyType, *DICT_VIEWS)
 _PARTS = {types.MethodType: ("__func__", "__self__"), functools.partial: ("func", "args", "keywords")}
 
 
@@ -137,6 +140,9 @@ class Inputs:
         is_attribute = name.endswith(".__dict__") or not isinstance(container, dict)
         return f"{name.removesuffix('.__dict__')}.{key}" if is_attribute else f"{name}[{key!r}]"
 
+    def is_fields(self, container: Any) -> bool:
+        return id(container) in self._owner_types
+
     def has_read_keys(self, container: Any) -> bool:
         return id(container) in self._homes and (Action.has_keys, self.register_of(container)) in self._known
 
@@ -214,7 +220,8 @@ class Inputs:
             self._step(Action.has_length, source, len(first), f"the length of {self.name(source)}")
         elif (Action.has_keys, source) not in self._known:
             name = f"the keys of {self.name(source)}"
-            self._known[Action.has_keys, source] = self._step(Action.has_keys, source, tuple(first), name, True)
+            check = (Action.equals, set(first)) if type(container) is set else (Action.has_keys, tuple(first))
+            self._known[Action.has_keys, source] = self._step(check[0], source, check[1], name, True)
 
     def whole(self, container: Any) -> None:
         """The program reads all of a container, though nothing inside its items."""
@@ -292,7 +299,15 @@ class Inputs:
                 self._observe(
                     self._step(Action.attribute, register, part, f"{name}.{part}"), getattr(value, part), False
                 )
+        elif kind is bytearray:
+            self._step(Action.equals, register, value.copy(), by_identity=True)
+        elif kind in VIEWS:
+            self._step(Action.is_, register, value, by_identity=True)
+            for shown in gc.get_referents(value):
+                self.register_of(shown, name)
+                self.whole(shown)
         elif is_array(value):
+            self._settle_in(register, value)
             self._step(Action.has_type, register, kind)
             for part in "shape", "dtype":
                 self._step(

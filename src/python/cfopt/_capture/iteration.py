@@ -12,10 +12,9 @@ import torch
 
 from . import arithmetic, calls, containers, heap, natives, operators, paths, plain, tensor_calls
 from .graph import UNBOUNDED
-from .session import now, refuse
+from .inputs import DICT_VIEWS
+from .session import now
 from .symbols import Choice, Iterator, Lost, Number, Span, Symbolic, bounds_of
-
-_VIEWS = (type({}.keys()), type({}.values()), type({}.items()))
 
 
 class Cursor(Iterator):
@@ -115,22 +114,16 @@ def iterate_builtin(value: Any) -> Any:
     if isinstance(value, list | tuple | collections.deque):
         return Cursor(lambda: containers.own_length(value), lambda i: containers.own_item(value, i), False)
     if isinstance(value, dict):
-        return containers.by_keys(value, lambda: iterate_builtin(tuple(keys_of(value))))
+        return containers.by_keys(value, lambda: iterate_builtin(tuple(heap.contents_of(value))))
     if isinstance(value, set):
         return containers.by_contents(value, lambda: iterate_builtin(containers.items_of(value)))
-    if isinstance(value, (*_VIEWS, str, bytes, frozenset)):
+    if isinstance(value, (*DICT_VIEWS, str, bytes, frozenset)):
         return iterate_builtin(tuple(value))
     if isinstance(value, Symbolic):
         if type(value) is Number:
             raise TypeError(f"{value.kind.__name__!r} object is not iterable")
         value.needed()
     return natives.call(iter, (value,), {})
-
-
-def keys_of(mapping: dict[Any, Any]) -> list[Any]:
-    if ("unordered", id(mapping)) in now.scratch:
-        refuse("the order of this dict's keys differs from path to path", "Put the keys in before the branch")
-    return list(heap.contents_of(mapping))
 
 
 def advance(iterator: Any) -> Any:
@@ -179,7 +172,7 @@ def backwards(sequence: Any) -> Any:
         return calls.call(torch.Tensor.__reversed__, sequence)
     if isinstance(sequence, Iterator):
         raise TypeError("an iterator is not reversible")
-    if isinstance(sequence, (dict, *_VIEWS)):
+    if isinstance(sequence, (dict, *DICT_VIEWS)):
         sequence = calls.call(tuple, sequence)
 
     def from_end(length: Any, item: Callable[[Any], Any], is_countable: bool) -> Cursor:

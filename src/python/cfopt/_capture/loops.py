@@ -13,7 +13,7 @@ from .heap import SEQUENCES
 from .merging import Form, Rules
 from .paths import Jump, Path
 from .session import now, refuse, restart_with
-from .symbols import DATA, WORLDS, Number, Span, bounds_of, operand, origins_of
+from .symbols import ABSENT, DATA, SIZES, WORLDS, Choice, Number, Span, bounds_of, operand, origins_of
 
 MAX_UNROLLED_NODES = 256  # A loop that Python could finish becomes one of the graph once it has made this many.
 MAX_ROLLED_TRIPS = 4  # With no more trips than this to come, it does not.
@@ -29,6 +29,7 @@ class Loop:
     test: paths.Thunk | None = None  # Before each trip.
     count: Any = UNBOUNDED
     is_finite: bool = False  # It goes over a sequence whose items have to be known.
+    is_peeled: bool = False  # Its first trip has been made apart.
 
 
 class _Mark:
@@ -73,7 +74,7 @@ def run(loop: Loop) -> None:
             restart_with(endless=now.hints.endless | {loop.site})
         if forked > MAX_FORKED_TRIPS:
             refuse(
-                f"this loop cannot stay a loop, and the data may end it after any of more than {MAX_FORKED_TRIPS} trips",
+                f"this loop cannot stay a loop, and the data may end it in any of over {MAX_FORKED_TRIPS} trips",
                 "Loop over a range or over the rows of a tensor",
             )
     return None
@@ -98,6 +99,14 @@ def _reason_to_roll(
     return frozenset({loop.site}) if expected > MAX_UNROLLED_NODES and trips > 1 else None
 
 
+def _peel(loop: Loop) -> None:
+    message = "this loop sets its state up in its first trip, and cannot follow a length of 0. Test for that before"
+    graph.require(operand(arithmetic.compare("gt", loop.count, 0)), message)
+    loop.trip(0)
+    rest = arithmetic.ring("sub", loop.count, 1)
+    run(Loop(loop.site, lambda trip: loop.trip(arithmetic.ring("add", trip, 1)), count=rest, is_peeled=True))
+
+
 class _Rolled:
     def __init__(self, loop: Loop, origins: frozenset[Any]) -> None:
         self.loop, self.origins = loop, origins
@@ -107,7 +116,7 @@ class _Rolled:
         loop = self.loop
         enters = True if loop.test is None else paths.known(loop.test())
         if enters is False:
-            return
+            return None
         self.origins |= origins_of(enters)
         if type(loop.count) is int and loop.count <= MAX_FORKED_TRIPS:
             now.rolled.append(loop.site)
@@ -130,8 +139,18 @@ class _Rolled:
             )
         if len(now.refusals) > refusals:
             start.go_back()
-            return
-        self._close(node, start.path, end, enters is True and bounds_of(loop.count)[0] > 0)
+            return None
+        if self._should_peel():
+            start.go_back()
+            return _peel(loop)
+        return self._close(node, start.path, end, enters is True and bounds_of(loop.count)[0] > 0)
+
+    def _should_peel(self) -> bool:
+        """Whether a stored loop over a dynamic size sets its state up in its first trip, as from `total = 0`."""
+        if not now.is_stored or self.loop.test or self.loop.is_peeled or origins_of(self.loop.count) != SIZES:
+            return False
+        forms = [form for container, form in self.carried.values() if not isinstance(container, SEQUENCES)]
+        return any(sum(getattr(each, "value", None) is not ABSENT for each in form) > 1 for form in forms)
 
     def _trip(self, node: Node, start: Path) -> Any:
         (body,), loop = node.blocks, self.loop
@@ -218,6 +237,8 @@ def over(iterable: Any, site: Any, visit: Callable[[Any], None], cursor: Any = N
     if span is not None:
         return run(Loop(site, lambda trip: visit(span.item(trip)), count=span.length))
     iterator, exhausted = iteration.iterate(iterable) if cursor is None else cursor, object()
+    if type(iterator) is Choice and cursor is None:
+        return paths.split(iterator, lambda each: over(None, site, visit, each))
     if iteration.span_of(iterator) is not None:
         return over(None, site, visit, iterator)
     if isinstance(iterator, iteration.Cursor):

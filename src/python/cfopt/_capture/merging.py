@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from . import arithmetic, graph, heap, tensors
+from . import arithmetic, dict_order, graph, heap, tensors
 from .graph import UNSET, Block, Node, Operand, Value
 from .heap import MODES, SEQUENCES, State
 from .inputs import is_transparent
@@ -103,11 +103,11 @@ class Same(Variant):
 class Gone(Variant):
     key = "gone"
 
-    def __init__(self, reason: str) -> None:
-        self.reason = reason
+    def __init__(self, lost: Lost) -> None:
+        self.lost = lost
 
     def build(self, fresh: Fresh, rules: Rules) -> Any:
-        return Lost(self.reason)
+        return self.lost
 
 
 class NumberVariant(Variant):
@@ -255,6 +255,8 @@ class Copy(Variant):
         storage = now.heap.born(self.storage_of(copy))
         heap.assign(storage, contents if self.keys is None else dict(zip(self.keys, contents, strict=True)))
         now.heap.note_copy(storage, self.sources)
+        if any(("unordered", id(each)) in now.scratch for each in self.sources):
+            now.scratch["unordered", id(storage)] = now.scratch["moved", id(storage)] = storage
         if rules is ELEMENTS:
             now.heap.seal(storage)
         return copy
@@ -355,16 +357,14 @@ def _general(variant: Variant, rules: Rules) -> Variant | None:
         return variant
     value, state = variant.value, variant.state
     if type(value) is Lost or rules.depth > MAX_DEPTH:
-        return Gone(value.reason if type(value) is Lost else "this value is nested too deeply to be merged")
+        return Gone(value if type(value) is Lost else Lost("this value is nested too deeply to be merged"))
     if is_number(value):
         return NumberVariant(value) if kind_of(value) is not int or abs(bounds_of(value)[0]) <= 2**63 else None
     if isinstance(value, torch.Tensor):
-        keeps_history = value.grad_fn is not None and not rules.is_loose and "has ended" not in now.scratch
-        return (
-            None
-            if keeps_history or (vars(value) and tensors.is_made_here(value) and not rules.is_loose)
-            else TensorVariant(tensors.outline_of(value), rules)
-        )
+        has_identity = bool(vars(value)) or isinstance(value, torch.nn.Parameter)
+        has_history = value.grad_fn is not None and tensors.is_made_here(value)
+        stays_apart = (has_identity or has_history) and not rules.is_loose and "has ended" not in now.scratch
+        return None if stays_apart else TensorVariant(tensors.outline_of(value), rules)
     if type(value) is Growing:
         return Columns(value.element)
     if (parts := Record.parts_of(value)) is not None:
@@ -398,7 +398,7 @@ def generalised(form: Form, rules: Rules, is_passing: Callable[[Any], bool]) -> 
             value = variant.value
             lasts = now.heap.birth(value) < rules.born_after and not isinstance(value, Symbolic)
             reason = f"a {type(value).__name__} that one trip of a loop on data has made is used after that trip"
-            variant = _general(variant, rules) or (variant if lasts else Gone(reason))
+            variant = _general(variant, rules) or (variant if lasts else Gone(Lost(reason)))
         if isinstance(variant, Record):
             variant = Record(variant.kind, [generalised(part, rules.deeper(), is_passing) for part in variant.parts])
         elif isinstance(variant, Copy):
@@ -500,7 +500,7 @@ def flatten(form: Form, value: Any, state: State, rules: Rules) -> list[Operand]
         names = variant.types()
         if not names:
             continue
-        cases = [(tags, lambda v=option: variant.leaves(v, state, rules)) for tags, option in options]  # noqa: B023
+        cases: list[Any] = [(tags, lambda v=option: variant.leaves(v, state, rules)) for tags, option in options]  # noqa: B023
         if rules is ELEMENTS and len(form) > 1 and (type(value) is Choice or not cases):
             cases.append(([], variant.fillers))
         leaves += _selected(names, cases) if cases else [UNSET] * len(names)
@@ -553,8 +553,8 @@ def changed_keys(container: Any, first: dict[Any, Any], second: dict[Any, Any]) 
     keys = [key for key in first | second if not are_identical(first.get(key, ABSENT), second.get(key, ABSENT))]
     if container is MODES and first != second:
         refuse("grad mode, autocast or the default dtype differs from path to path", "Change it in a `with` block")
-    if type(container) is not types.CellType and [k for k in first if k in second] != [k for k in second if k in first]:
-        now.scratch["unordered", id(container)] = container
+    if isinstance(container, dict):
+        dict_order.note_merge(container, first, second)
     return [] if container is MODES else keys
 
 

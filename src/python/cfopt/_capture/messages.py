@@ -15,7 +15,7 @@ import torch
 
 from . import callbacks, calls, containers, graph, heap, natives, operators, paths, tensors
 from .session import now, refuse
-from .symbols import VALUE_TYPES, Choice, Lost, Number, Span, Symbolic, Text, prefer_known
+from .symbols import VALUE_TYPES, Choice, Lost, Number, Sizes, Span, Symbolic, Text, prefer_known
 
 _LEVELS = {"debug": logging.DEBUG, "info": logging.INFO, "warn": logging.WARNING, "error": logging.ERROR}
 _LEVELS |= {"exception": logging.ERROR, "critical": logging.CRITICAL}
@@ -43,6 +43,10 @@ def _shown(value: Any) -> Any:
             return UNKNOWN
         with torch.no_grad():
             return calls.call(torch.clone, value)
+    if type(value) is Sizes:
+        return _Later((_as_size, tuple(value)))
+    if isinstance(value, tuple) and type(value) not in (tuple, _Later) and _depends_on_data(value):
+        value = tuple(value)
     if type(value) in (tuple, list) and heap.varying_contents(value) is None:
         items = tuple(map(_shown, containers.items_of(value)))
         return items if type(value) is tuple else _Later((list, items))
@@ -58,6 +62,10 @@ def _shown(value: Any) -> Any:
 
 class _Later(tuple[Any, ...]):
     """`(function, *arguments)`, where a tuple alone would stand for itself."""
+
+
+def _as_size(sizes: tuple[Any, ...]) -> Any:
+    return list(sizes) if Unknown in map(type, sizes) else torch.Size(sizes)
 
 
 def _depends_on_data(value: Any) -> bool:
@@ -157,12 +165,14 @@ def outline(message: Any) -> str:
     return str(render(message, lambda _: UNKNOWN))
 
 
+def _as_plain_field(field: re.Match[str]) -> str:
+    return field[0] if field[0] == "%%" else f"%{field[1] or ''}s"
+
+
 def _call_part(part: tuple[Any, ...], shown: Callable[[Any], Any] | None) -> Any:
     function, *args = (render(each, shown) for each in part)
     if function is operator.mod and any(type(each) is Unknown for each in natives.within(args[1])):
-        args[0] = re.sub(
-            r"%%|%(\(\w+\))?[-+ #0\d.]*[a-zA-Z]", lambda m: m[0] if m[0] == "%%" else f"%{m[1] or ''}s", args[0]
-        )
+        args[0] = re.sub(r"%%|%(\(\w+\))?[-+ #0\d.]*[a-zA-Z]", _as_plain_field, args[0])
     return function(*args)
 
 
@@ -180,10 +190,10 @@ def in_graph(message: Any) -> graph.Operand:
     return graph.emit("aten::format", "str", text.replace("\0", "{}"), *(each.value for each in numbers))
 
 
-def of_error(error: BaseException) -> graph.Operand:
+def text_of(error: BaseException) -> Any:
     if not natives.holds_data(error):
         return str(error)
-    return in_graph(error.args[0] if len(error.args) == 1 else error.args)
+    return error.args[0] if len(error.args) == 1 else error.args
 
 
 def later(function: Callable[..., Any], *args: Any) -> None:

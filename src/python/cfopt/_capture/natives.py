@@ -1,17 +1,14 @@
-"""Code that capture does not follow: C functions, libraries that only compute, and Python without source.
+"""Code that capture does not follow: C functions, and libraries that only compute.
 
-A C function runs only if it is known to have no effect but on its arguments. Python that is entered without capture's
-knowledge, as a callback or for want of source, is watched: all that it could read is guarded, and all that it could
-write is logged, before it starts.
+A C function runs only if it is known to have no effect but on its arguments.
 """
 
 from __future__ import annotations
 
+import collections
 import contextlib
-import dis
 import functools
 import gc
-import heapq
 import itertools
 import os
 import sys
@@ -21,19 +18,18 @@ from collections.abc import Iterator as AnyIterator
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
 
-from . import attributes, calls, containers, heap, paths, tensor_calls, tensors
+from . import attributes, calls, containers, heap, merging, paths, tensors, watching
 from .heap import SEQUENCES
-from .inputs import is_array, is_python_class, is_transparent
+from .inputs import VIEWS, is_array, is_python_class, is_transparent
 from .session import now, refuse
-from .symbols import ABSENT, VALUE_TYPES, Choice, Growing, Iterator, Lost, Number, Symbolic, is_immutable, prefer_known
+from .symbols import ABSENT, VALUE_TYPES, Choice, Growing, Iterator, Lost, Number, Symbolic, is_immutable
 
 # Python whose result follows from its arguments, and that is too deep or too slow to follow.
 _LEFT_TO_PYTHON = (
     *"abc ast base64 dataclasses decimal enum fractions importlib inspect json keyword numbers numpy packaging".split(),
-    *"pprint re scipy statistics string sympy textwrap traceback types typing typing_extensions warnings weakref".split(),
-    *"posixpath pathlib _py_warnings _weakrefset _py_abc _frozen_importlib logging threading".split(),
+    *"pprint re scipy statistics string sympy textwrap traceback types typing typing_extensions warnings".split(),
+    *"weakref posixpath pathlib _py_warnings _weakrefset _py_abc _frozen_importlib logging threading".split(),
     *(f"torch.{name}" for name in "_ops _compile _dynamo compiler jit._state fx _subclasses".split()),
     *(f"torch.{name}" for name in "_functorch func backends cuda overrides utils._pytree _library library".split()),
 )
@@ -44,19 +40,17 @@ _PURE_C = frozenset(
 )
 _HARMLESS = {sys.getrecursionlimit, sys.intern, os.fspath, os.cpu_count}
 _NOT_PURE = {open, input, exec, breakpoint, globals, print}
-_CHANGE_THEIR_OWNER = frozenset(
+CHANGE_THEIR_OWNER = frozenset(
     "append appendleft extend extendleft insert pop popleft remove clear sort reverse rotate update setdefault popitem "
     "move_to_end add discard difference_update intersection_update symmetric_difference_update __init__ __setitem__ "
     "__delitem__ __iadd__ __imul__ __ior__ __iand__ __isub__ __ixor__".split()
 )
-_CHANGE_THEIR_ARGUMENT = {heapq.heappush, heapq.heappop, heapq.heapify, heapq.heapreplace, heapq.heappushpop}
 _CARRY_VALUES = {slice, functools.partial, types.SimpleNamespace, types.MethodType, property, itertools.repeat}
 _MAX_VALUES = 64  # C code is run once for each value of an int from data that can have no more than these.
-_OUR_FOLDER = os.path.dirname(__file__)
 
 
 def advance_for_c_code(iterator: Iterator) -> Any:
-    with back_in_capture():
+    with watching.back_in_capture():
         parked = len(now.exits)
         item = iterator.advance()
         if any(isinstance(each.signal, StopIteration) for each in now.exits[parked:]):
@@ -85,7 +79,7 @@ def _module_of(function: Any) -> str:
     return (owner if isinstance(owner, type) else type(owner)).__module__
 
 
-def _require_pure(function: Any) -> None:
+def require_pure(function: Any) -> None:
     module, name = _module_of(function), getattr(function, "__qualname__", type(function).__name__)
     is_listed = isinstance(function, types.BuiltinFunctionType)
     if is_listed and function in _HARMLESS:
@@ -105,7 +99,7 @@ def _require_pure(function: Any) -> None:
         )
 
 
-def _parts(value: Any) -> Iterable[Any]:
+def parts_of(value: Any) -> Iterable[Any]:
     if isinstance(value, dict):
         return [*dict.keys(value), *dict.values(value)]
     if isinstance(value, tuple):
@@ -116,25 +110,38 @@ def _parts(value: Any) -> Iterable[Any]:
     return (value.start, value.stop, value.step) if type(value) is slice else ()
 
 
-def within(value: Any, parts: Callable[[Any], Iterable[Any]] = _parts) -> AnyIterator[Any]:
-    pending, seen = [value], set()
+def within(value: Any, parts: Callable[[Any], Iterable[Any]] = parts_of) -> AnyIterator[Any]:
+    pending, seen = [value], {}  # It holds what it has seen, so that no id is used again.
     while pending:
         value = pending.pop()
         if type(value) not in VALUE_TYPES and id(value) not in seen:
-            seen.add(id(value))
+            seen[id(value)] = value
             yield value
             pending += parts(value)
 
 
 def _own_parts(value: Any) -> Iterable[Any]:
     """Those of new objects and closures too."""
+    if isinstance(value, VIEWS):
+        return gc.get_referents(value)
     if isinstance(value, BaseException):
         return [*value.args, *vars(value).values()]
     if now.heap.is_outer(value) or isinstance(value, Symbolic | torch.Tensor | type):
-        return _parts(value) if not now.inputs.is_reached(value) or isinstance(value, tuple) else ()
-    cells = [each for cell in getattr(value, "__closure__", None) or () for each in heap.contents_of(cell).values()]
+        return parts_of(value) if not now.inputs.is_reached(value) or isinstance(value, tuple) else ()
+    if isinstance(value, types.FunctionType):
+        return value.__closure__, value.__defaults__, value.__kwdefaults__
     fields = object.__getattribute__(value, "__dict__").values() if type(value).__dictoffset__ else ()
-    return [*_parts(value), *cells, *fields, *(value.args if isinstance(value, functools.partial) else ())]
+    return [*parts_of(value), *fields, *gc.get_referents(value)]
+
+
+def can_be_shared(value: Any) -> bool:
+    """Whether a new object that cannot be rebuilt could serve every call."""
+    return not any(
+        isinstance(each, (Symbolic, Iterator, torch.Tensor, *SEQUENCES))
+        or hasattr(type(each), "__next__")
+        or (isinstance(each, dict | types.CellType) and each is not getattr(value, "__dict__", None))
+        for each in within(value, _own_parts)
+    )
 
 
 def holds_data(value: Any) -> bool:
@@ -168,7 +175,25 @@ def note_read(value: Any, pins: bool = False, skipped: type = tuple) -> None:
         if isinstance(each, (dict, *SEQUENCES)):
             now.inputs.whole(each)
         elif pins and not isinstance(each, tuple | skipped):
+            if isinstance(each, torch.Tensor) and tensors.is_made_here(each) and tensors.entry_of(each).is_merged:
+                refuse("this needs to know which tensor a branch or loop on data has chosen", "Keep a flag beside it")
             now.inputs.pin(each)
+
+
+def _note_fields(value: Any) -> None:
+    """Code that is not followed may read any attribute of what it is given, as `dataclasses.asdict` does."""
+
+    def parts(each: Any) -> Iterable[Any]:
+        if isinstance(each, (dict, *SEQUENCES)):
+            now.inputs.whole(each)
+        elif (
+            now.inputs.is_reached(each) and is_transparent(type(each)) and not isinstance(each, tuple | torch.nn.Module)
+        ):
+            slots = heap.contents_of(each).items() if is_python_class(type(each)) else ()
+            return attributes.fields_of(each), *(now.inputs.entry(each, name, held, False) for name, held in slots)
+        return parts_of(each)
+
+    collections.deque(within(value, parts), maxlen=0)
 
 
 def settled(args: tuple[Any, ...], kwargs: dict[str, Any], use: Callable[[Any, Any], Any], counts: bool = False) -> Any:
@@ -183,7 +208,6 @@ def settled(args: tuple[Any, ...], kwargs: dict[str, Any], use: Callable[[Any, A
         if type(each) is Number and (
             each.kind is bool or (counts and each.kind is int and each.high - each.low < _MAX_VALUES)
         ):
-            prefer_known(each.origins) if counts else None
             return paths.pick(each, each.low, each.high, lambda value, each=each: again(each, each.kind(value)))  # type: ignore[misc]
         if type(heap.varying_contents(each)) is Choice:
             return containers.by_contents(each, lambda: settled(args, kwargs, use, counts), lambda _: use(args, kwargs))
@@ -201,24 +225,16 @@ def _replaced(value: Any, old: Any, new: Any) -> Any:
         return value
     if isinstance(value, dict):
         return now.heap.born({key: _replaced(each, old, new) for key, each in dict.items(value)})
-    parts = [_replaced(each, old, new) for each in _parts(value)]
+    parts = [_replaced(each, old, new) for each in parts_of(value)]
     return now.heap.born(parts) if isinstance(value, list) else slice(*parts) if type(value) is slice else tuple(parts)
 
 
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    _require_pure(function)
+    require_pure(function)
     name = getattr(function, "__name__", "")
     owner = getattr(function, "__objclass__", function)
     is_method = isinstance(function, types.MethodDescriptorType | types.WrapperDescriptorType)
-    changes = (
-        bool(args)
-        and isinstance(args[0], (dict, *SEQUENCES))
-        and (
-            name in _CHANGE_THEIR_OWNER
-            if is_method
-            else isinstance(function, types.BuiltinFunctionType) and function in _CHANGE_THEIR_ARGUMENT
-        )
-    )
+    changes = is_method and name in CHANGE_THEIR_OWNER and bool(args) and isinstance(args[0], (dict, *SEQUENCES))
     if isinstance(owner, type) and (owner in _CARRY_VALUES or issubclass(owner, BaseException)):
         return now.heap.born(function(*args, **kwargs))
 
@@ -232,13 +248,19 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             pins=not changes and function not in (isinstance, issubclass, callable),
             skipped=torch.Tensor,
         )
+        if not changes:
+            _note_fields((args, kwargs))
         if changes:
             args = args[0], *(calls.call(tuple, each) if isinstance(each, Iterator) else each for each in args[1:])
             now.heap.touch(args[0])
+        if changes and isinstance(args[0], dict):
+            now.scratch["moved", id(args[0])] = args[0]
         _note_hidden_state(function, args, is_method)
         arrays = [(each, each.tobytes()) for each in given if is_array(each) and not _is_scratch(each)]
+        before = [heap.Snapshot(each) for each in given if isinstance(each, (dict, *SEQUENCES))]
         try:
-            result = watched(function, args, kwargs)
+            with _noting_writes(before):
+                result = watching.watched(function, args, kwargs)
         except Exception as error:
             if symbolic := [each for each in given if isinstance(each, Symbolic)]:
                 if not isinstance(error, LookupError | StopIteration):
@@ -254,6 +276,23 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     )
 
 
+@contextlib.contextmanager
+def _noting_writes(before: list[heap.Snapshot]) -> AnyIterator[None]:
+    """C code may change a container that it is given, as `heappush` does."""
+    try:
+        yield
+    finally:
+        for old in before:
+            new = heap.contents_of(old.container)
+            items = [
+                tuple(itertools.chain(*each.items())) if isinstance(each, dict) else each
+                for each in (old.contents, new)
+            ]
+            if not merging.are_same_contents(*items):
+                heap.assign(old.container, old.contents)
+                now.heap.replace(old.container, new)
+
+
 def _is_settled(container: Any) -> bool:
     return heap.varying_contents(container) is None and not (
         isinstance(container, dict) and Choice in map(type, dict.values(container))
@@ -263,7 +302,8 @@ def _is_settled(container: Any) -> bool:
 def _is_scratch(array: Any) -> bool:
     """Whether nothing but the present path can see the array."""
     owner = array if getattr(array, "base", None) is None else array.base
-    return now.heap.birth(owner) == now.heap.clock or array.shape == ()
+    is_shared = ("shared array", id(owner)) in now.scratch
+    return (now.heap.birth(owner) == now.heap.clock and not is_shared) or array.shape == ()
 
 
 def _require_unchanged(arrays: list[tuple[Any, bytes]]) -> None:
@@ -310,23 +350,6 @@ def _adopted(result: Any, args: tuple[Any, ...]) -> Any:
     return result
 
 
-def _bear_new(holder: list[Any]) -> None:
-    """An object that nothing else refers to has just been made."""
-    probe = [object()]
-    pending = [holder]
-    while pending:
-        container = pending.pop()
-        values = container.values() if isinstance(container, dict) else container
-        alone = next(sys.getrefcount(each) for each in probe)
-        for value, count in ((each, sys.getrefcount(each)) for each in values):
-            if count <= alone + 1 and type(value) not in VALUE_TYPES and not isinstance(value, torch.Tensor | Symbolic):
-                now.heap.born(value)
-                if isinstance(value, (dict, tuple, *SEQUENCES)):
-                    pending.append(value)
-                elif type(value).__dictoffset__ and not isinstance(value, type):
-                    pending.append(now.heap.born(vars(value)))
-
-
 def outside_capture(function: Callable[..., Any], *args: Any) -> Any:
     """An import or a cached call, whose effects last and whose tensors are real."""
     modes = heap.MODES.read()
@@ -334,169 +357,3 @@ def outside_capture(function: Callable[..., Any], *args: Any) -> Any:
         return function(*args)
     finally:
         heap.MODES.write(modes)
-
-
-class _TensorCalls(TorchFunctionMode):
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(getattr(sys.getprofile(), "__self__", None), "importing", None):
-            return function(*args, **kwargs or {})
-        with back_in_capture():
-            return tensor_calls.call_from_unseen_code(function, args, kwargs or {})
-
-
-@contextlib.contextmanager
-def back_in_capture() -> AnyIterator[None]:
-    watcher = sys.getprofile()
-    sys.setprofile(None)
-    try:
-        with (
-            _pop_mode_temporarily()
-            if isinstance(_get_current_function_mode(), _TensorCalls)
-            else contextlib.nullcontext()
-        ):
-            yield
-    finally:
-        sys.setprofile(watcher)
-
-
-def watched(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    watcher, earlier = _Watcher(), sys.getprofile()
-    with _TensorCalls():
-        sys.setprofile(watcher.notice)
-        try:
-            holder = [function(*args, **kwargs)]
-        finally:
-            sys.setprofile(earlier)
-            for each in watcher.written:
-                now.heap.touch(each)
-    _bear_new(holder)
-    return holder[0]
-
-
-def call_without_source(function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    now.scratch["function", function.__code__] = function
-    is_generated = function.__code__.co_name == "__init__"
-    return (
-        watched(function, args, kwargs)
-        if is_generated
-        else settled(args, kwargs, lambda *given: watched(function, *given))
-    )
-
-
-def unseen_function() -> str | None:
-    """The name of the Python function that runs without capture, if one has called the present code."""
-    frame: Any = sys._getframe()
-    while frame is not None and frame.f_code is not watched.__code__:
-        if not _is_trusted(frame):
-            return frame.f_code.co_name
-        frame = frame.f_back
-    return None if frame is None else ""
-
-
-def _is_trusted(frame: types.FrameType) -> bool:
-    module = frame.f_globals.get("__name__") or ""
-    return (
-        frame.f_code.co_filename.startswith(_OUR_FOLDER)
-        or is_left_to_python(module)
-        or module in ("contextlib", "torch._tensor")
-    )
-
-
-@functools.lru_cache(maxsize=1024)
-def _may_write(code: types.CodeType) -> bool:
-    stores = ("STORE_ATTR", "STORE_SUBSCR", "STORE_GLOBAL", "STORE_DEREF", "STORE_SLICE", "DELETE_", "INPLACE_")
-    changers = _CHANGE_THEIR_OWNER | {"setattr", "delattr", "__setattr__"}
-    steps = list(dis.get_instructions(code))
-    augments = any(each.opname == "BINARY_OP" and each.argrepr.endswith("=") for each in steps)
-    return augments or not changers.isdisjoint(code.co_names) or any(each.opname.startswith(stores) for each in steps)
-
-
-class _Watcher:
-    def __init__(self) -> None:
-        self.written: list[Any] = []
-        self.importing: types.FrameType | None = None  # An import happens once, and is no part of the program.
-
-    def notice(self, frame: types.FrameType, event: str, argument: Any) -> None:
-        if self.importing is not None:
-            self.importing = None if event == "return" and frame is self.importing else self.importing
-        elif event == "call" and frame.f_code.co_name == "_find_and_load":
-            self.importing = frame
-        elif event == "call" and not _is_trusted(frame):
-            with torch._C.DisableTorchFunction():
-                self._enter(frame)
-        elif event == "c_call" and not _is_trusted(frame):
-            _require_pure(argument)
-
-    def _enter(self, frame: types.FrameType) -> None:
-        code = frame.f_code
-        if _module_name(frame).startswith(("random", "numpy.random", "secrets", "uuid")):
-            refuse(f"`{code.co_name}` gives another result on the next call", "Draw the numbers with torch")
-        names, writes = code.co_names, _may_write(code)
-        roots = list(frame.f_locals.values())
-        if code.co_name in ("__init__", "__enter__") and roots and not now.inputs.is_reached(roots[0]):
-            now.heap.born(roots[0])
-        now.inputs.register_of(frame.f_globals, f"{_module_name(frame)}.__dict__")
-        for name in names:
-            if name in frame.f_globals:
-                roots.append(now.inputs.entry(frame.f_globals, name, frame.f_globals[name], may_vary=False))
-        stored = {each.opname for each in dis.get_instructions(code)} if writes else set()
-        if stored & {"STORE_GLOBAL", "DELETE_GLOBAL"}:
-            self._log(frame.f_globals)
-        for cell in self._cells_of(code):
-            now.inputs.entry(cell, 0, heap.contents_of(cell).get(0, ABSENT), may_vary=False)
-            if "STORE_DEREF" in stored:
-                self._log(cell)
-        for _ in within(tuple(roots), lambda value: self._reach(value, names, writes)):
-            pass
-
-    @staticmethod
-    def _cells_of(code: types.CodeType) -> list[types.CellType]:
-        if not code.co_freevars:
-            return []
-        if ("function", code) in now.scratch:
-            functions = [now.scratch["function", code]]
-        else:
-            functions = now.scratch.setdefault(
-                ("functions", code), [each for each in gc.get_referrers(code) if isinstance(each, types.FunctionType)]
-            )
-        for function in functions:
-            if now.heap.is_outer(function):
-                now.inputs.closure(function)
-        return [cell for function in functions for cell in function.__closure__]
-
-    def _reach(self, value: Any, names: tuple[str, ...], writes: bool) -> list[Any]:
-        if isinstance(value, Symbolic | Iterator | torch.Tensor | types.FunctionType):
-            return []
-        found = list(_parts(value))
-        if isinstance(value, (dict, *SEQUENCES)):
-            if (contents := heap.varying_contents(value)) is not None:
-                contents.needed()
-            now.inputs.whole(value)
-            if writes:
-                self._log(value)
-        if isinstance(value, type) or is_python_class(type(value)):
-            kind = value if isinstance(value, type) else type(value)
-            found += [attributes.of_class(kind, name) for name in names]
-            if writes and value is kind and is_python_class(kind) and not kind.__module__.startswith("torch"):
-                self._log(kind)
-        is_open = is_transparent(type(value)) or isinstance(value, types.ModuleType)
-        if is_open and (fields := attributes.fields_of(value)) is not None:
-            if "__dict__" in names or "getattr" in names or "vars" in names:
-                found += [fields] * (not isinstance(value, types.ModuleType))
-            found += [now.inputs.entry(fields, name, fields.get(name, ABSENT), may_vary=False) for name in names]
-            if writes and not isinstance(value, types.ModuleType):
-                self._log(fields)
-        elif is_open and is_python_class(type(value)) and not isinstance(value, tuple):
-            slots = heap.contents_of(value)
-            found += [now.inputs.entry(value, name, slots[name], may_vary=False) for name in names if name in slots]
-            if writes:
-                self._log(value)
-        return found
-
-    def _log(self, container: Any) -> None:
-        now.heap.touch(container)
-        self.written.append(container)
-
-
-def _module_name(frame: types.FrameType) -> str:
-    return frame.f_globals.get("__name__") or ""

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import arithmetic, attributes, calls, containers, heap, messages, natives, paths, plain, tensors
+from . import arithmetic, attributes, calls, containers, heap, messages, natives, paths, plain, tensors, watching
 from .session import now, refuse, restart_with
 from .symbols import (
     ABSENT,
@@ -230,7 +230,7 @@ def _teach_numbers_their_operators() -> None:
 
     def method(name: str, is_mirrored: bool) -> Any:
         def run(number: Number, other: Any) -> Any:
-            with natives.back_in_capture():
+            with watching.back_in_capture():
                 return binary(name, other, number) if is_mirrored else binary(name, number, other)
 
         return run

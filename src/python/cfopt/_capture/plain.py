@@ -100,6 +100,10 @@ def is_whole(number: Any) -> bool:
 def math_function(name: str, *operands: Any) -> Any:
     """Python raises where C gives NaN or infinity for operands that are neither."""
     result = arithmetic.of_floats(name, *operands)
+    if name in ("sqrt", "log", "log10"):
+        if operands[0] < 0 if name == "sqrt" else operands[0] <= 0:
+            raise ValueError("math domain error")
+        return result
     if not math.isfinite(result):
         if math.isnan(result) and not any([math.isnan(each) for each in operands]):
             raise ValueError("math domain error")
@@ -414,7 +418,35 @@ def checkpoint(function: Any, *args: Any, use_reentrant: Any = None, **kwargs: A
     if use_reentrant is not False and not any([torch.is_tensor(each) and each.requires_grad for each in args]):
         with torch.no_grad():
             return function(*args)
-    return function(*args, **{name: kwargs[name] for name in kwargs if name not in own})
+    writes = specials.outer_writes()
+    result = function(*args, **{name: kwargs[name] for name in kwargs if name not in own})
+    repeats_a_write = torch.is_grad_enabled() and specials.outer_writes() > writes
+    specials.refuse_if(
+        repeats_a_write,
+        "a checkpoint would repeat this write to state in the backward pass",
+        "Leave out the checkpoint",
+    )
+    return result
+
+
+def deep_copy(tensor: Any, memo: Any) -> Any:
+    specials.refuse_if(tensor.requires_grad, "this makes a deep copy of a tensor that requires a gradient", "Clone it")
+    return tensor.clone()
+
+
+def split(tensor: Any, split_size: Any, dim: int = 0) -> Any:
+    if not isinstance(split_size, list | tuple):
+        return torch._VF.split(tensor, int(split_size), dim)  # type: ignore[attr-defined]
+    if specials.is_known(len(split_size)) and all([specials.is_known(each) for each in split_size]):
+        return torch.split_with_sizes(tensor, split_size, dim)
+    ends = [0]
+    for size in split_size:
+        if size < 0:
+            raise RuntimeError("split_with_sizes expects split_sizes have only non-negative entries")
+        ends.append(ends[-1] + int(size))
+    if ends[-1] != tensor.size(dim):
+        raise RuntimeError(f"split_with_sizes expects split_sizes to sum exactly to {tensor.size(dim)}")
+    return tuple([torch.ops.aten.slice.Tensor(tensor, dim, ends[i], ends[i + 1]) for i in range(len(split_size))])
 
 
 def check(condition: Any, kind: type[Exception], message: Any = None) -> None:
@@ -427,7 +459,9 @@ class Context:
 
     def __init__(self, needs_input_grad: tuple[bool, ...]) -> None:
         self.needs_input_grad = needs_input_grad
-        self.saved_tensors = self.non_differentiable = self.dirty_tensors = ()
+        self.saved_tensors: tuple[Any, ...] = ()
+        self.non_differentiable: tuple[Any, ...] = ()
+        self.dirty_tensors: tuple[Any, ...] = ()
         self.materialize_grads = True
 
     def save_for_backward(self, *tensors: Any) -> None:

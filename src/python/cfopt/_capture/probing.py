@@ -16,28 +16,10 @@ from .tensors import Shapes
 _BY_DISTINCT_VALUES = ("unique", "bincount", "one_hot", "tensor_split", "pack_padded", "pad_packed")
 _BY_NONZEROS = ("nonzero", "argwhere", "masked_select", "repeat_interleave", "masked_scatter", "to_sparse")
 _CHECK_VALUES = (
-    "linalg_",
-    "cholesky",
-    "inverse",
-    "index",
-    "gather",
-    "scatter",
-    "take",
-    "embedding",
-    "one_hot",
-    "nll_loss",
-)
-_CHECK_VALUES += ("cross_entropy", "multinomial", "bernoulli", "poisson", "normal", "bincount", "put", "fake_quantize")
-_NEVER_CHECK = (
-    "_ex",
-    "norm",
-    "linalg_cross",
-    "det",
-    "linalg_vecdot",
-    "linalg_matmul",
-    "linalg_multi_dot",
-    "linalg_diagonal",
-)
+    "linalg_ cholesky inverse index gather scatter take embedding one_hot nll_loss cross_entropy multinomial "
+    "bernoulli poisson normal bincount put fake_quantize"
+).split()
+_NEVER_CHECK = tuple("_ex norm linalg_cross det linalg_vecdot linalg_matmul linalg_multi_dot linalg_diagonal".split())
 _OTHER_SIZES = (4, 5, 8, 12, 16, 7, 9, 24, 32, 64, 10, 20, 30, 128)
 
 
@@ -262,7 +244,7 @@ def in_each_world(operator: Any, given: list[Any]) -> list[Any]:
     usable = [each for each in results if not isinstance(each, Exception)]
     if not usable:
         refuse(
-            f"`{name_of(operator)}` fails for every size that capture tried in the place of one from data ({first_error})",
+            f"`{name_of(operator)}` fails for every size that capture tried for one from data ({first_error})",
             "Keep the full size, and mask with torch.where",
         )
     return [usable[0] if isinstance(each, Exception) else each for each in results]

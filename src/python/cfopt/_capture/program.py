@@ -20,7 +20,8 @@ Compile = Callable[[Hashable, Callable[[], Any], tuple[int | None, ...]], Any]
 class Program:
     def __init__(self, result: Any, compile_graph: Compile) -> None:
         """Call it as the capture ends."""
-        packer = results.Packer(extra := [])
+        extra: list[int] = []
+        packer = results.Packer(extra)
         packer.stacks = now.is_batched
         self._result = packer.pack(None if result is ABSENT else result)
         packer.stacks = False
@@ -45,21 +46,24 @@ class Program:
         self.guard = now.inputs.guard(extra + [now.inputs.registers[each] for each in inputs])
         self._steps = [(step.action, step.operand, step.name) for step in now.inputs.steps]
         self._callbacks = now.callbacks
-        self._is_under_autocast = any(now.scratch["modes"][each][0] for each in ("cpu", "cuda"))
+        is_under_autocast = any(now.scratch["modes"][each][0] for each in ("cpu", "cuda"))
         written = [
             (len(extra) + i, originals[each]) for i, each in enumerate(inputs) if each in now.tensors.written_inputs
         ]
+        places = {each: len(extra) + i for i, each in enumerate(inputs) if not samples.get(each)}
+        self._reseated = [places[each] for each in now.tensors.reseated_inputs if each in places]
+        self._trained = [places[each] for each in now.tensors.trained_inputs if each in places]
+        self._is_plain = not (is_under_autocast or self._reseated or self._trained or now.hints.records)
+        self._records = now.scratch["may record"]
         self._failure = raising.Failure(errors, written, has_effects)
 
     def run(self, found: tuple[Any, ...], eagerly: raising.Eagerly) -> Any:
         """`found` is what the guard has given."""
         saved = self._failure.save(found) if self._failure.saves else None
         try:
-            if self._is_under_autocast:  # The graph has the casts.
-                with torch._C._DisableAutocast():  # type: ignore[attr-defined]
-                    outputs = self.native.call_captured(found[self._first_input :])
-            else:
-                outputs = self.native.call_captured(found[self._first_input :])
+            outputs = (
+                self.native.call_captured(found[self._first_input :]) if self._is_plain else self._run_with_care(found)
+            )
         except SampleError as error:
             failed = error
         else:
@@ -70,14 +74,22 @@ class Program:
             return result
         raise self._failure.as_in_eager_mode(failed, saved, eagerly)
 
+    def _run_with_care(self, found: tuple[Any, ...]) -> Any:
+        for place in self._reseated:
+            found[place].data = found[place].data.clone()
+        for place in self._trained:
+            found[place].requires_grad_()
+        with torch._C._DisableAutocast(), torch.set_grad_enabled(self._records):  # The graph has the casts.
+            return self.native.call_captured(found[self._first_input :])
+
     def misfits(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Misfit]:
-        return [Misfit(*self._steps[step], found) for step, found in self.guard.failures(args, kwargs)]
+        return [Misfit(found, *self._steps[step]) for step, found in self.guard.failures(args, kwargs)]
 
 
 class Misfit:
     """A check that a call fails."""
 
-    def __init__(self, action: Any, expected: Any, name: str, found: Any) -> None:
+    def __init__(self, found: Any, action: Any, expected: Any, name: str) -> None:
         self.name = name
         self.is_new_number = action == Action.equals and type(expected) is type(found) in (int, float)
         if action == Action.equals and not isinstance(expected, bytes):
@@ -91,5 +103,6 @@ class Misfit:
 def _shown(value: Any) -> str:
     if isinstance(value, torch.Tensor):
         gradient = ", requiring a gradient" * value.requires_grad
-        return f"a tensor of {value.dtype} and shape {'?' if value.is_nested else list(value.shape)} on {value.device}{gradient}"
+        shape = "?" if value.is_nested else list(value.shape)
+        return f"a tensor of {value.dtype} and shape {shape} on {value.device}{gradient}"
     return repr(value)[:60]

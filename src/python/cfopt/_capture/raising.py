@@ -5,7 +5,10 @@ Where it can, it runs the failing sample again in eager mode, from the state tha
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import io
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +28,8 @@ class Failure:
         """`written` has the inputs that the graph may write, each with its place among what the guard gives."""
         constants = [each for each in errors if not natives.holds_data(each)]
         self._constants = {(attempts.class_name(each), str(each)): each.with_traceback(None) for each in constants}
+        raised_at = {key: now.scratch.get(("raised", id(each)), [None])[0] for key, each in self._constants.items()}
+        self._places = {key: f"{place[0]}:{place[1].lineno}: " for key, place in raised_at.items() if place}
         self._classes = {attempts.class_name(each): type(each) for each in (*errors, torch.linalg.LinAlgError())}
         self._is_batched, self._written = now.is_batched, [place for place, _ in written]
         self._generators = [torch.default_generator, *now.tensors.generators] if now.tensors.draws else []
@@ -32,7 +37,7 @@ class Failure:
 
         is_small = not now.is_batched and sum(tensor.numel() for _, tensor in written) <= _MAX_SAVED
         is_worth_a_copy = has_effects or (len(constants) < len(errors) and is_small)
-        is_pure = not written and not now.tensors.draws and not now.scratch.get("calls back")
+        is_pure, self._has_printed = not written and not now.tensors.draws, "calls back" in now.scratch
         self._repeats = is_pure or (is_worth_a_copy and not now.is_batched)
         self.saves = self._repeats and not is_pure
 
@@ -52,11 +57,13 @@ class Failure:
         for generator, state in saved[1] if saved else ():
             generator.set_state(state)
         try:
-            eagerly(sample)
+            with contextlib.redirect_stdout(io.StringIO()) if self._has_printed else contextlib.nullcontext():
+                eagerly(sample)
         except Exception as error:
             return self._located(error, sample)
         text = f"the captured program fails where eager mode does not, with {name or 'an error'}: {message}"
-        return self._located(Refused(f"{text}\nA comparison may lie within rounding of its threshold."), sample)
+        hint = "Capture cannot follow something here, or a comparison lies within rounding of its threshold."
+        return self._located(Refused(f"{self._places.get((name, message), '')}{text}\n{hint}"), sample)
 
     def _by_name(self, name: str, message: str) -> BaseException:
         if (name, message) in self._constants:
@@ -66,7 +73,9 @@ class Failure:
             return twin
         is_index = "out of range" in message or ("out of bounds" in message and "with size" in message)
         guess = IndexError if is_index else torch.linalg.LinAlgError if "linalg." in message else RuntimeError
-        kind = self._classes.get(name, guess)
+        kind: Any = self._classes.get(name, guess)
+        if isinstance(kind.__str__, types.FunctionType):  # It would miss the attributes that its constructor sets.
+            kind = type(kind.__name__, (kind,), {"__str__": BaseException.__str__})
         error = kind.__new__(kind)
         error.args = (message,)
         return error

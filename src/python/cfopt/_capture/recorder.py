@@ -182,9 +182,10 @@ def constant(tensor: torch.Tensor) -> torch.Tensor:
         )
     else:
         value = graph.emit("aten::clone", "Tensor", tensor.clone(), None)
-    if not tensor.untyped_storage().resizable():  # It is NumPy's memory.
-        tensor = tensor.clone()
-    tensors.bind(tensor, value).memory.is_constant = True
+    is_numpys = not tensor.untyped_storage().resizable()
+    tensor = tensor.clone() if is_numpys else tensor
+    memory = tensors.bind(tensor, value).memory
+    memory.is_constant, memory.is_numpys = True, is_numpys
     return tensor
 
 
@@ -210,8 +211,8 @@ def record(operator: Any, given: list[Any]) -> Any:
     is_known = all(each.memory.is_constant for each in entries) and Number not in map(type, leaves) and not written
     is_known &= not draws and "empty" not in name and operator.namespace == "aten"
     numbers = probing.sizing_numbers(operator, given) if Number in map(type, leaves) else []
-    for each in numbers:
-        prefer_known(each.origins)
+    for number in numbers:
+        prefer_known(number.origins)
     sizing = [each for each in probing.sizing_operands(operator, given) if not tensors.is_constant(each)]
     varies = bool(sizing or numbers) or any(each.shapes is not None for each in entries)
     may_raise = not is_known and (
@@ -308,10 +309,12 @@ def _reshape_in_place(operator: Any, given: list[Any], entry: Entry, varies: boo
     name, target = name_of(operator), given[0]
     if name.startswith("resize") and not varies and target.shape == tuple(getattr(given[1], "shape", given[1])):
         return target
-    if name in ("set_", "detach_") or entry.is_merged or not _is_as_new(entry):
+    if name in ("set_", "detach_") or (entry.is_merged and entry.memory.inputs) or not _is_as_new(entry):
         refuse(f"`{name}` changes a tensor that other paths share", "Use the form that returns a new tensor")
     _node_for(operator, given, None).has_effect = True
     tensors.note_write(entry, Gradient.NO)
+    for source in entry.memory.sources if entry.is_merged else ():
+        source.is_stale = True
     if varies:
         examples = probing.in_each_world(operator, given)
         entry.shapes, entry.has_loose_rank = probing.shapes_of(examples)

@@ -11,10 +11,10 @@ from typing import Any
 import torch
 
 from .._errors import Error, Refused
-from . import arithmetic, calls, containers, graph, heap, merging, natives, paths, tensors
+from . import arithmetic, calls, dict_order, graph, heap, merging, messages, natives, paths, tensors
 from .graph import Node, Operand, Value
-from .inputs import is_array, is_transparent
-from .session import now, refuse
+from .inputs import DICT_VIEWS, is_array, is_transparent
+from .session import now, refuse, restart_with
 from .symbols import (
     ABSENT,
     DATA,
@@ -26,6 +26,7 @@ from .symbols import (
     Number,
     Span,
     Symbolic,
+    Text,
     is_number,
     kind_of,
     operand,
@@ -73,6 +74,7 @@ class Packer:
 
     def outer(self, value: Any) -> Builder:
         if self.wanted is None or not now.inputs.is_reached(value):
+            now.inputs.pin(value)
             return lambda _: value
         position = len(self.wanted)
         self.wanted.append(now.inputs.register_of(value))
@@ -92,15 +94,25 @@ class Packer:
             return self._choice(single) if type(single) is Choice else self.pack(single)
         if type(value) is Growing:
             return self._growing(value)
+        if isinstance(value, DICT_VIEWS) and not now.inputs.is_reached(value):
+            name, entries = type(value).__name__.rpartition("_")[2], self.pack(now.heap.born(dict(value.mapping)))
+            return lambda run: getattr(entries(run), name)()
+        if type(value) is Text and not self.stacks:
+            parts = self.pack(value.parts)
+            return lambda run: messages.render(Text(parts(run)))
         if type(value) is Span and value.kind is tuple:
-            items = self.pack(calls.call(list, value))
-            return lambda run: tuple(items(run))
+            listed = self.pack(calls.call(list, value))
+            return lambda run: tuple(listed(run))
         if type(value) is torch.Size and self.stacks and now.is_batched:
             value = list(value)
             return self._container(now.heap.born(value))
-        if type(value) not in VALUE_TYPES and (parts := merging.Record.parts_of(value)) is not None:
+        if (
+            type(value) not in VALUE_TYPES
+            and type(value) is not Text
+            and (items := merging.Record.parts_of(value)) is not None
+        ):
             is_bare = now.is_stored and isinstance(value, tuple)  # A program that gives a named tuple cannot be saved.
-            return self._record(tuple if is_bare else type(value), [self.pack(each) for each in parts])
+            return self._record(tuple if is_bare else type(value), [self.pack(each) for each in items])
         if isinstance(value, Symbolic):
             value.needed()
         is_opened = self.stacks and isinstance(value, list | dict) and now.inputs.is_reached(value)
@@ -108,8 +120,10 @@ class Packer:
             return self.outer(value)
         if is_transparent(type(value)) and not isinstance(value, Iterator):
             return self._container(value)
-        if natives.holds_data(value):
-            refuse(f"a {type(value).__name__} that holds data outlives the call", "Give out its tensors instead")
+        if not natives.can_be_shared(value):
+            refuse(
+                f"a {type(value).__name__} that holds data or state outlives the call", "Give out its tensors instead"
+            )
         return (lambda _: value.copy()) if is_array(value) else lambda _: value
 
     def _tensor(self, tensor: torch.Tensor) -> Builder:
@@ -118,12 +132,27 @@ class Packer:
         if entry.original is not None and not self.stacks and not is_sample and self.wanted is not None:
             return self.outer(entry.original)
         read = self.output(entry.value, "Tensor", tensors.outline_of(tensor).zeros)
-        if entry.original is not None or self.stacks:
+        if entry.original is not None or self.wanted is None:
             return read
-        is_leaf = entry.stand_in.requires_grad and entry.stand_in.is_leaf
-        if isinstance(tensor, torch.nn.Parameter):
-            return lambda run: torch.nn.Parameter(read(run), is_leaf)
-        return (lambda run: read(run).detach().requires_grad_()) if is_leaf else read
+        is_leaf = entry.stand_in.requires_grad and entry.stand_in.is_leaf and not self.stacks
+        if is_leaf or (entry.needs_gradient() and not now.scratch["may record"]):
+            restart_with(records=True)
+        fields = dict(vars(tensor))
+        if (gradient := now.scratch.get("gradients", {}).get(id(tensor))) is not None and is_leaf:
+            fields["grad"] = gradient
+        is_parameter = isinstance(tensor, torch.nn.Parameter)
+        if self.stacks or not (fields or is_parameter):
+            return read
+        extras = self.pack(tuple(fields.items()))
+
+        def build(run: Run) -> torch.Tensor:
+            made = torch.nn.Parameter(read(run), is_leaf) if is_parameter else read(run)
+            for name, value in extras(run):
+                if value is not ABSENT:
+                    setattr(made, name, value)
+            return made
+
+        return build
 
     @staticmethod
     def _record(kind: type, parts: list[Builder]) -> Builder:
@@ -189,26 +218,32 @@ class Packer:
             return run.made[key]
 
         self._packed[key, self.stacks] = value, build  # It may hold itself.
-        contents = self._contents(value)
+        contents = self.contents(value)
         fills.append(lambda made, run: heap.assign(made, contents(run)))
         if kind.__dictoffset__:
-            fields = self._contents(vars(value))
+            fields = self.contents(vars(value))
             fills.append(lambda made, run: vars(made).update(fields(run)))
         return build
 
-    def _contents(self, container: Any) -> Builder:
+    def contents(self, container: Any) -> Builder:
         if isinstance(container, (dict, *heap.SEQUENCES)):
             now.inputs.whole(container)
         contents = heap.contents_of(container)
         if not isinstance(contents, dict):
             return self.pack(contents)
-        keys = containers.iteration.keys_of(container) if isinstance(container, dict) else list(contents)
+        keys = list(contents)
         self.outline.append(len(keys))
         stacks, self.stacks = self.stacks, False
+        order = self.pack(dict_order.of(container) if isinstance(container, dict) else ABSENT)
         packed_keys = [self.pack(key) for key in keys]
         self.stacks = stacks
         pairs = list(zip(packed_keys, [self.pack(contents[key]) for key in keys], strict=True))
-        return lambda run: {key(run): item for key, value in pairs if (item := value(run)) is not ABSENT}
+
+        def build(run: Run) -> dict[Any, Any]:
+            made = {key(run): item for key, value in pairs if (item := value(run)) is not ABSENT}
+            return made if (found := order(run)) is ABSENT else found.arrange(made)
+
+        return build
 
 
 class _ElementPacker(Packer):

@@ -17,7 +17,8 @@ from .symbols import Choice
 
 _C: Any = torch._C
 _UNSET = object()
-_DTYPES = "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool qint8 quint8 qint32 bfloat16"
+_DTYPES = "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128"
+_DTYPES += " bool qint8 quint8 qint32 bfloat16"
 _DTYPE_NUMBERS = {getattr(torch, name): number for number, name in enumerate(_DTYPES.split())}
 
 

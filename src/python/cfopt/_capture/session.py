@@ -26,6 +26,8 @@ class Hints:
     keeps_lists_apart: bool = False  # Lists from two sides of a branch are not made one.
     follows_autograd: bool = False  # The program differentiates, so operators are recorded below autograd.
     follows_inputs: bool = False  # It does so with respect to tensors from outside.
+    records: bool = False  # What it gives out has a history, which the caller's grad mode alone would not record.
+    orders_keys: bool = False  # The order of some dict's keys follows the data, and is read.
     fills_caches: bool = True  # What looks like filling a cache is done at once, and not on each call.
 
 
@@ -56,6 +58,7 @@ class Session:
     tensors: Tensors
     deferred: dict[Any, Any]  # Calls to make after the graph has run, each as (function, *arguments).
     assigned: dict[Any, Any]  # The places outside, each as (id, key), that held a tensor and have been assigned.
+    orders: dict[int, Any]  # By the id of a dict; see dict_order.py.
     rolled: list[Any]  # The loops that stayed loops, but might be unrolled.
     inner_loops: dict[Any, frozenset[Any]]  # Those inside another, so that its next pass need not find out again.
     refusals: dict[tuple[Any, ...], str]

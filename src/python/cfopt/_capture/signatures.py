@@ -10,12 +10,12 @@ import torch
 
 from .. import _trees
 from .._errors import Error, Refused
-from . import arithmetic, containers, graph, heap, merging, results, tensors
+from . import arithmetic, containers, dict_order, graph, heap, merging, results, tensors
 from .attempts import Request
 from .emission import type_named
 from .graph import Node, Operand, Value
 from .session import now, refuse
-from .symbols import Choice, Growing, Symbolic, is_number, kind_of, operand
+from .symbols import ABSENT, Choice, Growing, Symbolic, is_number, kind_of, operand
 
 _C: Any = torch._C
 
@@ -101,7 +101,8 @@ def _type_of_argument(value: Any, name: str) -> Any:
         return _C.NoneType.get()
     if _trees.children_of(value) is None:
         raise Refused(
-            f"the argument {name} is a {type(value).__name__}, which TorchScript cannot take. Pass its tensors, or bind it with functools.partial."
+            f"the argument {name} is a {type(value).__name__}, which TorchScript cannot take. "
+            "Pass its tensors, or bind it with functools.partial."
         )
     types = [_type_of_argument(each, inner) for _, each, inner in _parts(value, name)]
     if isinstance(value, tuple):
@@ -195,6 +196,8 @@ def typed(value: Any) -> tuple[Operand, Any]:
         kind = _C.TupleType([each for _, each in parts])
         return graph.emit("prim::TupleConstruct", kind, *(each for each, _ in parts)), kind
     if isinstance(value, dict):
+        if dict_order.of(value) is not ABSENT:
+            refuse("the model returns a dict whose keys follow the data", "Give it the same keys on every path")
         pairs = [(typed(key), typed(each)) for key, each in containers.entries_of(value).items()]
         keys = [key for key, _ in pairs] or [typed("")]
         kind = _C.DictType(_shared_type(keys), _shared_type([each for _, each in pairs]))

@@ -8,6 +8,7 @@ import copy
 import dis
 import functools
 import linecache
+import sys
 import types
 import warnings
 from collections.abc import Iterator
@@ -147,9 +148,16 @@ def find(function: types.FunctionType) -> Source | None:
     return _SOURCES[key]
 
 
+def _typed_lines(code: types.CodeType) -> list[str]:
+    """Of `python -c`, or of the prompt, which keeps them from Python 3.13 on."""
+    if code.co_filename == "<string>" and sys.argv[:1] == ["-c"] and len(sys.orig_argv) > len(sys.argv):
+        return sys.orig_argv[-len(sys.argv)].splitlines(keepends=True)
+    return getattr(linecache, "_getlines_from_code", lambda _: [])(code)  # type: ignore[no-any-return]
+
+
 def _search(code: types.CodeType, names: dict[str, Any]) -> Source | None:
     file = names.get("__file__", "") if code.co_filename.startswith("<frozen ") else code.co_filename
-    lines = linecache.getlines(file, names)
+    lines = linecache.getlines(file, names) or _typed_lines(code)
     for text in (_block_of(lines, code), "".join(lines)) if lines else ():
         for node, class_name in _definitions(text).get((code.co_firstlineno, code.co_name), ()):
             if compiles_to(node, class_name, code):
@@ -179,10 +187,13 @@ def compiles_to(node: Definition, class_name: str, code: types.CodeType) -> bool
     is_rewritten = any(name.startswith("@py") for each in codes_within(code) for name in each.co_names)
     asserts = [each for each in ast.walk(node) if isinstance(each, ast.Assert)] if is_rewritten else []
     skipped = {line for each in asserts for line in range(each.lineno, (each.end_lineno or each.lineno) + 1)}
+    place = code.co_name, code.co_firstlineno
+    alike = [each for each in codes_within(compiled) if (each.co_name, each.co_firstlineno) == place]
+    nested = [part for each in alike for part in codes_within(each) if part is not each]  # A lambda within the lambda.
     return any(
         _is_same_code(each, code) or _essence(each, skipped) == _essence(code, skipped)
-        for each in codes_within(compiled)
-        if (each.co_name, each.co_firstlineno) == (code.co_name, code.co_firstlineno)
+        for each in alike
+        if not any(each is part for part in nested)
     )
 
 

@@ -7,16 +7,18 @@ import bisect
 import collections
 import functools
 import itertools
+import logging
 import math
 import operator
 import sys
+import time
 import types
 import warnings
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import torch
-import torch.utils.checkpoint
 
 from .. import _trees
 from . import (
@@ -24,7 +26,7 @@ from . import (
     attributes,
     calls,
     containers,
-    gradients,
+    effects,
     graph,
     heap,
     iteration,
@@ -34,11 +36,13 @@ from . import (
     paths,
     plain,
     tensors,
+    torch_specials,
 )
 from .session import now, refuse
 from .symbols import (
     ABSENT,
     Iterator,
+    Lost,
     Number,
     Span,
     Symbolic,
@@ -66,6 +70,15 @@ def prefer_constants(*numbers: Any) -> None:
 def require(condition: Any, message: str) -> None:
     if (condition := operators.truth(condition)) is not True:
         graph.require(operand(condition), message)
+
+
+def outer_writes() -> int:
+    return now.tensors.outer_writes
+
+
+def refuse_if(condition: bool, reason: str, remedy: str) -> None:
+    if condition:
+        refuse(reason, remedy)
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
@@ -107,7 +120,7 @@ def _each(use: Callable[..., Any]) -> Callable[..., Any]:
     return lambda first, /, *rest, **options: paths.split(first, lambda each: use(each, *rest, **options))
 
 
-def _in_plain(function: Any, *first: Any) -> Callable[..., Any]:
+def in_plain(function: Any, *first: Any) -> Callable[..., Any]:
     return lambda *args, **kwargs: calls.dispatch(function, (*first, *args), kwargs)
 
 
@@ -171,9 +184,9 @@ def _round(value: Any, ndigits: Any = None) -> Any:
 def _math() -> dict[Any, Callable[..., Any]]:
     checked = "sqrt exp expm1 log10 log1p sin cos tan asin acos sinh cosh acosh atanh lgamma fmod"
     total = "atan atan2 tanh asinh erf erfc fabs copysign degrees radians isnan isinf isfinite"
-    on_data: dict[str, Any] = {name: _in_plain(plain.math_function, name) for name in checked.split()}
+    on_data: dict[str, Any] = {name: in_plain(plain.math_function, name) for name in checked.split()}
     on_data |= {name: functools.partial(arithmetic.of_floats, name) for name in total.split()}
-    on_data |= {name: _in_plain(getattr(plain, f"math_{name}")) for name in "log log2 pow hypot isclose".split()}
+    on_data |= {name: in_plain(getattr(plain, f"math_{name}")) for name in "log log2 pow hypot isclose".split()}
     on_data |= {name: _rounding(f"aten::{name}", getattr(math, name)) for name in ("floor", "ceil")}
     on_data["trunc"] = _rounding("aten::Int", int)
     on_data["gcd"] = lambda a, b: arithmetic.compute("aten::gcd", int, math.gcd, a, b)
@@ -269,6 +282,11 @@ def _handled_error() -> Any:
     return next((error for frame in reversed(now.frames) for error in reversed(frame.exceptions)), None)
 
 
+def _time() -> Lost:
+    """Libraries take it for a report that is seldom asked for."""
+    return Lost("this uses the time, which would give another result on the next call", "Take it outside the call")
+
+
 def _inspects_the_stack(*_: Any) -> None:
     refuse("this looks at Python's stack, which capture does not keep", "Leave it out")
 
@@ -294,6 +312,10 @@ def _objects() -> dict[Any, Callable[..., Any]]:
         object.__init__: lambda *_, **__: None,
         tuple.__new__: lambda kind, items=(): iteration.as_items(items, lambda each: tuple.__new__(kind, each)),
         type.__call__: calls.construct,
+        **dict.fromkeys((time.time, time.perf_counter, time.monotonic), _time),
+        ContextVar.get: effects.read_variable,
+        ContextVar.set: effects.set_variable,
+        ContextVar.reset: effects.reset_variable,
         sys._getframe: _inspects_the_stack,
         sys.exc_info: lambda: (None, None, None) if (error := _handled_error()) is None else (type(error), error, None),
         **({sys.exception: _handled_error} if sys.version_info >= (3, 11) else {}),
@@ -335,6 +357,13 @@ def _extend(items: list[Any], iterable: Any) -> list[Any]:
     return calls.call(plain.into_list, items, iterable)
 
 
+def _add(members: set[Any], item: Any) -> None:
+    """A class that joins a set from outside has been registered somewhere, which happens once and for good."""
+    if isinstance(item, type) and now.heap.is_outer(item) and now.inputs.has_read_keys(members):
+        return set.add(members, item)
+    return natives.call(set.add, (members, item), {})
+
+
 def _view(name: str, kind: Any) -> Callable[..., Any]:
     """A view of a copy, since the program must see numbers from outside as `containers.entry` gives them."""
     return lambda mapping: containers.by_keys(
@@ -361,11 +390,12 @@ def _containers() -> dict[Any, Callable[..., Any]]:
         dict: lambda *args, **more: calls.call(plain.update, now.heap.born({}), *args, **more),
         **{kind: _from_iterable(kind) for kind in (set, frozenset)},
         torch.Size: _size,
+        set.add: _add,
         list.append: containers.append,
         list.extend: lambda items, more: (_extend(items, more), None)[1],
         list.__iadd__: _extend,
-        list.sort: _in_plain(plain.sort),
-        list.remove: _in_plain(plain.remove),
+        list.sort: in_plain(plain.sort),
+        list.remove: in_plain(plain.remove),
         **{
             getattr(list, name): functools.partial(containers.list_method, name)
             for name in "pop insert reverse clear copy".split()
@@ -373,11 +403,12 @@ def _containers() -> dict[Any, Callable[..., Any]]:
         dict.get: lambda mapping, key, default=None: containers.look_up(
             mapping, key, lambda value: value, lambda: default
         ),
-        str.join: _unless_known(str.join, _in_plain(plain.join)),
+        str.join: _unless_known(str.join, in_plain(plain.join)),
     }
+    kind: Any
     for kind in list, tuple, collections.deque:
-        table[kind.index] = _unless_known(kind.index, _in_plain(plain.position_of))
-        table[kind.count] = _unless_known(kind.count, _in_plain(plain.count_of))
+        table[kind.index] = _unless_known(kind.index, in_plain(plain.position_of))
+        table[kind.count] = _unless_known(kind.count, in_plain(plain.count_of))
     for kind in list, tuple, collections.deque, dict, collections.OrderedDict:
         table |= {kind.__getitem__: containers.own_item, kind.__len__: containers.own_length}
         table |= {kind.__iter__: iteration.iterate_builtin, kind.__contains__: containers.contains}
@@ -385,8 +416,11 @@ def _containers() -> dict[Any, Callable[..., Any]]:
             table |= {kind.__setitem__: containers.set_own_item, kind.__delitem__: containers.set_own_item}
     for kind in dict, collections.OrderedDict:
         table |= {getattr(kind, name): _view(name, dict) for name in ("keys", "values", "items")}
-        table |= {kind.pop: _in_plain(plain.pop_key), kind.setdefault: _in_plain(plain.set_default)}
-        table[kind.update] = lambda *args, **more: (calls.call(plain.update, *args, **more), None)[1]
+        table |= {kind.pop: in_plain(plain.pop_key), kind.setdefault: in_plain(plain.set_default)}
+        table[kind.update] = table[kind.__init__] = lambda *args, **more: (
+            calls.call(plain.update, *args, **more),
+            None,
+        )[1]
     return table
 
 
@@ -398,21 +432,21 @@ def _iterables() -> dict[Any, Callable[..., Any]]:
         enumerate: lambda iterable, start=0: paths.split(iterable, lambda each: iteration.enumerated(each, start)),
         zip: iteration.zipped,
         reversed: _each(iteration.backwards),
-        map: _in_plain(plain.mapped),
-        filter: _in_plain(plain.filtered),
+        map: in_plain(plain.mapped),
+        filter: in_plain(plain.filtered),
         sum: _unless_known(sum, _sum),
-        any: _unless_known(any, _in_plain(plain.any_of)),
-        all: _unless_known(all, _in_plain(plain.all_of)),
-        min: _unless_known(min, _in_plain(plain.extreme, False)),
-        max: _unless_known(max, _in_plain(plain.extreme, True)),
-        sorted: _unless_known(sorted, _in_plain(plain.in_order)),
-        math.prod: _unless_known(math.prod, _in_plain(plain.product)),
-        functools.reduce: _in_plain(plain.reduce),
+        any: _unless_known(any, in_plain(plain.any_of)),
+        all: _unless_known(all, in_plain(plain.all_of)),
+        min: _unless_known(min, in_plain(plain.extreme, False)),
+        max: _unless_known(max, in_plain(plain.extreme, True)),
+        sorted: _unless_known(sorted, in_plain(plain.in_order)),
+        math.prod: _unless_known(math.prod, in_plain(plain.product)),
+        functools.reduce: in_plain(plain.reduce),
         itertools.count: iteration.count,
         itertools.chain: lambda *iterables: calls.call(plain.chained, iterables),
         itertools.islice: _slice_of_iterator,
-        bisect.bisect_left: _unless_known(bisect.bisect_left, _in_plain(plain.bisect, False)),
-        bisect.bisect_right: _unless_known(bisect.bisect_right, _in_plain(plain.bisect, True)),
+        bisect.bisect_left: _unless_known(bisect.bisect_left, in_plain(plain.bisect, False)),
+        bisect.bisect_right: _unless_known(bisect.bisect_right, in_plain(plain.bisect, True)),
     }
 
 
@@ -420,91 +454,36 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
     """Python's own is more exact on floats than a loop is."""
     if not isinstance(iterable, Iterator):
         return calls.call(plain.total, iterable, start)
-    return paths.split(_list(iterable), lambda items: _unless_known(sum, _in_plain(plain.total))(items, start))
+    return paths.split(_list(iterable), lambda items: _unless_known(sum, in_plain(plain.total))(items, start))
 
 
 def _slice_of_iterator(iterable: Any, *bounds: Any) -> Any:
     return natives.settled(bounds, {}, lambda known, _: calls.call(plain.sliced, iterable, *known), counts=True)
 
 
+def _asked(method: Any) -> Callable[..., Any]:
+    """For a method without effects that reads what no guard can see."""
+
+    def ask(*args: Any) -> Any:
+        natives.as_key(args)
+        return now.inputs.answer(method, args, method(*args), f"{method.__qualname__}()")
+
+    return ask
+
+
 def _text() -> dict[Any, Callable[..., Any]]:
     return {
         **{function: functools.partial(messages.convert, function) for function in (str, repr, ascii, format)},
         str.format: messages.format_method,
+        **{method: _asked(method) for method in (logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel)},
         print: messages.print_later,
         warnings.warn: messages.warn,
     }
 
 
-# PyTorch
-
-
-def _sets_a_mode(function: Any) -> Callable[..., Any]:
-    def run(*args: Any) -> Any:
-        def set_it(known: tuple[Any, ...], _: Any) -> Any:
-            now.heap.touch(heap.MODES)
-            return function(*known)
-
-        return natives.settled(args, {}, set_it)
-
-    return run
-
-
-def _enter_inference_mode(context: Any) -> None:
-    """Its tensors differ from those under no_grad only in what they refuse."""
-    attributes.write(context, "_was_grad_enabled", torch.is_grad_enabled())
-    _sets_a_mode(torch._C._set_grad_enabled)(not context.mode)
-
-
-def _seed(seed: Any) -> Any:
-    graph.effect("aten::manual_seed", operand(calls.call(int, seed)))
-    now.tensors.draws = True
-    return torch.default_generator
-
-
-def _call_compiled(compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
-    now.inputs.pin(compiled)
-    model, batching = compiled._model, compiled._batching
-    function = model if compiled._method == "forward" else attributes.read(model, compiled._method)
-    if batching is None:
-        return calls.dispatch(function, args, kwargs)
-    return calls.call(plain.vmap, function, *batching[:2], args, kwargs)
-
-
-def _pytorch() -> dict[Any, Callable[..., Any]]:
-    from .._compiled import Compiled
-
-    setters = "_set_grad_enabled _set_default_dtype set_autocast_enabled set_autocast_dtype"
-    never = "_has_torch_function _has_torch_function_unary _has_torch_function_variadic _is_torch_function_mode_enabled"
-    return {
-        **{getattr(torch._C, name): _sets_a_mode(getattr(torch._C, name)) for name in setters.split()},
-        **{getattr(torch._C, name): lambda *_: False for name in never.split()},
-        **dict.fromkeys((torch.autocast_increment_nesting, torch.autocast_decrement_nesting), lambda: 1),
-        **dict.fromkeys((torch.set_autocast_cache_enabled, torch._C._log_api_usage_once), lambda *_: None),
-        torch.inference_mode.__enter__: _enter_inference_mode,
-        torch.inference_mode.__exit__: lambda context, *_: _sets_a_mode(torch._C._set_grad_enabled)(
-            context._was_grad_enabled
-        ),
-        **dict.fromkeys(
-            (torch.profiler.record_function.__enter__, torch.profiler.record_function.__exit__), lambda *_: None
-        ),
-        torch.manual_seed: _seed,
-        torch.utils.checkpoint.checkpoint: _in_plain(plain.checkpoint),
-        torch.cond: _in_plain(plain.cond),
-        torch.while_loop: _in_plain(plain.while_loop),
-        torch._check: lambda condition, message=None: calls.call(plain.check, condition, RuntimeError, message),
-        torch._check_value: lambda condition, message=None: calls.call(plain.check, condition, ValueError, message),
-        torch._assert_async: lambda condition, message=None: calls.call(plain.check, condition, RuntimeError, message),
-        torch.autograd.grad: gradients.grad,
-        torch.autograd.backward: gradients.backward,
-        torch.Tensor.register_hook: gradients.refuse_hook,
-        Compiled.__call__: _call_compiled,
-    }
-
-
 @functools.cache
 def _table() -> dict[int, tuple[Any, Callable[..., Any]]]:
-    groups = _math(), _operators(), _objects(), _containers(), _iterables(), _text(), _pytorch()
+    groups = _math(), _operators(), _objects(), _containers(), _iterables(), _text(), torch_specials.table()
     return {id(function): (function, special) for group in groups for function, special in group.items()}
 
 

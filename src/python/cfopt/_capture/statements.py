@@ -9,7 +9,20 @@ import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from . import attributes, calls, containers, expressions, heap, iteration, loops, natives, operators, paths, patterns
+from . import (
+    attributes,
+    calls,
+    containers,
+    expressions,
+    heap,
+    iteration,
+    loops,
+    natives,
+    operators,
+    paths,
+    patterns,
+    watching,
+)
 from . import source as sources
 from .paths import Jump
 from .session import Refusal, now, refuse
@@ -364,7 +377,7 @@ def _define(frame: Frame, node: ast.FunctionDef | ast.ClassDef) -> None:
 def _make_class(frame: Frame, node: ast.ClassDef, body: types.FunctionType) -> Any:
     bases = [expressions.evaluate(frame, each) for each in node.bases]
     keywords = {each.arg: expressions.evaluate(frame, each.value) for each in node.keywords if each.arg}
-    made = natives.watched(builtins.__build_class__, (body, node.name, *bases), keywords)
+    made = watching.watched(builtins.__build_class__, (body, node.name, *bases), keywords)
     for member in vars(made).values():
         for cell in getattr(member, "__closure__", None) or ():
             if heap.contents_of(cell).get(0) is made:

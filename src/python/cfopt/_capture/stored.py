@@ -28,7 +28,7 @@ class Stored:
         elif result is ABSENT:
             reasons = "; ".join(
                 dict.fromkeys(
-                    f"{type(each.signal).__name__}: {messages.outline(each.signal.args[0] if len(each.signal.args) == 1 else each.signal.args)}"
+                    f"{type(each.signal).__name__}: {messages.outline(messages.text_of(each.signal))}"
                     for each in now.exits
                 )
             )
@@ -67,7 +67,7 @@ def store(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, is_
     args = _trees.map_with_dims(
         lambda leaf, _: leaf.detach() if isinstance(leaf, torch.Tensor) else leaf, tuple(args), None, ""
     )
-    request = attempts.Request(model, method, args, is_exported=is_exported)
+    request = attempts.Request(model, method, tuple(args), is_exported=is_exported)
     signatures.require_fit(request)
 
     def with_sizes(sizes: signatures.DynamicSizes) -> Stored:

@@ -101,7 +101,7 @@ class State:
                 )
             first = now.heap.originals[id(container)].contents
             name = now.inputs.name(now.inputs.register_of(container))
-            if isinstance(container, heap.SEQUENCES):
+            if key is effects.WHOLE:
                 self._store(name, first, new)
             else:
                 self._store(now.inputs.name_of_entry(container, key), first.get(key, ABSENT), new)

@@ -122,14 +122,18 @@ class Growing(Symbolic):
 class Lost(Symbolic):
     """What could not be kept. Only its use is refused; without a reason, one has been given already."""
 
-    __slots__ = ("reason",)
+    __slots__ = ("advice", "reason")
 
-    def __init__(self, reason: str = "") -> None:
-        self.reason = reason
+    def __init__(
+        self,
+        reason: str = "",
+        advice: str = "Keep only tensors, numbers and containers of them from one trip to the next",
+    ) -> None:
+        self.reason, self.advice = reason, advice
 
     def needed(self, *_: Any, **__: Any) -> NoReturn:
         if self.reason:
-            refuse(self.reason, "Keep only tensors, numbers and containers of them from one trip to the next")
+            refuse(self.reason, self.advice)
         raise Refusal
 
     __bool__ = __hash__ = __eq__ = __str__ = __iter__ = needed  # type: ignore[assignment]

@@ -27,6 +27,7 @@ from . import (
     probing,
     recorder,
     tensors,
+    watching,
 )
 from .inputs import is_array
 from .recorder import Recorder
@@ -64,6 +65,9 @@ def is_torch(function: Any) -> bool:
 def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     name = getattr(function, "__name__", "")
     special = None if isinstance(function, _OPERATORS) else _SPECIAL.get(name)
+    if isinstance(function, type) and len(args) == 1 and isinstance(args[0], list | tuple) and natives.holds_data(args):
+        model = function()
+        return calls.call(torch.tensor, *args, dtype=model.dtype, device=model.device)
     if args and isinstance(args[0], torch.Tensor) and tensors.is_wrapper(args[0]):
         special = None
     if name in ("__getitem__", "__setitem__") and special:
@@ -84,10 +88,19 @@ def call_from_unseen_code(function: Any, args: tuple[Any, ...], kwargs: dict[str
     if name in ("__get__", "__set__"):
         key = function.__self__.__name__ if hasattr(function.__self__, "__name__") else function.__self__.fget.__name__
         return attributes.read(args[0], key) if name == "__get__" else attributes.write(args[0], key, args[1])
-    if name in ("__bool__", "__float__", "__int__", "__index__", "__array__", "__repr__", "__format__", "__len__"):
+    if (name in ("item", "tolist") and watching.unseen_function()) or name in (
+        "__bool__",
+        "__float__",
+        "__int__",
+        "__index__",
+        "__array__",
+        "__repr__",
+        "__format__",
+        "__len__",
+    ):
         is_fixed = tensors.is_sized(args[0]) if name == "__len__" else tensors.is_constant(args[0])
         if not is_fixed:
-            unseen = natives.unseen_function()
+            unseen = watching.unseen_function()
             refuse(
                 f"`{unseen}` needs the value of a tensor, and capture cannot read its source"
                 if unseen
@@ -109,7 +122,9 @@ def record_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     if not operands and name.lstrip("_").startswith(("set_", "push_", "pop_", "add_docstr", "manual_seed", "seed")):
         refuse(f"`{name}` changes a setting of PyTorch", "Change it outside the call")
     for each in given:
-        if isinstance(each, list | dict):
+        if is_array(each) and name in ("from_numpy", "as_tensor", "asarray"):
+            now.scratch["shared array", id(each if getattr(each, "base", None) is None else each.base)] = each
+        elif isinstance(each, list | dict):
             now.inputs.whole(each)
         elif isinstance(each, Symbolic) and type(each) is not Number:
             each.needed()
@@ -179,7 +194,7 @@ def _without_operator(
         and not tensors.is_wrapper(result)
     ):
         if not operands:
-            return recorder.constant(result)
+            return tensors.face(result) if result._cdata in now.tensors.entries else recorder.constant(result)
         if not torch._C._functorch.is_functorch_wrapped_tensor(operands[0]):
             refuse(f"`{name}` makes a tensor in a way that capture cannot record", "Use another torch function")
     is_fixed = (
@@ -198,7 +213,7 @@ def _without_operator(
             )
     is_setting = name.lstrip("_").startswith(("is_", "get_")) and "grad_enabled" not in name and "autocast" not in name
     if not operands and not kwargs and is_setting and type(result) in (bool, int, str) and natives.is_plain_data(args):
-        if name not in ("is_inference_mode_enabled", "_is_tracing"):
+        if name != "_is_tracing":
             now.inputs.answer(function, args, result, f"{name}()")
     return result
 
@@ -263,7 +278,7 @@ def write_property(tensor: torch.Tensor, name: str, value: Any) -> None:
 
 
 def _assign_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
-    """Done as a copy, which differs only for one who still holds the old memory or writes to the new."""
+    """Done as a copy. Older views may then not be read, and a call first parts an input from its views outside."""
     old, new = tensors.entry_of(tensor), tensors.entry_of(value)
     if old.memory is new.memory and tensor.shape == value.shape:
         return
@@ -273,6 +288,8 @@ def _assign_data(tensor: torch.Tensor, value: torch.Tensor) -> None:
             "Write `x.data.copy_(y)`",
         )
     calls.call(aten.copy_.default, read_property(tensor, "data"), calls.call(aten.detach.default, value))
+    now.tensors.reseated_inputs |= old.memory.inputs
+    tensors.part_from_views(old)
     old.memory.copies.append(new.memory)
     new.memory.copies.append(old.memory)
 
@@ -311,10 +328,19 @@ def _converter(kind: Any) -> Callable[..., Any]:
 def _tolist(_: Any, tensor: torch.Tensor) -> Any:
     if not tensors.is_constant(tensor):
         return calls.call(plain.tolist, tensor)
-    values = tensor.tolist()
+    return _as_new(tensor.tolist())
+
+
+def _as_new(values: Any) -> Any:
     for each in natives.within(values):
-        now.heap.born(each)
+        if isinstance(each, list | dict):
+            now.heap.born(each)
     return values
+
+
+def _regroup(function: Any, *args: Any) -> Any:
+    natives.note_read(args)
+    return _as_new(function(*args))
 
 
 def _numpy(function: Any, tensor: torch.Tensor, **options: Any) -> Any:
@@ -402,7 +428,7 @@ def _dtype_of(data: Any) -> torch.dtype:
 
 
 def _subclass(_: Any, kind: type, tensor: torch.Tensor, requires_grad: bool = False) -> Any:
-    made = torch.Tensor._make_subclass(kind, tensors.entry_of(tensor).stand_in, False)
+    made: torch.Tensor = torch.Tensor._make_subclass(kind, tensors.entry_of(tensor).stand_in, False)
     entry = tensors.entry_of(calls.call(aten.detach.default, tensor))
     tensors.bind(made, entry.value, shapes=entry.shapes)
     return gradients.set_requires_grad(made, True) if requires_grad else made
@@ -431,4 +457,5 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "requires_grad_": lambda _, tensor, requires_grad=True: gradients.set_requires_grad(tensor, requires_grad),
     "retain_grad": lambda *_: refuse("`retain_grad` cannot be recorded", "Use torch.autograd.grad"),
     "_make_subclass": _subclass,
+    "_group_tensors_by_device_and_dtype": _regroup,
 }

@@ -41,6 +41,8 @@ class Memory:
     gains_gradient: bool = False  # By a write.
     copies: list[Memory] = field(default_factory=list)  # Eager mode has one memory for these and this.
     is_stale: bool = False
+    is_numpys: bool = False
+    sources: frozenset[Memory] = frozenset()  # Of the tensors that a merged one may be.
 
 
 @dataclass(eq=False)
@@ -66,8 +68,10 @@ class Tensors:
         self.originals: dict[Value, torch.Tensor] = {}
         self.dynamic_dims: dict[int, set[int]] = {}  # By the id of an argument.
         self.written_inputs: set[Value] = set()
+        self.reseated_inputs: set[Value] = set()  # Their `data` is assigned.
+        self.trained_inputs: set[Value] = set()  # Their `requires_grad` is switched on.
         self.lost_constants: list[Memory] = []
-        self.operators = 0
+        self.operators = self.outer_writes = 0
         self.draws = False
         self.generators: list[torch.Generator] = []
 
@@ -115,8 +119,9 @@ def entry_of(tensor: torch.Tensor) -> Entry:
     entry = now.tensors.entries.get(tensor._cdata) or _receive(tensor)
     if entry.memory.is_stale:
         refuse(
-            "a tensor is read after the result of a custom Function that shares its memory was written",
-            "Use that result",
+            "this tensor shares memory with one that has since been reshaped, given new `data`, "
+            "or written as the result of a custom Function",
+            "Clone it first",
         )
     return entry
 
@@ -161,6 +166,8 @@ def _receive(tensor: torch.Tensor) -> Entry:
 
 
 def _stand_in_for(tensor: torch.Tensor) -> torch.Tensor:
+    if torch.nn.parameter.is_lazy(tensor):
+        refuse("a lazy module has not made its parameters yet", "Call it once in eager mode first")
     if tensor.is_nested:
         refuse("capture does not take a nested tensor", "Pad it, and pass the lengths")
     if tensor.layout != torch.strided or tensor.is_quantized:
@@ -208,11 +215,19 @@ def forget_values(memory: Memory) -> None:
 
 
 def note_write(entry: Entry, gradient: Gradient) -> None:
+    if entry.memory.is_numpys:
+        refuse("this writes to a tensor that shares the memory of a NumPy array", "Clone it first")
     forget_values(entry.memory)
     entry.memory.gains_gradient |= gradient > entry.gradient
+    now.tensors.outer_writes += bool(entry.memory.inputs)
     now.tensors.written_inputs |= entry.memory.inputs
     for other in entry.memory.copies:
         other.is_stale = True
+
+
+def part_from_views(entry: Entry) -> None:
+    old, entry.memory = entry.memory, dataclasses.replace(entry.memory, copies=[])
+    now.tensors.memories[entry.stand_in.untyped_storage()._cdata], old.is_stale = entry.memory, True
 
 
 def renamed(tensor: torch.Tensor) -> Value:
@@ -235,7 +250,7 @@ def is_sized(tensor: torch.Tensor) -> bool:
 
 
 def _assume(found: Value, expected: int, what: str) -> None:
-    message = f"{what} depends on the data in a way that capture did not foresee. Keep the full size, and mask with torch.where"
+    message = f"{what} follows the data in a way that capture did not foresee. Mask with torch.where instead"
     graph.require(graph.emit("aten::eq", "bool", found, expected), message)
 
 
@@ -316,6 +331,7 @@ class Outline:
     has_loose_rank: bool
     has_loose_strides: bool
     inputs: frozenset[Value]
+    sources: frozenset[Memory]
     has_history: bool  # For autograd inside the program.
 
     def key(self, is_loose: bool) -> Hashable:
@@ -345,6 +361,7 @@ class Outline:
             self.has_loose_rank or other.has_loose_rank,
             self.has_loose_strides or other.has_loose_strides or _order_of(self.model) != _order_of(other.model),
             self.inputs | other.inputs,
+            self.sources | other.sources,
             self.has_history or other.has_history,
         )
 
@@ -368,7 +385,7 @@ class Outline:
         entry = bind(stand_in, value, gradient=most if least == most else Gradient.MAYBE, is_merged=True)
         entry.shapes, entry.has_loose_rank = None if self.is_sized else self.shapes, self.has_loose_rank
         entry.has_loose_strides = self.has_loose_strides or _order_of(stand_in) != _order_of(self.model)
-        entry.memory.inputs = self.inputs
+        entry.memory.inputs, entry.memory.sources = self.inputs, self.sources
         return stand_in
 
 
@@ -389,5 +406,6 @@ def outline_of(tensor: torch.Tensor) -> Outline:
         entry.has_loose_rank,
         entry.has_loose_strides,
         entry.memory.inputs,
+        entry.memory.sources | {entry.memory},
         now.hints.follows_autograd and entry.stand_in.requires_grad,
     )

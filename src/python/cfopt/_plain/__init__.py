@@ -12,5 +12,4 @@ modules.py    copies a Module without its tensors, and unfolds weight_norm
 numbers.py    gives a number that merges with a tensor that tensor's dtype and shape
 limits.py     checks that a number fits the type that it is given
 explain.py    words the error for what is left
-state.py      keeps a Module and its script in step, where the script changes an attribute
 """

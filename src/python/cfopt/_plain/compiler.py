@@ -18,7 +18,6 @@ from . import markers, modules, source
 from .explain import explain
 from .rewrite import rewrite
 from .source import Function
-from .state import Pairs
 from .units import Draft, Unit, is_static
 
 _TYPE_NAMES = {**vars(builtins), **vars(typing), "Tensor": torch.Tensor, "NoneType": type(None)}
@@ -32,12 +31,12 @@ class Closure(nn.Module):
     """Holds the tensors and modules that a function takes from an enclosing scope."""
 
 
-def script(model: Any, arguments: tuple[Any, ...] | None, reads: list[tuple[Any, str]], pairs: Pairs) -> Any:
+def script(model: Any, arguments: tuple[Any, ...] | None) -> Any:
     """A submodule is compiled before its caller, so learning how it is called means starting again."""
     passed: dict[tuple[str, str, str], str] = {}
     called: set[Any] = set()
     while True:
-        compiler = Compiler(passed, called, reads)
+        compiler = Compiler(passed, called)
         try:
             result = compiler.script(model, arguments)
         except _FAILURES as error:
@@ -50,17 +49,15 @@ def script(model: Any, arguments: tuple[Any, ...] | None, reads: list[tuple[Any,
             explained = explain(error, repr(getattr(model, "__qualname__", type(model).__name__)))
             raise explained from (None if explained is error else error)
         if not compiler.learn_called_methods(""):
-            pairs += compiler.modules.values()
             return result
 
 
 class Compiler:
     """Scripts one model. Whatever the adapter cannot compile is offered to torch.jit.script as it stands."""
 
-    def __init__(self, passed: dict[tuple[str, str, str], str], called: set[Any], reads: list[tuple[Any, str]]) -> None:
+    def __init__(self, passed: dict[tuple[str, str, str], str], called: set[Any]) -> None:
         self._passed = passed  # By class, method and parameter name, the types that callers give to a submodule.
         self._called = called  # The methods that are called from outside their module.
-        self._reads = reads
         self._functions: dict[Any, Function | None] = {}
         self._helpers: dict[Any, Any] = {}
         self._methods: dict[Any, Unit] = {}
@@ -104,10 +101,6 @@ class Compiler:
             function = source.read(callee)
             self._functions[callee] = None if function.has_type_comment else function
         return self._functions[callee]
-
-    def note_read(self, owner: Any, name: str) -> None:
-        if not any(each is owner and field == name for each, field in self._reads):
-            self._reads.append((owner, name))
 
     def attribute_name(self, value: Any, stem: str, module: nn.Module | None) -> str:
         name = stem

@@ -80,8 +80,6 @@ class Names(ast.NodeTransformer):
             base = self._meaning(node.value)
             opaque = torch.Tensor | torch.nn.Module | Lifted | Function | list | dict | str | numbers.Number | enum.Enum
             if base is not _RUNTIME and not isinstance(base, opaque):
-                if self._belongs_to_call(node.value):
-                    self.compiler.note_read(base, node.attr)
                 return getattr(base, node.attr, _RUNTIME)
         return _RUNTIME
 
@@ -94,12 +92,6 @@ class Names(ast.NodeTransformer):
             return next((plain for plain, script in self.compiler.modules.values() if script is child), child)
         meaning = self._meaning(node) if isinstance(node, ast.Name) else None
         return meaning if isinstance(meaning, torch.nn.Module) else None
-
-    def _belongs_to_call(self, node: ast.expr) -> bool:
-        """Whether the object is reached from the module or an argument, rather than from an enclosing scope."""
-        if isinstance(node, ast.Attribute):
-            return self._belongs_to_call(node.value)
-        return self._is_self(node) or (isinstance(node, ast.Name) and node.id in self.known)
 
     def _is_self(self, node: ast.expr) -> bool:
         return isinstance(node, ast.Name) and node.id == self.self_name
@@ -120,7 +112,7 @@ class Names(ast.NodeTransformer):
                     scope[name] = meaning
                 elif name in self.locals:
                     scope[name] = Lifted(self.function, name, source.unique_name(name))
-            bound = {name: value for name, value in scope.items() if name in self.known}  # So that reads are noted.
+            bound = {name: value for name, value in scope.items() if name in self.known}
             file, lines = self.function.file, self.function.lines
             self.unit.nested[site_of(node)] = Function(definition, file, lines, scope, {}, bound)
         return self.unit.nested[site_of(node)]

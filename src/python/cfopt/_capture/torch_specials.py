@@ -1,0 +1,115 @@
+"""As specials.py, for PyTorch's own functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.utils.checkpoint
+
+from . import (
+    attributes,
+    calls,
+    gradients,
+    graph,
+    heap,
+    natives,
+    operators,
+    plain,
+    specials,
+)
+from .session import now, refuse
+from .symbols import (
+    operand,
+)
+
+
+def _sets_a_mode(function: Any) -> Callable[..., Any]:
+    def run(*args: Any) -> Any:
+        def set_it(known: tuple[Any, ...], _: Any) -> Any:
+            now.heap.touch(heap.MODES)
+            return function(*known)
+
+        return natives.settled(args, {}, set_it)
+
+    return run
+
+
+def _enter_inference_mode(context: Any) -> None:
+    """Its tensors differ from those under no_grad only in what they refuse."""
+    now.scratch["enters inference mode"] = context.mode
+    attributes.write(context, "_was_grad_enabled", torch.is_grad_enabled())
+    _sets_a_mode(torch._C._set_grad_enabled)(not context.mode)
+
+
+def _is_inference_mode() -> Any:
+    is_on = now.inputs.answer(torch.is_inference_mode_enabled, (), now.scratch["inference mode"], "inference mode")
+    return now.scratch.get("enters inference mode", is_on) and not torch.is_grad_enabled()
+
+
+def _seed(seed: Any) -> Any:
+    graph.effect("aten::manual_seed", operand(calls.call(int, seed)))
+    now.tensors.draws = True
+    return torch.default_generator
+
+
+def _seed_generator(generator: torch.Generator, seed: Any) -> torch.Generator:
+    if now.is_stored:
+        refuse("a stored graph cannot keep a generator", "Use the default one")
+    graph.effect("aten::manual_seed", generator, operand(operators.index(seed)), types=["Generator"])
+    now.scratch["changes state"] = True
+    return generator
+
+
+def _uses_random_state(*_: Any) -> None:
+    refuse("this reads or sets the state of a random generator", "Do it outside the call, or use manual_seed")
+
+
+def _call_compiled(compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
+    now.inputs.pin(compiled)
+    model, batching = compiled._model, compiled._batching
+    function = model if compiled._method == "forward" else attributes.read(model, compiled._method)
+    if batching is None:
+        return calls.dispatch(function, args, kwargs)
+    return calls.call(plain.vmap, function, *batching[:2], args, kwargs)
+
+
+def table() -> dict[Any, Callable[..., Any]]:
+    from .._compiled import Compiled
+
+    setters = "_set_grad_enabled _set_default_dtype set_autocast_enabled set_autocast_dtype"
+    never = "_has_torch_function _has_torch_function_unary _has_torch_function_variadic _is_torch_function_mode_enabled"
+    return {
+        **{getattr(torch._C, name): _sets_a_mode(getattr(torch._C, name)) for name in setters.split()},
+        **{getattr(torch._C, name): lambda *_: False for name in never.split()},
+        **dict.fromkeys((torch.autocast_increment_nesting, torch.autocast_decrement_nesting), lambda: 1),
+        **dict.fromkeys((torch.set_autocast_cache_enabled, torch._C._log_api_usage_once), lambda *_: None),
+        torch.inference_mode.__enter__: _enter_inference_mode,
+        torch.inference_mode.__exit__: lambda context, *_: _sets_a_mode(torch._C._set_grad_enabled)(
+            context._was_grad_enabled
+        ),
+        **dict.fromkeys(
+            (torch.profiler.record_function.__enter__, torch.profiler.record_function.__exit__), lambda *_: None
+        ),
+        torch.is_inference_mode_enabled: _is_inference_mode,
+        torch.Generator: lambda device="cpu": _seed_generator(made := torch.Generator(device), made.initial_seed()),
+        torch.Generator.manual_seed: _seed_generator,
+        **{
+            getattr(torch.Generator, name): _uses_random_state
+            for name in "get_state set_state seed initial_seed".split()
+        },
+        torch.Tensor.__deepcopy__: specials.in_plain(plain.deep_copy),
+        torch.Tensor.split: specials.in_plain(plain.split),
+        torch.manual_seed: _seed,
+        torch.utils.checkpoint.checkpoint: specials.in_plain(plain.checkpoint),
+        torch.cond: specials.in_plain(plain.cond),
+        torch.while_loop: specials.in_plain(plain.while_loop),
+        torch._check: lambda condition, message=None: calls.call(plain.check, condition, RuntimeError, message),
+        torch._check_value: lambda condition, message=None: calls.call(plain.check, condition, ValueError, message),
+        torch._assert_async: lambda condition, message=None: calls.call(plain.check, condition, RuntimeError, message),
+        torch.autograd.grad: gradients.grad,
+        torch.autograd.backward: gradients.backward,
+        torch.Tensor.register_hook: gradients.refuse_hook,
+        Compiled.__call__: _call_compiled,
+    }
