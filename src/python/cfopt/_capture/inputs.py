@@ -27,7 +27,11 @@ Action = _native.Action
 ARGUMENTS, KEYWORDS = 0, 1
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _TRANSPARENT = (object, tuple, dict, list, set, collections.deque, collections.OrderedDict, collections.defaultdict)
-DICT_VIEWS: Any = tuple(type(getattr({}, name)()) for name in ("keys", "values", "items"))
+DICT_VIEWS: Any = tuple(
+    type(getattr(each, name)())
+    for each in (dict[Any, Any](), collections.OrderedDict())
+    for name in ("keys", "values", "items")
+)
 VIEWS = (types.MappingProxyType, *DICT_VIEWS)
 _PARTS = {types.MethodType: ("__func__", "__self__"), functools.partial: ("func", "args", "keywords")}
 

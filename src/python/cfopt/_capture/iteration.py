@@ -117,7 +117,7 @@ def iterate_builtin(value: Any) -> Any:
         return containers.by_keys(value, lambda: iterate_builtin(tuple(heap.contents_of(value))))
     if isinstance(value, set):
         return containers.by_contents(value, lambda: iterate_builtin(containers.items_of(value)))
-    if isinstance(value, (*DICT_VIEWS, str, bytes, frozenset)):
+    if type(value) in DICT_VIEWS or isinstance(value, str | bytes | frozenset):
         return iterate_builtin(tuple(value))
     if isinstance(value, Symbolic):
         if type(value) is Number:

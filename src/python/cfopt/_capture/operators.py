@@ -10,18 +10,7 @@ import torch
 
 from . import arithmetic, attributes, calls, containers, heap, messages, natives, paths, plain, tensors, watching
 from .session import now, refuse, restart_with
-from .symbols import (
-    ABSENT,
-    VALUE_TYPES,
-    Choice,
-    Lost,
-    Number,
-    Span,
-    Symbolic,
-    Text,
-    is_number,
-    kind_of,
-)
+from .symbols import ABSENT, VALUE_TYPES, Choice, Lost, Number, Span, Symbolic, Text, is_number, kind_of
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _SYMBOLS = {"add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//", "mod": "%", "pow": "** or pow()"}

@@ -272,10 +272,10 @@ def _draws(operator: Any, given: list[Any]) -> bool:
     ):
         return False
     if (generator := named.get("generator")) is not None:
-        if not now.heap.is_outer(generator) or now.is_stored:
+        if now.is_stored or not (now.heap.is_outer(generator) or ("seeded", id(generator)) in now.scratch):
             refuse(
                 "a random operator has a generator that the graph cannot keep",
-                "Use the default generator, or pass one in",
+                "Use the default one, seed it, or pass one in",
             )
         now.tensors.generators.append(generator)
     now.tensors.draws = True

@@ -2,27 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.utils.checkpoint
 
-from . import (
-    attributes,
-    calls,
-    gradients,
-    graph,
-    heap,
-    natives,
-    operators,
-    plain,
-    specials,
-)
+from . import attributes, calls, gradients, graph, heap, natives, operators, plain, specials
 from .session import now, refuse
-from .symbols import (
-    operand,
-)
+from .symbols import Lost, operand
 
 
 def _sets_a_mode(function: Any) -> Callable[..., Any]:
@@ -58,12 +47,18 @@ def _seed_generator(generator: torch.Generator, seed: Any) -> torch.Generator:
     if now.is_stored:
         refuse("a stored graph cannot keep a generator", "Use the default one")
     graph.effect("aten::manual_seed", generator, operand(operators.index(seed)), types=["Generator"])
-    now.scratch["changes state"] = True
+    now.scratch["changes state"] = now.scratch["seeded", id(generator)] = True
     return generator
 
 
-def _uses_random_state(*_: Any) -> None:
-    refuse("this reads or sets the state of a random generator", "Do it outside the call, or use manual_seed")
+def _use_random_state(name: str, generator: torch.Generator, *args: Any) -> Any:
+    """A new generator that the graph has not seeded cannot be drawn from, so its state does not matter."""
+    if now.heap.is_outer(generator) or ("seeded", id(generator)) in now.scratch:
+        refuse("this reads or sets the state of a random generator", "Do it outside the call, or use manual_seed")
+    result = getattr(generator, name)(*args)
+    return (
+        Lost("this uses a seed that would differ on the next call", "Draw it with torch") if name == "seed" else result
+    )
 
 
 def _call_compiled(compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -93,10 +88,10 @@ def table() -> dict[Any, Callable[..., Any]]:
             (torch.profiler.record_function.__enter__, torch.profiler.record_function.__exit__), lambda *_: None
         ),
         torch.is_inference_mode_enabled: _is_inference_mode,
-        torch.Generator: lambda device="cpu": _seed_generator(made := torch.Generator(device), made.initial_seed()),
+        torch.Generator: lambda device="cpu": now.heap.born(torch.Generator(device)),
         torch.Generator.manual_seed: _seed_generator,
         **{
-            getattr(torch.Generator, name): _uses_random_state
+            getattr(torch.Generator, name): functools.partial(_use_random_state, name)
             for name in "get_state set_state seed initial_seed".split()
         },
         torch.Tensor.__deepcopy__: specials.in_plain(plain.deep_copy),
