@@ -124,7 +124,8 @@ class Unstable(ArithmeticError):
 def raises_its_own_error(x):
     if x[0] > 0.7:
         raise Unstable(x[0].item(), x)
-    assert x[1] < 1, "too large"
+    if x[1] >= 1:
+        raise Unstable(1, "a constant")
     return x
 
 

@@ -100,7 +100,9 @@ def test_it_has_the_models_state():
     model, twin = Averages(), Averages()
     module = cfopt.capture(model, (ROWS[0],))
     assert list(module.state_dict()) == list(model.state_dict())
-    torch.testing.assert_close(looped(reloaded(module), ROWS), looped(twin, ROWS))
+    loaded = reloaded(module)
+    torch.testing.assert_close(looped(loaded, ROWS), looped(twin, ROWS))
+    torch.testing.assert_close((loaded.state_dict(), loaded.calls), (twin.state_dict(), twin.calls))
     module(ROWS[0]).sum().backward()
     assert model.body[0].weight.grad is not None
     with pytest.raises(torch.jit.Error, match="other training mode"):

@@ -315,8 +315,8 @@ def expects_a_squeezed_rank(x: Tensor):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
+        (grows_a_chosen_list, "fixed size"),
         (asks_for_the_layout, "without a test"),
-        (looks_up_a_string, "with the number itself"),
         (compares_a_string, "with the number itself"),
         (looks_up_a_size, "fixes a dynamic size"),
         (unsqueezes_in_a_branch, "returns a new tensor"),
@@ -374,8 +374,8 @@ def takes_logarithms(x: Tensor):
         appends_to_a_chosen_list,
         changes_a_list_that_was_chosen,
         changes_a_chosen_dict,
-        grows_a_chosen_list,
         changes_a_carried_list,
+        looks_up_a_string,
         changes_a_copy_of_a_chosen_list,
         appends_to_a_new_list,
         appends_without_gradients,

@@ -1,6 +1,7 @@
 """Turns a failure of the graph into the exception that eager mode raises, and leaves the state that it leaves.
 
-Where it can, it runs the failing sample again in eager mode, from the state that the call began in.
+Unless that is a `raise` of constants with no effect before it, it runs the failing sample again in eager mode
+where it can, from the state that the call began in.
 """
 
 from __future__ import annotations
@@ -8,7 +9,9 @@ from __future__ import annotations
 import contextlib
 import copy
 import io
+import sys
 import types
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +33,9 @@ class Failure:
         self._constants = {(attempts.class_name(each), str(each)): each.with_traceback(None) for each in constants}
         raised_at = {key: now.scratch.get(("raised", id(each)), [None])[0] for key, each in self._constants.items()}
         self._places = {key: f"{place[0]}:{place[1].lineno}: " for key, place in raised_at.items() if place}
+        keys = Counter((attempts.class_name(each), str(each)) for each in constants)
+        stated = {key: each for key, each in self._constants.items() if ("stated", id(each)) in now.scratch}
+        self._exact = {key for key, each in stated.items() if not has_effects and (keys[key] == 1 or not vars(each))}
         self._classes = {attempts.class_name(each): type(each) for each in (*errors, torch.linalg.LinAlgError())}
         self._is_batched, self._written = now.is_batched, [place for place, _ in written]
         self._generators = [torch.default_generator, *now.tensors.generators] if now.tensors.draws else []
@@ -50,7 +56,7 @@ class Failure:
         sample, name, message = failure.args
         if name == REFUSED:
             return self._located(Refused(f"{message}."), sample)
-        if not self._repeats:
+        if not self._repeats or (name, message) in self._exact:
             return self._located(self._by_name(name, message), sample)
         for tensor, old in saved[0] if saved else ():
             tensor.copy_(old)
@@ -70,6 +76,8 @@ class Failure:
             error = self._constants[name, message]
             twin = type(error).__new__(type(error))
             twin.args, twin.__dict__ = error.args, copy.copy(vars(error))
+            if sys.version_info >= (3, 11) and (name, message) in self._places:
+                twin.add_note(f"{self._places[name, message]}raised here")
             return twin
         is_index = "out of range" in message or ("out of bounds" in message and "with size" in message)
         guess = IndexError if is_index else torch.linalg.LinAlgError if "linalg." in message else RuntimeError

@@ -7,7 +7,7 @@ import builtins
 import functools
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from . import (
     attributes,
@@ -194,6 +194,13 @@ def each_of(iterable: Any, site: Any, visit: Callable[[Any], None]) -> None:
     return loops.over(iterable, site, visit)
 
 
+def _throw(frame: Frame, error: Exception) -> NoReturn:
+    paths.note_place(error)
+    if not frame.is_ours:
+        now.scratch["stated", id(error)] = error
+    raise error
+
+
 def _raise(frame: Frame, node: ast.Raise) -> None:
     def throw(error: Any) -> None:
         error = calls.call(error) if isinstance(error, type) else error
@@ -202,8 +209,7 @@ def _raise(frame: Frame, node: ast.Raise) -> None:
                 refuse(f"capture cannot raise a {type(error).__name__}", "Raise an Exception")
             raise TypeError("exceptions must derive from BaseException")
         frame.at = node
-        paths.note_place(error)
-        raise error
+        _throw(frame, error)
 
     if node.exc is not None:
         error = expressions.evaluate(frame, node.exc)
@@ -218,7 +224,7 @@ def _assert(frame: Frame, node: ast.Assert) -> None:
     def fail() -> None:
         message = [] if node.msg is None else [expressions.evaluate(frame, node.msg)]
         frame.at = node
-        raise AssertionError(*message)
+        _throw(frame, AssertionError(*message))
 
     if __debug__:
         paths.branch(expressions.test(frame, node.test), lambda: None, fail)

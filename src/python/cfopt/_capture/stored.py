@@ -2,12 +2,10 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
-from torch import nn
 
 from .. import _native, _trees
 from .._errors import Error, Refused
@@ -19,7 +17,7 @@ from .symbols import ABSENT
 class Stored:
     """For export, `module` gives a flat tuple, of which `rebuild` makes what the program returns."""
 
-    def __init__(self, result: Any, request: attempts.Request) -> None:
+    def __init__(self, result: Any, request: attempts.Request, owner: stored_state.Owner) -> None:
         packer = results.Packer()
         packer.stacks = True
         if request.is_exported:
@@ -35,9 +33,7 @@ class Stored:
             raise Refused(f"the model raises for all arguments of these shapes and dtypes: {reasons}")
         else:
             output = signatures.typed(result)[0]
-        owner = getattr(request.model, "__self__", request.model)
-        name = getattr(request.model, "__name__", type(request.model).__name__)
-        state = stored_state.State(owner if isinstance(owner, nn.Module) else None, re.sub(r"\W", "", name))
+        state = stored_state.State(owner)
         if result is not ABSENT:
             state.store_changes()
         attempts.raise_at_exits()
@@ -69,11 +65,12 @@ def store(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, is_
     )
     request = attempts.Request(model, method, tuple(args), is_exported=is_exported)
     signatures.require_fit(request)
+    owner = stored_state.Owner(model)
 
     def with_sizes(sizes: signatures.DynamicSizes) -> Stored:
         request.dynamic_dims = sizes.dims
         hints = Hints(set(sizes.numbers if is_exported else sizes.all_numbers))
-        return attempts.capture(request, hints, lambda result: Stored(result, request))
+        return attempts.capture(request, hints, lambda result: Stored(result, request, owner))
 
     wanted, least = (signatures.DynamicSizes(request, dynamic_shapes, takes_auto) for takes_auto in (True, False))
     try:

@@ -22,19 +22,30 @@ def _readable(name: str) -> str:
     return _KEY.sub(r".\1", name).removeprefix("self.")
 
 
+class Owner:
+    """The model's Module, if it has one, before the capture writes to it."""
+
+    def __init__(self, model: Any) -> None:
+        module = found if isinstance(found := getattr(model, "__self__", model), nn.Module) else nn.Module()
+        self.name = re.sub(r"\W", "", getattr(model, "__name__", type(model).__name__), flags=re.ASCII) or "Captured"
+        self.training = module.training
+        self.parameters = list(module.named_parameters(remove_duplicate=False))
+        self.buffers = list(module.named_buffers(remove_duplicate=False))
+
+
 class State:
     """It has the parameters and buffers of `owner` under their own names."""
 
-    def __init__(self, owner: nn.Module | None, name: str) -> None:
-        self.root = _native.new_module(name or "Captured")
-        self.root.setattr("training", owner is None or owner.training)
+    def __init__(self, owner: Owner) -> None:
+        self.root = _native.new_module(owner.name)
+        self.root.setattr("training", owner.training)
         self.receiver = Value(self.root._type(), now.top, "self")
         self._modules: dict[str, Any] = {"": self.root}
         self._paths: dict[Any, str] = {}  # By the id of a tensor, or the name of a number.
         self._holders = Counter[int]()
-        for path, parameter in owner.named_parameters(remove_duplicate=False) if owner is not None else ():
+        for path, parameter in owner.parameters:
             self._add(path, parameter, is_parameter=True)
-        for path, buffer in owner.named_buffers(remove_duplicate=False) if owner is not None else ():
+        for path, buffer in owner.buffers:
             self._add(path, buffer, is_buffer=True)
 
     def _module(self, path: str) -> Any:
