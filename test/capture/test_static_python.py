@@ -206,6 +206,11 @@ def uses_a_context_variable(x):
     return x * DEPTH.get()
 
 
+@case
+def calls_a_module_functionally(x):
+    return torch.func.functional_call(HOOKED, {"weight": x.diag(), "bias": x}, (x,))
+
+
 @each_of(CASES)
 def test_it_runs(function):
     assert_compiles(function, captures=1 + (function is uses_records))  # `copy` notes something in the class.
@@ -263,3 +268,10 @@ def test_a_method_may_be_decorated():
             return x * self.factor if x[0] > 0 else x
 
     torch.testing.assert_close(Scaler().scale(ROWS), torch.where(ROWS[:, :1] > 0, ROWS * 3, ROWS))
+
+
+def test_torch_compile_may_call_it():
+    compiled = cfopt.compile(uses_classes)
+    torch.testing.assert_close(
+        torch.compile(lambda x: compiled(x)[0] + 1, backend="eager")(ROWS[0]), uses_classes(ROWS[0])[0] + 1
+    )

@@ -13,7 +13,7 @@ from .program import IN_DIMS, EagerProgram, take
 
 # By the narrowest float in the program, since its rounding errors reach results of every dtype.
 TOLERANCE = {"float32": 2e-4, "float64": 1e-9}
-_INTENDED_ERRORS = re.compile(r"message \d|out of range|out of bounds|ZeroDivisionError|division by")
+_INTENDED_ERRORS = re.compile(r"message \d|out of range|out of bounds|ZeroDivisionError|(division|modulo) by")
 
 
 class Difference(AssertionError):

@@ -32,6 +32,8 @@ class Compiled:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if self._defaults:
             kwargs = {name: value for position, name, value in self._defaults if position >= len(args)} | kwargs
+        if torch.compiler.is_dynamo_compiling():  # It would trace the capture itself.
+            return torch.compiler.disable(self._function.call)(args, kwargs)
         return self._function.call(args, kwargs)
 
     def __get__(self, instance: Any, owner: Any = None) -> Any:

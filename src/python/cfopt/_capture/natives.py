@@ -60,7 +60,7 @@ def advance_for_c_code(iterator: Iterator) -> Any:
 
 @functools.cache
 def is_left_to_python(module: str) -> bool:
-    return not module.startswith("numpy.random") and any(
+    return not module.startswith(("numpy.random", "torch._functorch.functional_call")) and any(
         module == each or module.startswith(f"{each}.") for each in _LEFT_TO_PYTHON
     )
 

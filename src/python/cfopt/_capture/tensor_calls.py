@@ -42,6 +42,7 @@ _FIXED = frozenset(
     "dtype device layout itemsize element_size is_floating_point is_complex is_signed is_conj is_neg get_device type "
     "names name has_names is_inference _is_zerotensor finfo iinfo".split()
 )
+_GIVE_PYTHON_A_VALUE = frozenset("__bool__ __float__ __int__ __index__ __array__ __repr__ __format__ __len__".split())
 _OPERATORS = (torch._ops.OpOverload, torch._ops.OpOverloadPacket)
 _NEED_TRUE_NUMBERS = frozenset("pow pow_ __pow__ norm linalg_vector_norm softplus leaky_relu elu".split())
 
@@ -88,27 +89,13 @@ def call_from_unseen_code(function: Any, args: tuple[Any, ...], kwargs: dict[str
     if name in ("__get__", "__set__"):
         key = function.__self__.__name__ if hasattr(function.__self__, "__name__") else function.__self__.fget.__name__
         return attributes.read(args[0], key) if name == "__get__" else attributes.write(args[0], key, args[1])
-    if (name in ("item", "tolist") and watching.unseen_function()) or name in (
-        "__bool__",
-        "__float__",
-        "__int__",
-        "__index__",
-        "__array__",
-        "__repr__",
-        "__format__",
-        "__len__",
-    ):
-        is_fixed = tensors.is_sized(args[0]) if name == "__len__" else tensors.is_constant(args[0])
-        if not is_fixed:
-            unseen = watching.unseen_function()
-            refuse(
-                f"`{unseen}` needs the value of a tensor, and capture cannot read its source"
-                if unseen
-                else "C code or NumPy needs the value of a tensor",
-                "Define it in a file, and import that file again if it has changed"
-                if unseen
-                else "Use the torch function of the same name",
-            )
+    if name in _GIVE_PYTHON_A_VALUE or (name in ("item", "tolist") and watching.unseen_function()):
+        if tensors.is_wrapper(args[0]):
+            if name == "__len__":
+                return function(*args)
+            refuse("this needs the value of a tensor under a transform of torch.func", "Use torch.autograd.grad")
+        if not (tensors.is_sized(args[0]) if name == "__len__" else tensors.is_constant(args[0])):
+            watching.refuse_a_value()
         return function(*(tensors.entry_of(args[0]).stand_in, *args[1:]), **kwargs)
     return calls.dispatch(function, args, kwargs)
 

@@ -9,11 +9,12 @@ import contextlib
 import dis
 import functools
 import gc
+import linecache
 import os
 import sys
 import types
 from collections.abc import Iterator as AnyIterator
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
@@ -94,14 +95,24 @@ def call_without_source(function: types.FunctionType, args: tuple[Any, ...], kwa
     )
 
 
-def unseen_function() -> str | None:
-    """The name of the Python function that runs without capture, if one has called the present code."""
+def unseen_function() -> types.CodeType | None:
+    """The Python function that runs without capture, if one has called the present code."""
     frame: Any = sys._getframe()
     while frame is not None and frame.f_code is not watched.__code__:
         if not _is_trusted(frame):
-            return frame.f_code.co_name
+            return frame.f_code  # type: ignore[no-any-return]
         frame = frame.f_back
-    return None if frame is None else ""
+    return None
+
+
+def refuse_a_value() -> NoReturn:
+    if (code := unseen_function()) is None:
+        refuse("C code or NumPy needs the value of a tensor", "Use the torch function of the same name")
+    reason = f"`{code.co_name}` needs the value of a tensor"
+    if ("function", code) in now.scratch or not linecache.getlines(code.co_filename):
+        remedy = "Define it in a file, and import that file again if it has changed"
+        refuse(f"{reason}, and capture cannot read its source", remedy)
+    refuse(f"{reason}, and is called back by code that capture does not follow", "Call it directly")
 
 
 def _is_trusted(frame: types.FrameType) -> bool:
