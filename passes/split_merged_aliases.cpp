@@ -95,7 +95,10 @@ class AliasSplitter {
   static Choice exported(Node* branch, size_t side, Choice choice) {
     for (Choice& inner : choice.sides) inner = exported(branch, side, inner);
     if (!isInside(choice.value->node(), branch->blocks()[side])) return choice;
-    Value* nothing = Emitter::before(branch).absent(choice.value->type());
+    // A condition is tested even where the tensor is only handed on, absent, as after a `break`.
+    const WithInsertPoint before(branch);
+    Value* nothing = choice.sides.empty() ? Emitter::before(branch).absent(choice.value->type())
+                                          : branch->owningGraph()->insertConstant(false);
     choice.value =
         addResult(branch, side == 0 ? choice.value : nothing, side == 0 ? nothing : choice.value, choice.value->type());
     return choice;

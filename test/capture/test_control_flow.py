@@ -447,6 +447,23 @@ def seeds_a_generator(x):
     return x + torch.randn(3, generator=torch.Generator().manual_seed(3))
 
 
+@single
+def breaks_before_choosing_an_alias(x):
+    alias = x
+    for _ in range(100):
+        if x[0] > 0:
+            break
+        if x[1] > 0:
+            alias = x.tanh().clamp(-3, 3) * x[0]
+        x.add_((alias - alias[2]).sin().abs() + 0.3)
+    return x
+
+
+@single
+def writes_before_an_index_fails(x):
+    return x.mul_(2)[int(x[0] * 2)] * 1
+
+
 @each_of(KERNELS + BATCHES + SINGLES)
 def test_one_sample(function):
     assert_compiles(function)

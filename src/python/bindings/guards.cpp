@@ -84,7 +84,8 @@ bool hasKeys(PyObject* container, PyObject* keys) {
   if (count == 0) return true;
   Py_ssize_t position = 0;
   for (const py::handle key : py::handle(container)) {
-    if (position == count || !areEqual(key.ptr(), PyTuple_GET_ITEM(keys, position++))) return false;
+    if (position == count || !areEqual(key.ptr(), PyTuple_GET_ITEM(keys, position))) return false;
+    ++position;
   }
   return true;
 }

@@ -9,6 +9,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import io
+import re
 import sys
 import types
 from collections import Counter
@@ -79,6 +80,7 @@ class Failure:
             if sys.version_info >= (3, 11) and (name, message) in self._places:
                 twin.add_note(f"{self._places[name, message]}raised here")
             return twin
+        message = _in_eager_words(message) if not name else message
         is_index = "out of range" in message or ("out of bounds" in message and "with size" in message)
         guess = IndexError if is_index else torch.linalg.LinAlgError if "linalg." in message else RuntimeError
         kind: Any = self._classes.get(name, guess)
@@ -90,6 +92,17 @@ class Failure:
 
     def _located(self, error: BaseException, sample: int) -> BaseException:
         return in_sample(error, sample) if self._is_batched else error
+
+
+def _in_eager_words(message: str) -> str:
+    """Of an operator's error, which the interpreter gives after a traceback of its own."""
+    message = message.rpartition("\nRuntimeError: ")[2].strip()
+    if found := re.fullmatch(
+        r"select\(\): index (-?\d+) out of range for tensor of size \[(.*)\] at dimension (\d+)", message
+    ):
+        size = found[2].split(", ")[int(found[3])]
+        return f"index {found[1]} is out of bounds for dimension {found[3]} with size {size}"
+    return message
 
 
 def in_sample(error: BaseException, sample: int) -> BaseException:
