@@ -16,13 +16,13 @@ INFINITY = math.inf
 
 def number_truediv(a: Any, b: Any) -> Any:
     if b == 0:
-        raise ZeroDivisionError("division by zero")
+        return type(a)(1) / type(b)(0)  # It raises, in the words of this Python.
     return arithmetic.divide(a, b)
 
 
 def number_floordiv(a: Any, b: Any) -> Any:
     if b == 0:
-        raise ZeroDivisionError("division by zero")
+        return type(a)(1) // type(b)(0)
     if not (isinstance(a, float) or isinstance(b, float)):
         return arithmetic.whole_division("floordiv", a, b)
     return torch.floor_divide(_tensor(a), _tensor(b)).item()
@@ -30,7 +30,7 @@ def number_floordiv(a: Any, b: Any) -> Any:
 
 def number_mod(a: Any, b: Any) -> Any:
     if b == 0:
-        raise ZeroDivisionError("modulo by zero")
+        return type(a)(1) % type(b)(0)
     if not (isinstance(a, float) or isinstance(b, float)):
         return arithmetic.whole_division("mod", a, b)
     return arithmetic.of_floats("copysign", torch.remainder(_tensor(a), _tensor(b)).item(), b)
