@@ -13,7 +13,7 @@ import torch
 from . import calls, containers, frames, heap, messages, natives, paths, plain, scripts, tensor_calls
 from .inputs import is_array, is_python_class
 from .session import now, refuse
-from .symbols import ABSENT, VALUE_TYPES, Choice, Lost, Number, Sizes, Span, Symbolic, Text
+from .symbols import ABSENT, VALUE_TYPES, Choice, Lost, Number, Sizes, Span, Symbolic, Text, may_lack
 
 _BUILTIN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _LOOKS_UP_ITSELF = (threading.local, weakref.ProxyType, weakref.CallableProxyType, types.GenericAlias, types.MethodType)
@@ -91,19 +91,13 @@ def _read_builtin(descriptor: Any, instance: Any, owner: type) -> Any:
     if type(descriptor) is types.MemberDescriptorType and is_python_class(descriptor.__objclass__):
         value = now.inputs.entry(instance, name, heap.contents_of(instance).get(name, ABSENT))
         return (
-            paths.split(value, lambda each: _present(each, instance, descriptor.__name__))
-            if _may_lack(value)
-            else value
+            paths.split(value, lambda each: _present(each, instance, descriptor.__name__)) if may_lack(value) else value
         )
     value = descriptor.__get__(instance, owner)
     if name is not None and now.inputs.is_reached(instance) and not is_array(instance):
         if type(value) in VALUE_TYPES or value is descriptor.__get__(instance, owner):
             return now.inputs.entry(instance, name, value)
     return value
-
-
-def _may_lack(value: Any) -> bool:
-    return value is ABSENT or (type(value) is Choice and any(each is ABSENT for each in value.options))
 
 
 def _present(value: Any, instance: Any, name: str) -> Any:
@@ -116,7 +110,7 @@ def _present(value: Any, instance: Any, name: str) -> Any:
 
 
 def _unless_absent(value: Any, use: Any, otherwise: paths.Thunk) -> Any:
-    if not _may_lack(value):
+    if not may_lack(value):
         return use(value)
     return paths.split(value, lambda each: otherwise() if each is ABSENT else use(each))
 

@@ -16,6 +16,7 @@ from . import (
     attributes,
     calls,
     dict_order,
+    forms,
     graph,
     heap,
     indexing,
@@ -42,6 +43,7 @@ from .symbols import (
     Text,
     is_immutable,
     is_number,
+    may_lack,
     operand,
     origins_of,
     prefer_known,
@@ -154,7 +156,7 @@ def _sequence_item(sequence: Any, key: Any) -> Any:
     def from_columns(contents: Growing) -> Any:
         position = operand(position_in(key, count_of(contents), what))
         leaves = [graph.emit("aten::__getitem__", each.type[:-2], each, position) for each in contents.columns]
-        return merging.build_element(contents, leaves)
+        return forms.build_element(contents, leaves)
 
     return by_contents(sequence, lambda: _by_position(sequence, key, at, what), from_columns)
 
@@ -175,8 +177,8 @@ def _slice(sequence: Any, key: slice) -> Any:
                 return now.heap.born(list(items))
             return tensor_facts.sizes(items) if isinstance(sequence, Sizes | torch.Size) else items
         prefer_known(origins_of(*bounds))
-        if isinstance(sequence, list) and len(items) > merging.MAX_LENGTHS:
-            return from_columns(merging.growing_from(items))
+        if isinstance(sequence, list) and len(items) > forms.MAX_LENGTHS:
+            return from_columns(forms.growing_from(items))
         if varying == 2:
             bounds[2].needed()
         clipped = calls.call(plain.clipped, bounds[varying], len(items))
@@ -201,7 +203,7 @@ def _list_of(contents: Growing) -> list[Any]:
 
 
 def _change_columns(sequence: list[Any], contents: Growing, kind: str, item: Any, *before: Any) -> None:
-    described, leaves = merging.with_element(contents, item)
+    described, leaves = forms.with_element(contents, item)
     now.heap.replace(sequence, described)
     for column, leaf in zip(contents.columns, leaves, strict=True):
         graph.effect(kind, column, *before, leaf, types=[] if kind == "aten::insert" else [column.type])
@@ -263,7 +265,7 @@ def list_method(name: str, sequence: list[Any], *args: Any) -> Any:
             return None
         position = operand(position_in(args[0] if args else -1, count_of(contents), "pop"))
         popped = [graph.effect("aten::pop", each, position, types=[each.type[:-2]]) for each in contents.columns]
-        return merging.build_element(contents, [node.outputs[0] for node in popped])
+        return forms.build_element(contents, [node.outputs[0] for node in popped])
 
     return by_contents(sequence, fixed, on_columns)
 
@@ -330,7 +332,7 @@ def by_keys(mapping: dict[Any, Any], use: Callable[[], Any], in_order: bool = Tr
     """Runs `use` once for each sequence of keys that the dict may have, while it has those."""
     now.inputs.shape_of(mapping)
     for key, value in dict.items(mapping):
-        if type(value) is Choice and any(each is ABSENT for each in value.options):
+        if may_lack(value):
 
             def settled(option: Any, key: Any = key) -> Any:
                 now.heap.write(mapping, key, option)
@@ -378,9 +380,9 @@ def by_key(mapping: Any, key: Any, use: Callable[[Any], Any]) -> Any:
 def look_up(mapping: dict[Any, Any], key: Any, found: Callable[[Any], Any], missing: paths.Thunk) -> Any:
     def use(known: Any) -> Any:
         value = ABSENT if known is ABSENT else entry(mapping, known)
-        if type(value) is Choice and any(each is ABSENT for each in value.options):
+        if may_lack(value):
             return paths.split(value, lambda each: missing() if each is ABSENT else found(each))
-        return missing() if value is ABSENT else found(value)
+        return found(value)
 
     return by_key(mapping, key, use)
 
@@ -422,7 +424,7 @@ def store(mapping: dict[Any, Any], key: Any, value: Any, is_attribute: bool = Fa
 
 
 def _fills_a_cache(mapping: dict[Any, Any], key: Any, value: Any, is_attribute: bool) -> bool:
-    """Whether the program sets for good what it has looked for in vain. program.py checks that this changes nothing."""
+    """Whether the program sets for good what it looked for in vain. attempts.py checks that this changes nothing."""
     if not now.hints.fills_caches or not now.inputs.has_read(mapping, key) or id(mapping) in now.heap.originals:
         return False
     if value is ABSENT or dict.__contains__(mapping, key) or isinstance(value, (dict, *heap.SEQUENCES)):

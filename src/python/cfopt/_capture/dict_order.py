@@ -6,7 +6,7 @@ from typing import Any
 
 from . import heap, paths
 from .session import now, refuse, restart_with
-from .symbols import ABSENT, Choice
+from .symbols import ABSENT, Choice, may_lack
 
 _MAX_ORDERS = 16
 
@@ -23,10 +23,6 @@ class Order:
         return {key: contents[key] for key in self.keys if key in contents} | contents
 
 
-def _may_lack(value: Any) -> bool:
-    return value is ABSENT or (type(value) is Choice and any(each is ABSENT for each in value.options))
-
-
 def note_merge(mapping: dict[Any, Any], first: dict[Any, Any], second: dict[Any, Any]) -> None:
     if [key for key in first | second if key in second] != list(second):
         now.scratch["unordered", id(mapping)] = mapping
@@ -35,14 +31,14 @@ def note_merge(mapping: dict[Any, Any], first: dict[Any, Any], second: dict[Any,
 def note_store(mapping: dict[Any, Any], key: Any, value: Any) -> None:
     """Call it before the store."""
     old = dict.get(mapping, key, ABSENT)
-    if old is not ABSENT and _may_lack(old) and next(reversed(mapping)) != key:
+    if old is not ABSENT and may_lack(old) and next(reversed(mapping)) != key:
         now.scratch["unordered", id(mapping)] = mapping
-    if not now.hints.orders_keys or now.inputs.is_fields(mapping) or not (value is ABSENT or _may_lack(old)):
+    if not now.hints.orders_keys or now.inputs.is_fields(mapping) or not (value is ABSENT or may_lack(old)):
         return
 
     def after(order: Any) -> Order:
         keys = (
-            tuple(each for each, held in dict.items(mapping) if not _may_lack(held)) if order is ABSENT else order.keys
+            tuple(each for each, held in dict.items(mapping) if not may_lack(held)) if order is ABSENT else order.keys
         )
         keys = tuple(each for each in keys if each != key) if value is ABSENT else tuple(dict.fromkeys((*keys, key)))
         return now.scratch.setdefault(("order", keys), Order(keys))  # type: ignore[no-any-return]

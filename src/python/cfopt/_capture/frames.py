@@ -15,7 +15,7 @@ from . import containers, natives, paths, source, statements
 from .paths import Jump
 from .session import now, refuse
 from .source import Source
-from .symbols import ABSENT, Choice, Iterator
+from .symbols import ABSENT, Iterator, may_lack
 
 MAX_CALL_DEPTH = 400
 MAX_RECURSION_ON_DATA = 40
@@ -46,13 +46,10 @@ class Frame:
         cell = self.cells.get(name)
         if cell is None:
             return self._load_global(name)
-        try:
-            value = cell.cell_contents
-        except ValueError:
-            value = ABSENT
+        value = _contents(cell)
         if name not in self.source.locals:
             value = now.inputs.entry(cell, 0, value)
-        if value is ABSENT or (type(value) is Choice and any(each is ABSENT for each in value.options)):
+        if may_lack(value):
             return paths.split(value, lambda each: self._bound(name, each))
         return value
 

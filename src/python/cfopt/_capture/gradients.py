@@ -166,7 +166,7 @@ def read_property(tensor: torch.Tensor, name: str) -> Any:
         return effects.as_put_off(setattr, tensor, "grad", lambda: now.inputs.entry(tensor, "grad", tensor.grad))
     if name in ("grad_fn", "is_leaf") and _requires_grad(tensor) is False:
         return None if name == "grad_fn" else True
-    if name == "is_leaf" and entry.original is not None and id(tensor) not in now.inputs.samples:
+    if name == "is_leaf" and _is_outer(tensor):
         return now.inputs.entry(tensor, name, tensor.is_leaf)
     if name == "is_leaf" and entry.original is None and not entry.is_merged:
         return entry.stand_in.requires_grad and entry.stand_in.is_leaf
@@ -197,7 +197,7 @@ def set_requires_grad(tensor: torch.Tensor, flag: Any) -> torch.Tensor:
     if entry.original is None and now.hints.records and not now.is_batched:
         graph.effect("aten::requires_grad_", entry.value, flag, types=["Tensor"])
         entry.gradient = Gradient.YES if flag else Gradient.NO
-    elif entry.original is not None and id(tensor) not in now.inputs.samples and not now.is_stored:
+    elif _is_outer(tensor) and not now.is_stored:
         effects.put_off(setattr, tensor, "requires_grad", flag)
         if flag and now.block is now.top and now.scratch["may record"]:
             now.tensors.trained_inputs.add(entry.value)

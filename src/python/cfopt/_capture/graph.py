@@ -96,10 +96,6 @@ def listed(element_type: str, elements: Sequence[Operand]) -> Value:
     return emit("prim::ListConstruct", f"{element_type}[]", *elements)
 
 
-def select(type: Any, condition: Operand, first: Operand, second: Operand) -> Operand:
-    return Node("prim::If", [condition], blocks=2).add_result(type, first, second)
-
-
 def require(condition: Operand, message: str, kind: str = REFUSED) -> None:
     """A check that no `except` can catch."""
     if where := place():

@@ -111,7 +111,6 @@ class Inputs:
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], names: list[str]) -> tuple[Any, Any]:
         self._step(Action.has_length, ARGUMENTS, len(args), "the number of arguments")
         self._step(Action.has_keys, KEYWORDS, tuple(kwargs), "the keywords", by_identity=True)
-        names = [*names, *(f"args[{i}]" for i in range(len(names), len(args)))]
         positional = [self._observe(self._step(Action.index, ARGUMENTS, i, names[i]), v) for i, v in enumerate(args)]
         return tuple(positional), {
             k: self._observe(self._step(Action.item, KEYWORDS, k, k), v) for k, v in kwargs.items()

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from . import arithmetic, graph, heap, iteration, merging, paths
+from . import arithmetic, forms, graph, heap, iteration, merging, paths
+from .forms import Form, Rules
 from .graph import UNBOUNDED, Node
 from .heap import SEQUENCES
-from .merging import Form, Rules
 from .paths import Jump, Path
 from .session import now, refuse, restart_with
 from .symbols import ABSENT, DATA, SIZES, WORLDS, Choice, Number, Span, bounds_of, operand, origins_of
@@ -149,20 +149,20 @@ class _Rolled:
         """Whether a stored loop over a dynamic size sets its state up in its first trip, as from `total = 0`."""
         if not now.is_stored or self.loop.test or self.loop.is_peeled or origins_of(self.loop.count) != SIZES:
             return False
-        forms = [form for container, form in self.carried.values() if not isinstance(container, SEQUENCES)]
-        return any(sum(getattr(each, "value", None) is not ABSENT for each in form) > 1 for form in forms)
+        held = [form for container, form in self.carried.values() if not isinstance(container, SEQUENCES)]
+        return any(sum(getattr(each, "value", None) is not ABSENT for each in form) > 1 for form in held)
 
     def _trip(self, node: Node, start: Path) -> Any:
         (body,), loop = node.blocks, self.loop
-        last = min(bounds_of(loop.count)[1] - 1, merging.COUNTER_BOUND)
+        last = min(bounds_of(loop.count)[1] - 1, forms.COUNTER_BOUND)
         counter = Number(body.add_input("int"), self.origins, [min(each, last) for each in WORLDS], (0, last))
         self._assign(body.add_input)
         loop.trip(counter)
         return True if loop.test is None else loop.test()
 
-    def _assign(self, fresh: merging.Fresh) -> None:
+    def _assign(self, fresh: forms.Fresh) -> None:
         for (_, key), (container, form) in self.carried.items():
-            value = merging.build(form, fresh, self.rules)
+            value = forms.build(form, fresh, self.rules)
             if isinstance(container, SEQUENCES):
                 now.heap.overwrite(container, value)
             else:
@@ -179,7 +179,7 @@ class _Rolled:
         self.rules = Rules(start.state.time, is_loose=True, is_loop=True, origins=origins)
 
         def is_passing(value: Any) -> bool:
-            return merging.is_made_in(node.blocks[0], start.state.time, value)
+            return forms.is_made_in(node.blocks[0], start.state.time, value)
 
         for changed in heap.differences(start.state.snapshots, end.state.snapshots):
             container = now.heap.originals[changed].container
@@ -194,14 +194,14 @@ class _Rolled:
                 if (changed, key) not in self.carried:
                     self.carried[changed, key] = (
                         container,
-                        merging.describe(self._value_in(start, container, key), start.state),
+                        forms.describe(self._value_in(start, container, key), start.state),
                     )
                     is_news = True
         for (place, key), (container, old) in self.carried.items():
-            new = merging.describe(self._value_in(end, container, key), end.state)
-            join = merging.join_contents if isinstance(container, list) else merging.join
-            form = join(old, merging.generalised(new, self.rules, is_passing), self.rules)
-            is_news |= merging.signature(form) != merging.signature(old)
+            new = forms.describe(self._value_in(end, container, key), end.state)
+            join = forms.join_contents if isinstance(container, list) else forms.join
+            form = join(old, forms.generalised(new, self.rules, is_passing), self.rules)
+            is_news |= forms.signature(form) != forms.signature(old)
             self.carried[place, key] = container, form
         return is_news
 
@@ -210,7 +210,7 @@ class _Rolled:
         now.facts = start.facts
         node.block.nodes.remove(node)
         for (_, key), (container, form) in self.carried.items():
-            node.inputs += merging.flatten(form, self._value_in(start, container, key), start.state, self.rules)
+            node.inputs += forms.flatten(form, self._value_in(start, container, key), start.state, self.rules)
         node.block.nodes.append(node)
         node.outputs = [graph.Value(each.type, node) for each in body.inputs[1:]]
         now.scratch[node] = self.origins
@@ -222,7 +222,7 @@ class _Rolled:
             body.outputs = [operand(end.value)]
             with graph.inside(body):
                 for (_, key), (container, form) in self.carried.items():
-                    body.outputs += merging.flatten(form, self._value_in(end, container, key), end.state, self.rules)
+                    body.outputs += forms.flatten(form, self._value_in(end, container, key), end.state, self.rules)
         # The last trip's own values say more than the forms do, but there may have been no trip.
         (end if end is not None and is_entered else start).resume()
         now.facts = start.facts

@@ -108,10 +108,15 @@ def _without_drawing(operator: Any) -> Iterator[None]:
         yield
 
 
+def as_arguments(schema: Any, given: list[Any]) -> tuple[list[Any], dict[str, Any]]:
+    """A value for each parameter, as Python passes them: by position, and by keyword."""
+    pairs = list(zip(schema.arguments, given, strict=True))
+    named = {each.name: value for each, value in pairs if each.kwarg_only}
+    return [value for each, value in pairs if not each.kwarg_only], named
+
+
 def run(operator: Any, given: list[Any]) -> Any:
-    parameters = operator._schema.arguments
-    args = [value for each, value in zip(parameters, given, strict=True) if not each.kwarg_only]
-    named = {each.name: value for each, value in zip(parameters, given, strict=True) if each.kwarg_only}
+    args, named = as_arguments(operator._schema, given)
     with _without_drawing(operator):
         return operator(*args, **named)
 

@@ -14,7 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import _native
-from . import arithmetic, graph, merging, probing, statements, tensors
+from . import arithmetic, forms, graph, probing, statements, tensors
 from .graph import Node, Operand
 from .probing import leaves_of, mapped, name_of
 from .session import now, refuse
@@ -130,9 +130,7 @@ class Recorder(TorchDispatchMode):
             and torch.Tag.nondeterministic_seeded not in operator.tags
         ):
             start = len(now.block.nodes)
-            parameters = operator._schema.arguments
-            args = [value for each, value in zip(parameters, given, strict=True) if not each.kwarg_only]
-            named = {each.name: value for each, value in zip(parameters, given, strict=True) if each.kwarg_only}
+            args, named = probing.as_arguments(operator._schema, given)
             with contextlib.suppress(Exception), _python_key(), Recorder(True, only_kernel_operators=True):
                 if (result := rule(*args, **named)) is not NotImplemented:
                     return result
@@ -368,7 +366,7 @@ class _Facts:
     def _growing(self, value: graph.Value, examples: list[list[torch.Tensor]]) -> Any:
         parts = [each for example in examples for each in example[:1] + example[-1:]]
         model = self._tensor(graph.Value("Tensor", now.block), (parts * len(examples))[: len(examples)])
-        element = merging.generalised(merging.describe(model, now.heap.freeze()), merging.ELEMENTS, lambda _: True)
+        element = forms.generalised(forms.describe(model, now.heap.freeze()), forms.ELEMENTS, lambda _: True)
         now.scratch["list result"] = Growing([value], element)
         return []
 

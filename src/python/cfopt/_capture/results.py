@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from .._errors import Error, Refused
-from . import arithmetic, calls, dict_order, graph, heap, merging, messages, natives, paths, tensors
+from . import arithmetic, calls, dict_order, forms, graph, heap, messages, natives, paths, tensors
 from .graph import Node, Operand, Value
 from .inputs import DICT_VIEWS, is_array, is_transparent
 from .session import now, refuse, restart_with
@@ -109,7 +109,7 @@ class Packer:
         if (
             type(value) not in VALUE_TYPES
             and type(value) is not Text
-            and (items := merging.Record.parts_of(value)) is not None
+            and (items := forms.Record.parts_of(value)) is not None
         ):
             is_bare = now.is_stored and isinstance(value, tuple)  # A program that gives a named tuple cannot be saved.
             return self._record(tuple if is_bare else type(value), [self.pack(each) for each in items])
@@ -159,7 +159,7 @@ class Packer:
         if kind is tuple:
             return lambda run: tuple([part(run) for part in parts])
         kind = torch.Size if kind is tensors.Sizes else kind
-        return lambda run: merging.rebuilt(kind, [part(run) for part in parts])
+        return lambda run: forms.rebuilt(kind, [part(run) for part in parts])
 
     def _choice(self, choice: Choice) -> Builder:
         kinds = [_described(each) for each in choice.options]
@@ -190,7 +190,7 @@ class Packer:
             for each in contents.columns
         ]
         leaves = [Value(each.type[:-2], now.block) for each in contents.columns]
-        element = _ElementPacker(leaves, self.wanted).pack(merging.build_element(contents, leaves))
+        element = _ElementPacker(leaves, self.wanted).pack(forms.build_element(contents, leaves))
         return lambda run: tuple(
             element(Run(row, run.found)) for row in zip(*(each(run) for each in columns), strict=True)
         )
@@ -199,16 +199,12 @@ class Packer:
         kind, key = type(value), id(value)
         factory = value.default_factory if isinstance(value, collections.defaultdict) else None
         limit = value.maxlen if isinstance(value, collections.deque) else None
-        base = next(
-            each
-            for each in (*heap.SEQUENCES, collections.OrderedDict, dict, types.SimpleNamespace, object)
-            if isinstance(value, each)
-        )
+        base = heap.base_of(value, *heap.SEQUENCES, collections.OrderedDict, dict, types.SimpleNamespace, object)
         fills: list[Callable[[Any, Run], None]] = []
 
         def build(run: Run) -> Any:
             if key not in run.made:
-                made = run.made[key] = base.__new__(kind)  # type: ignore[call-overload]
+                made = run.made[key] = base.__new__(kind)
                 if factory is not None:
                     made.default_factory = factory
                 if limit is not None:

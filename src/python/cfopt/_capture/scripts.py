@@ -11,7 +11,20 @@ from typing import Any
 
 import torch
 
-from . import arithmetic, attributes, calls, containers, effects, frames, iteration, loops, messages, operators, paths
+from . import (
+    arithmetic,
+    attributes,
+    calls,
+    containers,
+    effects,
+    frames,
+    iteration,
+    loops,
+    messages,
+    operators,
+    paths,
+    probing,
+)
 from .session import now, refuse
 from .symbols import Choice
 
@@ -163,9 +176,7 @@ def _is_method(name: str, args: list[Any]) -> bool:
 
 def _call_operator(schema: Any, args: list[Any]) -> Any:
     space, _, name = schema.name.partition("::")
-    pairs = list(zip(schema.arguments, args, strict=True))
-    named = {each.name: value for each, value in pairs if each.kwarg_only}
-    positional = [value for each, value in pairs if not each.kwarg_only]
+    positional, named = probing.as_arguments(schema, args)
     if name in ("tensor", "as_tensor"):
         dtypes = {number: dtype for dtype, number in _DTYPE_NUMBERS.items()}
         return calls.call(getattr(torch, name), positional[0], dtype=dtypes.get(named["dtype"]), device=named["device"])

@@ -10,7 +10,7 @@ import torch
 
 from .. import _trees
 from .._errors import Error, Refused
-from . import arithmetic, containers, dict_order, graph, heap, merging, results, tensors
+from . import arithmetic, containers, dict_order, forms, graph, heap, results, tensors
 from .attempts import Request
 from .emission import type_named
 from .graph import Node, Operand, Value
@@ -218,9 +218,7 @@ def _shared_type(parts: list[tuple[Operand, Any]]) -> Any:
 
 def _typed_list(contents: Any) -> tuple[Operand, Any]:
     if type(contents) is Growing:
-        if len(contents.element) != 1 or not isinstance(
-            contents.element[0], merging.TensorVariant | merging.NumberVariant
-        ):
+        if len(contents.element) != 1 or not isinstance(contents.element[0], forms.TensorVariant | forms.NumberVariant):
             contents.needed()
         return contents.columns[0], type_named(contents.columns[0].type)
     parts = [typed(each) for each in contents]

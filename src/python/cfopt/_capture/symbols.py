@@ -160,6 +160,11 @@ def prefer_known(origins: frozenset[Any]) -> None:
         raise Restart
 
 
+def may_lack(value: Any) -> bool:
+    """Whether it is ABSENT on some path."""
+    return value is ABSENT or (type(value) is Choice and any(each is ABSENT for each in value.options))
+
+
 def is_number(value: Any) -> bool:
     return type(value) in (Number, bool, int, float)
 

@@ -15,11 +15,11 @@ from . import (
     attributes,
     calls,
     containers,
+    forms,
     gradients,
     graph,
     heap,
     indexing,
-    merging,
     natives,
     operators,
     paths,
@@ -355,7 +355,7 @@ def _join(function: Any, tensors_: Any = None, dim: Any = 0, **options: Any) -> 
         return NotImplemented
     if (
         len(contents.element) != 1
-        or not isinstance(contents.element[0], merging.TensorVariant)
+        or not isinstance(contents.element[0], forms.TensorVariant)
         or options
         or type(dim) is not int
     ):
@@ -403,7 +403,7 @@ def _from_data(function: Any, *args: Any, **options: Any) -> Any:
 
 def _dtype_of(data: Any) -> torch.dtype:
     if type(contents := heap.varying_contents(data)) is Growing:
-        data = merging.build_element(contents, [graph.Value(each.type[:-2], now.block) for each in contents.columns])
+        data = forms.build_element(contents, [graph.Value(each.type[:-2], now.block) for each in contents.columns])
     if type(data) is Choice or isinstance(data, list | tuple):
         dtypes = [_dtype_of(each) for each in (data.options if type(data) is Choice else data)] or [
             torch.get_default_dtype()
