@@ -29,7 +29,8 @@ include(cmake/Targets.cmake)
 
 # Analysis, passes, archives, lint and the cf:: operators. Needs libtorch, and neither LLVM nor Python.
 add_library(cfopt_core SHARED)
-cfopt_sources(cfopt_core passes src/analysis src/archive src/lint src/ops src/support src/verify)
+cfopt_sources(cfopt_core src/support src/operators src/analysis passes src/regions src/specialise src/archive src/lower
+  src/verify src/lint)
 cfopt_uses_torch(cfopt_core)
 
 # Registers the pipeline as a JIT pass for as long as it is loaded.

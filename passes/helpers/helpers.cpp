@@ -4,10 +4,10 @@
 #include <torch/csrc/jit/frontend/resolver.h>
 
 #include "analysis/effects.h"
-#include "analysis/operators.h"
-#include "ops/absent.h"
-#include "ops/symbols.h"
+#include "operators/operators.h"
 #include "passes/pipeline.h"
+#include "support/absent.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 namespace {

@@ -8,9 +8,9 @@
 
 #include "analysis/copy_hazards.h"
 #include "analysis/effects.h"
-#include "ops/symbols.h"
 #include "passes/helpers/helpers.h"
 #include "passes/support/emitter.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 namespace {

@@ -1,8 +1,8 @@
 #include "passes/support/lane_guards.h"
 
 #include "analysis/effects.h"
-#include "ops/symbols.h"
 #include "passes/helpers/helpers.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 namespace {

@@ -5,10 +5,10 @@
 #include <set>
 
 #include "analysis/effects.h"
-#include "analysis/operators.h"
-#include "ops/symbols.h"
+#include "operators/operators.h"
 #include "passes/helpers/helpers.h"
 #include "passes/support/views.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 namespace {

@@ -1,7 +1,7 @@
 #include "passes/support/operands.h"
 
-#include "ops/region_format.h"
-#include "ops/symbols.h"
+#include "passes/support/region_format.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "analysis/effects.h"
-#include "analysis/operators.h"
-#include "ops/symbols.h"
+#include "operators/operators.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "analysis/operators.h"
+#include "operators/operators.h"
 
 namespace cfopt {
 namespace {

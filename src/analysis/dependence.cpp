@@ -7,8 +7,8 @@
 #include <ranges>
 
 #include "analysis/effects.h"
-#include "analysis/operators.h"
-#include "ops/symbols.h"
+#include "operators/operators.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 namespace {

@@ -4,7 +4,7 @@
 #include <array>
 
 #include "analysis/aliases.h"
-#include "analysis/operators.h"
+#include "operators/operators.h"
 
 namespace cfopt {
 

@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "ops/symbols.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 namespace {

@@ -2,7 +2,7 @@
 #include "lint/callers.h"
 #include "lint/chain.h"
 #include "lint/checks.h"
-#include "ops/symbols.h"
+#include "support/symbols.h"
 
 namespace cfopt::linter {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cfopt/vmap.h"
-#include "runtime/signature.h"
+#include "specialise/signature.h"
 
 namespace cfopt {
 

@@ -3,13 +3,13 @@
 #include <ATen/MemoryOverlap.h>
 
 #include "analysis/effects.h"
-#include "analysis/operators.h"
+#include "operators/operators.h"
 #include "runtime/batch.h"
 #include "runtime/process.h"
-#include "runtime/translate/evaluator.h"
 #include "runtime/vmap_layer.h"
 #include "support/errors.h"
 #include "support/location.h"
+#include "translate/evaluator.h"
 
 namespace cfopt {
 namespace {

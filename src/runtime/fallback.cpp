@@ -5,10 +5,10 @@
 
 #include "analysis/copy_hazards.h"
 #include "analysis/effects.h"
-#include "analysis/operators.h"
+#include "operators/operators.h"
 #include "passes/pipeline.h"
 #include "runtime/process.h"
-#include "runtime/program.h"
+#include "specialise/program.h"
 
 namespace cfopt {
 namespace {

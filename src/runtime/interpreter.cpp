@@ -7,6 +7,7 @@
 #include <torch/csrc/jit/runtime/jit_exception.h>
 
 #include "cfopt/vmap.h"
+#include "operators/traps.h"
 #include "runtime/process.h"
 
 namespace cfopt {
@@ -15,17 +16,6 @@ namespace {
 const Symbol kPoll = Symbol::fromQualString("cfopt::poll");
 const Symbol kCheckDivisor = Symbol::fromQualString("cfopt::check_divisor");
 const Symbol kData = Symbol::fromQualString("cfopt::data");
-const Symbol kPrimData = Symbol::fromQualString("prim::data");
-
-bool isIntegerDivision(const Node* node) {
-  return (node->kind() == aten::remainder || node->kind() == aten::floordiv) &&
-         std::ranges::all_of(node->inputs(), isPythonNumber);
-}
-
-bool divisionTraps(const IValue& dividend, const IValue& divisor, bool zeroTraps) {
-  if (!dividend.isInt() || !divisor.isInt()) return false;
-  return (zeroTraps && divisor.toInt() == 0) || (divisor.toInt() == -1 && dividend.toInt() == INT64_MIN);
-}
 
 void checkDivisor(Stack& stack) {
   const bool zeroTraps = torch::jit::pop(stack).toBool();
@@ -85,10 +75,6 @@ Stack Interpreter::run(Stack arguments) const {
     throw;
   }
   return arguments;
-}
-
-bool trapsOn(const Node* node, c10::ArrayRef<IValue> arguments) {
-  return isIntegerDivision(node) && divisionTraps(arguments[0], arguments[1], node->kind() == aten::remainder);
 }
 
 void rethrowForSample(int64_t sample) {

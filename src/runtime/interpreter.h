@@ -2,7 +2,7 @@
 
 #include <torch/csrc/jit/runtime/interpreter.h>
 
-#include "runtime/tree.h"
+#include "support/tree.h"
 
 namespace cfopt {
 
@@ -18,9 +18,6 @@ class Interpreter {
  private:
   torch::jit::Code code_;
 };
-
-/// Whether the node's own operator would end the process, as `1 % 0` does.
-bool trapsOn(const Node* node, c10::ArrayRef<IValue> arguments);
 
 /// A sample of the batch ends in an error, which only running that sample in the interpreter can tell.
 struct SampleFailed : std::exception {

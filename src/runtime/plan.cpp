@@ -2,7 +2,7 @@
 
 #include "analysis/copy_hazards.h"
 #include "analysis/effects.h"
-#include "analysis/operators.h"
+#include "operators/operators.h"
 #include "runtime/process.h"
 
 namespace cfopt {

@@ -1,7 +1,7 @@
 #include "runtime/rows.h"
 
 #include "runtime/batch.h"
-#include "runtime/translate/evaluator.h"
+#include "translate/evaluator.h"
 
 namespace cfopt {
 namespace {

@@ -2,7 +2,7 @@
 // only when an operator needs it, straight from where it was made.
 #pragma once
 
-#include "runtime/signature.h"
+#include "specialise/signature.h"
 
 namespace cfopt {
 

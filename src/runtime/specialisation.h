@@ -2,8 +2,8 @@
 #pragma once
 
 #include "runtime/launcher.h"
-#include "runtime/translate/refusal.h"
-#include "runtime/translate/translate.h"
+#include "translate/refusal.h"
+#include "translate/translate.h"
 
 namespace cfopt {
 

@@ -10,8 +10,8 @@
 #include "runtime/batch.h"
 #include "runtime/fallback.h"
 #include "runtime/process.h"
-#include "runtime/program.h"
 #include "runtime/vmap_layer.h"
+#include "specialise/program.h"
 #include "support/errors.h"
 
 namespace cfopt {

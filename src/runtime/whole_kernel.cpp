@@ -3,9 +3,9 @@
 #include "cfopt/error.h"
 #include "runtime/batch.h"
 #include "runtime/cuda/launcher.h"
-#include "runtime/program.h"
-#include "runtime/translate/refusal.h"
-#include "runtime/translate/translate.h"
+#include "specialise/program.h"
+#include "translate/refusal.h"
+#include "translate/translate.h"
 
 namespace cfopt {
 

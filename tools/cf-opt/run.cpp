@@ -7,8 +7,8 @@
 #include "cfopt/archive.h"
 #include "cfopt/error.h"
 #include "cfopt/vmap.h"
-#include "runtime/tree.h"
 #include "support/progress.h"
+#include "support/tree.h"
 #include "tools/cf-opt/command.h"
 #include "tools/cf-opt/spec.h"
 

@@ -5,9 +5,9 @@
 #include "lint/callers.h"
 #include "lint/cures.h"
 #include "lint/text.h"
-#include "ops/symbols.h"
 #include "passes/pipeline.h"
 #include "support/location.h"
+#include "support/symbols.h"
 
 namespace cfopt::linter {
 namespace {

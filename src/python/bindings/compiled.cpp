@@ -7,8 +7,8 @@
 #include "cfopt/vmap.h"
 #include "python/bindings/bindings.h"
 #include "runtime/interpreter.h"
-#include "runtime/translate/operator_table.h"
 #include "support/errors.h"
+#include "translate/operator_table.h"
 
 namespace cfopt::python {
 namespace {

@@ -10,7 +10,7 @@
 #include "cfopt/error.h"
 #include "codegen/cuda.h"
 #include "runtime/cuda/driver.h"
-#include "runtime/translate/refusal.h"
+#include "translate/refusal.h"
 
 namespace cfopt {
 namespace {

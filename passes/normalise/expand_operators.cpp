@@ -1,0 +1,96 @@
+// Undoes outline-regions, so that a file lowered for a tracer compiles and lowers as its original does.
+//
+//   y, = cf::cond(c, "<region>", [x], [], [])    ->    y = f(x) if bool(c) else x
+//   cf::check(ok, "bad {}", [n], kind)           ->    if not bool(ok): raise kind("bad {}".format(n.item()))
+#include <torch/csrc/jit/ir/constants.h>
+
+#include "cfopt/error.h"
+#include "passes/passes.h"
+#include "passes/support/cleanup.h"
+#include "passes/support/emitter.h"
+#include "passes/support/region_format.h"
+#include "support/location.h"
+#include "support/symbols.h"
+
+namespace cfopt {
+namespace {
+
+/// The element at a constant index of a list that starts with a literal, or null.
+Value* knownElement(Value* list, Value* index) {
+  while (list->node()->kind() == aten::add) list = list->node()->input(0);
+  const auto position = torch::jit::constant_as<int64_t>(index);
+  const Node* literal = list->node();
+  const bool isKnown =
+      literal->kind() == prim::ListConstruct && position >= 0 && std::cmp_less(*position, literal->inputs().size());
+  return isKnown ? literal->input(*position) : nullptr;
+}
+
+void expandRegion(Node* node) {
+  const auto text = torch::jit::toIValue(node->input(1));
+  if (!text)
+    throw Error(locate(node).str() +
+                ": the region of a cf:: operator is not a constant; lower the original model again");
+  const WithInsertPoint place(node);
+  const std::vector<Value*> arguments = {node->input(0), node->input(2), node->input(3), node->input(4)};
+  Value* results = torch::jit::insertGraph(*node->owningGraph(), *readRegion(text->toStringRef()), arguments)[0];
+  // Reading the operands and results directly keeps them from aliasing one another through the lists.
+  for (Value* list : arguments | std::views::drop(1)) {
+    for (const torch::jit::Use& use : torch::jit::use_list(list->uses())) {
+      Value* element = use.user->kind() == aten::__getitem__ ? knownElement(list, use.user->input(1)) : nullptr;
+      if (element != nullptr) use.user->output()->replaceAllUsesWith(element);
+    }
+  }
+  for (const torch::jit::Use& use : node->output()->uses()) {
+    if (use.user->kind() != prim::ListUnpack || use.user->outputs().size() != results->node()->inputs().size())
+      continue;
+    for (Value* result : use.user->outputs()) result->replaceAllUsesWith(results->node()->input(result->offset()));
+  }
+  node->output()->replaceAllUsesWith(results);
+}
+
+void expandCheck(Node* node) {
+  Node* branch = Emitter::before(node).branch(Emitter::before(node).op(aten::Bool, {node->input(0)}));
+  const Emitter emit = Emitter::atEnd(branch->blocks()[1], node);
+  std::vector<Value*> pieces = {node->input(1)};
+  if (Node* values = node->input(2)->node(); values->kind() == prim::ListConstruct) {
+    for (Value* value : values->inputs()) pieces.push_back(emit.op(aten::item, {value}));
+  }
+  Value* message =
+      pieces.size() == 1
+          ? pieces[0]
+          : emit.insert(emit.graph().create(aten::format, pieces))->output()->setType(c10::StringType::get());
+  const auto kind = torch::jit::toIValue(node->input(3));
+  emit.op(prim::RaiseException,
+          {message, kind && kind->toStringRef().empty() ? emit.constant("RuntimeError") : node->input(3)});
+}
+
+bool expandOnce(Graph& graph) {
+  bool found = false;
+  for (Node* node : allNodes(graph.block())) {
+    const Symbol kind = node->kind();
+    const Emitter emit = Emitter::before(node);
+    if (kind == cf::cond || kind == cf::while_loop) {
+      expandRegion(node);
+    } else if (kind == cf::check) {
+      expandCheck(node);
+    } else if (kind == cf::absent) {
+      node->output()->replaceAllUsesWith(emit.absent(c10::TensorType::get()));
+    } else if (kind == cf::size) {
+      node->output()->replaceAllUsesWith(emit.op(prim::NumToTensor, {emit.op(aten::size, Emitter::inputsOf(node))}));
+    } else if (kind != cf::fix_shape) {
+      continue;
+    }
+    node->destroy();
+    found = true;
+  }
+  return found;
+}
+
+}  // namespace
+
+void expandOperators(const GraphPtr& graph, PassContext& context) {
+  while (expandOnce(*graph)) context.changed = true;
+  removeDeadCode(*graph);
+}
+
+}  // namespace cfopt

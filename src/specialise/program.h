@@ -1,0 +1,56 @@
+// A function or method as the runtime sees it: a graph whose inputs are all that it reads.
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+
+#include "support/tree.h"
+
+namespace cfopt {
+
+class Program {
+ public:
+  explicit Program(torch::jit::Function& function);
+  /// Throws Error if the module has no such method.
+  Program(const torch::jit::Module& module, const std::string& method);
+
+  /// Without `self`.
+  const c10::FunctionSchema& schema() const { return schema_; }
+
+  /// Adds keyword arguments and defaults. Throws Error if the arguments do not fit.
+  void completeArguments(Stack& arguments, const torch::jit::Kwargs& keywords) const;
+
+  /// The function as it was written.
+  Graph& original() const { return *original_; }
+  /// What `original` takes for these arguments.
+  Stack withSelf(c10::ArrayRef<IValue> arguments) const;
+
+  /// Normalised. Its inputs are the arguments, then the attributes that it reads but never rebinds, then its tensor
+  /// constants.
+  const GraphPtr& graph() const { return graph_; }
+  /// Adds the current values of those further inputs.
+  void appendState(Stack& arguments) const;
+
+ private:
+  Program(torch::jit::Function& function, std::optional<torch::jit::Module> module);
+  void liftAttributes();
+  void liftTensorConstants();
+
+  struct Attribute {
+    int owner;  // Another attribute, or kSelf.
+    size_t slot;
+  };
+  static constexpr int kSelf = -1;
+
+  std::optional<torch::jit::Module> module_;
+  c10::FunctionSchema schema_;
+  GraphPtr original_;
+  GraphPtr graph_;
+  std::vector<Attribute> attributes_;
+  std::vector<int> stateInputs_;  // The attribute behind each input.
+  Stack constants_;
+};
+
+/// A copy for calls that need no gradients, in which `with torch.no_grad()` does nothing and is left out.
+GraphPtr withoutGradModes(Graph& graph);
+
+}  // namespace cfopt

@@ -1,0 +1,99 @@
+#include "specialise/signature.h"
+
+#include <c10/core/DefaultDtype.h>
+
+#include <numeric>
+
+namespace cfopt {
+namespace {
+
+/// Strides without gaps, in the order of the given ones.
+at::DimVector packedStrides(const Layout& layout) {
+  at::DimVector order(layout.sizes.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  std::ranges::stable_sort(order, {}, [&](int64_t dim) { return layout.strides[dim]; });
+  at::DimVector strides(order.size(), 1);
+  int64_t step = 1;
+  for (const int64_t dim : order) {
+    if (layout.sizes[dim] > 1) strides[dim] = std::exchange(step, step * layout.sizes[dim]);
+  }
+  return strides;
+}
+
+std::optional<Layout> layoutOf(const IValue& leaf) {
+  const at::Tensor* tensor = tensorOf(leaf);
+  if (tensor == nullptr || !isPlainMemory(*tensor)) return std::nullopt;
+  const Batched* batched = unbox<Batched>(leaf);
+  const size_t first = batched != nullptr ? 1 : 0;
+  Layout layout{.dtype = tensor->scalar_type(),
+                .device = tensor->device().type(),
+                .sizes = at::DimVector(tensor->sizes().slice(first)),
+                .strides = at::DimVector(tensor->strides().slice(first)),
+                .isBatched = batched != nullptr,
+                .isNumber = batched != nullptr && batched->isNumber,
+                .requiresGrad = tensor->requires_grad()};
+  for (size_t dim = 0; dim < layout.sizes.size(); ++dim) {
+    if (layout.sizes[dim] <= 1) layout.strides[dim] = 1;
+  }
+  if (batched == nullptr) return layout;
+
+  const int64_t extent = layout.extent();
+  const int64_t step = tensor->size(0) > 1 ? tensor->stride(0) : extent;
+  layout.isInterleaved = step < extent && extent > c10::multiply_integers(layout.sizes);
+  if (layout.isInterleaved && extent > INT32_MAX) return std::nullopt;
+  if (layout.isInterleaved) layout.strides = packedStrides(layout);
+  if (!layout.isInterleaved && step == extent) layout.sampleStride = step;
+  return layout;
+}
+
+void flattenInto(Signature& signature, const IValue& tree) {
+  if (!isBranch(tree)) {
+    signature.leaves.push_back(tree);
+    signature.layouts.push_back(layoutOf(tree));
+    return;
+  }
+  const Stack children = childrenOf(tree);
+  signature.form.emplace_back(static_cast<int64_t>(signature.leaves.size()));
+  signature.form.emplace_back(tree.isList());
+  signature.form.emplace_back(static_cast<int64_t>(children.size()));
+  if (tree.isGenericDict()) {
+    for (const auto& entry : tree.toGenericDict()) signature.form.push_back(entry.key());
+  }
+  for (const IValue& child : children) flattenInto(signature, child);
+}
+
+}  // namespace
+
+int64_t Layout::extent() const {
+  int64_t last = 0;
+  for (size_t dim = 0; dim < sizes.size(); ++dim) {
+    if (sizes[dim] == 0) return 0;
+    last += (sizes[dim] - 1) * strides[dim];
+  }
+  return last + 1;
+}
+
+const at::Tensor* tensorOf(const IValue& leaf) {
+  if (leaf.isTensor()) return &leaf.toTensor();
+  const Batched* batched = unbox<Batched>(leaf);
+  return batched != nullptr ? &batched->samples : nullptr;
+}
+
+bool isPlainMemory(const at::Tensor& tensor) {
+  using c10::DispatchKey;
+  constexpr c10::DispatchKeySet kSpecial{DispatchKey::Python,           DispatchKey::Functionalize,
+                                         DispatchKey::FuncTorchBatched, DispatchKey::FuncTorchGradWrapper,
+                                         DispatchKey::Negative,         DispatchKey::Conjugate,
+                                         DispatchKey::ZeroTensor};
+  return tensor.defined() && !tensor.key_set().has_any(kSpecial) && tensor.layout() == at::kStrided &&
+         !tensor.is_nested() && !tensor.is_quantized() && tensor.has_storage();
+}
+
+Signature::Signature(c10::ArrayRef<IValue> arguments) {
+  leaves.reserve(arguments.size());
+  layouts.reserve(arguments.size());
+  form = {c10::get_default_dtype_as_scalartype(), at::GradMode::is_enabled()};
+  for (const IValue& argument : arguments) flattenInto(*this, argument);
+}
+
+}  // namespace cfopt

@@ -1,0 +1,47 @@
+// What a kernel is specialised on: everything about its arguments but their values and the batch size.
+#pragma once
+
+#include "support/tree.h"
+
+namespace cfopt {
+
+/// A leaf that differs from sample to sample. Every other leaf is shared by the batch.
+struct Batched {
+  at::Tensor samples;     // One to an index of dimension 0.
+  bool isNumber = false;  // Each sample is a Python number.
+};
+
+/// Where the elements of one sample's tensor lie.
+struct Layout {
+  at::ScalarType dtype = at::ScalarType::Undefined;
+  c10::DeviceType device = c10::kCPU;
+  at::DimVector sizes;
+  at::DimVector strides;
+  bool isBatched = false;
+  bool isNumber = false;
+  bool requiresGrad = false;
+  /// The samples lie among one another, so the true strides may follow the batch size. `strides` has only their order.
+  bool isInterleaved = false;
+  std::optional<int64_t> sampleStride;  // If the samples lie end to end.
+
+  /// The elements from the first to the last.
+  int64_t extent() const;
+  bool operator==(const Layout&) const = default;
+};
+
+/// The tensor behind a leaf, batched or shared; null if there is none.
+const at::Tensor* tensorOf(const IValue& leaf);
+
+/// Whether `tensor` is ordinary strided memory: not sparse, lazily negated, a subclass or the wrapper of a transform.
+bool isPlainMemory(const at::Tensor& tensor);
+
+/// A list of arguments, flattened.
+struct Signature {
+  explicit Signature(c10::ArrayRef<IValue> arguments);
+
+  Stack leaves;
+  std::vector<std::optional<Layout>> layouts;  // For each leaf that is plain memory.
+  Stack form;  // The lengths and keys of the branches, the default dtype and the grad mode.
+};
+
+}  // namespace cfopt
