@@ -13,7 +13,7 @@ struct DisplacedStorage {
   bool isAttribute;  // Rather than a constant of the code.
 };
 
-/// All that a TorchScript file holds.
+/// All that a TorchScript file holds. A .pt2 file from torch.export is read as the module that does the same.
 struct Archive {
   torch::jit::Module module;
   torch::jit::ExtraFilesMap extraFiles;
@@ -21,7 +21,7 @@ struct Archive {
 };
 
 /// If the file has weights from a device that this process lacks, all are read onto the CPU; saving keeps their device.
-/// Throws Error, saying what the file is and what to do, if it is not a TorchScript archive that can be loaded.
+/// Throws Error, saying what the file is and what to do, if it is not a model that can be loaded.
 Archive loadArchive(const std::filesystem::path& path);
 
 /// Replaces `path` whole or not at all.

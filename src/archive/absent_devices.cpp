@@ -12,11 +12,6 @@
 namespace cfopt {
 namespace {
 
-bool isPresent(c10::Device device) {
-  if (device.is_cpu() || device.is_meta()) return true;
-  return device.is_cuda() && at::hasCUDA() && device.index() < at::detail::getCUDAHooks().deviceCount();
-}
-
 /// The tensors in the module's attributes, and the constants of all the code that was loaded with it.
 std::vector<at::Tensor> storedTensors(const torch::jit::Module& module) {
   std::vector<at::Tensor> tensors;
@@ -46,6 +41,20 @@ void relabel(const at::Tensor& tensor, c10::Device device) {
 
 }  // namespace
 
+bool isPresent(c10::Device device) {
+  if (device.is_cpu() || device.is_meta()) return true;
+  return device.is_cuda() && at::hasCUDA() && device.index() < at::detail::getCUDAHooks().deviceCount();
+}
+
+at::DataPtr displace(at::DataPtr bytes, size_t size, c10::Device device, bool isAttribute,
+                     std::vector<DisplacedStorage>& displaced) {
+  // Shared with the archive, so that the address stays this storage's own. An empty one needs an address too.
+  const auto memory = std::make_shared<at::DataPtr>(size > 0 ? std::move(bytes) : c10::GetCPUAllocator()->allocate(1));
+  displaced.push_back({memory, device, isAttribute});
+  using Share = std::shared_ptr<at::DataPtr>;
+  return {memory->get(), new Share(memory), [](void* share) { delete static_cast<Share*>(share); }, at::kCPU};
+}
+
 std::optional<Archive> readWithoutDevices(ZipReader& zip) {
   std::map<std::string, c10::Device> devices;  // By record.
   for (const std::string pickle : {"data", "constants"}) {
@@ -59,13 +68,7 @@ std::optional<Archive> readWithoutDevices(ZipReader& zip) {
   const torch::jit::Module module = readModule(zip, torch::jit::ObjLoaderFunc, [&](const std::string& record) {
     auto [bytes, size] = zip.getRecord(record);
     if (!devices.contains(record)) return std::move(bytes);
-    // Shared with the archive, so that the address stays this storage's own. An empty one needs an address too.
-    const auto memory =
-        std::make_shared<at::DataPtr>(size > 0 ? std::move(bytes) : c10::GetCPUAllocator()->allocate(1));
-    displaced.push_back({memory, devices.at(record), record.starts_with("data/")});
-    using Share = std::shared_ptr<at::DataPtr>;
-    return at::DataPtr(
-        memory->get(), new Share(memory), [](void* share) { delete static_cast<Share*>(share); }, at::kCPU);
+    return displace(std::move(bytes), size, devices.at(record), record.starts_with("data/"), displaced);
   });
   return Archive{module, {}, std::move(displaced)};
 }

@@ -6,6 +6,12 @@
 
 namespace cfopt {
 
+bool isPresent(c10::Device device);
+
+/// The same memory, of which `displaced` now notes that it was saved from `device`.
+at::DataPtr displace(at::DataPtr bytes, size_t size, c10::Device device, bool isAttribute,
+                     std::vector<DisplacedStorage>& displaced);
+
 /// Nothing, if every tensor of the archive can go to its own device. Otherwise the archive, less its extra files.
 std::optional<Archive> readWithoutDevices(ZipReader& zip);
 

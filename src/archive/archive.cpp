@@ -6,6 +6,7 @@
 #include <regex>
 
 #include "archive/absent_devices.h"
+#include "archive/exported/program.h"
 #include "archive/file_kind.h"
 #include "archive/load_errors.h"
 #include "cfopt/error.h"
@@ -27,15 +28,18 @@ torch::jit::ExtraFilesMap readExtraFiles(ZipReader& zip) {
 
 }  // namespace
 
+std::string usesMissingOperator(const std::string& name) {
+  return "uses " + name + ", which is not loaded; " +
+         (name.starts_with("aten::") ? "use a build of cf-opt for the newer PyTorch that saved it"
+                                     : "pass the library that defines it with --load-library FILE.so");
+}
+
 void throwLoadError(const std::filesystem::path& path, const std::exception& error) {
   const std::string message = messageOf(error);
   static const std::regex missing(
       R"((?:Unknown builtin op: |Unknown type name '__torch__\.torch\.classes\.)([\w:.]*\w))");
   if (std::smatch match; std::regex_search(message, match, missing)) {
-    const std::string name = match[1];
-    throw Error(path.string() + " uses " + name + ", which is not loaded; " +
-                (name.starts_with("aten::") ? "use a build of cf-opt for the newer PyTorch that saved it"
-                                            : "pass the library that defines it with --load-library FILE.so"));
+    throw Error(path.string() + " " + usesMissingOperator(match[1]));
   }
   const bool hasTraceback = message.starts_with("The following operation failed");
   throw Error(path.string() +
@@ -43,15 +47,29 @@ void throwLoadError(const std::filesystem::path& path, const std::exception& err
               "; if PyTorch fails to load it too, save the model again");
 }
 
+Archive loadExported(ZipReader& zip, const std::string& name) {
+  std::vector<DisplacedStorage> displaced;
+  const torch::jit::Module module =
+      exported::readProgram(zip, name, [&](const std::string& record, c10::Device device) {
+        auto [bytes, size] = zip.getRecord(record);
+        if (!isPresent(device)) return storageOf(displace(std::move(bytes), size, device, true, displaced), size);
+        return at::empty({0}, at::kByte).set_(storageOf(std::move(bytes), size)).to(device).storage();
+      });
+  return {module, readExtraFiles(zip), std::move(displaced)};
+}
+
 Archive loadArchive(const std::filesystem::path& path) {
-  requireTorchScript(path);
+  const ModelFormat format = requireModel(path);
   try {
     ZipReader zip(path.string());
+    if (format == ModelFormat::Exported) return loadExported(zip, path.string());
     torch::jit::ExtraFilesMap extraFiles = readExtraFiles(zip);
     std::optional<Archive> archive = readWithoutDevices(zip);
     if (!archive) archive = Archive{torch::jit::load(path.string())};
     archive->extraFiles = std::move(extraFiles);
     return std::move(*archive);
+  } catch (const Error&) {
+    throw;
   } catch (const std::exception& error) {
     throwLoadError(path, error);
   }

@@ -17,6 +17,7 @@ enum class FileKind : uint8_t {
   SavedValues,
   OldPickle,
   Exported,
+  OldExported,
   Empty,
   LfsPointer,
   Damaged,
@@ -32,7 +33,9 @@ void requireBoundedSize(ZipReader& reader, const fs::path& path) {
   for (const std::string& record : reader.getAllRecords()) {
     const uint64_t size = reader.getRecordSize(record);
     total += size;
-    if (record.starts_with("code/") || record.ends_with(".pkl")) code += size;
+    if (record.starts_with("code/") || record.starts_with("models/") || record.ends_with(".pkl") ||
+        record.ends_with("_config.json"))
+      code += size;
   }
   if (code > limits::kCodeBytes || total > limits::kCodeBytes + limits::kUnpackedRatio * fs::file_size(path)) {
     throw Error(path.string() + " unpacks to " + std::to_string(total >> 20) +
@@ -62,14 +65,16 @@ void requireBoundedNesting(ZipReader& reader, const fs::path& path) {
 FileKind kindOfZip(const fs::path& path) {
   try {
     ZipReader reader(path.string());
-    if (reader.hasRecord("archive_format") || reader.hasRecord("serialized_exported_program.json")) {
-      return FileKind::Exported;
-    }
-    if (!reader.hasRecord("data.pkl")) return FileKind::OtherZip;
+    const bool isExported = reader.hasRecord("archive_format");
+    if (!isExported && !reader.hasRecord("data.pkl")) return FileKind::OtherZip;
     requireBoundedSize(reader, path);
+    if (isExported) return FileKind::Exported;
     requireBoundedNesting(reader, path);
     return reader.hasRecord("constants.pkl") ? FileKind::TorchScript : FileKind::SavedValues;
   } catch (const c10::Error& error) {
+    // The first .pt2 files had no folder around their records.
+    if (error.msg().find("subdirectory: serialized_exported_program") != std::string::npos)
+      return FileKind::OldExported;
     return error.msg().find("failed reading zip archive") != std::string::npos ? FileKind::Damaged : FileKind::OtherZip;
   }
 }
@@ -99,6 +104,8 @@ const char* describe(FileKind kind) {
       return "a pickle or a torch.save checkpoint in the old format";
     case FileKind::Exported:
       return "a .pt2 archive from torch.export";
+    case FileKind::OldExported:
+      return "a .pt2 archive in the format of an old PyTorch";
     case FileKind::Empty:
       return "empty";
     case FileKind::LfsPointer:
@@ -117,9 +124,8 @@ const char* describe(FileKind kind) {
   return "of an unknown format";
 }
 
-void requireKind(const fs::path& path, FileKind wanted, const std::string& wantedName, std::string remedy) {
-  const FileKind kind = kindOf(path);
-  if (kind == wanted) return;
+[[noreturn]] void throwWrongKind(const fs::path& path, FileKind kind, const std::string& wantedName,
+                                 std::string remedy) {
   if (kind == FileKind::LfsPointer) remedy = "run `git lfs pull` to fetch the real file";
   if (kind == FileKind::Empty || kind == FileKind::Damaged) remedy = "copy, download or save it again";
   throw Error(path.string() + " is not " + wantedName + ": it is " + describe(kind) + "; " + remedy);
@@ -127,13 +133,18 @@ void requireKind(const fs::path& path, FileKind wanted, const std::string& wante
 
 }  // namespace
 
-void requireTorchScript(const fs::path& path) {
-  requireKind(path, FileKind::TorchScript, "a TorchScript archive",
-              "build the model in Python and save it with cfopt.script(model).save(path)");
+ModelFormat requireModel(const fs::path& path) {
+  const FileKind kind = kindOf(path);
+  if (kind == FileKind::TorchScript) return ModelFormat::TorchScript;
+  if (kind == FileKind::Exported) return ModelFormat::Exported;
+  throwWrongKind(path, kind, "a TorchScript archive or an exported program",
+                 "build the model in Python and save it with cfopt.script(model).save(path) or torch.export.save");
 }
 
 void requireSavedValues(const fs::path& path) {
-  requireKind(path, FileKind::SavedValues, "a file of arguments", "write it with torch.save((x, y), path)");
+  const FileKind kind = kindOf(path);
+  if (kind == FileKind::SavedValues) return;
+  throwWrongKind(path, kind, "a file of arguments", "write it with torch.save((x, y), path)");
 }
 
 }  // namespace cfopt

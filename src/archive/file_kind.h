@@ -1,12 +1,15 @@
-// Tells apart the files that people take for TorchScript, without running anything in them.
+// Tells apart the files that people take for models, without running anything in them.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 
 namespace cfopt {
 
-/// Throws Error with the file's name, what it is and what to do, unless it is a TorchScript archive.
-void requireTorchScript(const std::filesystem::path& path);
+enum class ModelFormat : uint8_t { TorchScript, Exported };
+
+/// Throws Error with the file's name, what it is and what to do, unless it holds a model.
+ModelFormat requireModel(const std::filesystem::path& path);
 
 /// The same for a file that torch.save wrote.
 void requireSavedValues(const std::filesystem::path& path);

@@ -17,7 +17,7 @@ namespace {
 namespace fs = std::filesystem;
 
 bool hasModelExtension(const fs::path& path) {
-  static const std::set<fs::path> extensions = {".pt", ".pth", ".jit", ".ptl", ".torchscript"};
+  static const std::set<fs::path> extensions = {".pt", ".pt2", ".pth", ".jit", ".ptl", ".torchscript"};
   return extensions.contains(path.extension());
 }
 
@@ -109,7 +109,8 @@ Run lintPaths(const std::vector<std::string>& paths, const LintOptions& options,
     const size_t before = files.size();
     addModelsIn(path, exclusions.patterns, files, run);
     if (files.size() > before) continue;
-    run.errors.push_back({path, path + " holds no TorchScript file; save one with cfopt.script(model).save(path)"});
+    run.errors.push_back(
+        {path, path + " holds no TorchScript file or .pt2 file; save one with cfopt.script(model).save(path)"});
   }
   std::set<fs::path> seen;
   for (const fs::path& file : files) {

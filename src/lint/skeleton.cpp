@@ -4,9 +4,11 @@
 
 #include <algorithm>
 
+#include "archive/exported/program.h"
 #include "archive/file_kind.h"
 #include "archive/load_errors.h"
 #include "archive/module_reader.h"
+#include "cfopt/error.h"
 #include "support/jit.h"
 
 namespace cfopt::linter {
@@ -39,11 +41,19 @@ c10::intrusive_ptr<c10::ivalue::Object> objectWithoutSetState(const c10::StrongT
 }  // namespace
 
 torch::jit::Module loadSkeleton(const std::filesystem::path& path) {
-  requireTorchScript(path);
+  const ModelFormat format = requireModel(path);
   try {
     ZipReader zip(path.string());
+    if (format == ModelFormat::Exported) {
+      return exported::readProgram(zip, path.string(), [&](const std::string& record, c10::Device /*device*/) {
+        const size_t size = zip.getRecordSize(record);
+        return storageOf(untouchedZeros(size), size);
+      });
+    }
     return readModule(zip, objectWithoutSetState,
                       [&](const std::string& record) { return untouchedZeros(zip.getRecordSize(record)); });
+  } catch (const Error&) {
+    throw;
   } catch (const std::exception& error) {
     throwLoadError(path, error);
   }

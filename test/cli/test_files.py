@@ -33,7 +33,6 @@ BAD_FILES = {
     "git lfs pull": lambda path, model: path.write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\n"),
     "state dict": lambda path, model: torch.save(Model().state_dict(), path),
     "old format": lambda path, model: path.write_bytes(pickle.dumps({}, protocol=2)),
-    "torch.export": lambda path, model: torch.export.save(torch.export.export(nn.ReLU(), (BATCH,)), path),
     "ONNX": lambda path, model: path.write_bytes(b"\x08\x0a\x12\x07pytorch"),
     "safetensors": lambda path, model: path.write_bytes((8).to_bytes(8, "little") + b'{"a":{}}'),
     "unknown format": lambda path, model: path.write_text("import torch\n"),

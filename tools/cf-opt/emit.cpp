@@ -81,7 +81,7 @@ void addEmitCommand(CLI::App& app) {
   CLI::App* command = addCommand(app, "emit", "Write the generated code for a model",
                                  "cf-opt emit model.pt --spec 'f32[8],i64[]' --format object -o model.o",
                                  [flags](const std::string& method) { return runEmit(*flags, method); });
-  command->add_option("model", flags->model, "A TorchScript file, written for one sample")
+  command->add_option("model", flags->model, "A TorchScript or .pt2 file, written for one sample")
       ->required()
       ->type_name("MODEL.pt");
   command

@@ -22,7 +22,7 @@ runpy.run_module("cfopt", run_name="__main__")
 [[noreturn]] void execPython(const CLI::App& command, const std::string& method) {
   const auto model = command.get_option("model")->as<std::string>();
   const auto arguments = command.get_option("--args")->as<std::string>();
-  requireTorchScript(model);
+  requireModel(model);
   requireSavedValues(arguments);
   const char* chosen = std::getenv("CFOPT_PYTHON");
   std::vector<std::string> words = {
@@ -47,7 +47,7 @@ void addExportCommand(CLI::App& app) {
       addCommand(app, "export", "Convert to a torch.export program; needs the Python package",
                  "cf-opt export model.pt --args args.pt -o model.pt2",
                  [&app](const std::string& method) -> ExitCode { execPython(*app.get_subcommand("export"), method); });
-  command->add_option("model", "A TorchScript file")->required()->type_name("MODEL.pt");
+  command->add_option("model", "A TorchScript or .pt2 file")->required()->type_name("MODEL.pt");
   command->add_option("--args", "torch.save of a tuple of sample arguments")->required()->type_name("ARGS.pt");
   command->add_option("--dynamic", "A dimension of an argument whose size may vary; may be repeated")
       ->type_name("ARG:DIM")

@@ -34,7 +34,7 @@ void addGraphCommand(CLI::App& app) {
   CLI::App* command = addCommand(app, "graph", "Draw the control flow, coloured by what each branch and loop follows",
                                  "cf-opt graph model.pt -o flow.svg",
                                  [flags](const std::string& method) { return runGraph(*flags, method); });
-  command->add_option("model", flags->input, "A TorchScript file")->required()->type_name("MODEL.pt");
+  command->add_option("model", flags->input, "A TorchScript or .pt2 file")->required()->type_name("MODEL.pt");
   command->add_option("-o,--output", flags->output, "The .svg or .dot file to write")->required()->type_name("FILE");
   command->add_option("--format", flags->format, "Rather than by the file's name")
       ->check(CLI::IsMember({"svg", "dot"}));

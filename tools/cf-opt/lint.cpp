@@ -77,7 +77,9 @@ void addLintCommand(CLI::App& app) {
   const auto addList = [&](const std::string& name, std::vector<std::string>& list, const std::string& help) {
     command->add_option(name, list, help)->delimiter(',')->allow_extra_args(false)->type_name("A,B");
   };
-  command->add_option("models", flags->paths, "TorchScript files, or folders to search")->required()->type_name("PATH");
+  command->add_option("models", flags->paths, "TorchScript or .pt2 files, or folders to search")
+      ->required()
+      ->type_name("PATH");
   addList("--for", flags->targets, "Among trace, vmap, export and cuda-graph; all by default");
   command->add_option("--format", flags->format, "How to print the findings")
       ->check(CLI::IsMember({"text", "json", "sarif", "github"}))

@@ -54,7 +54,7 @@ void addLowerCommand(CLI::App& app) {
   CLI::App* command = addCommand(app, "lower", "Rewrite data-dependent control flow, for vmap or for a tracer",
                                  "cf-opt lower model.pt -o batched.pt --strict",
                                  [flags](const std::string& method) { return runLower(*flags, method); });
-  command->add_option("model", flags->input, "A TorchScript file")->required()->type_name("MODEL.pt");
+  command->add_option("model", flags->input, "A TorchScript or .pt2 file")->required()->type_name("MODEL.pt");
   command->add_option("-o,--output", flags->output, "The file to write")->required()->type_name("OUT.pt");
   command->add_option("--for", flags->target, "vmap writes stock operators only; trace may use cf:: operators")
       ->check(CLI::IsMember(kTargetNames))

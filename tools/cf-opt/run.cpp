@@ -87,7 +87,7 @@ void addRunCommand(CLI::App& app) {
   CLI::App* command = addCommand(app, "run", "Run a batch on generated code, each sample on its own path",
                                  "cf-opt run model.pt --args batch.pt --in-dims 0,none -o result.pt",
                                  [flags](const std::string& method) { return runBatches(*flags, method); });
-  command->add_option("model", flags->model, "A TorchScript file, written for one sample")
+  command->add_option("model", flags->model, "A TorchScript or .pt2 file, written for one sample")
       ->required()
       ->type_name("MODEL.pt");
   command->add_option("--args", flags->arguments, "torch.save of a tuple of arguments, or of a list of such tuples")
