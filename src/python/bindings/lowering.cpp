@@ -1,5 +1,6 @@
 #include <pybind11/stl.h>
 
+#include "archive/exported/program.h"
 #include "archive/methods.h"
 #include "cfopt/archive.h"
 #include "cfopt/jit_pass.h"
@@ -57,6 +58,11 @@ void bindLowering(py::module_& module) {
   module.def("load", [](const std::string& path) {
     const Archive archive = loadArchive(path);
     return std::pair(archive.module, archive.displaced.empty() ? "" : archive.displaced[0].device.str());
+  });
+  module.def("load_exported", [](const std::string& bytes) {
+    std::istringstream stream(bytes);
+    ZipReader zip(&stream);
+    return loadExported(zip, "<ExportedProgram>").module;
   });
   module.def("pass_names", passNames);
   module.def("lower", lowerFunction);

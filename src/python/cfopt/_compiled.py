@@ -77,7 +77,8 @@ def vmap(
     The result is that of running `model` on one sample after another, and stacking.
 
     Args:
-        model: a ScriptModule, a ScriptFunction, the path of a .pt file, or a plain function or Module.
+        model: a ScriptModule, a ScriptFunction, an ExportedProgram, the path of a .pt or .pt2 file, or a plain
+            function or Module.
         in_dims: as for torch.vmap. Python numbers, keyword arguments and defaults are shared by all samples.
         out_dims: as for torch.vmap.
         fullkernel: raise, naming the operator and line, rather than run any part outside generated code.

@@ -57,8 +57,8 @@ def lint(
 ) -> list[Finding]:
     """Return what would break `targets`: "trace", "vmap", "export" and "cuda-graph" unless some are named.
 
-    `model` is a script object, a path, or a plain function or Module, whose missing annotations come from
-    `example_args`. It is not run. `select` and `ignore` take rules by code or name. No settings file is read.
+    `model` is a script object, an ExportedProgram, a path, or a plain function or Module, whose missing annotations
+    come from `example_args`. It is not run. `select` and `ignore` take rules by code or name. No settings file is read.
     """
     options = _native.LintOptions()
     options.targets, options.select, options.ignore = map(_words, (targets, select, ignore))

@@ -1,5 +1,8 @@
 """Turns whatever a user passes as a model into TorchScript."""
 
+import copy
+import functools
+import io
 import os
 import warnings
 from collections.abc import Sequence
@@ -16,14 +19,15 @@ from ._plain.units import is_static
 
 def is_plain(model: Any) -> bool:
     return callable(model) and not isinstance(
-        model, torch.jit.ScriptModule | torch.jit.ScriptFunction | torch.ScriptMethod | type
+        model,
+        torch.jit.ScriptModule | torch.jit.ScriptFunction | torch.ScriptMethod | torch.export.ExportedProgram | type,
     )
 
 
 def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:
-    """The ScriptModule or ScriptFunction for a script object, a path, a function or a Module.
+    """The ScriptModule or ScriptFunction for a script object, an ExportedProgram, a path, a function or a Module.
 
-    The result shares the tensors of a Module, and those that a function takes from an enclosing scope.
+    The result shares the tensors of a Module or an ExportedProgram, and those that a function takes from its scope.
     `example_args` give their types to parameters that have no annotation. A function or a Module among
     them is compiled in: call the result with `script_arguments(args)`.
     """
@@ -34,11 +38,13 @@ def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:
         if absent_device:
             warnings.warn(f"{model} has weights from {absent_device}, which is absent; using the CPU", stacklevel=3)
         return torch.jit._recursive.wrap_cpp_module(module)
+    if isinstance(model, torch.export.ExportedProgram):
+        return _from_exported(model)
     if isinstance(model, torch.ScriptMethod):
         raise Error(f"expected a whole ScriptModule, not its method '{model.name}'. Pass the module.")
     if isinstance(model, type) or not callable(model):
         what = f"the class {model.__name__}" if isinstance(model, type) else f"a value of type {type(model).__name__}"
-        raise Error(f"expected a function, a Module, a script object or the path of a .pt file, not {what}.")
+        raise Error(f"expected a function, a Module, a script object, an ExportedProgram or a path, not {what}.")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", message=".*torch.jit.*", category=FutureWarning)
         warnings.filterwarnings("ignore", message=".*torch.jit.*", category=DeprecationWarning)
@@ -47,6 +53,24 @@ def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:
         match_numbers_to_tensors(graph)
         _name_in_ascii(graph)
     return script
+
+
+def _from_exported(program: torch.export.ExportedProgram) -> Any:
+    """By way of its file, so that there is one reader."""
+    without_examples, saved = copy.copy(program), io.BytesIO()
+    without_examples._example_inputs = None  # They may be large, or not pickle.
+    try:
+        torch.export.save(without_examples, saved)
+    except Exception as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise Error(f"cf-opt reads an ExportedProgram as it is saved, and torch.export.save fails: {cause}") from error
+    module = _native.load_exported(saved.getvalue())
+    tensors = program.state_dict | program.constants
+    for spec in program.graph_signature.input_specs:
+        if spec.target is not None:
+            *path, name = spec.target.split(".")
+            functools.reduce(lambda owner, step: owner.getattr(step), path, module).setattr(name, tensors[spec.target])
+    return torch.jit._recursive.wrap_cpp_module(module)
 
 
 def _name_in_ascii(block: Any) -> None:

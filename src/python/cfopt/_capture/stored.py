@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import torch
 
 from .. import _native, _trees
 from .._errors import Error, Refused
+from .._script import resolve
 from . import attempts, emission, messages, results, signatures, stored_state
 from .session import Hints, now
 from .symbols import ABSENT
@@ -89,6 +91,8 @@ def capture(
     `args` give only shapes and dtypes, which the module checks on each call. `dynamic_shapes` names the sizes that may
     vary, as for torch.export.export. The module shares the model's tensors; all else that the model reads is fixed.
     """
+    if isinstance(model, str | os.PathLike | torch.export.ExportedProgram):
+        model = resolve(model)
     if not callable(model) or isinstance(model, type):
         what = f"the class {model.__name__}" if isinstance(model, type) else f"a value of type {type(model).__name__}"
         raise Error(f"expected a function or a Module, not {what}.")
