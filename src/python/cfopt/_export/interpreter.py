@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .._errors import Error, Refused
 from . import control, empty, operators, squeeze
-from .location import location_of
+from .location import location_of, recording_line_of
 from .state import Object, State
 from .values import (
     NO_QUANTIZED_TENSORS,
@@ -63,7 +63,8 @@ class Interpreter:
         self.values.update(zip(block.inputs(), arguments, strict=True))
         for node in block.nodes():
             try:
-                self.values.update(zip(node.outputs(), self.evaluate(node), strict=True))
+                with recording_line_of(node):
+                    self.values.update(zip(node.outputs(), self.evaluate(node), strict=True))
             except (Raised, Error):
                 raise
             except Unsupported as problem:

@@ -1,8 +1,15 @@
 """The line of the user's source that a node stands for."""
 
+import contextlib
 import itertools
 import re
+from collections.abc import Iterator
 from typing import Any
+
+from torch.fx import traceback
+
+# As libtorch shows a range: its place, some lines before it, and its own line with tildes below.
+_MARKED_LINE = re.compile(r'^ *(File ".+", line \d+).*\n(?:.*\n)*?(.*)\n *~', re.MULTILINE)
 
 
 def location_of(node: Any) -> str:
@@ -13,6 +20,15 @@ def location_of(node: Any) -> str:
                 return f"{found[1]}:{found[2]}: "
         node = node.owningBlock().owningNode()
     return ""
+
+
+@contextlib.contextmanager
+def recording_line_of(node: Any) -> Iterator[None]:
+    """What is traced meanwhile gets the node's line as its stack trace, or else that of the node around it."""
+    with traceback.preserve_node_meta():
+        if found := _MARKED_LINE.search(node.sourceRange()):
+            traceback.set_stack_trace([f"{found[1]}, in forward\n    {found[2].strip()}"])
+        yield
 
 
 def _neighbours(node: Any) -> list[Any]:
