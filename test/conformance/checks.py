@@ -11,6 +11,7 @@ export      so is cfopt.export
 jitpass     torch.vmap over the original program is right under cfopt.jit_pass()
 batch       cfopt.vmap is right
 kernel      so it is with fullkernel=True: no part runs outside generated code
+pt2         so is the saved cfopt.export, given to cfopt.vmap by its path
 compile     cfopt.compile is right on each sample, as one kernel where `kernel` applies
 """
 
@@ -189,11 +190,19 @@ class Subject:
         with torch.no_grad():
             self.assert_right_batched(cfopt.vmap(self.original(), in_dims=self.in_dims))
 
-    def kernel(self):
+    def assert_one_kernel(self, model):
         with torch.no_grad():
-            batched = cfopt.vmap(self.original(), in_dims=self.in_dims, fullkernel=True)
+            batched = cfopt.vmap(model, in_dims=self.in_dims, fullkernel=True)
             self.assert_right_batched(batched)
             assert_no_aten_arithmetic(batched, self.batch_args)
+
+    def kernel(self):
+        self.assert_one_kernel(self.original())
+
+    def pt2(self):
+        saved = self.path.with_suffix(".pt2")
+        torch.export.save(cfopt.export(self.original(), tree_map(torch.clone, self.samples[0])), saved)
+        self.assert_one_kernel(saved)
 
     def compile(self):
         module, whole = self.original(), "kernel" in self.case.checks

@@ -10,7 +10,7 @@ BATCH = 37  # Not a multiple of any vector width.
 UNBATCHED = {"lint", "lower", "compile"}
 TRACEABLE = UNBATCHED | {"trace", "export"}
 BATCHABLE = TRACEABLE | {"vmap", "jitpass", "batch"}
-KERNEL = BATCHABLE | {"kernel"}
+KERNEL = BATCHABLE | {"kernel", "pt2"}
 
 
 @dataclass(frozen=True)
