@@ -27,18 +27,23 @@ endif()
 include(cmake/Dependencies.cmake)
 include(cmake/Targets.cmake)
 
+# The kernel IR. Needs neither libtorch nor LLVM.
+add_library(cfopt_kernel STATIC)
+cfopt_sources(cfopt_kernel src/kernel)
+
 # Analysis, passes, archives, lint and the cf:: operators. Needs libtorch, and neither LLVM nor Python.
 add_library(cfopt_core SHARED)
 cfopt_sources(cfopt_core src/support src/operators src/analysis passes src/regions src/specialise src/archive src/lower
   src/verify src/lint)
 cfopt_uses_torch(cfopt_core)
+target_link_libraries(cfopt_core PRIVATE cfopt_kernel)
 
 # Registers the pipeline as a JIT pass for as long as it is loaded.
 add_library(cfopt_jit_pass SHARED tools/jit_pass/register.cpp)
 cfopt_uses_torch(cfopt_jit_pass)
 target_link_libraries(cfopt_jit_pass PRIVATE cfopt_core)
 
-# The kernel IR and its back ends. Needs LLVM, and not libtorch.
+# The back ends. They need LLVM, and not libtorch.
 add_subdirectory(src/codegen)
 
 # From TorchScript to kernels, and running batches.

@@ -38,5 +38,7 @@ function(cfopt_uses_torch target)
   # The header is only valid under the flags that it was compiled with.
   set_target_properties(${target} PROPERTIES DEFINE_SYMBOL "")
   target_compile_options(${target} PRIVATE -fPIC)
+  # GCC reports an overflow in the destructor of c10::IValue that is not there.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-stringop-overflow>)
   target_precompile_headers(${target} REUSE_FROM cfopt_precompiled)
 endfunction()

@@ -1,7 +1,5 @@
 // The TorchScript functions that lowered code calls. They are saved with the model, and use stock operators only,
 // but for cf::check. Calls keep the saved graph small, which matters as libtorch loads large ones slowly.
-//
-// In their source, `~` binds more loosely than `&`, unlike in Python.
 #pragma once
 
 #include <ATen/core/function.h>
@@ -13,12 +11,12 @@ namespace cfopt {
 struct Helper {
   torch::jit::Function* function;
   bool isInlined;  // It holds a check, an index or a write, which a later pass must see to mask it.
-  bool isPure;     // A call whose result is unused can go.
 };
 
-bool hasHelper(const std::string& name);
-const Helper& findHelper(const std::string& name);
-const Helper& helperCalledBy(const Node* call);
+Helper findHelper(const std::string& name);
+
+/// Whether the call can go if its result is unused.
+bool isPureHelper(const Node* call);
 /// Whether the helper passes gradients; the rest work on numbers, which have none.
 bool isDifferentiableHelper(const Node* call);
 /// Whether the node is an ATen operator or a helper that autograd records.

@@ -1,5 +1,5 @@
-// Helpers for Python numbers that have become 0-d tensors of bool, int64 or float64. Their arithmetic and their
-// messages are those of the TorchScript interpreter. `number_NAME` is the rule for the operator NAME.
+// Helpers that read Python numbers from tensors, and hand them to tensor operators, once they have become 0-d tensors
+// of bool, int64 or float64. Their messages are those of the TorchScript interpreter.
 #include "passes/helpers/helpers.h"
 
 namespace cfopt {
@@ -23,11 +23,6 @@ def read_float(x: Tensor) -> Tensor:
 def read_number(x: Tensor) -> Tensor:
     x = only_element(x)
     return x.to(DOUBLE if is_floating(x) else BOOL if x.dtype == BOOL else INT64, False, True)
-
-def fits_int64(x: Tensor) -> Tensor:
-    if not is_floating(x):
-        return ~never()
-    return (x >= -9.223372036854775808e18) & (x < 9.223372036854775808e18)
 
 def read_int(x: Tensor) -> Tensor:
     value = read_number(x)
@@ -53,77 +48,6 @@ def read_allclose(a: Tensor, b: Tensor, rtol: float, atol: float, equal_nan: boo
     distance = (a - b).abs() if a.dtype != BOOL else (a != b).to(INT64)
     close = (a == b) | (distance.isfinite() & (distance <= tolerance))
     return (close | (a.isnan() & b.isnan()) if equal_nan else close).all()
-
-def is_whole(a: Tensor, b: Tensor) -> bool:
-    return not (is_floating(a) or is_floating(b))
-
-def usable_divisor(a: Tensor, b: Tensor) -> Tensor:
-    return b != 0 if is_whole(a, b) else ~never()
-
-def floored(a: Tensor, b: Tensor) -> Tensor:
-    return torch.floor_divide(a, b + (b == 0)) if is_whole(a, b) else torch.floor(a / b)
-
-def modulo(a: Tensor, b: Tensor) -> Tensor:
-    return torch.remainder(a, b + (b == 0)) if is_whole(a, b) else torch.fmod(b + torch.fmod(a, b), b)
-
-def number_floordiv(a: Tensor, b: Tensor) -> Tensor:
-    cf.check(usable_divisor(a, b), "division by 0", [])
-    return floored(a, b)
-
-def number_remainder(a: Tensor, b: Tensor) -> Tensor:
-    cf.check(usable_divisor(a, b), "division by 0", [])
-    return modulo(a, b)
-
-def number___round_to_zero_floordiv(a: Tensor, b: Tensor) -> Tensor:
-    return torch.div(a, b, rounding_mode="trunc")
-
-def number_pow(a: Tensor, b: Tensor) -> Tensor:
-    cf.check((a != 0) | ~(b < 0), "0.0 cannot be raised to a negative power", [])
-    return torch.pow(a.to(DOUBLE), b.to(DOUBLE))
-
-def rounded(a: Tensor, up: bool) -> Tensor:
-    if not is_floating(a):
-        return a.clone()
-    return a.ceil() if up else a.floor()
-
-def number_floor(a: Tensor) -> Tensor:
-    cf.check(fits_int64(a), "Cannot convert float {} to integer", [a])
-    return rounded(a, False).to(INT64, False, True)
-
-def number_ceil(a: Tensor) -> Tensor:
-    cf.check(fits_int64(a), "Cannot convert float {} to integer", [a])
-    return rounded(a, True).to(INT64, False, True)
-
-def number_log(a: Tensor, base: Optional[Tensor] = None) -> Tensor:
-    return a.to(DOUBLE).log() if base is None else a.to(DOUBLE).log() / base.to(DOUBLE).log()
-
-def number_min(a: Tensor, b: Tensor) -> Tensor:
-    return torch.where(a < b, a, b)
-
-def number_max(a: Tensor, b: Tensor) -> Tensor:
-    return torch.where(a > b, a, b)
-
-def number_Bool(a: Tensor) -> Tensor:
-    return a != 0
-
-def number_Int(a: Tensor) -> Tensor:
-    return a.to(INT64, False, True)
-
-def number_Float(a: Tensor) -> Tensor:
-    return a.to(DOUBLE, False, True)
-
-def number___lshift__(a: Tensor, b: Tensor) -> Tensor:
-    return a << (b & 63)
-
-def number___rshift__(a: Tensor, b: Tensor) -> Tensor:
-    return a >> (b & 63)
-
-def number___range_length(start: Tensor, stop: Tensor, step: Tensor) -> Tensor:
-    cf.check(step != 0, "range() arg 3 must not be zero", [])
-    return (-floored(start - stop, step)).clamp_min(0)
-
-def number___derive_index(index: Tensor, start: Tensor, step: Tensor) -> Tensor:
-    return start + index * step
 
 # The dtype that a Python number has by itself.
 def natural_dtype(number: Tensor) -> int:

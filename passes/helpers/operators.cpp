@@ -10,9 +10,6 @@ def count(x: Tensor) -> int:
         elements *= size
     return elements
 
-def is_floating(x: Tensor) -> bool:
-    return x.dtype in [FLOAT, DOUBLE, HALF, BFLOAT16, FLOAT8_E5M2, FLOAT8_E4M3FN]
-
 def is_contiguous(x: Tensor) -> bool:
     return x.contiguous() is x
 

@@ -12,7 +12,6 @@
 #include "passes/support/cleanup.h"
 #include "passes/support/operands.h"
 #include "passes/support/region_format.h"
-#include "support/absent.h"
 #include "support/location.h"
 #include "support/symbols.h"
 
@@ -95,7 +94,7 @@ void outline(Node* node, const ValueSet& followLength, PassContext& context) {
   Value* results = outside.op(node->kind() == prim::If ? cf::cond : cf::while_loop,
                               {test->node()->input(), writeRegion(*region), lists[0], lists[1], lists[2]});
   const std::string refusal =
-      c10::str(locate(node).str(), ": ", kRaggedMessage,
+      c10::str(locate(node).str(), ": ", "the paths through this line give",
                " tensors that differ in shape or dtype, and a trace holds only one; give every path the same");
   for (size_t i = 0; Value* result : outside.unpack(results, used.size())) {
     if (!followLength.contains(used[i])) outside.op(cf::fix_shape, {result, refusal});

@@ -26,8 +26,8 @@ bool isCheapToRepeat(const Node* node) {
 /// Whether the node computes a tensor, and neither has an effect nor raises for some values.
 bool onlyComputes(const Node* node) {
   if (!node->kind().is_aten() || node->outputs().size() != 1 || !isTensor(node->outputs()[0])) return false;
-  const StandIn standIn = operatorOf(node).standIn;
-  return (standIn == StandIn::None || standIn == StandIn::Divisor) && effectOf(node) == Effect::None &&
+  const Guard::Kind guard = operatorOf(node).guard.kind;
+  return (guard == Guard::None || guard == Guard::Divisor) && effectOf(node) == Effect::None &&
          writtenBy(node).empty() && sizingOperands(node).empty() && argumentNamed(node, "running_mean") == nullptr;
 }
 

@@ -16,7 +16,7 @@ namespace cfopt {
 namespace {
 
 bool mustRun(const Node* node) {
-  if (isHelperCall(node)) return !helperCalledBy(node).isPure;
+  if (isHelperCall(node)) return !isPureHelper(node);
   if (node->kind() == cf::size || node->kind() == cf::absent) return false;
   return cf::isOurs(node->kind()) || effectOf(node) != Effect::None || !writtenBy(node).empty();
 }

@@ -36,7 +36,7 @@ Value* Emitter::op(Symbol kind, const std::vector<Argument>& arguments, const st
 }
 
 Value* Emitter::helper(const std::string& name, const std::vector<Argument>& arguments) const {
-  const Helper& callee = findHelper(name);
+  const Helper callee = findHelper(name);
   return emit([&] {
     const auto match = torch::jit::matchSchema(callee.function->getSchema(), range_, graph(), arguments, {});
     if (!callee.isInlined) return graph().insertFunctionCall(callee.function, match);

@@ -7,19 +7,19 @@
 namespace cfopt {
 namespace {
 
-const char* helperFor(StandIn standIn, const Value* operand) {
-  if (standIn == StandIn::Index && operand->type()->cast<c10::ListType>()) return "safe_indices";
+const char* helperFor(Guard::Kind guard, const Value* operand) {
+  if (guard == Guard::Index && operand->type()->cast<c10::ListType>()) return "safe_indices";
   if (!isTensor(operand)) return nullptr;
-  switch (standIn) {
-    case StandIn::Index:
+  switch (guard) {
+    case Guard::Index:
       return "safe_index";
-    case StandIn::Divisor:
+    case Guard::Divisor:
       return "safe_divisor";
-    case StandIn::Matrix:
+    case Guard::Matrix:
       return "safe_matrix";
-    case StandIn::Probability:
+    case Guard::Probability:
       return "safe_probability";
-    case StandIn::None:
+    case Guard::None:
       break;
   }
   return nullptr;
@@ -124,7 +124,7 @@ void LaneGuards::guardValues(Node* node, const std::vector<Value*>& operands, co
   const bool dividesExactly = (pureName(node) == "div" || pureName(node) == "true_divide") && operands.size() == 2;
   if (dividesExactly) return;
   for (size_t i : guardedInputs(node)) {
-    const char* helper = helperFor(operatorOf(node).standIn, operands[i]);
+    const char* helper = helperFor(operatorOf(node).guard.kind, operands[i]);
     const bool isTarget = i == 0 && !writtenBy(node).empty();
     if (helper == nullptr || isTarget || !dependence_.elementsFollow(operands[i])) continue;
     const Emitter emit = Emitter::before(node);

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "analysis/effects.h"
+#include "operators/numbers.h"
 #include "operators/operators.h"
 #include "passes/helpers/helpers.h"
 #include "passes/support/views.h"
@@ -16,27 +17,11 @@ namespace {
 using Names = std::set<std::string_view>;
 using Arguments = std::vector<Emitter::Argument>;
 
-// Operators on numbers whose tensor form means the same, as it is or on float64. The rest have a `number_` helper.
-const Names kSameOnTensors = {"add",     "sub",     "mul",   "neg",   "abs",     "eq",      "ne",
-                              "lt",      "le",      "gt",    "ge",    "gcd",     "__and__", "__or__",
-                              "__xor__", "__not__", "isnan", "isinf", "isfinite"};
-const Names kSameOnDoubles = {"div",    "sqrt", "exp",   "expm1",    "log1p", "log10",   "sin",
-                              "cos",    "tan",  "asin",  "acos",     "atan",  "atan2",   "sinh",
-                              "cosh",   "tanh", "asinh", "acosh",    "atanh", "erf",     "erfc",
-                              "lgamma", "fabs", "fmod",  "copysign", "round", "degrees", "radians"};
-const std::map<std::string_view, std::string> kRenamed = {
-    {"__not__", "logical_not"}, {"fabs", "abs"}, {"degrees", "rad2deg"}, {"radians", "deg2rad"}};
-
 const std::map<std::string_view, std::string> kReadHelpers = {
     {"Bool", "read_bool"},   {"is_nonzero", "read_bool"},  {"Int", "read_int"},
     {"Float", "read_float"}, {"item", "read_number"},      {"_local_scalar_dense", "read_number"},
     {"equal", "read_equal"}, {"allclose", "read_allclose"}};
 const Names kImplicitReads = {"IntImplicit", "FloatImplicit", "ScalarImplicit"};
-
-bool isArithmetic(const Node* node) {
-  return node->outputs().size() == 1 && isPythonNumber(node->outputs()[0]) &&
-         std::ranges::all_of(node->inputs(), isPythonNumber);
-}
 
 bool makesTensorOfNumbers(const Node* node) {
   return (node->kind() == aten::tensor || node->kind() == aten::as_tensor) && !isTensor(node->input(0));
@@ -75,18 +60,15 @@ bool isScalarOperand(const c10::Argument& argument) {
 }
 
 Value* liftArithmetic(const Emitter& emit, Node* node, const TensorOf& tensorOf) {
-  const std::string_view name = pureName(node);
+  const NumberRule rule = *numberRuleOf(pureName(node));
   Arguments operands;
   for (Value* input : node->inputs()) {
-    operands.emplace_back(kSameOnDoubles.contains(name) ? emit.helper("number_Float", {tensorOf(input)})
-                                                        : tensorOf(input));
+    operands.emplace_back(rule.takesDoubles ? emit.helper("number_Float", {tensorOf(input)}) : tensorOf(input));
   }
-  if (!kSameOnDoubles.contains(name) && !kSameOnTensors.contains(name)) {
-    Value* result = emit.helper("number_" + std::string(name), operands);
-    const bool isWholePower = name == "pow" && node->output()->type()->cast<c10::IntType>();
-    return isWholePower ? emit.helper("number_Int", {result}) : result;
-  }
-  return emit.op(Symbol::aten(kRenamed.contains(name) ? kRenamed.at(name) : std::string(name)), operands);
+  if (rule.function == nullptr) return emit.op(rule.tensorOperator, operands);
+  Value* result = emit.helper(rule.function->name(), operands);
+  const bool isWholePower = node->kind() == aten::pow && node->output()->type()->cast<c10::IntType>();
+  return isWholePower ? emit.helper("number_Int", {result}) : result;
 }
 
 Value* liftFill(const Emitter& emit, Node* node, const TensorOf& tensorOf) {
@@ -189,9 +171,7 @@ bool canLiftUse(const Node* node, const IsLifted& isLifted) {
   if (node->kind() == prim::ListConstruct) return isLiteralData(node->output()) && onlyFeedsTensor(node);
   const c10::FunctionSchema* schema = node->maybeSchema();
   if (schema == nullptr || node->outputs().size() != 1 || schema->is_vararg()) return false;
-  if (isArithmetic(node)) {
-    return kSameOnTensors.contains(name) || kSameOnDoubles.contains(name) || hasHelper("number_" + std::string(name));
-  }
+  if (isArithmetic(node)) return numberRuleOf(name).has_value();
   if (!isTensor(node->outputs()[0]) || argumentNamed(node, "out") != nullptr) return false;
   const Value* fill = fillArgument(node);
   size_t fills = 0;

@@ -80,11 +80,6 @@ std::unordered_map<Value*, Node*> findVisibleCopies(const Aliases& aliases,
   return hazards;
 }
 
-bool mayOverlapItself(const Value* view) {
-  const std::string_view name = pureName(view->node());
-  return name == "expand" || name == "expand_as" || name == "broadcast_to" || name == "unfold" || name == "as_strided";
-}
-
 }  // namespace
 
 std::unordered_map<Value*, Node*> findWrittenBroadcasts(const Aliases& aliases,
@@ -102,7 +97,7 @@ std::unordered_map<Value*, Node*> findWrittenBroadcasts(const Aliases& aliases,
   while (!pending.empty()) {
     Value* value = pending.back();
     pending.pop_back();
-    if (mayOverlapItself(value)) broadcasts.insert(value);
+    if (has(value->node(), kOverlapsItself)) broadcasts.insert(value);
     for (const Aliases::Link& link : aliases.sources(value)) {
       if (keepsStrides(link)) reach(link.value, writeThrough.at(value));
     }

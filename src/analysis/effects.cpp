@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "operators/script_library.h"
 #include "support/symbols.h"
 
 namespace cfopt {
@@ -15,6 +16,12 @@ bool managesGradMode(const Value* context) {
 }
 
 }  // namespace
+
+bool handlesNoGradContext(const Node* node) {
+  if (node->kind() != prim::CreateObject && node->inputs().empty()) return false;
+  const Value* context = node->kind() == prim::CreateObject ? node->outputs()[0] : node->input(0);
+  return managesGradMode(context) && context->type()->expectRef<c10::ClassType>().name()->name() == "no_grad";
+}
 
 bool isHelperCall(const Node* node) {
   if (node->kind() != prim::CallFunction) return false;

@@ -25,9 +25,10 @@ std::vector<Value*> writtenBy(const Node* node);
 /// Whether no run of the block reaches its end.
 bool alwaysRaises(const Block* block);
 
+/// Whether the node makes or takes the object of `with torch.no_grad()`.
+bool handlesNoGradContext(const Node* node);
+
 /// Whether the node calls one of the TorchScript functions that lowering adds to a model.
 bool isHelperCall(const Node* node);
-
-inline constexpr const char* kHelperNamespace = "__torch__.cfopt";
 
 }  // namespace cfopt

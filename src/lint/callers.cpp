@@ -5,6 +5,7 @@
 
 #include "analysis/calls.h"
 #include "analysis/effects.h"
+#include "operators/script_library.h"
 #include "passes/pipeline.h"
 #include "support/location.h"
 

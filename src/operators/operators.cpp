@@ -6,106 +6,57 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "operators/families/families.h"
+#include "operators/numbers.h"
+#include "operators/script_library.h"
+#include "support/per_process.h"
+#include "support/symbols.h"
+
 namespace cfopt {
 namespace {
-
-struct OperatorRow {
-  std::string_view names;
-  Operator facts;
-};
-
-constexpr uint32_t kPredicate = kGivesMask | kNoGradient | kCheap;
-constexpr uint32_t kRearranges = kLinear | kKeepsDtype;
-
-// An operator with no row is taken to be costly and nonlinear, and to accept any values in dead lanes.
-constexpr OperatorRow kOperatorRows[] = {
-    {"Bool Int Float Complex IntImplicit FloatImplicit ComplexImplicit ScalarImplicit item _local_scalar_dense "
-     "is_nonzero equal allclose tolist _tensor_to_list _choose_qparams_per_tensor __contains__",
-     {kReadsData | kNoGradient}},
-    {"dim dtype device layout element_size is_floating_point is_complex is_cuda is_cpu is_meta is_sparse "
-     "is_quantized is_nested requires_grad result_type",
-     {kIgnoresSizes | kNoGradient}},
-    {"nonzero nonzero_numpy argwhere bincount", {kShapeFromData | kNoGradient}},
-    {"masked_select _unique _unique2 unique_dim unique_consecutive unique_dim_consecutive repeat_interleave "
-     "_pack_padded_sequence _pad_packed_sequence",
-     {kShapeFromData}},
-    {"arange range upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d upsample_bilinear2d "
-     "upsample_bicubic2d upsample_trilinear3d",
-     {kShapeFromNumbers}},
-
-    {"eq ne lt le gt ge", {kPredicate | kTensorOverload}},
-    {"isnan isinf isfinite isposinf isneginf isclose signbit logical_and logical_or logical_xor logical_not",
-     {kPredicate}},
-    {"any all", {kPredicate | kReducesAll}},
-    {"isin _is_any_true _is_all_true", {kGivesMask | kNoGradient}},
-    {"__and__ __or__ __xor__ __iand__ __ior__ __ixor__ bitwise_and bitwise_or bitwise_xor __lshift__ __rshift__",
-     {kKeepsDtype | kNoGradient | kCheap | kTensorOverload}},
-    {"bitwise_not zeros_like ones_like full_like", {kKeepsDtype | kNoGradient | kCheap}},
-    {"zeros ones full tensor scalar_tensor NumToTensor new_zeros new_ones new_full", {kNoGradient | kCheap}},
-    {"empty_like rand_like randn_like new_empty argsort searchsorted bucketize", {kNoGradient}},
-    {"argmax argmin count_nonzero", {kNoGradient | kReducesAll}},
-    {"detach data", {kKeepsDtype | kNoGradient | kCheap | kChangesLayout}},
-
-    {"add sub rsub", {kLinear | kCheap | kTensorOverload}},
-    {"neg", {kLinear | kCheap}},
-    {"where", {kLinear | kCheap | kTensorOverload | kShapeFromData}},
-    {"sum", {kLinear | kCheap | kReducesAll}},
-    {"mean", {kLinear | kReducesAll}},
-    {"clone", {kRearranges | kCheap}},
-    {"cat stack flip roll repeat masked_fill copy fill zero select slice narrow view view_as expand expand_as permute "
-     "movedim diagonal unbind split chunk",
-     {kRearranges}},
-    {"squeeze unsqueeze t transpose swapaxes swapdims as_strided resize resize_as set requires_grad",
-     {kRearranges | kChangesLayout}},
-    {"reshape reshape_as flatten ravel contiguous atleast_1d atleast_2d atleast_3d cpu cuda resolve_conj",
-     {kRearranges | kMaybeView}},
-    {"to type_as as_tensor", {kLinear | kMaybeView}},
-    {"dropout feature_dropout alpha_dropout feature_alpha_dropout", {kMaybeView}},
-
-    {"mul clamp clip clamp_min clamp_max lerp", {kCheap | kTensorOverload}},
-    {"abs sign relu sigmoid tanh sin cos atan erf floor ceil round trunc square minimum maximum", {kCheap}},
-    {"log log2 log10 log1p sqrt rsqrt reciprocal exp exp2 expm1 sinh cosh tan asin acos acosh atanh atan2 logit",
-     {kCheap | kSingular}},
-    {"pow", {kSingular | kTensorOverload}},
-    {"norm linalg_norm linalg_vector_norm std", {kSingular | kReducesAll}},
-    {"max min amax amin prod median var dot", {kReducesAll}},
-    {"div true_divide", {kSingular | kTensorOverload, StandIn::Divisor, "other"}},
-    {"floor_divide remainder fmod", {kTensorOverload, StandIn::Divisor, "other"}},
-
-    {"matmul mm mv bmm linear conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d _convolution",
-     {kBilinear}},
-
-    {"index", {kRearranges | kShapeFromData, StandIn::Index, "indices"}},
-    {"index_select gather take take_along_dim index_put index_add index_copy index_fill scatter_add put",
-     {kRearranges, StandIn::Index, "index indices"}},
-    {"gather take take_along_dim index_add index_copy put", {kSavesOperands}},
-    {"embedding", {kLinear, StandIn::Index, "indices"}},
-    {"scatter scatter_reduce index_reduce embedding_bag", {0, StandIn::Index, "index indices"}},
-    {"one_hot", {kNoGradient | kShapeFromData, StandIn::Index, "self"}},
-    {"nll_loss nll_loss_nd nll_loss2d cross_entropy_loss multi_margin_loss", {0, StandIn::Index, "target"}},
-    {"cholesky linalg_cholesky cholesky_inverse inverse linalg_inv linalg_solve linalg_lu_factor linalg_lstsq "
-     "linalg_eig linalg_eigvals linalg_eigh linalg_eigvalsh svd linalg_svd linalg_svdvals pinverse linalg_pinv "
-     "linalg_matrix_rank linalg_matrix_power matrix_power linalg_cond linalg_matrix_norm",
-     {0, StandIn::Matrix, "self A input"}},
-    {"multinomial bernoulli poisson binary_cross_entropy", {0, StandIn::Probability, "self p target"}},
-    {"normal", {0, StandIn::Probability, "std"}},
-};
 
 auto words(std::string_view text) {
   return text | std::views::split(' ') |
          std::views::transform([](auto word) { return std::string_view(word.begin(), word.end()); });
 }
 
-std::unordered_map<std::string_view, Operator> indexRows() {
-  std::unordered_map<std::string_view, Operator> table;
-  for (const OperatorRow& row : kOperatorRows) {
-    for (std::string_view name : words(row.names)) {
-      Operator& facts = table.try_emplace(name, row.facts).first->second;
-      facts.traits |= row.facts.traits;
+struct Table {
+  Table() {
+    using namespace forms;
+    for (const auto family : {arithmeticRows, logicRows, functionRows, activationRows, factoryRows, queryRows,
+                              movementRows, indexingRows, reductionRows, orderRows, matrixRows}) {
+      std::ranges::move(family(), std::back_inserter(rows));
+    }
+    for (const Operator& row : rows) {
+      for (const std::string_view name : words(row.names)) {
+        const size_t colon = name.rfind(':');
+        TORCH_INTERNAL_ASSERT(byName.emplace(name.substr(colon + 1), &row).second, "two rows for ", name);
+        byQualifiedName.emplace(c10::str(colon == std::string_view::npos ? "aten::" : "", name), &row);
+      }
     }
   }
-  return table;
+
+  std::vector<Operator> rows;
+  std::unordered_map<std::string_view, const Operator*> byName;
+  std::map<std::string, const Operator*> byQualifiedName;
+};
+
+const Table& table() {
+  static const Table made;
+  return made;
 }
+
+struct OperatorScripts : ScriptLibrary {
+  OperatorScripts() : ScriptLibrary(source()) {}
+
+  static std::string source() {
+    std::string text = kNumberScripts;
+    for (const Operator& row : table().rows) {
+      if (const auto* script = std::get_if<const char*>(&row.kernel)) text += c10::str("\n", *script);
+    }
+    return text;
+  }
+};
 
 bool isNoneOrMissing(const Value* value) {
   return value == nullptr || value->mustBeNone();
@@ -117,6 +68,8 @@ IsMask isMaskWithin(const Value* tensor, int depth) {
   if (node->kind() == prim::Constant && isTensor(tensor)) {
     return node->t(attr::value).scalar_type() == at::kBool ? IsMask::Yes : IsMask::No;
   }
+  if (const auto type = tensor->type()->cast<c10::TensorType>(); type && type->scalarType())
+    return type->scalarType() == at::kBool || type->scalarType() == at::kByte ? IsMask::Yes : IsMask::No;
   if (depth == 0) return IsMask::Unknown;
   if (node->kind() == prim::If) {
     return std::max(isMaskWithin(node->blocks()[0]->outputs()[tensor->offset()], depth / 2),
@@ -135,18 +88,32 @@ IsMask isMaskWithin(const Value* tensor, int depth) {
 
 }  // namespace
 
-std::string_view pureName(const Node* node) {
-  std::string_view name = node->kind().toUnqualString();
+torch::jit::Function* findOperatorScript(const std::string& name) {
+  return perProcess<OperatorScripts>().find(name);
+}
+
+torch::jit::Function* Operator::decomposition() const {
+  if (!std::holds_alternative<const char*>(kernel)) return nullptr;
+  const std::string_view text = std::get<const char*>(kernel);
+  const size_t start = text.find("def ") + 4;
+  return findOperatorScript(std::string(text.substr(start, text.find('(') - start)));
+}
+
+const std::map<std::string, const Operator*>& allOperators() {
+  return table().byQualifiedName;
+}
+
+std::string_view pureName(Symbol kind) {
+  std::string_view name = kind.toUnqualString();
   if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);
   return name;
 }
 
-const Operator& operatorOf(const Node* node) {
-  static const auto table = indexRows();
+const Operator& operatorOf(Symbol kind) {
   static const Operator unlisted;
-  if (!node->kind().is_aten() && !node->kind().is_prim()) return unlisted;
-  const auto row = table.find(pureName(node));
-  return row == table.end() ? unlisted : row->second;
+  if (!kind.is_aten() && !kind.is_prim() && !cf::isOurs(kind)) return unlisted;
+  const auto row = table().byName.find(pureName(kind));
+  return row == table().byName.end() || kind == cf::size ? unlisted : *row->second;
 }
 
 Value* argumentNamed(const Node* node, std::string_view name) {
@@ -157,10 +124,10 @@ Value* argumentNamed(const Node* node, std::string_view name) {
 
 std::vector<size_t> guardedInputs(const Node* node) {
   std::vector<size_t> inputs;
-  const Operator& facts = operatorOf(node);
-  const c10::FunctionSchema* schema = facts.standIn == StandIn::None ? nullptr : node->maybeSchema();
+  const Guard& guard = operatorOf(node).guard;
+  const c10::FunctionSchema* schema = guard.kind == Guard::None ? nullptr : node->maybeSchema();
   if (schema == nullptr) return inputs;
-  for (std::string_view name : words(facts.guardedArguments)) {
+  for (std::string_view name : words(guard.arguments)) {
     if (const auto index = schema->argumentIndexWithName(name)) inputs.push_back(*index);
   }
   return inputs;
@@ -186,7 +153,9 @@ std::vector<Value*> sizingOperands(const Node* node, IsMask atLeast) {
   const std::string_view name = pureName(node);
   if (name == "where" && node->inputs().size() > 1) return {};
   if (name == "one_hot" && torch::jit::constant_as<int64_t>(node->input(1)) != -1) return {};
-  if (name == "masked_select" || name == "_pack_padded_sequence" || name == "_pad_packed_sequence") {
+  if (name == "tensor_split" && !isTensor(node->input(1))) return {};
+  if (name == "masked_select" || name == "tensor_split" || name == "_pack_padded_sequence" ||
+      name == "_pad_packed_sequence") {
     return {node->input(1)};
   }
   if (name == "repeat_interleave") {

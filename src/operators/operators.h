@@ -1,11 +1,16 @@
-// What cf-opt knows about each operator, beyond what its schema says.
+// The operator table: what cf-opt knows about each operator, beyond what its schema says. The rows are in families/.
 #pragma once
 
 #include <string_view>
 
+#include <variant>
+
 #include "support/jit.h"
 
 namespace cfopt {
+namespace forms {
+class Call;
+}
 
 enum Trait : uint32_t {
   kReadsData = 1U << 0,         // Gives a Python value made from a tensor's elements.
@@ -24,31 +29,65 @@ enum Trait : uint32_t {
   kChangesLayout = 1U << 13,    // In place, it changes sizes, strides or autograd state rather than elements.
   kTensorOverload = 1U << 14,   // Means the same with a 0-d tensor for each Scalar operand.
   kSavesOperands = 1U << 15,    // Linear, yet autograd keeps its operands.
+  kReadsMetadata = 1U << 16,    // Asks for what a tensor's type holds.
+  kReadsMode = 1U << 17,        // Asks whether gradients are recorded.
+  kElementwise = 1U << 18,      // Each element of its result comes from the same place of its operands.
+  kTakesNumbers = 1U << 19,     // Its `index`, `start` or list of elements may be numbers that follow the data.
+  kSplits = 1U << 20,           // Gives a list of views that lie side by side along `dim`.
+  kOverlapsItself = 1U << 21,   // Gives a view in which several elements may be one.
+  kReshapes = 1U << 22,         // Gives the same elements in row-major order. Whether as a view depends on the strides.
 };
 
-/// What stands in for an operand in the lanes that are dead, where a stray value would raise an error.
-enum class StandIn : uint8_t { None, Index, Divisor, Matrix, Probability };
+/// Operands on which a stray value would raise an error. They get a harmless one in dead lanes, and as stand-ins.
+struct Guard {
+  enum Kind : uint8_t { None, Index, Divisor, Matrix, Probability };
+  Kind kind = None;
+  std::string_view arguments;  // Names in the schema, separated by spaces.
+};
 
+/// Writes the kernel code of one call.
+using KernelForm = std::function<void(forms::Call&)>;
+
+/// A row serves every overload of its operators, and their in-place forms. An operator with no row is taken to be
+/// costly and nonlinear, and to accept any values.
 struct Operator {
+  std::string_view names;  // Separated by spaces. "aten::" may be left out, and so may aliases such as `clip`.
   uint32_t traits = 0;
-  StandIn standIn = StandIn::None;
-  std::string_view guardedArguments;  // Names in the schema, separated by spaces.
+  /// How a kernel holds it, if one can: by a form of its own, or by a TorchScript function of other operators. That
+  /// takes the schema's arguments, and raises to refuse them.
+  std::variant<std::monostate, KernelForm, const char*> kernel;
+  Guard guard;
+  /// A TorchScript function from the result's gradient, the result and the arguments to the arguments' gradients.
+  const char* derivative = nullptr;
+
+  bool fitsKernels() const { return kernel.index() != 0; }
+  /// Null unless `kernel` is such a function.
+  torch::jit::Function* decomposition() const;
 };
+
+/// By qualified name.
+const std::map<std::string, const Operator*>& allOperators();
 
 /// The row of the node's operator. An in-place operator shares the row of its pure form.
-const Operator& operatorOf(const Node* node);
+const Operator& operatorOf(Symbol kind);
+inline const Operator& operatorOf(const Node* node) {
+  return operatorOf(node->kind());
+}
 
 inline bool has(const Node* node, uint32_t traits) {
   return (operatorOf(node).traits & traits) != 0;
 }
 
 /// The operator's name without its namespace, nor the underscore of an in-place form.
-std::string_view pureName(const Node* node);
+std::string_view pureName(Symbol kind);
+inline std::string_view pureName(const Node* node) {
+  return pureName(node->kind());
+}
 
 /// The input that the schema calls `name`, or null.
 Value* argumentNamed(const Node* node, std::string_view name);
 
-/// The indices of the inputs that need a stand-in.
+/// The indices of the inputs that the row's Guard names.
 std::vector<size_t> guardedInputs(const Node* node);
 
 /// Normalisation updates these without saying so in its schema, and must not be given copies.
@@ -64,5 +103,8 @@ IsMask isMask(const Value* tensor);
 /// The operands whose elements set the size of the node's result. For an index, those that are masks at least as
 /// surely as `atLeast`.
 std::vector<Value*> sizingOperands(const Node* node, IsMask atLeast = IsMask::Yes);
+
+/// A function that a row defines, or that rows share; null if there is none.
+torch::jit::Function* findOperatorScript(const std::string& name);
 
 }  // namespace cfopt

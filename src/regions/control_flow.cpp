@@ -6,8 +6,8 @@
 #include <torch/library.h>
 
 #include "regions/region.h"
-#include "support/absent.h"
-#include "support/errors.h"
+#include "specialise/specialise.h"
+#include "support/location.h"
 
 namespace cfopt {
 namespace {
@@ -36,23 +36,22 @@ void runRegion(const c10::OperatorHandle& /*op*/, Stack* stack) {
 
 /// What follows in a trace is recorded for one shape, so all paths must give it. If shapes alone cannot tell, the
 /// cf::fix_shape after this operator checks each run of the trace.
-void refuseRaggedPaths(const c10::OperatorHandle& op, const Stack& stack) {
+void refuseRaggedPaths(const Stack& stack) {
   const c10::impl::ExcludeDispatchKeyGuard unseen(c10::python_ks);
-  const at::NoGradGuard noGrad;
+  Stack arguments = torch::jit::last(stack, kArguments).vec();
+  const std::shared_ptr<Region> region = Region::of(arguments[1].toStringRef());
+  arguments.erase(arguments.begin() + 1);
+  const auto standIn = [](const IValue& leaf) {
+    return leaf.isTensor() ? at::empty(leaf.toTensor().sizes(), leaf.toTensor().dtype()) : leaf;
+  };
   try {
-    std::vector<at::Tensor> shapes;
-    for (const at::Tensor& tensor : tensorsOf(stack)) {
-      shapes.push_back(
-          at::empty_strided(tensor.sizes(), tensor.strides(), at::device(at::kMeta).dtype(tensor.dtype())));
-    }
-    Stack arguments = torch::jit::last(stack, kArguments).vec();
-    arguments[0] = shapes.back();
-    shapes.pop_back();
-    arguments[2] = shapes;
-    runRegion<Form::Shapes>(op, &arguments);
-  } catch (const std::exception& error) {
-    const std::string message = lastLineOf(error);
-    TORCH_CHECK(message.find(kRaggedMessage) == std::string::npos, message.substr(message.find(": ") + 2));
+    specialise(region->graph(), c10::fmap(arguments, [&](const IValue& each) { return mapLeaves(each, standIn); }),
+               {.reader = Reader::PyTorch, .isSingle = true});
+  } catch (const Refusal& refusal) {
+    TORCH_CHECK(!refusal.isRagged, locate(refusal.node).str(),
+                ": the paths through this line give values that differ in shape, dtype or length (", refusal.what(),
+                "), so they cannot be traced together; give every path the same");
+  } catch (const c10::Error&) {  // NOLINT(bugprone-empty-catch): the sizes are symbolic.
   }
 }
 
@@ -68,7 +67,7 @@ auto makeNode(Arguments&&... arguments) {
 
 void recordAsOneNode(const c10::OperatorHandle& op, Stack* stack) {
   const std::vector<at::Tensor> operands = tensorsOf(*stack);
-  if (TorchDispatchModeTLS::get_mode(TorchDispatchModeKey::PROXY)) refuseRaggedPaths(op, *stack);
+  if (TorchDispatchModeTLS::get_mode(TorchDispatchModeKey::PROXY)) refuseRaggedPaths(*stack);
   {
     const at::AutoDispatchBelowAutograd below;
     op.callBoxed(stack);

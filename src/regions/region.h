@@ -22,6 +22,8 @@ class Region {
 
   explicit Region(GraphPtr graph) : graph_(std::move(graph)) {}
 
+  const Graph& graph() const { return *graph_; }
+
   std::vector<at::Tensor> run(Form form, torch::jit::Stack arguments);
 
  private:

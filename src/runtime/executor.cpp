@@ -1,27 +1,16 @@
 #include "runtime/executor.h"
 
-#include <ATen/MemoryOverlap.h>
-
-#include "analysis/effects.h"
-#include "operators/operators.h"
 #include "runtime/batch.h"
 #include "runtime/process.h"
 #include "runtime/vmap_layer.h"
 #include "support/errors.h"
 #include "support/location.h"
-#include "translate/evaluator.h"
 
 namespace cfopt {
 namespace {
 
-using translate::Refusal;
-
 /// An integer that differs by sample, and that ATen needs, may take this many values.
 constexpr int64_t kMaxGroups = 256;
-
-[[noreturn]] void failAt(const Node* node, const std::string& reason) {
-  throw Unfit(Refusal(reason, Refusal::Cure::None, node).describe());
-}
 
 bool isSpread(const IValue& leaf) {
   return unbox<Spread>(leaf) != nullptr;
@@ -41,11 +30,8 @@ IValue mapLeavesOf(const IValue& tree, bool (*changes)(const IValue&),
 
 IValue spreadOver(const Rows& rows, const IValue& tree) {
   return mapLeavesOf(
-      tree,
-      [](const IValue& leaf) { return unbox<Batched>(leaf) != nullptr || unbox<translate::Absent>(leaf) != nullptr; },
-      [&](const IValue& leaf) {
-        return unbox<Batched>(leaf) != nullptr ? box(Spread(rows, *unbox<Batched>(leaf))) : absentValue();
-      });
+      tree, [](const IValue& leaf) { return unbox<Batched>(leaf) != nullptr; },
+      [&](const IValue& leaf) { return box(Spread(rows, *unbox<Batched>(leaf))); });
 }
 
 /// What some rows made of the outputs of a block.
@@ -64,7 +50,7 @@ class Execution {
   }
 
   IValue gather(const IValue& tree, const Rows& rows) const {
-    return mapLeavesOf(tree, isSpread, [&](const IValue& leaf) { return box(unbox<Spread>(leaf)->at(rows, epoch_)); });
+    return mapLeavesOf(tree, isSpread, [&](const IValue& leaf) { return box(unbox<Spread>(leaf)->at(rows)); });
   }
 
  private:
@@ -92,8 +78,8 @@ class Execution {
         merged.push_back(mergeParts(
             rows, c10::fmap(paths, [&](const Path& path) { return Spread::Part{path.rows, path.values[i]}; })));
       }
-    } catch (const Unfit& unfit) {
-      failAt(node, unfit.what());
+    } catch (const Refusal& refusal) {
+      throw Refusal(refusal.what(), node);
     }
     return merged;
   }
@@ -112,7 +98,7 @@ class Execution {
 
   /// Only kernels can compute with a Python number that differs by sample.
   Value* numberThatMustBeShared(const Step& step) const {
-    if (step.kind == Step::Kind::Region || step.kind == Step::Kind::ControlFlow || plan_.isSingle()) return nullptr;
+    if (step.kind == Step::Kind::Kernel || step.kind == Step::Kind::ControlFlow || plan_.isSingle()) return nullptr;
     const Symbol kind = step.nodes[0]->kind();
     const bool looksUp = kind == aten::__getitem__ || kind == prim::TupleIndex;
     if (kind == prim::RaiseException || (step.kind == Step::Kind::Plumbing && !looksUp)) return nullptr;
@@ -126,11 +112,12 @@ class Execution {
   Stack runByGroups(c10::ArrayRef<Step> steps, c10::ArrayRef<Value*> wanted, Value* number, const Rows& rows) {
     const Node* user = steps[0].nodes[0];
     const IValue spread = valueOf(number);
-    const bool hasWrites = !plan_.aliases().tensorWrites().empty() || !plan_.aliases().containerWrites().empty();
-    const at::Tensor numbers = isSpread(spread) ? unbox<Spread>(spread)->at(rows, epoch_).samples : at::Tensor();
+    const bool hasWrites = !plan_.aliases().containerWrites().empty();
+    const at::Tensor numbers = isSpread(spread) ? unbox<Spread>(spread)->at(rows).samples : at::Tensor();
     const bool canGroup = numbers.defined() && !numbers.is_floating_point() && !hasWrites;
     const at::Tensor distinct = canGroup ? std::get<0>(at::_unique(numbers)) : at::Tensor();
-    if (!canGroup || distinct.numel() > kMaxGroups) failAt(user, "it takes a Python number that differs by sample");
+    if (!canGroup || distinct.numel() > kMaxGroups)
+      throw Refusal("it takes a Python number that differs by sample", user);
 
     const auto before = values_;
     std::vector<Path> paths;
@@ -144,51 +131,55 @@ class Execution {
   }
 
   Stack runStep(const Step& step, const Rows& rows) {
-    if (step.kind == Step::Kind::Region) return runRegion(step, rows);
+    if (step.kind == Step::Kind::Kernel) return runKernel(step, rows);
     trace_.add(step, rows->count());
     Node* node = step.nodes[0];
     if (step.kind == Step::Kind::ControlFlow) return node->kind() == prim::If ? runIf(node, rows) : runLoop(node, rows);
     const Stack inputs = valuesOf(step.inputs);
     if (plan_.isSingle()) return step.interpreter->run(inputs);
     if (node->kind() == prim::RaiseException) throw SampleFailed(rows->sampleAt(0));
-    if (node->kind() == prim::Uninitialized) return Stack(step.outputs.size(), absentValue());
+    if (node->kind() == prim::Uninitialized) return Stack(step.outputs.size(), box(Absent()));
     try {
       return runOperator(step, inputs, rows);
     } catch (const Interrupted&) {
       throw;
-    } catch (const Unfit&) {
+    } catch (const Refusal&) {
       throw;
     } catch (const std::exception& error) {
-      failAt(node, lastLineOf(error));
+      throw Refusal(lastLineOf(error), node);
     }
   }
 
-  Stack runOperator(const Step& step, const Stack& inputs, const Rows& live) {
-    Node* node = step.nodes[0];
-    if (step.kind == Step::Kind::Plumbing) return step.interpreter->run(inputs);
-    const std::vector<Value*> written = writtenBy(node);
-    if (!written.empty()) return runWrite(step, inputs, written, live);
-    if (std::ranges::none_of(inputs, [](const IValue& input) { return anyLeaf(input, isSpread); })) {
-      Stack outputs = step.interpreter->run(inputs);
-      for (size_t i = 0; i < outputs.size(); ++i) {
-        // Each sample needs its own copy of what it may write.
-        if (!outputs[i].isTensor() || !plan_.aliases().mayChange(step.outputs[i])) continue;
-        if (step.kind == Step::Kind::View) failAt(node, "it may write to a tensor that all samples share");
-        outputs[i] =
-            box(Spread(live, {repeated(outputs[i], live->count()).samples.clone(at::MemoryFormat::Contiguous)}));
-      }
-      return outputs;
+  Stack runOperator(const Step& step, Stack inputs, const Rows& live) {
+    const bool isShared = std::ranges::none_of(inputs, [](const IValue& input) { return anyLeaf(input, isSpread); });
+    if (step.reusesInput() && !isSpread(inputs[0])) {
+      inputs[0] =
+          isShared
+              ? inputs[0].toTensor().clone()
+              : box(Spread(live, {repeated(inputs[0], live->count()).samples.clone(at::MemoryFormat::Contiguous)}));
     }
-    const Spread* viewed = step.kind == Step::Kind::View ? unbox<Spread>(valueOf(node->input(0))) : nullptr;
+    if (step.kind == Step::Kind::Plumbing) return step.interpreter->run(inputs);
+    const Spread* viewed =
+        step.kind == Step::Kind::View && !isShared ? unbox<Spread>(valueOf(step.nodes[0]->input(0))) : nullptr;
     const Rows rows = viewed != nullptr ? viewed->rows() : live;
     const Stack arguments = gatherAll(inputs, rows);
-    const Stack outputs = runBatched(step, arguments, rows);
-    if (step.kind == Step::Kind::Operator) requireDtypesOfOneSample(step, arguments, outputs);
+    const auto run = [&](Stack operands) { return step.interpreter->run(std::move(operands)); };
+    const Stack outputs = isShared ? run(arguments) : runUnderVmap(arguments, rows->count(), Randomness::Error, run);
+    requireTypesOfOneSample(step, arguments, outputs);
     return spreadAll(rows, outputs);
   }
 
-  /// Some batching rules promote a sample's 0-d tensor as if it had dimensions.
-  static void requireDtypesOfOneSample(const Step& step, const Stack& arguments, const Stack& outputs) {
+  /// Some batching rules promote a sample's 0-d tensor as if it had dimensions, and a slice may have been cut short.
+  static void requireTypesOfOneSample(const Step& step, const Stack& arguments, const Stack& outputs) {
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const auto type = step.outputs[i]->type()->cast<c10::TensorType>();
+      if (!type || !type->isComplete()) continue;
+      const at::Tensor& tensor = *tensorOf(outputs[i]);
+      if (type->scalarType() != tensor.scalar_type() ||
+          *type->sizes().concrete_sizes() != tensor.sizes().slice(outputs[i].isTensor() ? 0 : 1))
+        throw Refusal("it gives another dtype or shape than the typed graph has", step.nodes[0]);
+      return;
+    }
     std::set<at::ScalarType> dtypes;
     bool hasScalar = false;
     for (const IValue& argument : arguments) {
@@ -197,111 +188,60 @@ class Execution {
       dtypes.insert(tensor->scalar_type());
       hasScalar |= !argument.isTensor() && tensor->dim() == 1;
     }
-    if (!hasScalar || dtypes.size() < 2) return;
+    if (step.kind != Step::Kind::Operator || !hasScalar || dtypes.size() < 2) return;
     const auto haveOneDtype = [](const IValue& a, const IValue& b) {
       return !a.isTensor() || tensorOf(b)->scalar_type() == a.toTensor().scalar_type();
     };
     if (!std::ranges::equal(step.interpreter->run(sampleOf(arguments, 0)), outputs, haveOneDtype)) {
-      failAt(step.nodes[0], "vmap would give it another dtype; cast its operands to one");
+      throw Refusal("vmap would give it another dtype; cast its operands to one", step.nodes[0]);
     }
   }
 
-  static Stack runBatched(const Step& step, const Stack& arguments, const Rows& rows) {
-    return runUnderVmap(arguments, rows->count(), Randomness::Error,
-                        [&](Stack wrapped) { return step.interpreter->run(std::move(wrapped)); });
-  }
-
-  Stack runWrite(const Step& step, const Stack& inputs, const std::vector<Value*>& written, const Rows& rows) {
-    Node* node = step.nodes[0];
-    const IValue target = valueOf(written[0]);
-    const auto isTarget = [&](const Value* output) { return output->offset() == 0 && isTensor(output); };
-    if (written.size() > 1 || written[0] != node->input(0) || !isSpread(target) || has(node, kChangesLayout) ||
-        !std::ranges::all_of(step.outputs, isTarget)) {
-      failAt(node, "it writes in a way that cannot be confined to some samples");
-    }
-    if (overlapsOperand(target, inputs)) failAt(node, "the tensor that it writes overlaps another operand");
-    const Stack arguments = gatherAll(inputs, rows);
-    runBatched(step, arguments, rows);
-    unbox<Spread>(target)->update(rows, unbox<Batched>(arguments[0])->samples);
-    ++epoch_;
-    return Stack(step.outputs.size(), target);
-  }
-
-  /// Gathering would hide such an overlap.
-  bool overlapsOperand(const IValue& target, const Stack& inputs) const {
-    const auto firstRowOf = [&](const IValue& leaf) {
-      Spread* spread = unbox<Spread>(leaf);
-      return spread->at(spread->rows(), epoch_).samples.select(0, 0);
-    };
-    const at::Tensor written = firstRowOf(target);
-    return std::ranges::any_of(inputs, [&](const IValue& input) {
-      return !input.isSameIdentity(target) && anyLeaf(input, [&](const IValue& leaf) {
-        return isSpread(leaf) && firstRowOf(leaf).is_alias_of(written) &&
-               at::get_overlap_status(written, firstRowOf(leaf)) != at::MemOverlapStatus::No;
-      });
-    });
-  }
-
-  Stack runRegion(const Step& step, const Rows& rows) {
+  Stack runKernel(const Step& step, const Rows& rows) {
     const Stack inputs = valuesOf(step.inputs);
-    // The kernel is chosen before anything is gathered, since a region that is refused may need little of its inputs.
+    // The kernel is chosen before anything is gathered, since a kernel that is refused may need little of its inputs.
     const Stack models = c10::fmap(inputs, [&](const IValue& input) {
       return mapLeavesOf(input, isSpread, [&](const IValue& leaf) { return box(unbox<Spread>(leaf)->modelAt(rows)); });
     });
-    std::shared_ptr<const Specialisation> kernel = step.kernels->find(models, Signature(models));
-    std::optional<Refusal> refusal = kernel->refusal() ? kernel->refusal() : aliasingObstacle(step, *kernel, inputs);
+    auto kernel = step.kernels->find(models, Signature(models));
+    std::optional<Refusal> refusal =
+        kernel->refusal ? kernel->refusal : refusalOfCopies(step, kernel->product->typed());
     if (!refusal) {
       const Stack arguments = gatherAll(inputs, rows);
       const Signature signature(arguments);
-      if (!kernel->matches(signature)) kernel = step.kernels->find(arguments, signature);
-      refusal = kernel->obstacle(signature);
-      if (!refusal) return launch(step, *kernel, inputs, signature, rows);
+      if (!kernel->pattern.matches(signature)) kernel = step.kernels->find(arguments, signature);
+      refusal = kernel->refusal ? kernel->refusal : kernel->product->refusalFor(signature);
+      if (!refusal) return launch(step, *kernel->product, inputs, signature, rows);
     }
     trace_.addRefusal(step, *refusal);
     return runSteps(plan_.split(step, step.originalOf(refusal->node)), step.outputs, rows);
   }
 
-  /// A kernel's results are copies, and a gathered argument is one too.
-  std::optional<Refusal> aliasingObstacle(const Step& step, const Specialisation& kernel, const Stack& inputs) const {
-    const Aliases& aliases = plan_.aliases();
-    const translate::Translation& translation = kernel.translation();
-    const bool hasWrites = !aliases.tensorWrites().empty() || !aliases.containerWrites().empty();
-    for (size_t i = 0; i < translation.isAlias.size(); ++i) {
-      if (translation.isAlias[i] && (plan_.isSingle() ? hasWrites : aliases.mayChange(step.outputs[i]))) {
-        return Refusal("its result is another name for a tensor that may be written", Refusal::Cure::None,
-                       step.graph->outputs()[i]->node());
-      }
-    }
-    if (plan_.isSingle() || translation.writtenLeaves.empty()) return std::nullopt;
-    const Stack whole = c10::fmap(inputs, [&](const IValue& input) {
-      return mapLeavesOf(input, isSpread,
-                         [&](const IValue& leaf) { return gather(leaf, unbox<Spread>(leaf)->rows()); });
-    });
-    return kernel.obstacle(Signature(whole));
+  /// A kernel's results are copies.
+  std::optional<Refusal> refusalOfCopies(const Step& step, const TypedGraph& typed) const {
+    const auto alias = std::ranges::find(typed.isAlias, true);
+    if (alias == typed.isAlias.end() ||
+        (plan_.aliases().tensorWrites().empty() && plan_.aliases().containerWrites().empty()))
+      return std::nullopt;
+    return Refusal("its result is another name for a tensor that may be written",
+                   step.graph->outputs()[alias - typed.isAlias.begin()]->node());
   }
 
-  Stack launch(const Step& step, const Specialisation& kernel, const Stack& inputs, const Signature& signature,
+  Stack launch(const Step& step, const CompiledKernel& kernel, const Stack& inputs, const Signature& signature,
                const Rows& rows) {
     trace_.add(step, rows->count());
-    Stack outputs;
     try {
-      outputs = kernel.run(signature, rows->count());
+      return spreadAll(rows, kernel.run(signature, rows->count()));
     } catch (const SampleFailed& failure) {
       if (plan_.isSingle()) return step.interpreter->run(inputs);
       throw SampleFailed(rows->sampleAt(failure.sample));
     }
-    if (plan_.isSingle()) return outputs;
-    for (const size_t leaf : kernel.translation().writtenLeaves) {
-      unbox<Spread>(Signature(inputs).leaves[leaf])->update(rows, *tensorOf(signature.leaves[leaf]));
-      ++epoch_;
-    }
-    return spreadAll(rows, outputs);
   }
 
   /// The rows for which `condition` holds, and the others. Either may be null.
   std::array<Rows, 2> divide(const IValue& condition, const Rows& rows) const {
     if (condition.isBool()) return {condition.toBool() ? rows : nullptr, condition.toBool() ? nullptr : rows};
-    const at::Tensor mask = unbox<Spread>(condition)->at(rows, epoch_).samples;
+    const at::Tensor mask = unbox<Spread>(condition)->at(rows).samples;
     return {rowsWhere(rows, mask), rowsWhere(rows, mask.logical_not())};
   }
 
@@ -317,8 +257,8 @@ class Execution {
   IValue goesOn(const IValue& condition, const IValue& trips, int64_t index, const Rows& rows) const {
     if (trips.isInt()) return index < trips.toInt() ? condition : IValue(false);
     if (condition.isBool() && !condition.toBool()) return false;
-    at::Tensor mask = unbox<Spread>(trips)->at(rows, epoch_).samples > index;
-    if (!condition.isBool()) mask &= unbox<Spread>(condition)->at(rows, epoch_).samples;
+    at::Tensor mask = unbox<Spread>(trips)->at(rows).samples > index;
+    if (!condition.isBool()) mask &= unbox<Spread>(condition)->at(rows).samples;
     return box(Spread(rows, {mask, true}));
   }
 
@@ -329,7 +269,7 @@ class Execution {
     return {rows, c10::fmap(carried, [&](const IValue& value) {
               return mapLeavesOf(value, isSpread, [&](const IValue& leaf) {
                 Spread* spread = unbox<Spread>(leaf);
-                return spread->rows() == live ? box(Spread(rows, spread->at(some, epoch_))) : leaf;
+                return spread->rows() == live ? box(Spread(rows, spread->at(some))) : leaf;
               });
             })};
   }
@@ -361,7 +301,6 @@ class Execution {
   const Plan& plan_;
   Trace& trace_;
   std::unordered_map<const Value*, IValue> values_;
-  int64_t epoch_ = 0;  // Counts writes, each of which may outdate a gathered copy.
 };
 
 }  // namespace
@@ -372,10 +311,10 @@ void Trace::add(const Step& step, int64_t samples) {
   entry.samples += samples;
 }
 
-void Trace::addRefusal(const Step& region, const Refusal& refusal) {
+void Trace::addRefusal(const Step& kernel, const Refusal& refusal) {
   // The nodes around the one that is to blame are kept out of kernels too, but for no reason of their own.
-  const Node* culprit = region.originalOf(refusal.node);
-  if (refusal.node == nullptr || refusal.node->owningBlock() == region.graph->block())
+  const Node* culprit = kernel.originalOf(refusal.node);
+  if (refusal.node == nullptr || refusal.node->owningBlock() == kernel.graph->block())
     reasons_.try_emplace(culprit, refusal.what());
 }
 
@@ -388,14 +327,14 @@ std::string Trace::str(bool isSingle) const {
     if (step->kind == Step::Kind::ControlFlow) {
       line += first->kind() == prim::If ? "branch" : "loop";
     } else {
-      line += c10::str(step->kind == Step::Kind::Region ? "kernel for " : "ATen for ", first->kind().toQualString());
+      line += c10::str(step->kind == Step::Kind::Kernel ? "kernel for " : "ATen for ", first->kind().toQualString());
       if (step->nodes.size() > 1) line += c10::str(" and ", step->nodes.size() - 1, " more");
     }
     if (!isSingle) line += c10::str(", on ", entry.samples, " samples");
     if (entry.runs > 1) line += c10::str(", in ", entry.runs, " runs");
     for (const Node* node : step->nodes) {
       if (reasons_.contains(node)) line += "; " + reasons_.at(node);
-      if (step->kind == Step::Kind::Operator && !translate::mayTranslate(node)) {
+      if (step->kind == Step::Kind::Operator && !mayFitKernel(node)) {
         line += c10::str("; ", node->kind().toQualString(), " has no translation to a kernel");
       }
     }
@@ -412,6 +351,20 @@ Stack execute(const Plan& plan, c10::ArrayRef<IValue> arguments, int64_t samples
   const Stack parameters = c10::fmap(arguments, [&](const IValue& argument) { return spreadOver(all, argument); });
   const Stack outputs = execution.runBlock(plan.graph().block(), parameters, all);
   return c10::fmap(outputs, [&](const IValue& output) { return execution.gather(output, all); });
+}
+
+Stack execute(const TypedPlan& plan, c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace) {
+  const TypedGraph& typed = plan.typed;
+  const Stack leaves = Signature(arguments).leaves;
+  const Stack outputs =
+      execute(plan.plan, c10::fmap(typed.inputLeaves, [&](size_t leaf) { return leaves[leaf]; }), samples, trace);
+  for (size_t output = outputs.size() - typed.writtenLeaves.size(); const size_t leaf : typed.writtenLeaves)
+    tensorOf(leaves[leaf])->copy_(*tensorOf(outputs[output++]));
+  return c10::fmap(typed.results, [&](const IValue& result) {
+    return mapLeaves(result, [&](const IValue& leaf) {
+      return unbox<ResultLeaf>(leaf) != nullptr ? outputs[unbox<ResultLeaf>(leaf)->index] : leaf;
+    });
+  });
 }
 
 }  // namespace cfopt

@@ -1,4 +1,4 @@
-// Runs a graph that is not one kernel: kernels for the regions that translate, ATen for the rest, and each side of a
+// Runs a graph that is not one kernel: kernels for the steps that translate, ATen for the rest, and each side of a
 // branch or trip of a loop on the samples that take it, alone.
 #pragma once
 
@@ -11,9 +11,11 @@ namespace cfopt {
 class Trace {
  public:
   void add(const Step& step, int64_t samples);
-  void addRefusal(const Step& region, const translate::Refusal& refusal);
-  /// One line for each step. The plan must still exist.
+  void addRefusal(const Step& kernel, const Refusal& refusal);
+  /// One line for each step.
   std::string str(bool isSingle) const;
+
+  std::shared_ptr<const void> planOwner;  // If the plan would not outlive this otherwise.
 
  private:
   struct Entry {
@@ -27,8 +29,10 @@ class Trace {
 
 /// Arguments and results have Batched leaves, unless the plan is for a single sample. No gradients flow.
 ///
-/// For a batch, it throws Unfit, or SampleFailed for some sample that fails, which need not be the lowest. For a single
-/// sample it throws the program's own errors.
+/// For a batch, it throws Refusal, or SampleFailed for some sample that fails, which need not be the lowest. For a
+/// single sample it throws the program's own errors.
 Stack execute(const Plan& plan, c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace);
+/// It stores to the arguments that the program writes.
+Stack execute(const TypedPlan& plan, c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace);
 
 }  // namespace cfopt

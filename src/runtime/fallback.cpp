@@ -22,7 +22,7 @@ bool isSharedTensor(const IValue& leaf) {
 }
 
 std::string reasonAt(const Node* node, const char* reason) {
-  return translate::Refusal(reason, translate::Refusal::Cure::None, node).describe();
+  return Refusal(reason, node).describe();
 }
 
 /// Whether doing it once for the batch differs from doing it for each sample.
@@ -33,8 +33,7 @@ bool isOrderedEffect(const Node* node) {
 
 /// A batch may have other strides than a sample, and so get a view from these where the sample gets a copy.
 bool isViewByLayout(Value* value) {
-  const std::string_view name = pureName(value->node());
-  return name == "reshape" || name == "reshape_as" || name == "flatten" || name == "ravel" || name == "contiguous";
+  return has(value->node(), kMaybeView) && has(value->node(), kReshapes);
 }
 
 }  // namespace
@@ -87,7 +86,22 @@ Fallback::Fallback(Graph& graph, c10::ArrayRef<IValue> arguments, size_t firstAt
         reasonAt(hazard.first->node(), "its result may be a view or a copy, and a write would show which; use view");
   }
   const auto isBatched = c10::fmap(arguments, [](const IValue& argument) { return anyLeaf(argument, isBatchedLeaf); });
-  plan_.emplace(withoutGradModes(*graph_), isBatched, fastmath);
+  const GraphPtr stepped = withoutGradModes(*graph_);
+  plan_.emplace(stepped, isBatched, fastmath, std::ranges::count(isBatched, true) == 0);
+  // Planning a long unrolled loop takes longer than running it, so that is done only where it is the one way.
+  constexpr int64_t kMaxPlannedTrips = 32;
+  translate::Settings settings{
+      {.reader = Reader::Executor, .maxUnrolledTrips = plan_->refusal() ? INT64_MAX : kMaxPlannedTrips}};
+  settings.fastmath = fastmath;
+  typedPlans_.emplace(stepped, settings);
+}
+
+IValue Fallback::runSteps(c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace) const {
+  const auto typed = typedPlans_->find(arguments, Signature(arguments));
+  trace.planOwner = typed;
+  if (typed->product) return execute(*typed->product, arguments, samples, trace)[0];
+  if (plan_->refusal()) throw Refusal(*typed->refusal);
+  return execute(*plan_, arguments, samples, trace)[0];
 }
 
 std::optional<std::string> Fallback::needsOrder(c10::ArrayRef<IValue> arguments) const {

@@ -18,7 +18,10 @@ class Fallback {
   std::optional<std::string> needsOrder(c10::ArrayRef<IValue> arguments) const;
   bool drawsRandomNumbers() const { return drawsRandomNumbers_; }
 
+  /// Of the normalised graph.
   const Plan& plan() const { return *plan_; }
+  /// Runs a batch by the plan of its typed graph, or else by that one. Throws as `execute` does.
+  IValue runSteps(c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace) const;
 
   /// The arguments, with a copy of each batched tensor that the program may write.
   Stack withScratchCopies(c10::ArrayRef<IValue> arguments) const;
@@ -38,6 +41,7 @@ class Fallback {
   std::optional<std::string> orderedEffect_;
   bool drawsRandomNumbers_ = false;
   std::optional<Plan> plan_;
+  std::optional<SignatureCache<TypedPlan>> typedPlans_;
   mutable std::unique_ptr<const SelectForm> selectForm_;
 };
 

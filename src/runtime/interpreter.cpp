@@ -7,7 +7,7 @@
 #include <torch/csrc/jit/runtime/jit_exception.h>
 
 #include "cfopt/vmap.h"
-#include "operators/traps.h"
+#include "operators/run.h"
 #include "runtime/process.h"
 
 namespace cfopt {
@@ -18,10 +18,8 @@ const Symbol kCheckDivisor = Symbol::fromQualString("cfopt::check_divisor");
 const Symbol kData = Symbol::fromQualString("cfopt::data");
 
 void checkDivisor(Stack& stack) {
-  const bool zeroTraps = torch::jit::pop(stack).toBool();
-  const IValue divisor = torch::jit::pop(stack);
-  if (!divisionTraps(torch::jit::pop(stack), divisor, zeroTraps)) return;
-  throw std::runtime_error(divisor.toInt() == 0 ? "ZeroDivisionError: integer modulo by zero" : "integer overflow");
+  const Stack operands = torch::jit::pop(stack, 3);
+  requireSafeDivision(operands[0], operands[1], operands[2].toBool());
 }
 
 /// prim::data does not look inside a batched tensor, whose history and version counter it would therefore keep.
@@ -34,7 +32,7 @@ at::Tensor dataOf(const at::Tensor& tensor) {
 const torch::jit::RegisterOperators guardOperators({
     torch::jit::Operator(
         "cfopt::poll() -> ()", [](Stack&) { pollInterrupt(); }, c10::AliasAnalysisKind::CONSERVATIVE),
-    torch::jit::Operator("cfopt::check_divisor(Any a, Any b, bool zero_traps) -> ()", checkDivisor,
+    torch::jit::Operator("cfopt::check_divisor(Any a, Any b, bool is_remainder) -> ()", checkDivisor,
                          c10::AliasAnalysisKind::CONSERVATIVE),
     torch::jit::Operator(
         "cfopt::data(Tensor(a) x) -> Tensor(a)", [](Stack& stack) { stack.back() = dataOf(stack.back().toTensor()); },
@@ -51,8 +49,9 @@ GraphPtr withGuards(Graph& original) {
     }
     if (!isIntegerDivision(node)) continue;
     const WithInsertPoint before(node);
-    Value* zeroTraps = graph->insertConstant(node->kind() == aten::remainder);
-    graph->insertNode(graph->create(kCheckDivisor, {node->input(0), node->input(1), zeroTraps}, 0))->copyMetadata(node);
+    Value* isRemainder = graph->insertConstant(node->kind() == aten::remainder);
+    graph->insertNode(graph->create(kCheckDivisor, {node->input(0), node->input(1), isRemainder}, 0))
+        ->copyMetadata(node);
   }
   return graph;
 }

@@ -8,8 +8,6 @@
 namespace cfopt {
 namespace {
 
-using translate::Refusal;
-
 /// The operators that a kernel must replace to pay for its launch, unless it has control flow that ATen cannot batch.
 constexpr size_t kMinBatchedOperators = 2;
 constexpr size_t kMinSingleOperators = 4;
@@ -56,9 +54,7 @@ bool isUsedOutside(const Value* value, const std::unordered_set<const Node*>& no
 }
 
 bool readsMetadata(const Node* node) {
-  const Symbol kind = node->kind();
-  const bool readsSizes = kind == aten::size || kind == aten::len || kind == kNumel || kind == Symbol::prim("shape");
-  return !node->inputs().empty() && isTensor(node->input(0)) && (readsSizes || has(node, kIgnoresSizes));
+  return !node->inputs().empty() && isTensor(node->input(0)) && has(node, kReadsMetadata | kIgnoresSizes);
 }
 
 bool isView(const Node* node) {
@@ -97,6 +93,10 @@ GraphPtr graphOfStep(const Step& step) {
   };
   for (Node* node : step.nodes) {
     Node* copy = graph->appendNode(graph->createClone(node, copyOf));
+    if (step.reusesInput()) {
+      Node* pure = std::exchange(copy, copy->replaceWithNewSymbol(Symbol::fromQualString(node->s(cf::reuses))));
+      pure->destroy();
+    }
     for (Value* output : node->outputs()) copies[output] = copy->output(output->offset());
   }
   for (Value* output : step.outputs) graph->registerOutput(copies.at(output));
@@ -125,11 +125,8 @@ Node* Step::originalOf(const Node* copy) const {
   return nodes[std::min(position, nodes.size() - 1)];
 }
 
-Plan::Plan(GraphPtr graph, const std::vector<bool>& isBatched, bool fastmath)
-    : graph_(std::move(graph)),
-      aliases_(*graph_),
-      isSingle_(std::ranges::count(isBatched, true) == 0),
-      fastmath_(fastmath) {
+Plan::Plan(GraphPtr graph, const std::vector<bool>& isBatched, bool fastmath, bool isSingle)
+    : graph_(std::move(graph)), aliases_(*graph_), isSingle_(isSingle), fastmath_(fastmath) {
   ValueSet changed;
   for (const Aliases::Write& write : aliases_.containerWrites()) changed.insert(write.target);
   changingContainers_ = aliases_.downstream(aliases_.upstream(changed));
@@ -140,7 +137,7 @@ Plan::Plan(GraphPtr graph, const std::vector<bool>& isBatched, bool fastmath)
   }
   while (spreadVariation(graph_->block())) {
   }
-  refusal_ = findObstacle();
+  refusal_ = findRefusal();
 }
 
 bool Plan::controlVaries(const Node* node) const {
@@ -157,7 +154,7 @@ bool Plan::spreadVariation(Block* block) {
     for (Block* inner : node->blocks()) spreadVariation(inner);
     for (Value* output : node->outputs()) {
       const size_t slot = output->offset();
-      bool differs = aliases_.mayChange(output);
+      bool differs = false;
       if (node->kind() == prim::If) {
         differs |= anyVaries({node->input(0), node->blocks()[0]->outputs()[slot], node->blocks()[1]->outputs()[slot]});
       } else if (node->kind() == prim::Loop) {
@@ -173,8 +170,8 @@ bool Plan::spreadVariation(Block* block) {
   return varying_.size() != before;
 }
 
-std::optional<Refusal> Plan::findObstacle() const {
-  const auto because = [](const char* reason, const Node* node) { return Refusal(reason, Refusal::Cure::None, node); };
+std::optional<Refusal> Plan::findRefusal() const {
+  const auto because = [](const char* reason, const Node* node) { return Refusal(reason, node); };
   for (Node* node : allNodes(graph_->block())) {
     const bool hasOwnFrame = node->kind() == prim::Enter || (!node->blocks().empty() && !isControlFlow(node));
     if (hasOwnFrame) return because("it cannot be run a step at a time", node);
@@ -182,6 +179,7 @@ std::optional<Refusal> Plan::findObstacle() const {
     if (effectOf(node) == Effect::Random) return because("it draws random numbers", node);
   }
   if (isSingle_) return std::nullopt;
+  if (!aliases_.tensorWrites().empty()) return because("it writes in place", aliases_.tensorWrites()[0].node);
 
   for (const auto& [writer, container] : aliases_.containerWrites()) {
     for (const Block* block = writer->owningBlock(); block != graph_->block();
@@ -199,15 +197,7 @@ std::optional<Refusal> Plan::findObstacle() const {
     if (isMergedByData(container))
       return because("it picks by the data a list that is changed", mergingNode(container));
   }
-  const auto becomesCopy = [&](Value* value) {
-    const Node* node = value->node();
-    const bool viewsGatheredRows =
-        node->kind().is_aten() && kindOutsideKernels(node) == Step::Kind::Operator && aliases_.makesView(node);
-    return isMergedByData(value) || has(node, kMaybeView) || viewsGatheredRows;
-  };
-  const auto hazards = findCopyHazards(aliases_, becomesCopy);
-  if (hazards.empty()) return std::nullopt;
-  return because("it writes to a tensor that has another name on some paths only", hazards.begin()->second);
+  return std::nullopt;
 }
 
 const Steps& Plan::stepsOf(Block* block) const {
@@ -217,24 +207,24 @@ const Steps& Plan::stepsOf(Block* block) const {
   return place->second;
 }
 
-const Steps& Plan::split(const Step& region, const Node* culprit) const {
+const Steps& Plan::split(const Step& kernel, const Node* culprit) const {
   const auto lock = lockCaches();
-  const auto [place, isNew] = steps_.try_emplace({&region, culprit});
-  if (isNew) place->second = cut(region.nodes, culprit);
+  const auto [place, isNew] = steps_.try_emplace({&kernel, culprit});
+  if (isNew) place->second = cut(kernel.nodes, culprit);
   return place->second;
 }
 
-bool Plan::fitsRegion(Node* node) const {
+bool Plan::fitsKernel(Node* node) const {
   const auto changes = [&](Value* value) { return changingContainers_.contains(value); };
-  return node->kind() != prim::RaiseException && translate::mayTranslate(node) &&
+  return node->kind() != prim::RaiseException && mayFitKernel(node) &&
          std::ranges::none_of(freeValuesOf({node}), changes) && std::ranges::none_of(node->outputs(), changes);
 }
 
 /// What is the same for all samples must not be computed for each, and a view is best made before any gather.
-bool Plan::canGoFirst(Node* node, const std::vector<Node*>& region) const {
+bool Plan::canGoFirst(Node* node, const std::vector<Node*>& kernel) const {
   if (isSingle_ || node->kind() == prim::RaiseException) return false;
   const std::vector<Value*> used = freeValuesOf({node});
-  if (std::ranges::any_of(used, [&](Value* value) { return std::ranges::count(region, value->node()) > 0; }))
+  if (std::ranges::any_of(used, [&](Value* value) { return std::ranges::count(kernel, value->node()) > 0; }))
     return false;
   const auto differs = [&](const Value* value) { return varies(value); };
   if (kindOutsideKernels(node) == Step::Kind::View) return std::ranges::none_of(node->inputs().slice(1), differs);
@@ -258,32 +248,32 @@ bool Plan::isWorthKernel(const std::vector<Node*>& nodes) const {
 
 Steps Plan::cut(const std::vector<Node*>& nodes, const Node* culprit) const {
   Steps steps;
-  std::vector<Node*> region;
+  std::vector<Node*> kernel;
   const auto addAlone = [&](Node* node) {
     const Step::Kind kind = isSingle_ && !isControlFlow(node) ? Step::Kind::Operator : kindOutsideKernels(node);
     const bool joins = isSingle_ && kind == Step::Kind::Operator && !steps.empty() && steps.back().kind == kind;
     joins ? steps.back().nodes.push_back(node) : steps.push_back({kind, {node}});
   };
-  const auto endRegion = [&] {
-    if (isWorthKernel(region)) {
-      steps.push_back({Step::Kind::Region, region});
+  const auto endKernel = [&] {
+    if (isWorthKernel(kernel)) {
+      steps.push_back({Step::Kind::Kernel, kernel});
     } else {
-      std::ranges::for_each(region, addAlone);
+      std::ranges::for_each(kernel, addAlone);
     }
-    region.clear();
+    kernel.clear();
   };
   for (Node* node : nodes) {
     if (node->kind() == prim::Constant) continue;
-    if (canGoFirst(node, region)) {
+    if (canGoFirst(node, kernel)) {
       addAlone(node);
-    } else if (node != culprit && fitsRegion(node)) {
-      region.push_back(node);
+    } else if (node != culprit && fitsKernel(node)) {
+      kernel.push_back(node);
     } else {
-      endRegion();
+      endKernel();
       addAlone(node);
     }
   }
-  endRegion();
+  endKernel();
   for (Step& step : steps) complete(step);
   markDying(steps, nodes);
   return steps;
@@ -299,11 +289,19 @@ void Plan::complete(Step& step) const {
   }
   if (step.kind == Step::Kind::ControlFlow) return;
   step.graph = graphOfStep(step);
-  if (step.kind != Step::Kind::Region || isSingle_) step.interpreter.emplace(*step.graph);
-  if (step.kind != Step::Kind::Region) return;
+  if (step.kind != Step::Kind::Kernel || isSingle_) step.interpreter.emplace(*step.graph);
+  if (step.kind != Step::Kind::Kernel) return;
   const bool isStraight = std::ranges::none_of(step.nodes, isControlFlow);
   const auto size = isStraight ? translate::Size::Tiny : translate::Size::Profitable;
-  step.kernels.emplace(step.graph, translate::Settings{.isSingle = isSingle_, .size = size}, fastmath_);
+  step.kernels.emplace(step.graph, translate::Settings{{.isSingle = isSingle_}, size, false, false, fastmath_});
 }
+
+TypedPlan::TypedPlan(const Graph& graph, c10::ArrayRef<IValue> arguments, const translate::Settings& settings)
+    : typed(unrollingIfNeeded(
+          [&](bool unrollsEagerly) { return specialise(graph, arguments, settings, unrollsEagerly); })),
+      plan(typed.graph,
+           c10::fmap(typed.inputLeaves, [leaves = Signature(arguments).leaves](
+                                            size_t leaf) { return unbox<Batched>(leaves[leaf]) != nullptr; }),
+           settings.fastmath, false) {}
 
 }  // namespace cfopt

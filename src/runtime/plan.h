@@ -1,15 +1,17 @@
 // Cuts the blocks of a graph that is not one kernel into steps: kernels, ATen calls, and the control flow between them.
+// For a batch that is the typed graph, or where there is none, a normalised graph that writes to no tensor.
 #pragma once
 
 #include "analysis/aliases.h"
+#include "runtime/compiled_kernel.h"
 #include "runtime/interpreter.h"
-#include "runtime/specialisation.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 
 struct Step {
   enum class Kind : uint8_t {
-    Region,       // Nodes to try as one kernel. Where that fails, Plan::split cuts them further.
+    Kernel,       // Nodes to try as one kernel. Where that fails, Plan::split cuts them further.
     Operator,     // One call of ATen, or for a single sample any run of nodes without blocks.
     View,         // An operator that does not touch the elements, so that nothing need be gathered for it.
     Plumbing,     // Builds or takes apart a container.
@@ -27,6 +29,9 @@ struct Step {
   std::optional<Interpreter> interpreter;
   std::optional<KernelCache> kernels;
 
+  /// Whether it runs in place on its first input, whose old elements are dead.
+  bool reusesInput() const { return kind == Kind::Operator && nodes[0]->hasAttribute(cf::reuses); }
+
   /// Which of `nodes` a node of `graph` came from or lies in; the first if there is none.
   Node* originalOf(const Node* copy) const;
 };
@@ -36,8 +41,8 @@ using Steps = std::vector<Step>;
 /// Steps are made on first use. Several threads may share a plan.
 class Plan {
  public:
-  /// `isBatched` is by input of the graph. If none is, the plan is for a single sample.
-  Plan(GraphPtr graph, const std::vector<bool>& isBatched, bool fastmath);
+  /// `isBatched` is by input of the graph.
+  Plan(GraphPtr graph, const std::vector<bool>& isBatched, bool fastmath, bool isSingle);
 
   Graph& graph() const { return *graph_; }
   const Aliases& aliases() const { return aliases_; }
@@ -45,20 +50,20 @@ class Plan {
   /// Whether the value may differ from sample to sample.
   bool varies(const Value* value) const { return varying_.contains(value); }
   /// Why the executor cannot run the graph faithfully, if it cannot.
-  const std::optional<translate::Refusal>& refusal() const { return refusal_; }
+  const std::optional<Refusal>& refusal() const { return refusal_; }
 
   const Steps& stepsOf(Block* block) const;
-  /// The nodes of a Region, with `culprit` kept out of kernels.
-  const Steps& split(const Step& region, const Node* culprit) const;
+  /// The nodes of a Kernel, with `culprit` kept out of kernels.
+  const Steps& split(const Step& kernel, const Node* culprit) const;
 
  private:
   bool spreadVariation(Block* block);
   bool controlVaries(const Node* node) const;
-  std::optional<translate::Refusal> findObstacle() const;
+  std::optional<Refusal> findRefusal() const;
 
   Steps cut(const std::vector<Node*>& nodes, const Node* culprit) const;
-  bool fitsRegion(Node* node) const;
-  bool canGoFirst(Node* node, const std::vector<Node*>& region) const;
+  bool fitsKernel(Node* node) const;
+  bool canGoFirst(Node* node, const std::vector<Node*>& kernel) const;
   bool isWorthKernel(const std::vector<Node*>& nodes) const;
   void complete(Step& step) const;
 
@@ -68,8 +73,17 @@ class Plan {
   bool fastmath_;
   std::unordered_set<const Value*> varying_;
   ValueSet changingContainers_;
-  std::optional<translate::Refusal> refusal_;
+  std::optional<Refusal> refusal_;
   mutable std::map<std::pair<const void*, const Node*>, Steps> steps_;
+};
+
+/// The plan of a batch's typed graph.
+struct TypedPlan {
+  /// Throws Refusal.
+  TypedPlan(const Graph& graph, c10::ArrayRef<IValue> arguments, const translate::Settings& settings);
+
+  TypedGraph typed;
+  Plan plan;
 };
 
 }  // namespace cfopt

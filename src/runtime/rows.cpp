@@ -1,8 +1,6 @@
 #include "runtime/rows.h"
 
 #include "runtime/batch.h"
-#include "translate/evaluator.h"
-
 namespace cfopt {
 namespace {
 
@@ -66,7 +64,7 @@ void Spread::scatterInto(const at::Tensor& target, const RowSet& targetRows) con
       spread->scatterInto(target, targetRows);
       continue;
     }
-    const at::Tensor source = (spread != nullptr ? spread->at(rows, -1) : repeated(value, rows->count())).samples;
+    const at::Tensor source = (spread != nullptr ? spread->at(rows) : repeated(value, rows->count())).samples;
     rows.get() == &targetRows ? target.copy_(source) : target.index_copy_(0, rows->positionsIn(targetRows), source);
   }
 }
@@ -89,23 +87,18 @@ void Spread::settle() {
   parts_.clear();
 }
 
-Batched Spread::at(const Rows& wanted, int64_t epoch) {
+Batched Spread::at(const Rows& wanted) {
   settle();
   if (wanted == rows_) return values_;
-  if (wanted == gatheredRows_ && epoch == gatheredEpoch_ && epoch >= 0) return {gathered_, isNumber()};
+  if (wanted == gatheredRows_) return {gathered_, isNumber()};
   gathered_ = values_.samples.index_select(0, wanted->positionsIn(*rows_));
   gatheredRows_ = wanted;
-  gatheredEpoch_ = epoch;
   return {gathered_, isNumber()};
 }
 
-void Spread::update(const Rows& changed, const at::Tensor& values) {
-  if (changed != rows_) values_.samples.index_copy_(0, changed->positionsIn(*rows_), values);
-}
-
 IValue mergeParts(const Rows& rows, std::vector<Spread::Part> parts) {
-  std::erase_if(parts, [](const Spread::Part& part) { return part.value.isSameIdentity(absentValue()); });
-  if (parts.empty()) return absentValue();
+  std::erase_if(parts, [](const Spread::Part& part) { return unbox<Absent>(part.value) != nullptr; });
+  if (parts.empty()) return box(Absent());
   IValue first = parts[0].value;
   const auto allParts = [&](bool (*relation)(const IValue&, const IValue&)) {
     return std::ranges::all_of(parts, [&](const Spread::Part& part) { return relation(first, part.value); });
@@ -116,7 +109,7 @@ IValue mergeParts(const Rows& rows, std::vector<Spread::Part> parts) {
   };
   if (allParts(isSameLeaf) && !anyLeaf(first, isNarrower)) return first;
   if (allParts(haveSameType)) return box(Spread(rows, std::move(parts)));
-  if (!allParts(haveSameForm)) throw Unfit("its paths give values that differ in shape, dtype or length");
+  if (!allParts(haveSameForm)) throw Refusal("its paths give values that differ in shape, dtype or length");
 
   Stack children = childrenOf(first);
   for (size_t i = 0; i < children.size(); ++i) {
@@ -125,11 +118,6 @@ IValue mergeParts(const Rows& rows, std::vector<Spread::Part> parts) {
                              }));
   }
   return withChildren(first, std::move(children));
-}
-
-const IValue& absentValue() {
-  static const IValue absent = box(translate::Absent());
-  return absent;
 }
 
 }  // namespace cfopt

@@ -2,14 +2,9 @@
 // only when an operator needs it, straight from where it was made.
 #pragma once
 
-#include "specialise/signature.h"
+#include "specialise/specialise.h"
 
 namespace cfopt {
-
-/// The executor cannot run this call, and has done nothing that the caller could see.
-struct Unfit : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
 
 class RowSet;
 using Rows = std::shared_ptr<const RowSet>;
@@ -52,10 +47,8 @@ class Spread {
   const Rows& rows() const { return rows_; }
   bool isNumber() const { return values_.isNumber; }
 
-  /// For `wanted`, which is inside rows(). A gathered copy serves again for as long as `epoch` stays the same.
-  Batched at(const Rows& wanted, int64_t epoch);
-  /// Stores a changed copy from `at` back.
-  void update(const Rows& changed, const at::Tensor& values);
+  /// For `wanted`, which is inside rows(). The latest gathered copy serves again.
+  Batched at(const Rows& wanted);
 
   /// Puts the parts together now.
   void settle();
@@ -73,14 +66,10 @@ class Spread {
   Batched values_;
   std::vector<Part> parts_;
   Rows gatheredRows_;
-  int64_t gatheredEpoch_ = -1;
   at::Tensor gathered_;
 };
 
-/// One value for `rows`, from what each of some disjoint subsets has. Throws Unfit if the values differ in form.
+/// One value for `rows`, from what each of some disjoint subsets has. Throws Refusal if the values differ in form.
 IValue mergeParts(const Rows& rows, std::vector<Spread::Part> parts);
-
-/// The one leaf for prim::Uninitialized.
-const IValue& absentValue();
 
 }  // namespace cfopt

@@ -28,7 +28,7 @@ bool holdsTrainableTensor(const IValue& object) {
 }
 
 /// What keeps a call out of generated code, whatever the program is; null if nothing does.
-const char* hindranceOf(const Signature& signature) {
+const char* refusalOfCall(const Signature& signature) {
   using c10::DispatchKey;
   constexpr c10::DispatchKeySet kTransforms{DispatchKey::FuncTorchDynamicLayerFrontMode, DispatchKey::Python,
                                             DispatchKey::Tracer, DispatchKey::Functionalize, DispatchKey::PreDispatch};
@@ -114,8 +114,8 @@ class Compiled::Dispatcher {
         options_(std::move(options)),
         isSingle_(isSingle),
         graph_(withoutGradModes(*program_.graph())),
-        kernels_(graph_, settings(false), options_.fastmath),
-        diagnoses_(graph_, settings(true), options_.fastmath) {}
+        kernels_(graph_, settings(false)),
+        diagnoses_(graph_, settings(true)) {}
 
   const c10::FunctionSchema& schema() const { return program_.schema(); }
 
@@ -127,7 +127,7 @@ class Compiled::Dispatcher {
 
     const InterruptScope scope(options_.interrupted);
     const Signature signature(arguments);
-    Request request{arguments, signature, samples, hindranceOf(signature)};
+    Request request{arguments, signature, samples, refusalOfCall(signature)};
     std::optional<IValue> result = tryKernel(request);
     if (!result && options_.fullkernel) {
       throw NotOneKernel("the program cannot run as one kernel: " + request.reasons.back() +
@@ -148,14 +148,13 @@ class Compiled::Dispatcher {
     const Stack& arguments;  // The inputs of the program's graph.
     const Signature& signature;
     int64_t samples;
-    const char* hindrance;
+    const char* refusal;
     std::vector<std::string> reasons;  // Why each faster way was not taken.
   };
 
   translate::Settings settings(bool diagnoses) const {
-    return {.isSingle = isSingle_,
-            .size = options_.fullkernel ? translate::Size::Utmost : translate::Size::Profitable,
-            .diagnoses = diagnoses};
+    const auto size = options_.fullkernel ? translate::Size::Utmost : translate::Size::Profitable;
+    return {{.isSingle = isSingle_}, size, diagnoses, false, options_.fastmath};
   }
 
   void record(std::function<std::string()> explanation) {
@@ -172,19 +171,20 @@ class Compiled::Dispatcher {
   }
 
   std::optional<IValue> tryKernel(Request& request) {
-    if (request.hindrance != nullptr) {
-      request.reasons.emplace_back(request.hindrance);
+    if (request.refusal != nullptr) {
+      request.reasons.emplace_back(request.refusal);
       return std::nullopt;
     }
-    const auto kernel = kernels_.find(request.arguments, request.signature);
-    if (const auto obstacle = kernel->obstacle(request.signature)) {
-      request.reasons.push_back(obstacle->describe());
+    const auto found = kernels_.find(request.arguments, request.signature);
+    if (const auto refusal = found->refusal ? found->refusal : found->product->refusalFor(request.signature)) {
+      request.reasons.push_back(refusal->describe());
       return std::nullopt;
     }
-    if (request.samples == 0 && kernel->translation().alwaysRaises) {
+    const CompiledKernel* kernel = &*found->product;
+    if (request.samples == 0 && kernel->typed().alwaysRaises) {
       throw Error("the batch is empty, and the program raises for every sample, so the result has no shape");
     }
-    record([kernel] { return "One kernel.\n" + indented(kernel->explanation()); });
+    record([found] { return "One kernel.\n" + indented(found->product->explanation()); });
     try {
       return kernel->run(request.signature, request.samples)[0];
     } catch (const SampleFailed& failure) {
@@ -193,8 +193,8 @@ class Compiled::Dispatcher {
   }
 
   /// Throws the sample's error. If it has none, it only did what the kernel does not cover, such as cut a slice short.
-  std::optional<IValue> recover(Request& request, const Specialisation& kernel, int64_t sample) {
-    const bool writes = !kernel.translation().writtenLeaves.empty();
+  std::optional<IValue> recover(Request& request, const CompiledKernel& kernel, int64_t sample) {
+    const bool writes = !kernel.typed().writtenLeaves.empty();
     if (!writes && !kernel.translation().raiseStatements.empty()) raiseIfStatementIsReached(request, sample);
     IValue result = runSample(request.arguments, sample);
     request.reasons.push_back(c10::str("sample ", sample, " fails a check in the kernel, but not in the interpreter"));
@@ -211,8 +211,9 @@ class Compiled::Dispatcher {
   void raiseIfStatementIsReached(const Request& request, int64_t sample) const {
     const Stack arguments = samplesOf(request.arguments, sample, 1);
     const Signature signature(arguments);
-    const auto kernel = diagnoses_.find(arguments, signature);
-    if (kernel->refusal()) return;
+    const auto entry = diagnoses_.find(arguments, signature);
+    const auto& kernel = entry->product;
+    if (!kernel) return;
     const IValue found = kernel->run(signature, 1)[0];
     const int64_t site = found.isInt() ? found.toInt() : *tensorOf(found)->const_data_ptr<int64_t>();
     if (site < 1) return;
@@ -249,7 +250,7 @@ class Compiled::Dispatcher {
   }
 
   IValue runSingle(Request& request) {
-    if (request.hindrance == nullptr) {
+    if (request.refusal == nullptr) {
       const Plan& plan = fallbackFor(request.arguments).plan();
       if (!plan.refusal()) {
         Trace trace;
@@ -281,20 +282,16 @@ class Compiled::Dispatcher {
   }
 
   std::optional<IValue> tryExecutor(Request& request, const Fallback& fallback) {
-    if (request.hindrance != nullptr || request.samples == 0) return std::nullopt;
-    if (const auto& refusal = fallback.plan().refusal()) {
-      request.reasons.push_back(refusal->describe());
-      return std::nullopt;
-    }
+    if (request.refusal != nullptr || request.samples == 0) return std::nullopt;
     Trace trace;
     try {
       const Stack copies = fallback.withScratchCopies(request.arguments);
-      IValue result = execute(fallback.plan(), copies, request.samples, trace)[0];
+      IValue result = fallback.runSteps(copies, request.samples, trace);
       fallback.copyBack(request.arguments, copies);
       record(request, "Kernels and ATen.", [trace = std::move(trace)] { return trace.str(false); });
       return result;
-    } catch (const Unfit& unfit) {
-      request.reasons.emplace_back(unfit.what());
+    } catch (const Refusal& refusal) {
+      request.reasons.push_back(refusal.describe());
     } catch (const SampleFailed& failure) {
       const std::optional<int64_t> sample = lowestFailure(request, fallback, failure.sample);
       if (sample) runSample(fallback.withScratchCopies(request.arguments), *sample);
@@ -305,13 +302,14 @@ class Compiled::Dispatcher {
 
   /// The executor stops at the first failure that it meets, which a sample before that one may still be heading for.
   static std::optional<int64_t> lowestFailure(const Request& request, const Fallback& fallback, int64_t sample) {
-    for (Trace unused; sample > 0;) {
+    while (sample > 0) {
       try {
-        execute(fallback.plan(), fallback.withScratchCopies(samplesOf(request.arguments, 0, sample)), sample, unused);
+        Trace unused;
+        fallback.runSteps(fallback.withScratchCopies(samplesOf(request.arguments, 0, sample)), sample, unused);
         break;
       } catch (const SampleFailed& earlier) {
         sample = earlier.sample;
-      } catch (const Unfit&) {
+      } catch (const Refusal&) {
         return std::nullopt;
       }
     }

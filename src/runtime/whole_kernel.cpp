@@ -2,30 +2,58 @@
 
 #include "cfopt/error.h"
 #include "runtime/batch.h"
-#include "runtime/cuda/launcher.h"
+#include "runtime/plan.h"
 #include "specialise/program.h"
-#include "translate/refusal.h"
+#include "support/refusal.h"
 #include "translate/translate.h"
 
 namespace cfopt {
 
+namespace {
+
+struct Subject {
+  Subject(const Program& program, Stack given, const BatchDims& inDims, c10::DeviceType device)
+      : graph(withoutGradModes(*program.graph())),
+        arguments(std::move(given)),
+        settings{{.device = device}, translate::Size::Utmost, false, true} {
+    const size_t positional = arguments.size();
+    program.completeArguments(arguments, {});
+    markBatched(arguments, positional, inDims, program.schema());
+    program.appendState(arguments);
+  }
+
+  GraphPtr graph;
+  Stack arguments;
+  translate::Settings settings;
+};
+
+}  // namespace
+
 kernel::Kernel wholeKernel(const torch::jit::Module& module, const std::string& method, Stack arguments,
                            const BatchDims& inDims, c10::DeviceType device) {
-  const Program program(module, method);
-  const size_t positional = arguments.size();
-  program.completeArguments(arguments, {});
-  markBatched(arguments, positional, inDims, program.schema());
-  program.appendState(arguments);
-  const GraphPtr graph = withoutGradModes(*program.graph());
+  const Subject subject(Program(module, method), std::move(arguments), inDims, device);
   try {
-    if (device == c10::kCUDA) refuseDeviceQueries(*graph);
-    translate::Translation translation = translate::translate(
-        *graph, arguments, {.size = translate::Size::Utmost, .storesKnownResults = true, .reportsWarnings = false});
-    if (translation.alwaysRaises)
+    translate::Translation translation = translate::translate(*subject.graph, subject.arguments, subject.settings);
+    if (translation.typed.alwaysRaises)
       throw Error("the program raises for all arguments of these types; check their dtypes and shapes");
     return std::move(translation.kernel);
-  } catch (const translate::Refusal& refusal) {
+  } catch (const Refusal& refusal) {
     throw Error("the program cannot be one kernel: " + refusal.describe());
+  }
+}
+
+std::string typedGraphText(const torch::jit::Module& module, const std::string& method, Stack arguments,
+                           const BatchDims& inDims, c10::DeviceType device) {
+  Subject subject(Program(module, method), std::move(arguments), inDims, device);
+  try {
+    return translate::translate(*subject.graph, subject.arguments, subject.settings).typed.str();
+  } catch (const Refusal&) {
+    subject.settings.reader = Reader::Executor;
+  }
+  try {
+    return TypedPlan(*subject.graph, subject.arguments, subject.settings).typed.str();
+  } catch (const Refusal& refusal) {
+    throw Error("the program has no typed graph for these arguments: " + refusal.describe());
   }
 }
 

@@ -26,23 +26,15 @@ bool isObject(const Value* value) {
   return value->type()->kind() == c10::TypeKind::ClassType || value->type()->kind() == c10::TypeKind::InterfaceType;
 }
 
-bool isNoGradContext(const Value* value) {
-  const auto type = value->type()->cast<c10::ClassType>();
-  return type && type->name() && type->name()->prefix().starts_with("__torch__.torch.autograd.grad_mode") &&
-         type->name()->name() == "no_grad";
-}
-
 }  // namespace
-
-Program::Program(torch::jit::Function& function) : Program(function, std::nullopt) {}
 
 Program::Program(const torch::jit::Module& module, const std::string& method)
     : Program(methodOf(module, method), module) {}
 
-Program::Program(torch::jit::Function& function, std::optional<torch::jit::Module> module)
+Program::Program(torch::jit::Function& function, std::optional<torch::jit::Module> module, GraphPtr body)
     : module_(std::move(module)), schema_(module_ ? withoutSelf(function.getSchema()) : function.getSchema()) {
   if (!function.isGraphFunction()) throw Error("'" + function.name() + "' is not TorchScript; script it first");
-  graph_ = normalisedGraph(function);
+  graph_ = body ? std::move(body) : normalisedGraph(function);
   original_ = torch::jit::toGraphFunction(function).graph();
   if (module_) liftAttributes();
   liftTensorConstants();
@@ -128,6 +120,20 @@ void Program::appendState(Stack& arguments) const {
   arguments.insert(arguments.end(), constants_.begin(), constants_.end());
 }
 
+std::vector<Value*> Program::readInputs(const Emitter& emit) const {
+  const auto given = emit.graph().inputs();
+  std::vector<Value*> inputs = given.slice(module_ ? 1 : 0).vec();
+  std::vector<Value*> values;
+  const auto valueOf = [&](int attribute) { return attribute == kSelf ? given[0] : values[attribute]; };
+  for (const auto& [owner, slot] : attributes_) {
+    const std::string& name = valueOf(owner)->type()->expectRef<c10::ClassType>().getAttributeName(slot);
+    values.push_back(emit.insert(emit.graph().createGetAttr(valueOf(owner), name))->output());
+  }
+  for (const int attribute : stateInputs_) inputs.push_back(valueOf(attribute));
+  for (const IValue& constant : constants_) inputs.push_back(emit.constant(constant));
+  return inputs;
+}
+
 GraphPtr withoutGradModes(Graph& graph) {
   GraphPtr copy = graph.copy();
   const std::vector<Node*> nodes = allNodes(copy->block());
@@ -137,10 +143,7 @@ GraphPtr withoutGradModes(Graph& graph) {
   };
   if (std::ranges::any_of(nodes, seesGradMode)) return copy;
   for (Node* node : nodes | std::views::reverse) {
-    const bool handlesContext = node->kind() == prim::CreateObject
-                                    ? isNoGradContext(node->output())
-                                    : !node->inputs().empty() && isNoGradContext(node->input(0));
-    if (handlesContext && !node->hasUses()) node->destroy();
+    if (handlesNoGradContext(node) && !node->hasUses()) node->destroy();
   }
   return copy;
 }

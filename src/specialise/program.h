@@ -3,15 +3,19 @@
 
 #include <torch/csrc/jit/api/module.h>
 
+#include "passes/support/emitter.h"
 #include "support/tree.h"
 
 namespace cfopt {
 
 class Program {
  public:
-  explicit Program(torch::jit::Function& function);
   /// Throws Error if the module has no such method.
   Program(const torch::jit::Module& module, const std::string& method);
+
+  /// With `body`, a graph that stands for the function's, in place of the normalised one.
+  explicit Program(torch::jit::Function& function, std::optional<torch::jit::Module> module = {},
+                   GraphPtr body = nullptr);
 
   /// Without `self`.
   const c10::FunctionSchema& schema() const { return schema_; }
@@ -29,9 +33,10 @@ class Program {
   const GraphPtr& graph() const { return graph_; }
   /// Adds the current values of those further inputs.
   void appendState(Stack& arguments) const;
+  /// The inputs of `graph`, as read in a graph that has those of `original`.
+  std::vector<Value*> readInputs(const Emitter& emit) const;
 
  private:
-  Program(torch::jit::Function& function, std::optional<torch::jit::Module> module);
   void liftAttributes();
   void liftTensorConstants();
 

@@ -26,7 +26,7 @@ std::optional<Layout> layoutOf(const IValue& leaf) {
   const Batched* batched = unbox<Batched>(leaf);
   const size_t first = batched != nullptr ? 1 : 0;
   Layout layout{.dtype = tensor->scalar_type(),
-                .device = tensor->device().type(),
+                .device = tensor->device(),
                 .sizes = at::DimVector(tensor->sizes().slice(first)),
                 .strides = at::DimVector(tensor->strides().slice(first)),
                 .isBatched = batched != nullptr,
@@ -94,6 +94,42 @@ Signature::Signature(c10::ArrayRef<IValue> arguments) {
   layouts.reserve(arguments.size());
   form = {c10::get_default_dtype_as_scalartype(), at::GradMode::is_enabled()};
   for (const IValue& argument : arguments) flattenInto(*this, argument);
+}
+
+std::optional<c10::Device> Signature::device() const {
+  std::optional<c10::Device> found;
+  for (const std::optional<Layout>& layout : layouts) {
+    if (!layout) continue;
+    if (found.value_or(layout->device) != layout->device) return std::nullopt;
+    found = layout->device;
+  }
+  return found.value_or(c10::Device(c10::kCPU));
+}
+
+SignaturePattern::SignaturePattern(Signature signature, std::vector<bool> variableNumbers)
+    : signature_(std::move(signature)), variableNumbers_(std::move(variableNumbers)) {
+  variableNumbers_.resize(signature_.leaves.size());
+  for (IValue& leaf : signature_.leaves) {
+    isTensor_.push_back(tensorOf(leaf) != nullptr);
+    if (isTensor_.back()) leaf = IValue();
+  }
+}
+
+bool SignaturePattern::matches(const Signature& signature, std::vector<bool>* numbers) const {
+  if (signature.layouts != signature_.layouts || !std::ranges::equal(signature.form, signature_.form, isSameLeaf)) {
+    return false;
+  }
+  for (size_t i = 0; i < isTensor_.size(); ++i) {
+    const IValue& leaf = signature.leaves[i];
+    const IValue& own = signature_.leaves[i];
+    if (signature.layouts[i] || (isTensor_[i] && tensorOf(leaf) != nullptr)) continue;
+    const bool isVariable = variableNumbers_[i];
+    if (!isTensor_[i] && !isVariable && isSameLeaf(own, leaf)) continue;
+    const bool isOtherNumber = (own.isInt() && leaf.isInt()) || (own.isDouble() && leaf.isDouble());
+    if (!isOtherNumber || (!isVariable && numbers == nullptr)) return false;
+    if (numbers != nullptr) (*numbers)[i] = true;
+  }
+  return true;
 }
 
 }  // namespace cfopt

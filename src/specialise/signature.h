@@ -1,4 +1,4 @@
-// What a kernel is specialised on: everything about its arguments but their values and the batch size.
+// What a graph is specialised on: everything about its arguments but their values and the batch size.
 #pragma once
 
 #include "support/tree.h"
@@ -14,7 +14,7 @@ struct Batched {
 /// Where the elements of one sample's tensor lie.
 struct Layout {
   at::ScalarType dtype = at::ScalarType::Undefined;
-  c10::DeviceType device = c10::kCPU;
+  c10::Device device = c10::kCPU;
   at::DimVector sizes;
   at::DimVector strides;
   bool isBatched = false;
@@ -39,9 +39,26 @@ bool isPlainMemory(const at::Tensor& tensor);
 struct Signature {
   explicit Signature(c10::ArrayRef<IValue> arguments);
 
+  /// That of the tensors, or nothing if they are on several.
+  std::optional<c10::Device> device() const;
+
   Stack leaves;
   std::vector<std::optional<Layout>> layouts;  // For each leaf that is plain memory.
   Stack form;  // The lengths and keys of the branches, the default dtype and the grad mode.
+};
+
+/// A signature without its tensors, in which some numbers may have any value.
+class SignaturePattern {
+ public:
+  SignaturePattern(Signature signature, std::vector<bool> variableNumbers);
+
+  /// With `numbers`, any Python number may differ, and is marked there if so.
+  bool matches(const Signature& signature, std::vector<bool>* numbers = nullptr) const;
+
+ private:
+  Signature signature_;
+  std::vector<bool> isTensor_;
+  std::vector<bool> variableNumbers_;
 };
 
 }  // namespace cfopt

@@ -10,9 +10,6 @@ namespace cfopt {
 /// It is empty in each of this many dimensions, which no real tensor is.
 inline constexpr int64_t kAbsentRank = 9;
 
-/// The start of the reason in the error for paths whose results differ in shape or dtype.
-inline constexpr std::string_view kRaggedMessage = "the paths through this line give";
-
 inline at::Tensor absentTensor() {
   return at::zeros(std::vector<int64_t>(kAbsentRank, 0));
 }

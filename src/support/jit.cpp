@@ -43,6 +43,13 @@ std::vector<Value*> capturedBy(Node* node) {
   return captured;
 }
 
+const Node* raiseIn(const Block* block) {
+  for (const Node* node : block->nodes()) {
+    if (node->kind() == prim::RaiseException) return node;
+  }
+  return nullptr;
+}
+
 Carry carryOf(Node* loop, size_t slot) {
   Block* body = loop->blocks()[0];
   return {loop->input(slot + 2), body->inputs()[slot + 1], body->outputs()[slot + 1], loop->output(slot)};

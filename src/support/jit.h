@@ -34,6 +34,13 @@ bool isInside(const Node* node, const Block* block);
 /// The values from outside `node` that it or its blocks use, each once, in order of first use.
 std::vector<Value*> capturedBy(Node* node);
 
+/// The `raise` that ends the block on every path through it, or null.
+const Node* raiseIn(const Block* block);
+
+inline bool isConstant(const Value* value) {
+  return value->node()->kind() == prim::Constant;
+}
+
 inline bool isTensorList(const Value* value) {
   const auto list = value->type()->cast<c10::ListType>();
   return list && list->getElementType()->cast<c10::TensorType>();

@@ -13,6 +13,10 @@ inline const c10::Symbol check = c10::Symbol::fromQualString("cf::check");
 inline const c10::Symbol size = c10::Symbol::fromQualString("cf::size");
 inline const c10::Symbol absent = c10::Symbol::fromQualString("cf::absent");
 inline const c10::Symbol fix_shape = c10::Symbol::fromQualString("cf::fix_shape");
+/// A tensor whose elements are their own positions, in row-major order.
+inline const c10::Symbol positions = c10::Symbol::fromQualString("cf::positions");
+/// A tensor, with the elements at a view of its positions replaced.
+inline const c10::Symbol store = c10::Symbol::fromQualString("cf::store");
 /// The results of a custom autograd.Function, with its backward. Python defines it, in _capture/custom_functions.py.
 inline const c10::Symbol custom_backward = c10::Symbol::fromQualString("cf::custom_backward");
 
@@ -26,6 +30,14 @@ inline const c10::Symbol entered = c10::Symbol::attr("cfopt_entered");
 inline const c10::Symbol carriesTensors = c10::Symbol::attr("cfopt_carries_tensors");
 /// On an aten::set_grad_enabled that is one end of a `with` block.
 inline const c10::Symbol balanced = c10::Symbol::attr("cfopt_balanced");
+
+/// In a typed graph: nothing reads the old elements of the first operand afterwards, so the result may take their
+/// memory. It names the operator that does so.
+inline const c10::Symbol reuses = c10::Symbol::attr("reuses");
+/// In a typed graph: which node of the source this one stands for.
+inline const c10::Symbol origin = c10::Symbol::attr("cfopt_origin");
+/// On a raise: the original words this error differently.
+inline const c10::Symbol paraphrase = c10::Symbol::attr("cfopt_paraphrase");
 
 inline bool isOurs(c10::Symbol kind) {
   return std::string_view(kind.toQualString()).starts_with("cf::");

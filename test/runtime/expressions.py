@@ -74,6 +74,7 @@ NUMBERS = [
     torch.floor(u if abs(u) < 1e9 else 0.5); torch.ceil(u if abs(u) < 1e9 else 0.5)
     torch.__range_length(i, j, 3); torch.__range_length(i, j, -2); torch.__derive_index(i, j, 3)
     torch.tensor(i); torch.tensor(u); torch.tensor(p); torch.tensor([[u, v], [1.0, u]]); torch.as_tensor([i, j])
+    torch.__round_to_zero_floordiv(i, 3)
     torch.tensor([u], dtype=torch.float64)
     torch.as_tensor(u, dtype=torch.float64); torch.tensor(i, dtype=torch.float64)
     torch.as_tensor([u], dtype=torch.float64)
@@ -126,6 +127,7 @@ TENSORS = {
         a.expand_as(m); a.broadcast_to([2, a.size(0)]); a.unfold(0, 2, 1)
         torch.broadcast_tensors([a, m])[0]; m.unbind(1)[1]; a.split(2)[1]; a.split_with_sizes([1, a.size(0) - 1])[1]
         a.chunk(2)[1]; a.unsafe_chunk(2)[0]; a.unflatten(0, [1, -1]); torch.meshgrid([a, b], indexing="ij")[1]
+        torch._unsafe_view(m, [-1]); a.tensor_split(3)[1]; torch.atleast_3d(a); a.resolve_conj()
         m.view(-1); m.view_as(m); m.t().reshape(-1); m.t().reshape_as(m); m.t().contiguous(); m.narrow(1, 1, 2)
         torch.cat([m, a[None].float(), a[:0]])
         torch.stack([m, m.t()], 2); a.flip(0); m.roll(1, 1); a.repeat(2); a.tile([2])
@@ -157,6 +159,7 @@ TENSORS = {
 FULL_PRECISION = split("""
     torch.dist(a, b); torch.dist(m, a, 1)
     torch.cosine_similarity(m, a[None]); torch.mse_loss(a, b); torch.l1_loss(a, b, 2)
+    torch.native_layer_norm(m, [m.size(1)], a, b, 1e-5)[2]; torch.diff(a, 2, 0, b[:1]); torch.mse_loss(a, b, 0)
     torch.isclose(a, b); torch.allclose(a, a + 1e-9); torch.allclose(a, b); torch.cross(a[:3], b[:3], 0)
     torch.linalg_cross(s, a[None, :3]); torch.det(s)
     torch.linalg_det(m[:2, :2]); torch.inverse(s); torch.linalg_inv(s.t())

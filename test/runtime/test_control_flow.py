@@ -114,9 +114,6 @@ KERNELS = {
         with torch.no_grad():
             y = x * 2 if x[0] > 0 else x
         return y""",
-}
-
-REFUSED = {
     "write_after_an_uncertain_alias": """
         y = x.clone()
         z = y
@@ -124,6 +121,9 @@ REFUSED = {
             z = z * 2
         z += 1
         return y + z""",
+}
+
+REFUSED = {
     "source_is_written_after_a_merge_in_a_loop": """
         y = x.clone()
         best = y[0]

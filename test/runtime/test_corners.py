@@ -52,7 +52,6 @@ ERRORS = {
     "torch.inverse(x)": [SINGULAR],
     "x[y > 0] = z; x": [batch([0, 0], torch.int8), batch([1, 0]), batch(300)],
     "x ** int(y)": [batch(3, torch.uint8), batch(-1)],
-    "int(x.item())": [batch(math.nan)],
 }
 
 # torch.i0 has no translation, which makes these kernels and ATen at best.

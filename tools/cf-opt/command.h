@@ -25,6 +25,7 @@ void addLowerCommand(CLI::App& app);
 void addVerifyCommand(CLI::App& app);
 void addRunCommand(CLI::App& app);
 void addEmitCommand(CLI::App& app);
+void addOperatorsCommand(CLI::App& app);
 void addExportCommand(CLI::App& app);
 
 }  // namespace cfopt::tool

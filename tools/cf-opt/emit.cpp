@@ -59,11 +59,14 @@ ExitCode runEmit(const EmitFlags& flags, const std::string& method) {
   addBatchDimension(arguments, dims);
   std::optional<ProgressLine> progress(std::in_place);
   reportProgress("compiling " + flags.model);
-  const kernel::Kernel kernel = wholeKernel(loadArchive(flags.model).module, method.empty() ? "forward" : method,
-                                            arguments, dims, isCuda ? c10::kCUDA : c10::kCPU);
-
-  const std::string text = flags.format == "kernel" ? kernel::print(kernel::optimise(kernel))
-                                                    : (isCuda ? textForCuda : textForCpu)(kernel, flags);
+  const torch::jit::Module module = loadArchive(flags.model).module;
+  const std::string name = method.empty() ? "forward" : method;
+  const c10::DeviceType device = isCuda ? c10::kCUDA : c10::kCPU;
+  const kernel::Kernel kernel =
+      flags.format == "graph" ? kernel::Kernel() : wholeKernel(module, name, arguments, dims, device);
+  const std::string text = flags.format == "graph"    ? typedGraphText(module, name, arguments, dims, device)
+                           : flags.format == "kernel" ? kernel::print(kernel::optimise(kernel))
+                                                      : (isCuda ? textForCuda : textForCpu)(kernel, flags);
   progress.reset();
   if (flags.output == "-") {
     std::cout << text;
@@ -99,7 +102,7 @@ void addEmitCommand(CLI::App& app) {
                    "The processor, as LLVM names it; by default this machine's, or sm_75")
       ->type_name("NAME");
   command->add_option("--format", flags->format, "object also writes a C header beside the file")
-      ->check(CLI::IsMember({"kernel", "llvm", "asm", "ptx", "object", "simulation"}))
+      ->check(CLI::IsMember({"graph", "kernel", "llvm", "asm", "ptx", "object", "simulation"}))
       ->capture_default_str();
   command->add_option("--name", flags->name, "The name of the function")->capture_default_str();
   command->add_flag("--fastmath", flags->fastmath, "Let the kernel fuse and reassociate arithmetic");

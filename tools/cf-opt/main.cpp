@@ -46,6 +46,7 @@ int run(std::vector<std::string> arguments) {
   addVerifyCommand(app);
   addRunCommand(app);
   addEmitCommand(app);
+  addOperatorsCommand(app);
   addExportCommand(app);
 
   insertDefaultCommand(app, arguments);

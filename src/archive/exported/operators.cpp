@@ -142,33 +142,6 @@ Value* emitItem(const Emitter& emit, const OperatorCall& call) {
   return emit.op(read, {call.operands.at("self").values.at(0)});
 }
 
-/// Under vmap, select_scatter gives wrong gradients, and slice_scatter takes only bounds from 0 to the size.
-void rewriteScatterForVmap(const Emitter& emit, OperatorCall& call) {
-  const bool selects = call.name.name == "aten::select_scatter";
-  if (!selects && call.name.name != "aten::slice_scatter") return;
-  Value* dim = call.operands.contains("dim") ? givenOperand(call, "dim") : emit.constant(0);
-  Value* size = emit.op(aten::size, {givenOperand(call, "self"), dim});
-  const auto fromStart = [&](Value* index) {
-    return emit.op(aten::add, {index, compute(emit, "mul", {emit.op(aten::lt, {index, 0}), size})});
-  };
-  if (selects) {
-    Value* start = fromStart(givenOperand(call, "index"));
-    require(emit, emit.op(aten::__and__, {emit.op(aten::ge, {start, 0}), emit.op(aten::lt, {start, size})}),
-            "select(): index out of range", "IndexError");
-    call.name.name = "aten::slice_scatter";
-    call.operands.erase("index");
-    call.operands["src"] = {{emit.op(aten::unsqueeze, {givenOperand(call, "src"), dim})}};
-    call.operands["start"] = {{start}};
-    call.operands["end"] = {{emit.op(aten::add, {start, 1})}};
-    return;
-  }
-  for (const char* name : {"start", "end"}) {
-    Value* bound = givenOperand(call, name);
-    if (bound != nullptr)
-      call.operands[name] = {{emit.op(prim::min, {emit.op(prim::max, {fromStart(bound), 0}), size})}};
-  }
-}
-
 }  // namespace
 
 const c10::FunctionSchema& schemaOf(const c10::OperatorName& name) {
@@ -180,7 +153,6 @@ const c10::FunctionSchema& schemaOf(const c10::OperatorName& name) {
 std::vector<Value*> emitOperator(const Emitter& emit, OperatorCall call) {
   if (emitAssertion(emit, call)) return {};
   if (call.name.name == "aten::item" || call.name.name == "aten::_local_scalar_dense") return {emitItem(emit, call)};
-  rewriteScatterForVmap(emit, call);
   renameTracingOperator(call);
   chooseOverloadForNumber(call);
   const std::string name = c10::toString(call.name);

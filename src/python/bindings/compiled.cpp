@@ -5,10 +5,11 @@
 
 #include "cfopt/error.h"
 #include "cfopt/vmap.h"
+#include "operators/numbers.h"
+#include "operators/operators.h"
 #include "python/bindings/bindings.h"
 #include "runtime/interpreter.h"
 #include "support/errors.h"
-#include "translate/operator_table.h"
 
 namespace cfopt::python {
 namespace {
@@ -122,7 +123,14 @@ void bindCompiled(py::module_& module) {
         return makeFromScript(script, options, [](auto& model, const auto& given) { return compile(model, given); });
       },
       py::keep_alive<0, 1>());
-  module.def("kernel_operators", translate::translatedOperators);
+  module.def("number_operators", numberOperators);
+  module.def("kernel_operators", [] {
+    std::vector<std::string> names;
+    for (const auto& [name, row] : allOperators()) {
+      if (row->fitsKernels()) names.push_back(name);
+    }
+    return names;
+  });
 }
 
 }  // namespace cfopt::python

@@ -10,7 +10,6 @@
 #include "cfopt/error.h"
 #include "codegen/cuda.h"
 #include "runtime/cuda/driver.h"
-#include "translate/refusal.h"
 
 namespace cfopt {
 namespace {
@@ -82,34 +81,6 @@ class SimulatedCudaLauncher final : public Launcher {
   codegen::CudaSimulation simulation_;
 };
 
-bool makesTensor(const Node* node) {
-  return node->kind().is_aten() && std::ranges::any_of(node->outputs(), isTensor);
-}
-
-bool asksForDevice(const Node* node) {
-  const std::string_view name = node->kind().toUnqualString();
-  if (node->kind() != prim::device) return name == "is_cuda" || name == "is_cpu";
-  return !std::ranges::all_of(node->output()->uses(), [](const auto& use) { return makesTensor(use.user); });
-}
-
-bool choosesDevice(const Node* node) {
-  const std::string_view name = node->kind().toUnqualString();
-  if (name == "cuda" || name == "cpu") return true;
-  const c10::FunctionSchema* schema = makesTensor(node) ? node->maybeSchema() : nullptr;
-  const auto position = schema != nullptr ? schema->argumentIndexWithName("device") : std::nullopt;
-  if (!position) return false;
-  const Value* device = node->input(*position);
-  if (device->mustBeNone()) return std::ranges::none_of(node->inputs(), isTensor);
-  return device->node()->kind() != prim::device;
-}
-
-void refuseAny(const Block& block, bool (*matches)(const Node*), const char* reason) {
-  for (const Node* node : block.nodes()) {
-    if (matches(node)) throw translate::Refusal(reason, translate::Refusal::Cure::None, node);
-    for (const Block* inner : node->blocks()) refuseAny(*inner, matches, reason);
-  }
-}
-
 }  // namespace
 
 std::unique_ptr<Launcher> makeCudaLauncher(const kernel::Kernel& kernel, bool fastmath) {
@@ -125,15 +96,6 @@ std::vector<std::filesystem::path> toolkitsBesideTorch() {
   if (::dladdr(reinterpret_cast<void*>(&at::get_num_threads), &library) == 0) return {};
   const auto packages = std::filesystem::path(library.dli_fname).parent_path() / "../..";  // From torch/lib.
   return {packages / "nvidia/cu13", packages / "nvidia/cuda_nvcc", packages / "triton/backends/nvidia"};
-}
-
-void refuseDeviceQueries(const Graph& graph) {
-  refuseAny(*graph.block(), asksForDevice,
-            "a CUDA kernel cannot ask where a tensor is; pass the answer as an argument");
-}
-
-void refuseTensorsOffDevice(const Graph& graph) {
-  refuseAny(*graph.block(), choosesDevice, "its result may not be on the GPU; pass device=x.device");
 }
 
 }  // namespace cfopt

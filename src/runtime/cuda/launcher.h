@@ -16,9 +16,4 @@ std::unique_ptr<Launcher> makeSimulatedCudaLauncher(const kernel::Kernel& kernel
 /// The folders of NVIDIA's and Triton's Python packages, which may lie beside torch.
 std::vector<std::filesystem::path> toolkitsBesideTorch();
 
-/// Translation sees CPU stand-ins, so it would answer `x.is_cuda` wrongly. Throws translate::Refusal.
-void refuseDeviceQueries(const Graph& graph);
-/// A kernel keeps every tensor on one device, where `torch.zeros(3)` would not be. Throws translate::Refusal.
-void refuseTensorsOffDevice(const Graph& graph);
-
 }  // namespace cfopt

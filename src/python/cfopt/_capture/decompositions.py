@@ -28,14 +28,6 @@ def _log_softmax_backward(gradient: Tensor, result: Tensor, dim: int, dtype: tor
     return (gradient - result.exp() * gradient.sum(dim, keepdim=True)).to(dtype)
 
 
-def _layer_norm(x: Tensor, shape: list[int], weight: Any, bias: Any, eps: float) -> Any:
-    if x.dtype not in (torch.float32, torch.float64):
-        return NotImplemented
-    dims = list(range(-len(shape), 0))
-    spread = (x.var(dims, correction=0, keepdim=True) + eps).rsqrt()
-    return torch.layer_norm(x, shape, weight, bias, eps), x.mean(dims, keepdim=True), spread
-
-
 def _layer_norm_backward(
     gradient: Tensor,
     x: Tensor,
@@ -84,6 +76,5 @@ RULES: dict[str, Callable[..., Any]] = {
     "mse_loss_backward": _mse_backward,
     "_softmax_backward_data": _softmax_backward,
     "_log_softmax_backward_data": _log_softmax_backward,
-    "native_layer_norm": _layer_norm,
     "native_layer_norm_backward": _layer_norm_backward,
 }

@@ -1,0 +1,27 @@
+// The passes over a typed graph, each in the file of its name. In a typed graph:
+//
+// - Every value is an int, a float, a bool, or a tensor with a dtype, a device, sizes and strides. Constants and the
+//   objects that quantized operators take are the exceptions. A list exists only where an operator takes or gives it.
+// - Nothing is written in place, and so no alias can be told from a copy.
+// - Every operator has a source line.
+//
+// Between specialising and removeWrites, and for PyTorch, it still has writes and absent values.
+#pragma once
+
+#include "support/jit.h"
+
+namespace cfopt {
+
+/// Gives the inputs that were written. What they end up holding is added to the outputs. Throws Refusal.
+std::vector<size_t> removeWrites(Graph& graph);
+
+/// Gives zeros to a path that has no value for a tensor.
+void fillAbsent(Graph& graph);
+
+/// Removes what is unused and cannot fail.
+void removeUnused(Graph& graph);
+
+/// Throws std::logic_error, naming the node, if the graph breaks the rule above.
+void verifyTyped(Graph& graph, bool keepsWrites = false);
+
+}  // namespace cfopt

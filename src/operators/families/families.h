@@ -1,0 +1,30 @@
+// The rows of the operator table, a file for each family.
+#pragma once
+
+#include "operators/forms/call.h"
+#include "operators/operators.h"
+
+namespace cfopt::forms {
+
+using Rows = std::vector<Operator>;
+
+inline constexpr uint32_t kSimple = kElementwise | kCheap;
+inline constexpr uint32_t kPredicate = kGivesMask | kNoGradient | kCheap;
+inline constexpr uint32_t kRearranges = kLinear | kKeepsDtype;
+
+/// The kernel form of a view.
+void emitView(Call& call);
+
+Rows arithmeticRows();
+Rows logicRows();
+Rows functionRows();
+Rows activationRows();
+Rows factoryRows();
+Rows queryRows();
+Rows movementRows();
+Rows indexingRows();
+Rows reductionRows();
+Rows orderRows();
+Rows matrixRows();
+
+}  // namespace cfopt::forms

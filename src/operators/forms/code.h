@@ -1,0 +1,119 @@
+// The kernel under construction, seen as tensors.
+//
+// Each tensor has a stand-in, whose storage stands for a kernel buffer. So a view needs no translation: running its
+// real operator on the stand-in tells where the elements lie.
+#pragma once
+
+#include "operators/forms/view.h"
+#include "support/refusal.h"
+#include "support/tree.h"
+
+namespace cfopt::forms {
+
+/// Past these, an operator is better left to ATen. They count elements for one sample.
+struct Limits {
+  int64_t elements;  // Of one result.
+  int64_t work;      // Inner steps of one operator.
+  int64_t memory;    // Of all results.
+};
+
+/// How much code one element takes, which decides how far loops over elements are unrolled.
+inline constexpr int64_t kPlain = 1;
+inline constexpr int64_t kCostly = 4;
+
+using Exprs = std::vector<Expr>;
+
+/// A Python number that is only known at run time is a boxed Expr of type Bool, I64 or F64.
+IValue numberFrom(Expr expr);
+
+class Code {
+ public:
+  /// A kernel that `diagnoses` has no checks: it only records which would have been the first to fail.
+  Code(const Limits& limits, bool diagnoses);
+  Code(const Code&) = delete;
+
+  kernel::Builder& builder() { return builder_; }
+  const Limits& limits() const { return limits_; }
+  void setNode(const Node* node);
+
+  Expr wrap(kernel::Value value) { return {builder(), value}; }
+  Expr index(int64_t value) { return wrap(builder().integer(Type::I32, value)); }
+  Expr literal(Type type, double value) { return wrap(builder().real(type, value)); }
+  /// Of a Python number, known or not.
+  Expr number(const IValue& value);
+
+  // Errors
+
+  /// The sample fails unless `condition` holds. `statement` is the `raise`, if running it alone gives the error.
+  void require(Expr condition, const Node* statement = nullptr);
+  /// Fails the sample unless `position` is below `size`, and gives it as an I32 that is in range even then.
+  Expr checkedIndex(Expr position, int64_t size, bool countsFromEnd = true);
+  /// Notes that the current node's checks also fail for some samples that the interpreter would not fail.
+  void noteAssumption() { assumption_ = node_; }
+  const Node* assumption() const { return assumption_; }
+  const std::vector<const Node*>& raiseStatements() const { return raiseStatements_; }
+  /// When diagnosing: the position in raiseStatements() plus one, or a number below 1 for any other outcome.
+  Expr diagnosis() { return diagnosis_->load(); }
+  /// By a warning's text: the place that is set when the sample reaches it. Any other warning is left out.
+  std::map<std::string, View> warnings;
+  void warn(const std::string& text) {
+    if (warnings.contains(text)) warnings.at(text).store({}, index(1));
+  }
+
+  // Memory
+
+  /// Makes the storage of `standIn` stand for `buffer` from its start, or for the one `value`.
+  void bind(const at::Tensor& standIn, int buffer, std::optional<Expr> value = std::nullopt);
+  bool isBound(const at::Tensor& tensor) const;
+  /// Gives a new stand-in a private buffer.
+  View adopt(const at::Tensor& standIn);
+  View scratch(at::IntArrayRef sizes, at::ScalarType dtype);
+  /// A stand-in shaped like `standIn` for the elements that begin at `offset` in the same buffer.
+  at::Tensor movedTo(const at::Tensor& standIn, Expr offset);
+  View locate(const at::Tensor& standIn);
+
+  // These three emit no code.
+  int bufferOf(const at::Tensor& standIn) const { return memoryOf(standIn).buffer; }
+  bool isPrivate(const at::Tensor& standIn) const;
+  /// Whether both name the same elements in the same order, on every run.
+  bool areSame(const at::Tensor& a, const at::Tensor& b) const;
+
+  // The program's own loops
+
+  Exprs beginLoop(Expr trips, Expr condition, const Exprs& carried);
+  Exprs endLoop(Expr condition, const Exprs& carried);
+
+  // Loops over elements, unrolled when they are short
+
+  using Step = c10::function_ref<Exprs(const Index&, const Exprs&)>;
+  using Element = c10::function_ref<Expr(const Index&)>;
+  Exprs fold(at::IntArrayRef sizes, int64_t weight, Exprs initial, Step step);
+  void forEach(at::IntArrayRef sizes, int64_t weight, c10::function_ref<void(const Index&)> visit);
+  void compute(const View& target, int64_t weight, Element element);
+  /// Broadcasts and converts.
+  void copy(const View& target, const View& source);
+
+ private:
+  struct Memory {
+    at::Tensor owner;  // Keeps the storage's address from being used again.
+    int buffer;
+    Expr start;
+    std::optional<Expr> value;
+  };
+
+  const Memory& memoryOf(const at::Tensor& standIn) const;
+  Exprs foldFrom(at::IntArrayRef sizes, int64_t weight, Index& index, Exprs values, Step step);
+  Expr whileHealthy(Expr condition);
+
+  kernel::Builder builder_;
+  Limits limits_;
+  int64_t memory_ = 0;
+  int64_t repeats_ = 1;  // Of the code being emitted, within one operator.
+  std::unordered_map<const c10::StorageImpl*, Memory> memories_;
+  std::vector<const Node*> raiseStatements_;
+  std::optional<View> diagnosis_;
+  const Node* node_ = nullptr;
+  const Node* assumption_ = nullptr;
+};
+
+}  // namespace cfopt::forms

@@ -1,0 +1,48 @@
+// Kernel forms that compute each element from the same place of their operands, by the formulas of ATen's CPU kernels.
+#pragma once
+
+#include <ATen/OpMathType.h>
+
+#include "operators/forms/call.h"
+#include "operators/operators.h"
+
+namespace cfopt::forms {
+
+/// The operands at one place, in the dtype that the operator computes in.
+struct Element {
+  Call& call;
+  at::ScalarType dtype;
+  Exprs operands;
+
+  Expr operator[](size_t position) const { return operands.at(position); }
+  /// A number argument that takes no part in promotion.
+  Expr parameter(const ArgumentKey& key) const { return call.scalar(key, at::toOpMathType(dtype)); }
+  Expr rounded(Expr value) const { return value.to(dtype); }
+};
+
+using X = const Element&;
+using Formula = std::function<Expr(const Element&)>;
+
+struct Style {
+  int64_t weight = kPlain;
+  /// A second operand with one element is not rounded to half precision first.
+  bool keepsScalarPrecise = false;
+  /// A number that does not fit the dtype is an error, rather than wrapped.
+  bool checksNumbers = false;
+};
+
+inline constexpr Style kTranscendental{.weight = kCostly};
+inline constexpr Style kScaling{.keepsScalarPrecise = true};
+inline constexpr Style kBounding{.checksNumbers = true};
+
+/// A bound of `clamp`, as `dtype`.
+Expr boundAt(Call& call, int position, at::ScalarType dtype);
+
+/// The first `arity` arguments are promoted together.
+KernelForm elementwise(int arity, Formula formula, Style style = {});
+KernelForm unary(Expr (*formula)(Expr), Style style = {});
+KernelForm binary(Expr (*formula)(Expr, Expr), Style style = {});
+KernelForm unary(Op op, Style style = kTranscendental);
+KernelForm binary(Op op, Style style = {});
+
+}  // namespace cfopt::forms

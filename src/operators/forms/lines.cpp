@@ -1,0 +1,60 @@
+#include "operators/forms/lines.h"
+
+#include <numeric>
+
+namespace cfopt::forms {
+
+Dims dimsOf(const Call& call, int64_t rank) {
+  const IValue& given = call["dim"];
+  Dims dims = given.isNone() ? Dims() : given.isInt() ? Dims{given.toInt()} : given.toIntVector();
+  if (dims.empty() || rank == 0) {
+    dims.resize(rank);
+    std::iota(dims.begin(), dims.end(), 0);
+  }
+  for (int64_t& dim : dims) dim = c10::maybe_wrap_dim(dim, rank);
+  std::ranges::sort(dims);
+  return dims;
+}
+
+View withDimsKept(View result, const Dims& dims, int64_t rank) {
+  if (result.rank() == rank) return result;
+  for (const int64_t dim : dims) result = result.unsqueeze(dim);
+  return result;
+}
+
+void forEachLine(Code& code, const Views& views, const Dims& dims, int64_t weight,
+                 c10::function_ref<void(const Views&)> visit) {
+  Dims others;
+  at::DimVector sizes;
+  for (int64_t dim = 0; dim < views[0].rank(); ++dim) {
+    int64_t size = 1;
+    for (const View& view : views) size = view.sizes[dim] != 1 ? view.sizes[dim] : size;
+    if (std::ranges::count(dims, dim) > 0) {
+      weight *= size;
+    } else {
+      others.push_back(dim);
+      sizes.push_back(size);
+    }
+  }
+  code.forEach(sizes, weight, [&](const Index& index) {
+    Views lines = views;
+    for (View& line : lines) {
+      for (size_t i = others.size(); i-- > 0;) line = line.select(others[i], index[i]);
+    }
+    visit(lines);
+  });
+}
+
+Expr reduce(Code& code, at::IntArrayRef sizes, int64_t weight, Op op, Expr initial,
+            c10::function_ref<Expr(const Index&)> term) {
+  return code.fold(sizes, weight, {initial},
+                   [&](const Index& index, const Exprs& total) { return Exprs{apply(op, total[0], term(index))}; })[0];
+}
+
+Expr extremeOf(Code& code, const View& line, Op op) {
+  if (line.numel() == 0) throw Refusal("its operand is empty");
+  const Expr first = line.load(Index(line.rank(), code.index(0)));
+  return reduce(code, line.sizes, kPlain, op, first, [&](const Index& index) { return line.load(index); });
+}
+
+}  // namespace cfopt::forms

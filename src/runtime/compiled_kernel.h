@@ -1,0 +1,37 @@
+// A graph's kernel for one signature, ready to launch.
+#pragma once
+
+#include "runtime/launcher.h"
+#include "runtime/signature_cache.h"
+
+namespace cfopt {
+
+class CompiledKernel {
+ public:
+  /// Throws Refusal.
+  CompiledKernel(const Graph& graph, c10::ArrayRef<IValue> arguments, const translate::Settings& settings);
+
+  const translate::Translation& translation() const { return translation_; }
+  const TypedGraph& typed() const { return translation_.typed; }
+  std::string explanation() const { return launcher_->explanation(); }
+
+  /// Why it cannot take these very tensors, if it cannot.
+  std::optional<Refusal> refusalFor(const Signature& signature) const;
+
+  /// Gives the graph's outputs, with Batched leaves unless the kernel is for a single sample. Throws SampleFailed.
+  Stack run(const Signature& signature, int64_t samples) const;
+
+ private:
+  IValue wrapResult(at::Tensor result, const Layout& layout) const;
+
+  bool isSingle_;
+  translate::Translation translation_;
+  std::unique_ptr<Launcher> launcher_;
+};
+
+using KernelCache = SignatureCache<CompiledKernel>;
+
+/// Whether writing to leaf `written` could change another of its own elements, or another leaf.
+bool overlapsAnother(const Signature& signature, size_t written);
+
+}  // namespace cfopt

@@ -1,0 +1,153 @@
+// An `if` on data: both sides are evaluated, and whatever they leave differently becomes a result of the prim::If.
+#include <c10/util/ScopeExit.h>
+
+#include "specialise/evaluator.h"
+
+namespace cfopt {
+namespace {
+
+struct SideOutcome {
+  std::optional<Stack> values;  // Unless it raises.
+  Lists::Changes changes;
+
+  Stack elementsOf(const IValue& list) const {
+    const auto found =
+        std::ranges::find_if(changes, [&](const auto& change) { return change.list.isSameIdentity(list); });
+    return found != changes.end() ? found->elements : childrenOf(list);
+  }
+};
+
+}  // namespace
+
+class Evaluator::Merge {
+ public:
+  Merge(Evaluator& evaluator, Node* branch, const Stack& changedLists)
+      : evaluator_(evaluator), branch_(branch), changedLists_(changedLists) {}
+
+  IValue of(const IValue& a, const IValue& b) {
+    if (isSameLeaf(a, b) || unbox<Refusal>(a) != nullptr) return a;
+    if (unbox<Refusal>(b) != nullptr) return b;
+    if (haveOneType(a, b)) {
+      Variable merged{.model = modelOf(a)};
+      if (const Variable* first = tensorIn(a)) {
+        const at::Tensor standIn = at::empty_like(first->model.toTensor());
+        merged = {.model = standIn,
+                  .device = first->device,
+                  .hasUncertainStrides = !hasStridesOf(*first, standIn) || !hasStridesOf(*tensorIn(b), standIn),
+                  .mayRequireGrad = first->mayRequireGrad || tensorIn(b)->mayRequireGrad};
+      }
+      return addResult(merged, a, b);
+    }
+    if (unbox<Absent>(a) != nullptr || (isAbsent(a) && !isAbsent(b))) return alone(b, 1);
+    if (isAbsent(b) && !haveSameForm(a, b)) return alone(a, 0);
+    if (!haveSameForm(a, b) || isChanged(a) || isChanged(b)) {
+      return box(
+          raggedRefusal(c10::str("one path gives ", describe(modelOf(a)), ", and another ", describe(modelOf(b))),
+                        evaluator_.residue_.origin));
+    }
+    const Stack others = childrenOf(b);
+    Stack children;
+    for (const IValue& child : childrenOf(a)) children.push_back(of(child, others[children.size()]));
+    evaluator_.lists_.freeze(a);
+    evaluator_.lists_.freeze(b);
+    return withChildren(a, std::move(children));
+  }
+
+ private:
+  bool isChanged(const IValue& list) const {
+    return std::ranges::any_of(changedLists_, [&](const IValue& changed) { return changed.isSameIdentity(list); });
+  }
+
+  bool holdsLocal(const IValue& value, size_t side) const {
+    if (isBranch(value)) {
+      return !isChanged(value) &&
+             std::ranges::any_of(childrenOf(value), [&](const IValue& x) { return holdsLocal(x, side); });
+    }
+    const Variable* variable = unbox<Variable>(value);
+    return variable != nullptr && isInside(variable->value->node(), branch_->blocks()[side]);
+  }
+
+  /// Only one side has the value.
+  IValue alone(const IValue& value, size_t side) {
+    if (!holdsLocal(value, side)) return value;
+    if (isBranch(value)) {
+      evaluator_.lists_.freeze(value);
+      return withChildren(value, c10::fmap(childrenOf(value), [&](const IValue& child) { return alone(child, side); }));
+    }
+    Variable handedOut = *unbox<Variable>(value);
+    if (!handedOut.model.isTensor() && !isNumber(handedOut.model))
+      return box(Refusal("only one path gives this object", evaluator_.residue_.origin));
+    handedOut.base = IValue();
+    handedOut.row.reset();
+    return side == 0 ? addResult(handedOut, value, box(Absent())) : addResult(handedOut, box(Absent()), value);
+  }
+
+  IValue addResult(const Variable& merged, const IValue& a, const IValue& b) {
+    Residue& residue = evaluator_.residue_;
+    Block* outer = residue.block;
+    for (const size_t side : {0, 1}) {
+      const IValue& value = side == 0 ? a : b;
+      residue.block = branch_->blocks()[side];
+      residue.block->registerOutput(unbox<Absent>(value) != nullptr ? residue.absentLike(box(merged))
+                                                                    : residue.valueOf(value));
+    }
+    residue.block = outer;
+    return Residue::declare(branch_->addOutput(), merged);
+  }
+
+  Evaluator& evaluator_;
+  Node* branch_;
+  const Stack& changedLists_;
+};
+
+Stack Evaluator::branch(const Node* node, const IValue& condition, Side ifTrue, Side ifFalse) {
+  Node* made = residue_.append(prim::If, {residue_.valueOf(condition)}, 0);
+  Residue::copyMarks(node, made);
+  const auto run = [&](Side side) {
+    const auto restore =
+        c10::make_scope_exit([&, outer = std::exchange(residue_.block, made->addBlock()), origin = residue_.origin] {
+          residue_.block = outer;
+          residue_.origin = origin;
+        });
+    SideOutcome outcome;
+    lists_.enter(false);
+    try {
+      outcome.values = side();
+    } catch (const Raises&) {  // NOLINT(bugprone-empty-catch): the outcome has no values.
+    }
+    outcome.changes = lists_.leave();
+    return outcome;
+  };
+  const SideOutcome first = run(ifTrue);
+  const SideOutcome second = run(ifFalse);
+  if (!first.values && !second.values) raise("the program raises an error here");
+  if (!first.values || !second.values) {
+    // The side that does not raise is simply the code that follows.
+    const SideOutcome& survivor = first.values ? first : second;
+    moveNodes(made->blocks()[first.values ? 0 : 1], residue_.block->return_node());
+    for (const Lists::Change& change : survivor.changes) Lists::assign(change.list, change.elements);
+    return *survivor.values;
+  }
+
+  Stack changed;
+  for (const SideOutcome* side : {&first, &second}) {
+    for (const Lists::Change& change : side->changes) {
+      const auto isThisList = [&](const IValue& list) { return list.isSameIdentity(change.list); };
+      if (std::ranges::none_of(changed, isThisList)) changed.push_back(change.list);
+    }
+  }
+  Merge merge(*this, made, changed);
+  const auto mergeAll = [&](Stack ours, const Stack& theirs) {
+    if (ours.size() != theirs.size())
+      throw Refusal("the length of a list depends on the data; write into a tensor instead");
+    for (size_t i = 0; i < ours.size(); ++i) ours[i] = merge.of(ours[i], theirs[i]);
+    return ours;
+  };
+  const auto contents =
+      c10::fmap(changed, [&](const IValue& list) { return mergeAll(first.elementsOf(list), second.elementsOf(list)); });
+  Stack results = mergeAll(*first.values, *second.values);
+  for (size_t i = 0; i < changed.size(); ++i) Lists::assign(changed[i], contents[i]);
+  return results;
+}
+
+}  // namespace cfopt

@@ -1,0 +1,96 @@
+// The partial evaluator for TorchScript: what is known now is computed by the real operators, and the rest is left in
+// the Residue. Running an operator on stand-ins tells its result's type, what that aliases, and whether the call fails.
+#pragma once
+
+#include <set>
+
+#include "specialise/lists.h"
+#include "specialise/residue.h"
+
+namespace cfopt {
+
+/// Every sample that gets here ends in an error, whose `raise` is in the residue.
+struct Raises : std::exception {};
+
+class Evaluator {
+ public:
+  /// With `unrollsEagerly`, loops are unrolled as far as their conditions are known, and by one trip at least.
+  Evaluator(Residue& residue, const SpecialiseOptions& options, bool unrollsEagerly)
+      : residue_(residue), options_(options), unrollsEagerly_(unrollsEagerly) {}
+
+  /// Notes a tensor argument. If the samples share it, it must not be written.
+  void receive(const Variable& argument, bool isShared);
+
+  /// Throws Refusal or Raises.
+  Stack evaluate(const Block* block, const Stack& parameters = {});
+
+ private:
+  using Side = c10::function_ref<Stack()>;
+  class Carries;
+  class Merge;
+
+  bool isFor(Reader reader) const { return options_.reader == reader; }
+
+  // evaluator.cpp
+  Stack evaluateNode(const Node* node, Stack inputs);
+  Stack evaluateFunction(torch::jit::Function& function, const Stack& arguments);
+  Stack evaluateContainerOperator(const Node* node, Stack inputs);
+  Stack evaluateQuery(const Node* node, Stack inputs);
+  Stack evaluateKnown(const Node* node, Stack inputs);
+  IValue elementAt(const Stack& elements, const IValue& position);
+  /// The node, as it is, in the residue.
+  Node* keep(const Node* node, const Stack& inputs);
+  void keepRaisingBlock(const Block* block);
+  [[noreturn]] void raise(const std::string& message);
+  void requireUsable(const IValue& leaf);
+
+  // calls.cpp
+  IValue call(Symbol kind, Stack arguments);
+  /// Takes a new node of the residue, and gives it types or replaces it.
+  Stack apply(Node* node, const Stack& inputs);
+  void requireTypable(const Node* node, const Stack& inputs) const;
+  Stack probe(Node* node, const Stack& inputs);
+  IValue declareResult(Value* value, const IValue& model, const Stack& inputs);
+  Stack decompose(torch::jit::Function& function, const Stack& inputs, const Stack& models);
+  Stack applyNumberRule(std::string_view name, const Stack& inputs, const Stack& models);
+
+  // views.cpp
+  IValue applyView(Node* node, const Stack& inputs, const at::Tensor& model);
+  IValue applySplit(Node* node, const Stack& inputs, const IValue& models);
+  IValue evaluateMovingSlice(const Node* node, const Stack& inputs);
+  IValue applyWrite(Node* node, const Stack& inputs);
+  IValue listOfElements(const IValue& tensor, const IValue& model);
+
+  // branches.cpp
+  Stack branch(const Node* node, const IValue& condition, Side ifTrue, Side ifFalse);
+
+  // loops.cpp
+  struct LoopState {
+    const Node* node;
+    IValue trips;
+    int64_t index;
+    IValue condition;
+    Stack carried;
+    bool triesRolling = true;
+  };
+  Stack evaluateLoop(LoopState loop);
+  void runOneTrip(LoopState& loop);
+  std::optional<Stack> tryRolling(LoopState& loop, bool isEntered);
+  std::optional<Stack> roll(const LoopState& loop, Carries& carries, bool& hasExit);
+
+  Residue& residue_;
+  const SpecialiseOptions& options_;
+  bool unrollsEagerly_;
+  const bool callerRecords_ = at::GradMode::is_enabled();
+  bool isGradEnabled_ = callerRecords_;
+  bool hasTrainableArgument_ = false;
+  bool isInFunction_ = false;  // One of cf-opt's own.
+  Lists lists_;
+  std::unordered_map<const Value*, IValue> values_;
+  std::set<const c10::StorageImpl*> sharedStorages_;
+  std::set<const Value*> changingCarries_;  // Remembered, so that nested loops are not tried again and again.
+  Stack counters_;                          // Of the rolled loops around the current node.
+  int64_t steps_ = 0;
+};
+
+}  // namespace cfopt

@@ -1,0 +1,239 @@
+// A loop stays a loop ("is rolled") where its carried values keep their types. Otherwise trips are peeled off its
+// front.
+#include <c10/util/ScopeExit.h>
+
+#include "analysis/effects.h"
+#include "specialise/evaluator.h"
+
+namespace cfopt {
+namespace {
+
+/// Peeling this many trips settles the type of any carried value that settles at all, in practice.
+constexpr int64_t kMaxSettlingTrips = 2;
+/// For loops that must be unrolled, although the data may end them early.
+constexpr int64_t kMaxUnrolledTrips = 128;
+/// A loop over a list has no trip count, so only unrolling it shows where it ends.
+constexpr int64_t kMaxUncountedTrips = 32;
+/// A counted loop that fits these is unrolled, so that its indices are constants.
+constexpr int64_t kShortLoopTrips = 16;
+constexpr int64_t kShortLoopWeight = 768;
+
+/// About how many instructions of a kernel the block would be.
+int64_t weightOf(Block* block) {
+  constexpr int64_t kUnrolledElements = 16;
+  int64_t weight = 0;
+  for (const Node* node : allNodes(block)) {
+    const c10::FunctionSchema* schema = node->maybeSchema();
+    if (schema == nullptr || schema->returns().empty() || schema->returns()[0].alias_info() != nullptr) continue;
+    int64_t elements = 0;
+    for (const auto& values : {node->inputs(), node->outputs()}) {
+      for (const Value* value : values | std::views::filter(isTensor))
+        elements = std::max<int64_t>(
+            elements, static_cast<int64_t>(value->type()->expectRef<c10::TensorType>().numel().value_or(0)));
+    }
+    weight += 1 + (elements > 1 ? 3 * std::min(elements, kUnrolledElements) : 1);
+  }
+  return weight;
+}
+
+}  // namespace
+
+/// Which of the carried values change. Each is taken to stay as it is, until a trial shows otherwise.
+class Evaluator::Carries {
+ public:
+  Carries(Evaluator& evaluator, const LoopState& loop)
+      : evaluator_(evaluator), loop_(loop), models_(loop.carried.size()) {
+    for (size_t i = 0; i < models_.size(); ++i) {
+      const bool isLeaf = tensorIn(loop.carried[i]) != nullptr || isNumber(modelOf(loop.carried[i]));
+      if (isLeaf && !isAbsent(loop.carried[i]) && evaluator.changingCarries_.contains(loop.node->output(i)))
+        setModel(i, loop.carried[i]);
+    }
+  }
+
+  /// The leaves of the values that change. One that is absent is as `otherwise` has it.
+  std::vector<Value*> flatten(const Stack& values, c10::ArrayRef<Value*> otherwise = {}) {
+    std::vector<Value*> leaves;
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (models_[i]) match(*models_[i], values[i], otherwise, leaves);
+    }
+    return leaves;
+  }
+
+  /// The carried values, given those leaves.
+  Stack unflatten(c10::ArrayRef<Value*> leaves) const {
+    Stack values = loop_.carried;
+    const auto* next = leaves.begin();
+    const auto declare = [&](const IValue& leaf) {
+      if (tensorIn(leaf) == nullptr)
+        return isNumber(modelOf(leaf)) ? Residue::declare(*next++, {.model = modelOf(leaf)}) : leaf;
+      return Residue::declare(*next++, {.model = at::empty_like(modelOf(leaf).toTensor()),
+                                        .device = tensorIn(leaf)->device,
+                                        .hasUncertainStrides = distrustsStrides_,
+                                        .mayRequireGrad = evaluator_.hasTrainableArgument_});
+    };
+    for (size_t i = 0; i < values.size(); ++i) {
+      if (models_[i]) values[i] = mapLeaves(*models_[i], declare);
+    }
+    return values;
+  }
+
+  /// Whether `next` shows that the trial assumed too much. If so, the next trial assumes less.
+  bool widen(const Stack& next) {
+    bool widened = false;
+    for (size_t i = 0; i < next.size(); ++i) {
+      if (models_[i] || isSameLeaf(loop_.carried[i], next[i]) || isAbsent(next[i])) continue;
+      setModel(i, isAbsent(loop_.carried[i]) ? next[i] : loop_.carried[i]);
+      evaluator_.changingCarries_.insert(loop_.node->output(i));
+      widened = true;
+    }
+    return widened;
+  }
+
+  bool distrustsStrides() const { return distrustsStrides_; }
+
+ private:
+  void setModel(size_t slot, const IValue& value) {
+    models_[slot] = mapLeaves(value, [](const IValue& leaf) {
+      const Variable* tensor = tensorIn(leaf);
+      if (tensor != nullptr)
+        return box(Variable{.model = at::empty_like(tensor->model.toTensor()), .device = tensor->device});
+      return isNumber(modelOf(leaf)) ? modelOf(leaf) : leaf;
+    });
+  }
+
+  void match(const IValue& model, const IValue& value, c10::ArrayRef<Value*> otherwise, std::vector<Value*>& leaves) {
+    if (const Refusal* refusal = unbox<Refusal>(value)) throw *refusal;
+    if (haveOneType(model, value)) {
+      distrustsStrides_ |= tensorIn(model) != nullptr && !hasStridesOf(*tensorIn(value), modelOf(model).toTensor());
+      leaves.push_back(evaluator_.residue_.valueOf(value));
+    } else if (isAbsent(value)) {
+      forEachLeaf(model, [&](const IValue& leaf) {
+        if (tensorIn(leaf) == nullptr && !isNumber(leaf)) return;
+        leaves.push_back(otherwise.empty() ? evaluator_.residue_.absentLike(leaf) : otherwise[leaves.size()]);
+      });
+    } else if (haveSameForm(model, value)) {
+      evaluator_.lists_.freeze(value);
+      const Stack values = childrenOf(value);
+      for (size_t i = 0; const IValue& child : childrenOf(model)) match(child, values[i++], otherwise, leaves);
+    } else if (!isSameLeaf(model, value)) {
+      const std::string before = modelOf(model).isCapsule() ? "no value" : describe(modelOf(model));
+      throw raggedRefusal(c10::str("one trip turns ", before, " into ", describe(modelOf(value))),
+                          evaluator_.residue_.origin);
+    }
+  }
+
+  Evaluator& evaluator_;
+  const LoopState& loop_;
+  std::vector<std::optional<IValue>> models_;  // For each value that changes: one with its type.
+  bool distrustsStrides_ = false;
+};
+
+Stack Evaluator::evaluateLoop(LoopState loop) {
+  while (true) {
+    requireUsable(loop.condition);
+    const bool hasEnded = (loop.condition.isBool() && !loop.condition.toBool()) ||
+                          (loop.trips.isInt() && loop.index >= loop.trips.toInt());
+    if (hasEnded) return std::move(loop.carried);
+    const bool isEntered = loop.condition.isBool() && loop.trips.isInt();
+    if (auto results = tryRolling(loop, isEntered)) return std::move(*results);
+    if (isEntered) {
+      runOneTrip(loop);
+      continue;
+    }
+    IValue goesOn = loop.trips.isInt() ? loop.condition : call(aten::lt, {loop.index, loop.trips});
+    if (!loop.trips.isInt() && !loop.condition.isBool()) goesOn = call(aten::__and__, {goesOn, loop.condition});
+    const auto continueLoop = [&] {
+      LoopState rest = loop;
+      runOneTrip(rest);
+      return evaluateLoop(std::move(rest));
+    };
+    return branch(loop.node, goesOn, continueLoop, [&] { return loop.carried; });
+  }
+}
+
+void Evaluator::runOneTrip(LoopState& loop) {
+  if (loop.index >= options_.maxUnrolledTrips)
+    throw Refusal("its types change from trip to trip, and it is too long to unroll");
+  loop.carried.insert(loop.carried.begin(), loop.index++);
+  loop.carried = evaluate(loop.node->blocks()[0], loop.carried);
+  loop.condition = loop.carried[0];
+  loop.carried.erase(loop.carried.begin());
+}
+
+std::optional<Stack> Evaluator::tryRolling(LoopState& loop, bool isEntered) {
+  const int64_t remaining = loop.trips.isInt() ? loop.trips.toInt() - loop.index : INT64_MAX;
+  const bool isCounted = remaining <= kMaxUnrolledTrips;
+  const bool isUnrollable = isCounted || loop.index <= kMaxUncountedTrips;
+  if (!loop.triesRolling && (isEntered || isUnrollable)) return std::nullopt;
+  if (unrollsEagerly_ || isInFunction_) {
+    const bool isWhile = loop.trips.isInt() && loop.trips.toInt() == INT64_MAX;
+    if (loop.index == 0 || (isEntered && (isCounted || (isWhile && loop.index < kMaxUnrolledTrips))))
+      return std::nullopt;
+  }
+
+  const Node* before = residue_.last();
+  const size_t depth = lists_.depth();
+  const size_t counters = counters_.size();
+  std::optional<Stack> results;
+  try {
+    Carries carries(*this, loop);
+    bool hasExit = false;
+    while (!(results = roll(loop, carries, hasExit))) residue_.rollBackTo(before);
+    if (isEntered && !hasExit && remaining <= kShortLoopTrips &&
+        weightOf(residue_.last()->blocks()[0]) * remaining <= kShortLoopWeight) {
+      loop.triesRolling = false;
+      results.reset();
+    }
+  } catch (const Refusal& refusal) {
+    const bool hasSettled = loop.index >= kMaxSettlingTrips;
+    if (refusal.cure != Refusal::Cure::Unrolling || (hasSettled && !isEntered && !isUnrollable)) throw;
+    loop.triesRolling = !hasSettled;
+    lists_.unwindTo(depth);
+  }
+  counters_.resize(counters);
+  if (!results) residue_.rollBackTo(before);
+  return results;
+}
+
+std::optional<Stack> Evaluator::roll(const LoopState& loop, Carries& carries, bool& hasExit) {
+  IValue remaining = loop.trips;
+  if (loop.index > 0 && !remaining.isInt()) remaining = call(aten::sub, {remaining, loop.index});
+  if (remaining.isInt() && remaining.toInt() != INT64_MAX) remaining = remaining.toInt() - loop.index;
+  std::vector<Value*> inputs = carries.flatten(loop.carried);
+  const bool distrustedStrides = carries.distrustsStrides();
+  inputs.insert(inputs.begin(), {residue_.valueOf(remaining), residue_.valueOf(loop.condition)});
+  Node* made = residue_.append(prim::Loop, inputs, inputs.size() - 2);
+  Residue::copyMarks(loop.node, made);
+  Block* body = made->addBlock();
+  while (body->inputs().size() + 1 < inputs.size()) body->addInput();
+  const auto restore =
+      c10::make_scope_exit([&, outer = std::exchange(residue_.block, body)] { residue_.block = outer; });
+
+  const Stack current = carries.unflatten(body->inputs().slice(1));
+  IValue counter = Residue::declare(body->inputs()[0], {.model = 0});
+  if (loop.index > 0) counter = call(aten::add, {counter, loop.index});
+  Stack next = current;
+  next.insert(next.begin(), counter);
+  counters_.push_back(counter);
+  lists_.enter(true);
+  try {
+    next = evaluate(loop.node->blocks()[0], next);
+    requireUsable(next[0]);
+  } catch (const Raises&) {
+    next = current;
+    next.insert(next.begin(), loop.condition);
+  }
+  lists_.leave();
+  counters_.pop_back();
+
+  const IValue condition = next[0];
+  next.erase(next.begin());
+  hasExit = !condition.isBool();
+  if (carries.widen(next)) return std::nullopt;
+  body->registerOutput(residue_.valueOf(condition));
+  for (Value* leaf : carries.flatten(next, body->inputs().slice(1))) body->registerOutput(leaf);
+  if (carries.distrustsStrides() != distrustedStrides) return std::nullopt;
+  return carries.unflatten(made->outputs());
+}
+
+}  // namespace cfopt

@@ -1,0 +1,81 @@
+// From a normalised graph and the signature of its arguments to the *typed graph*. passes/typed/typed.h gives its rule.
+#pragma once
+
+#include "specialise/signature.h"
+#include "support/refusal.h"
+
+namespace cfopt {
+
+/// Who reads the typed graph.
+enum class Reader : uint8_t {
+  Kernel,    // It holds only operators with a kernel form.
+  Executor,  // It holds any operator, since ATen runs the large ones.
+  PyTorch,   // It is lowered or exported, so it keeps writes, grad modes, devices and the wording of errors.
+};
+
+struct SpecialiseOptions {
+  Reader reader = Reader::Kernel;
+  /// There is no batch, so a tensor that is not Batched may be written.
+  bool isSingle = false;
+  /// Of one result that is not a view.
+  int64_t maxElements = INT64_MAX;
+  /// Of a loop that has to be unrolled, although its trips are known.
+  int64_t maxUnrolledTrips = INT64_MAX;
+  /// By leaf: the Python numbers that are read at run time, rather than specialised on.
+  std::vector<bool> variableNumbers;
+  /// Takes each argument to be there, wherever it is, and makes it the default.
+  std::optional<c10::Device> device;
+};
+
+/// A boxed leaf that stands for an output of the typed graph.
+struct ResultLeaf {
+  size_t index;
+};
+
+/// A boxed leaf for prim::Uninitialized: no path that has it uses it.
+struct Absent {};
+
+struct TypedGraph {
+  GraphPtr graph;
+  /// The leaf of the arguments that each input stands for.
+  std::vector<size_t> inputLeaves;
+  /// The source's outputs, with a ResultLeaf for whatever is not known now. For PyTorch they are the graph's own.
+  Stack results;
+  /// The leaves that the last outputs are to be stored to.
+  std::vector<size_t> writtenLeaves;
+  /// For each result of a single sample: whether, in the source, it may share memory with an argument or another
+  /// result.
+  std::vector<bool> isAlias;
+  bool alwaysRaises = false;
+
+  /// The graph, and below it what its last outputs are stored to.
+  std::string str() const;
+
+  /// The node of the source that a node of `graph` stands for.
+  const Node* originOf(const Node* node) const;
+  std::vector<const Node*> origins;
+};
+
+/// Throws Refusal if the program has no typed graph for these arguments. `source` must outlive the result.
+TypedGraph specialise(const Graph& source, c10::ArrayRef<IValue> arguments, const SpecialiseOptions& options,
+                      bool unrollsEagerly = false);
+
+/// What `attempt(unrollsEagerly)` gives: with loops kept, or else unrolled, if a refusal says that this may cure it.
+template <class Attempt>
+auto unrollingIfNeeded(const Attempt& attempt) {
+  try {
+    return attempt(false);
+  } catch (const Refusal& refusal) {
+    if (refusal.cure != Refusal::Cure::Unrolling) throw;
+    try {
+      return attempt(true);
+    } catch (const Refusal&) {
+      throw refusal;  // It speaks of the program as it was written.
+    }
+  }
+}
+
+/// Whether the node and all inside it could be part of a kernel, given suitable operands.
+bool mayFitKernel(const Node* node);
+
+}  // namespace cfopt

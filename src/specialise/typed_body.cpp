@@ -1,0 +1,95 @@
+#include "specialise/typed_body.h"
+
+#include "specialise/specialise.h"
+#include "support/symbols.h"
+
+namespace cfopt {
+namespace {
+
+/// A longer loop is better left for PyTorch to run than unrolled.
+constexpr int64_t kMaxTripsForPyTorch = 64;
+
+/// Takes values apart as their examples are, and checks them on the way.
+class Unpacker {
+ public:
+  Unpacker(const Emitter& emit, const std::vector<bool>& isVariable) : emit_(emit), isVariable_(isVariable) {}
+
+  void add(Value* value, const IValue& example, const std::string& name) {
+    const std::string message = c10::str("this model was lowered for other arguments or state: '", name, "' must be ");
+    const auto require = [&](Value* holds, const std::string& what) {
+      Node* check = emit_.branch(holds);
+      Emitter::atEnd(check->blocks()[1], check)
+          .op(prim::RaiseException, {message + what + kRemedy, "builtins.RuntimeError"});
+    };
+    if (value->type()->cast<c10::OptionalType>()) {
+      require(emit_.op(example.isNone() ? aten::__is__ : aten::__isnot__, {value, IValue()}), describe(example));
+      if (!example.isNone())
+        value = emit_.insert(emit_.graph().create(prim::unchecked_cast, {value}))
+                    ->output()
+                    ->setType(value->type()->containedType(0));
+    }
+    if (value->type()->cast<c10::UnionType>() || value->type()->cast<c10::AnyType>() ||
+        value->type()->cast<c10::NumberType>())
+      throw Refusal("'" + name + "' may have one of several types");
+    if (!isBranch(example)) {
+      if (example.isTensor()) {
+        const at::Tensor& tensor = example.toTensor();
+        emit_.helper("require_like", {value, IValue(tensor.sizes()), IValue(tensor.scalar_type()),
+                                      message + describe(example) + kRemedy});
+      } else if (!example.isNone() && !example.isObject() && !isVariable_[leaves.size()]) {
+        require(emit_.op(aten::eq, {value, example}), c10::str(example));
+      }
+      return leaves.push_back(value);
+    }
+    const Stack children = childrenOf(example);
+    if (!example.isTuple())
+      require(emit_.op(aten::eq, {emit_.op(aten::len, {value}), std::ssize(children)}), describe(example));
+    if (example.isGenericDict()) {
+      const auto keys = emit_.unpack(emit_.op(aten::keys, {value}), children.size());
+      for (size_t i = 0; const auto& entry : example.toGenericDict())
+        require(emit_.op(aten::eq, {keys[i++], entry.key()}), "a dict with the same keys, in the same order");
+      value = emit_.op(aten::values, {value});
+    }
+    const auto parts = example.isTuple() ? emit_.unpack(value) : emit_.unpack(value, children.size());
+    for (size_t i = 0; i < parts.size(); ++i) add(parts[i], children[i], c10::str(name, "[", i, "]"));
+  }
+
+  std::vector<Value*> leaves;
+
+ private:
+  static constexpr const char* kRemedy = "; lower it again for these, or for none in particular";
+
+  const Emitter& emit_;
+  const std::vector<bool>& isVariable_;
+};
+
+}  // namespace
+
+GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers) {
+  SpecialiseOptions options{
+      .reader = Reader::PyTorch, .isSingle = true, .maxUnrolledTrips = kMaxTripsForPyTorch, .device = at::kCPU};
+  for (const IValue& leaf : Signature(arguments).leaves)
+    options.variableNumbers.push_back(takesAnyNumbers && (leaf.isInt() || leaf.isDouble() || leaf.isBool()));
+  program.appendState(arguments);
+  options.variableNumbers.resize(Signature(arguments).leaves.size());
+  const TypedGraph typed = unrollingIfNeeded(
+      [&](bool unrollsEagerly) { return specialise(*program.graph(), arguments, options, unrollsEagerly); });
+  if (typed.alwaysRaises)
+    throw Refusal("it raises for all arguments of these types", typed.originOf(raiseIn(typed.graph->block())));
+
+  auto body = std::make_shared<Graph>();
+  for (Value* input : program.original().inputs()) body->addInput()->copyMetadata(input);
+  const Emitter emit(body->return_node(), typed.graph->return_node()->prev());
+  Unpacker unpacker(emit, options.variableNumbers);
+  const std::vector<Value*> values = program.readInputs(emit);
+  for (size_t i = 0; i < values.size(); ++i)
+    unpacker.add(values[i], arguments[i], program.graph()->inputs()[i]->debugNameBase());
+  const auto inputs = c10::fmap(typed.inputLeaves, [&](size_t leaf) { return unpacker.leaves[leaf]; });
+  for (Value* output : torch::jit::insertGraph(*body, *typed.graph, inputs)) body->registerOutput(output);
+  for (Node* node : allNodes(body->block())) {
+    if (node->hasAttribute(cf::origin)) node->removeAttribute(cf::origin);
+  }
+  return body;
+}
+
+}  // namespace cfopt
