@@ -19,7 +19,7 @@ target_compile_definitions(codegen_test PRIVATE
   CFOPT_MOCK_DRIVER="$<TARGET_FILE:cfopt_mock_driver>" CFOPT_C_COMPILER="${CMAKE_C_COMPILER}")
 set_tests_properties(codegen_test PROPERTIES ENVIRONMENT CFOPT_CACHE_DIR=)
 
-cfopt_test(core_test cfopt_runtime test/analysis test/passes test/regions test/fuzz)
+cfopt_test(core_test cfopt_runtime test/analysis test/passes test/specialise test/regions test/fuzz)
 target_sources(core_test PRIVATE ${PROJECT_SOURCE_DIR}/tools/cf-opt/spec.cpp)
 target_compile_definitions(core_test PRIVATE CFOPT_TESTS="${CMAKE_CURRENT_SOURCE_DIR}")
 cfopt_uses_torch(core_test)
