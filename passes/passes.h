@@ -10,10 +10,11 @@ namespace cfopt {
 struct PassContext {
   Target target = Target::Vmap;
   Strategy strategy = Strategy::Auto;
-  bool forExport = false;   // The graph goes to torch.export, whose loops carry only tensors.
-  bool forRuntime = false;  // It goes to cfopt.vmap's own interpreter, which takes `.data` of a batch.
-  bool lifted = false;      // Something that depends on data is being lowered.
-  bool changed = false;     // Some pass did more than normalise.
+  bool forExport = false;      // The graph goes to torch.export, whose loops carry only tensors.
+  bool forRuntime = false;     // It goes to cfopt.vmap's own interpreter, which takes `.data` of a batch.
+  bool takesOriginals = true;  // Of functions that were lowered before, rather than their lowered code.
+  bool lifted = false;         // Something that depends on data is being lowered.
+  bool changed = false;        // Some pass did more than normalise.
   std::vector<Remark> remarks;
 
   bool tracing() const { return target == Target::Trace; }

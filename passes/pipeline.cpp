@@ -10,11 +10,12 @@
 #include "passes/normalise.h"
 #include "passes/passes.h"
 #include "passes/support/cleanup.h"
+#include "passes/support/emitter.h"
 
 namespace cfopt {
 namespace {
 
-enum Stage : uint8_t { kNormalise = 1, kVmap = 2, kTrace = 4, kExport = 8 };
+enum Stage : uint8_t { kNormalise = 1, kVmap = 2, kTrace = 4, kExport = 8, kOriginal = 16 };
 constexpr uint8_t kFunctional = kTrace | kExport;
 constexpr uint8_t kLowering = kVmap | kFunctional;
 constexpr uint8_t kAlways = kNormalise | kLowering;
@@ -26,10 +27,10 @@ struct Pass {
 };
 
 constexpr Pass kPipeline[] = {
-    {"inline-calls", inlineCalls, kAlways},
-    {"expand-operators", expandOperators, kAlways},
+    {"inline-calls", inlineCalls, kAlways | kOriginal},
+    {"expand-operators", expandOperators, kAlways | kOriginal},
     {"counters-as-data", countersAsData, kExport},
-    {"simplify", simplify, kAlways},
+    {"simplify", simplify, kAlways | kOriginal},
     {"hoist-past-raises", hoistPastRaises, kAlways},
     {"dissolve-lists", dissolveLists, kAlways},      // First, as a list that was appended to then has a fixed length.
     {"split-aggregates", splitAggregates, kAlways},  // Merges now hold only tensors and numbers, where they can.
@@ -119,6 +120,30 @@ LoweredGraph lowerGraph(Graph& graph, const LowerOptions& options, PassTimes* ti
   const PassContext context{
       .target = options.target, .strategy = options.strategy, .changed = options.passes.has_value()};
   return runPasses(graph, passes, context, options.printAfterAll, times);
+}
+
+GraphPtr originalGraph(torch::jit::Function& function) {
+  return runPasses(graphOf(function), passesOf(kOriginal), {}).graph;
+}
+
+// The original is inlined, so that the result needs no function but the helpers.
+void attachOriginal(Graph& lowered, torch::jit::Function& original) {
+  const GraphPtr kept = originalGraph(original);
+  PassContext context;
+  for (const auto pass : {keepUnusedDraws, prepareForSaving}) pass(kept, context);
+  const std::vector<Node*> nodes(lowered.nodes().begin(), lowered.nodes().end());
+  const Emitter emit = Emitter::before(lowered.return_node());
+  Node* choice = emit.branch(emit.helper("wants_original", {}));
+  for (Node* node : nodes) node->moveBefore(choice->blocks()[1]->return_node());
+  const WithInsertPoint place(choice->blocks()[0]);
+  Value* result = torch::jit::insertGraph(lowered, *kept, lowered.inputs()).at(0);
+  lowered.block()->replaceOutput(0, addResult(choice, result, lowered.outputs()[0], result->type()));
+}
+
+LoweredGraph lowerFunction(torch::jit::Function& function, const LowerOptions& options, PassTimes* times) {
+  LoweredGraph lowered = lowerGraph(graphOf(function), options, times);
+  if (lowered.changed) attachOriginal(*lowered.graph, function);
+  return lowered.changed ? lowered : LoweredGraph{graphOf(function).copy(), lowered.remarks};
 }
 
 LoweredGraph selectGraph(Graph& graph) {

@@ -22,6 +22,15 @@ using PassTimes = std::map<std::string, std::chrono::duration<double>>;
 /// A lowered copy of the graph. Adds the time in each pass to `times`, if given.
 LoweredGraph lowerGraph(Graph& graph, const LowerOptions& options = {}, PassTimes* times = nullptr);
 
+/// A copy of the function's graph as it was before any lowering, inlined and simplified.
+GraphPtr originalGraph(torch::jit::Function& function);
+
+/// Makes the graph `<original> if wants_original() else <lowered>`. Executors take the second, and passes the first.
+void attachOriginal(Graph& lowered, torch::jit::Function& original);
+
+/// The body for a lowered function: lowerGraph with the original attached, or a plain copy if nothing changed.
+LoweredGraph lowerFunction(torch::jit::Function& function, const LowerOptions& options, PassTimes* times = nullptr);
+
 /// The vmap target, for the runtime's interpreter alone.
 LoweredGraph selectGraph(Graph& graph);
 

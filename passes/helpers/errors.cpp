@@ -8,6 +8,10 @@ const char* const kErrorHelpers = R"script(
 def unfoldable_false() -> bool:
     return torch.is_grad_enabled() & False
 
+# Guards the original that a lowered function keeps. Only inline-calls takes it to be true. The name is stored format.
+def wants_original() -> bool:
+    return False
+
 def never() -> Tensor:
     return torch.zeros([], dtype=BOOL, pin_memory=unfoldable_false())
 

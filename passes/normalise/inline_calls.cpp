@@ -1,31 +1,33 @@
 // Inlines calls to functions, methods and submodules, so that a mask can reach all the code under a branch.
+// Of a function that was lowered before, it takes the original: see attachOriginal.
 //
 // libtorch's inliner uses an optimised, cached copy of each callee, which may be stale and has no limit on size.
 #include "analysis/calls.h"
+#include "analysis/effects.h"
 #include "operators/operators.h"
 #include "passes/passes.h"
 #include "passes/pipeline.h"
 #include "passes/support/cleanup.h"
+#include "passes/support/emitter.h"
 #include "support/per_process.h"
 
 namespace cfopt {
 namespace {
 
-/// The plain interpreter runs each function by itself, so it makes a draw whose result only the caller ignores.
-class Callees {
- public:
-  Graph* graphFor(torch::jit::Function& callee) {
-    GraphPtr& graph = graphs_[&callee];
-    if (graph == nullptr) {
-      graph = graphOf(callee).copy();
-      dropDrawsAsExecutorWould(*graph);
-    }
-    return graph.get();
-  }
+using Callees = std::unordered_map<const torch::jit::Function*, GraphPtr>;
 
- private:
-  std::unordered_map<const torch::jit::Function*, GraphPtr> graphs_;
-};
+/// The plain interpreter runs each function by itself, so it makes a draw whose result only the caller ignores.
+void prepareFunction(Graph& graph, PassContext& context) {
+  for (Node* node : allNodes(graph.block()) | std::views::reverse) {
+    if (!keepsOriginal(node)) continue;
+    Block* side = node->blocks()[context.takesOriginals ? 0 : 1];
+    moveNodes(side, node);
+    for (Value* result : node->outputs()) result->replaceAllUsesWith(side->outputs()[result->offset()]);
+    node->destroy();
+    context.changed = true;
+  }
+  dropDrawsAsExecutorWould(graph);
+}
 
 /// An inlined node points to its callee, whose name a traceback reads when the callee may be long gone.
 torch::jit::GraphFunction* namesakeOf(const torch::jit::Function& callee) {
@@ -38,17 +40,19 @@ torch::jit::GraphFunction* namesakeOf(const torch::jit::Function& callee) {
   return &byName.try_emplace(callee.name(), callee.name(), std::make_shared<Graph>(), nullptr).first->second;
 }
 
-void inlineCallsIn(Block* block, Callees& callees) {
+void inlineCallsIn(Block* block, Callees& callees, PassContext& context) {
   for (Node* node = block->param_node()->next(); node != block->return_node();) {
     torch::jit::GraphFunction* callee = calleeOf(node);
     if (callee == nullptr) {
-      for (Block* inner : node->blocks()) inlineCallsIn(inner, callees);
+      for (Block* inner : node->blocks()) inlineCallsIn(inner, callees, context);
       node = node->next();
       continue;
     }
     Node* previous = node->prev();
     if (node->kind() == prim::CallFunction) node->removeInput(0);
-    torch::jit::inlineCallTo(node, namesakeOf(*callee), callees.graphFor(*callee));
+    GraphPtr& body = callees[callee];
+    if (body == nullptr) prepareFunction(*(body = graphOf(*callee).copy()), context);
+    torch::jit::inlineCallTo(node, namesakeOf(*callee), body.get());
     node = previous->next();
   }
 }
@@ -57,16 +61,16 @@ void inlineCallsIn(Block* block, Callees& callees) {
 
 void inlineCalls(const GraphPtr& graph, PassContext& context) {
   requireWithinLimits(*graph);
-  dropDrawsAsExecutorWould(*graph);
+  prepareFunction(*graph, context);
   Callees callees;
-  inlineCallsIn(graph->block(), callees);
+  inlineCallsIn(graph->block(), callees, context);
   // Even a read that turns out to be dead code stops vmap in the original.
   context.changed |= std::ranges::any_of(allNodes(graph->block()), readsTensorElements);
   removeDeadCode(*graph);
 }
 
 void inlineAllCalls(Graph& graph) {
-  PassContext context;
+  PassContext context{.takesOriginals = false};
   inlineCalls(graph.shared_from_this(), context);
 }
 

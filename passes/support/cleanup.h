@@ -4,7 +4,7 @@
 
 namespace cfopt {
 
-/// Inlines every call that has a graph, lowering's helpers included. Throws Error past the limits on size and nesting.
+/// Inlines the code that a stock executor runs, helpers included. Throws Error past the limits on size and nesting.
 void inlineAllCalls(Graph& graph);
 
 /// Removes unused nodes, results and loop variables, keeping every write and random draw.

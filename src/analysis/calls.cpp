@@ -27,7 +27,7 @@ class InlinedSize {
       };
       if (depth > 2 * limits::kNesting) refuse(node, "nests calls, branches and loops", 2 * limits::kNesting, "deep");
       ++size.nodes;
-      for (Block* inner : node->blocks()) add(measure(inner, depth + 1), 1);
+      for (Block* inner : node->blocks()) add(measure(inner, depth + 1), keepsOriginal(node) ? 0 : 1);
       if (torch::jit::GraphFunction* callee = calleeOf(node)) {
         callee->ensure_defined();
         if (!known_.contains(callee)) known_.emplace(callee, measure(callee->graph()->block(), depth + 1));

@@ -19,7 +19,15 @@ bool managesGradMode(const Value* context) {
 bool isHelperCall(const Node* node) {
   if (node->kind() != prim::CallFunction) return false;
   const auto callee = node->input(0)->type()->cast<c10::FunctionType>();
-  return callee && callee->function()->qualname().prefix() == kHelperNamespace;
+  // Saving renames the helpers of models that were loaded from different files.
+  const std::string space = callee ? callee->function()->qualname().prefix() : "";
+  return space.substr(0, space.find(".___torch_mangle")) == kHelperNamespace;
+}
+
+bool keepsOriginal(const Node* node) {
+  const Node* test = node->kind() == prim::If ? node->input()->node() : nullptr;
+  return test != nullptr && isHelperCall(test) &&
+         test->input(0)->type()->expectRef<c10::FunctionType>().function()->name() == "wants_original";
 }
 
 Effect effectOf(const Node* node) {

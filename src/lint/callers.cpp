@@ -79,23 +79,6 @@ void inlineWithFrames(Block* block, const std::string& topModule) {
   }
 }
 
-/// Inlining narrows the types of arguments, which settles tests such as `hx is None`. Their dead sides hold no finding.
-void foldTypeTests(Graph& graph) {
-  for (Node* node : allNodes(graph.block())) {
-    std::optional<bool> answer;
-    if (node->kind() == prim::isinstance && isTensor(node->input())) {
-      answer = std::ranges::any_of(node->tys(attr::types),
-                                   [](const TypePtr& type) { return c10::TensorType::get()->isSubtypeOf(*type); });
-    } else if ((node->kind() == aten::__is__ || node->kind() == aten::__isnot__) && node->input(1)->mustBeNone()) {
-      if (node->input(0)->mustNotBeNone()) answer = node->kind() == aten::__isnot__;
-      if (node->input(0)->mustBeNone()) answer = node->kind() == aten::__is__;
-    }
-    if (!answer) continue;
-    const WithInsertPoint here(node);
-    node->output()->replaceAllUsesWith(graph.insertConstant(*answer));
-  }
-}
-
 /// The interpreter still computes a tensor that a loop carries and nothing reads, though normalising would drop it.
 void keepCarriedTensors(Graph& graph) {
   for (Node* node : allNodes(graph.block())) {
@@ -114,7 +97,6 @@ GraphPtr inlinedWithCallers(Graph& graph, const std::string& module) {
   const InlinedCallStackPtr top = makeFrame("", {}, module);
   for (Node* node : copy->nodes()) enterFrame(node, top);
   inlineWithFrames(copy->block(), module);
-  foldTypeTests(*copy);
   keepCarriedTensors(*copy);
   return copy;
 }

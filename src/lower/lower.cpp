@@ -65,13 +65,13 @@ std::vector<Remark> lowerInPlace(torch::jit::Module& module, const LowerOptions&
     const std::string& name = method.function->qualname().qualifiedName();
     reportProgress("lowering method " + std::to_string(results.size() + 1) + " of " + std::to_string(methods.size()));
     if (options.printAfterAll != nullptr) *options.printAfterAll << "# Method " << name << '\n';
-    results.push_back(lowerGraph(graphOf(*method.function), options, &times));
+    results.push_back(lowerFunction(*method.function, options, &times));
   }
 
   std::vector<Remark> remarks;
   std::set<std::pair<std::string, int>> reported;
   for (size_t i = 0; i < methods.size(); ++i) {
-    replaceMethod(methods[i], results[i].changed ? results[i].graph : graphOf(*methods[i].function).copy());
+    replaceMethod(methods[i], results[i].graph);
     for (Remark& remark : results[i].remarks) {
       // A submodule's setters, and the methods of PyTorch's own layers, count only where the top module calls them.
       const bool isPyTorchs = methods[i].type->name()->qualifiedName().starts_with("__torch__.torch.");

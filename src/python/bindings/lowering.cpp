@@ -13,15 +13,14 @@ namespace py = pybind11;
 using torch::jit::Module;
 using torch::jit::StrongFunctionPtr;
 
-std::pair<StrongFunctionPtr, std::vector<Remark>> lowerFunction(const StrongFunctionPtr& original,
-                                                                const LowerOptions& options) {
+std::pair<StrongFunctionPtr, std::vector<Remark>> lowerScript(const StrongFunctionPtr& original,
+                                                              const LowerOptions& options) {
   torch::jit::Function& function = *original.function_;
-  LoweredGraph lowered = lowerGraph(graphOf(function), options);
+  LoweredGraph lowered = lowerFunction(function, options);
   // The graph may name classes and functions of the original's unit, which must outlive it.
   std::shared_ptr<torch::jit::CompilationUnit> unit(new torch::jit::CompilationUnit(),
                                                     [keptAlive = original.cu_](auto* owned) { delete owned; });
-  torch::jit::Function* result =
-      unit->create_function(function.qualname(), lowered.changed ? lowered.graph : graphOf(function).copy());
+  torch::jit::Function* result = unit->create_function(function.qualname(), lowered.graph);
   result->setSchema(function.getSchema());
   useSimpleExecutor(*result);
   return {StrongFunctionPtr(std::move(unit), result), std::move(lowered.remarks)};
@@ -59,7 +58,7 @@ void bindLowering(py::module_& module) {
     return std::pair(archive.module, archive.displaced.empty() ? "" : archive.displaced[0].device.str());
   });
   module.def("pass_names", passNames);
-  module.def("lower", lowerFunction);
+  module.def("lower", lowerScript);
   module.def("lower", [](const Module& original, const LowerOptions& options) {
     Lowered lowered = lower(original, options);
     return std::pair(lowered.module, std::move(lowered.remarks));
@@ -67,6 +66,8 @@ void bindLowering(py::module_& module) {
   py::class_<JitPass>(module, "JitPass").def(py::init());
   module.def("forget_plans", py::overload_cast<const Module&>(forgetPlans));
   module.def("forget_plans", [](const StrongFunctionPtr& function) { forgetPlans(*function.function_); });
+  module.def("original_graph", [](const StrongFunctionPtr& function) { return originalGraph(*function.function_); });
+  module.def("original_graph", [](const torch::jit::Method& method) { return originalGraph(method.function()); });
   module.def("functional_graph", functionalGraphOf, py::arg("script"), py::arg("method") = "");
 }
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from .. import _native
 from . import (
     arithmetic,
     attributes,
@@ -83,7 +84,7 @@ def _call_method(function: Any, /, *args: Any, **kwargs: Any) -> Any:
         raise RuntimeError(f"the arguments do not fit {function.schema}")
     values = [_converted(each.type, given.get(each.name, each.default_value)) for each in parameters]
     if ("graph", id(function)) not in now.scratch:
-        now.scratch["graph", id(function)] = function, function.inlined_graph
+        now.scratch["graph", id(function)] = function, _native.original_graph(function)
     graph = now.scratch["graph", id(function)][1]
     return _run(graph, ChainMap(), values)[0]
 

@@ -60,7 +60,7 @@ def export(
         raise Error(f"{len(args)} arguments were given, but the model takes: {', '.join(p.name for p in parameters)}.")
     if any(isinstance(each, torch.Tensor) and each.is_quantized for each in _pytree.tree_leaves(args)):
         raise Refused(f"cannot be exported: an argument is quantized, {NO_QUANTIZED_TENSORS}")
-    refuse_unrecorded(function.inlined_graph)
+    refuse_unrecorded(_native.original_graph(function))
     graph = _native.functional_graph(script, method)
     defaults = [each.default_value for each in parameters[len(args) :]]
     fixed_at: list[str] = []
