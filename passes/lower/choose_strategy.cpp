@@ -75,8 +75,14 @@ class StrategyChooser {
 
   void visit(Block* block, Strategy strategy) {
     for (Node* node : block->nodes()) {
-      if (node->kind() == prim::Uninitialized) maybeAbsent_.insert(node->output());
-      if (!isControlFlow(node)) continue;
+      if (!isControlFlow(node)) {
+        // What is made from an absent value, such as a list that holds it, is no more present.
+        const auto mayLack = [&](Value* input) { return maybeAbsent_.contains(input); };
+        if (node->kind() == prim::Uninitialized ||
+            (node->kind().is_prim() && std::ranges::any_of(node->inputs(), mayLack)))
+          maybeAbsent_.insert(node->outputs().begin(), node->outputs().end());
+        continue;
+      }
       for (Value* result : node->kind() == prim::Loop ? node->outputs() : at::ArrayRef<Value*>()) {
         const Carry carry = carryOf(node, result->offset());
         if (maybeAbsent_.contains(carry.initial)) maybeAbsent_.insert({carry.parameter, result});

@@ -3,6 +3,7 @@
 //   y = x.add_(1); use(y)          ->   x.add_(1); use(x)
 //   flag = True if c else False    ->   flag = c
 //   x = x if c else x              ->   x
+//   while not done: ...; use(done) ->   while not done: ...; use(True)
 #include <torch/csrc/jit/ir/constants.h>
 #include <torch/csrc/jit/passes/constant_propagation.h>
 #include <torch/csrc/jit/passes/shape_analysis.h>
@@ -80,9 +81,44 @@ std::optional<bool> settledTest(Node* node) {
   return node->input(0)->mustBeNone() == (node->kind() == aten::__is__);
 }
 
+/// Whether one of the two holds on every path, given the outcomes of the tests that are `taken`.
+bool eitherHolds(std::array<Value*, 2> flags, std::unordered_map<Value*, bool> taken, int& budget) {
+  Node* last = nullptr;
+  for (Value* flag : flags) {
+    const bool negates = flag->node()->kind() == aten::__not__;
+    Value* test = negates ? flag->node()->input() : flag;
+    if (const auto known = torch::jit::constant_as<bool>(test)) taken[test] = *known;
+    // On any path that is left to prove, this flag is false.
+    if (isAbsent(test) || taken.try_emplace(test, negates).first->second != negates) return true;
+    if (flag->node()->kind() == prim::If && (last == nullptr || flag->node()->isAfter(last))) last = flag->node();
+  }
+  return last != nullptr && --budget > 0 && std::ranges::all_of(last->blocks(), [&](Block* side) {
+           const auto yielded = [&](Value* flag) {
+             return flag->node() == last ? side->outputs()[flag->offset()] : flag;
+           };
+           taken[last->input()] = side == last->blocks()[0];
+           return eitherHolds({yielded(flags[0]), yielded(flags[1])}, taken, budget);
+         });
+}
+
+/// Whether the result is a flag that is set whenever a `while` ends, as when only a `return` leaves it.
+bool isSetOnExit(Value* result) {
+  Node* loop = result->node();
+  if (loop->kind() != prim::Loop || !result->type()->cast<c10::BoolType>() || !result->hasUses()) return false;
+  const Carry carry = carryOf(loop, result->offset());
+  int budget = 256;
+  return torch::jit::constant_as<int64_t>(loop->input(0)) == std::numeric_limits<int64_t>::max() &&
+         eitherHolds({loop->input(1), carry.initial}, {}, budget) &&
+         eitherHolds({loop->blocks()[0]->outputs()[0], carry.next}, {}, budget);
+}
+
 bool foldSettledTests(Graph& graph) {
   bool found = false;
   for (Node* node : allNodes(graph.block())) {
+    for (Value* flag : node->outputs() | std::views::filter(isSetOnExit)) {
+      flag->replaceAllUsesWith(Emitter::before(node).constant(true));
+      found = true;
+    }
     const bool isFalse = node->kind() == aten::__and__ && node->output()->type()->cast<c10::BoolType>() &&
                          torch::jit::constant_as<bool>(node->input(1)) == false;
     const std::optional<bool> answer = isFalse ? std::optional(false) : settledTest(node);
