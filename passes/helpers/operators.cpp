@@ -34,6 +34,31 @@ def promoted(operands: List[Tensor]) -> List[Tensor]:
     dtype = torch.result_type(torch.empty([1], dtype=sized), torch.empty([], dtype=single))
     return [x.to(dtype) for x in operands]
 
+def batchable_lerp(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
+    if weight.dim() == 0 and start.dtype == end.dtype and is_floating(start):
+        start, end, weight = promoted([start, end, weight])
+    return torch.lerp(start, end, weight)
+
+def batchable_linear(x: Tensor, weight: Tensor, bias: Optional[Tensor]) -> Tensor:
+    if bias is not None and x.dim() == 1 and bias.dim() != 1:
+        bias = bias.squeeze(0) if bias.dim() == 2 else promoted([x, bias])[1] if bias.dim() == 0 else bias
+    return torch.linear(x, weight, bias)
+
+def batchable_roll(x: Tensor, shifts: List[int], dims: List[int]) -> Tensor:
+    return x.clone() if x.dim() == 0 and len(dims) == 0 else torch.roll(x, shifts, dims)
+
+def batchable_index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
+    return torch.atleast_1d(x).index_fill(dim, index, value).view_as(x)
+
+def batchable_index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
+    return x.index_select(dim, torch.atleast_1d(index))
+
+def batchable_argmax(x: Tensor, dim: Optional[int], keepdim: bool) -> Tensor:
+    return x.argmax().reshape([1] * x.dim()) if dim is None and keepdim else x.argmax(dim, keepdim)
+
+def batchable_argmin(x: Tensor, dim: Optional[int], keepdim: bool) -> Tensor:
+    return x.argmin().reshape([1] * x.dim()) if dim is None and keepdim else x.argmin(dim, keepdim)
+
 def is_mask(x: Tensor) -> bool:
     return x.dtype == BOOL or x.dtype == UINT8
 
