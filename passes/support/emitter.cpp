@@ -4,6 +4,7 @@
 #include <torch/csrc/jit/frontend/schema_matching.h>
 
 #include "passes/helpers/helpers.h"
+#include "support/location.h"
 
 namespace cfopt {
 
@@ -37,11 +38,15 @@ Value* Emitter::op(Symbol kind, const std::vector<Argument>& arguments, const st
 
 Value* Emitter::helper(const std::string& name, const std::vector<Argument>& arguments) const {
   const Helper& callee = findHelper(name);
-  return emit([&] {
+  Value* result = emit([&] {
     const auto match = torch::jit::matchSchema(callee.function->getSchema(), range_, graph(), arguments, {});
     if (!callee.isInlined) return graph().insertFunctionCall(callee.function, match);
     return torch::jit::insertGraph(graph(), *torch::jit::toGraphFunction(*callee.function).graph(), match.inputs)[0];
   });
+  // A call needs a line even where its origin has none, or those of the helper's own source would be shown.
+  const Node* near = callee.isInlined ? nullptr : locatedNode(result->node());
+  if (near != nullptr) result->node()->setSourceRange(near->sourceRange());
+  return result;
 }
 
 Value* Emitter::constant(const IValue& value) const {

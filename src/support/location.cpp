@@ -22,9 +22,7 @@ const std::string& textOf(const std::shared_ptr<torch::jit::Source>& source) {
   return texts.emplace(source, source->text_str().str()).first->second;
 }
 
-Location locateRange(const SourceRange& generated) {
-  if (!generated.source()) return {};
-  const SourceRange range = originalRange(generated);
+Location locateIn(const SourceRange& range) {
   const auto& source = range.source();
   // Saving turns a missing file name into an empty one.
   if (!source || source->filename().value_or("").empty() || range.start() >= source->size()) return {};
@@ -37,6 +35,10 @@ Location locateRange(const SourceRange& generated) {
   const size_t length = std::min(range.size(), text.size() - column);
   return {*source->filename(), static_cast<int>(source->lineno_to_source_lineno(row)), static_cast<int>(column) + 1,
           static_cast<int>(length), std::move(text)};
+}
+
+Location locateRange(const SourceRange& generated) {
+  return generated.source() ? locateIn(originalRange(generated)) : Location();
 }
 
 /// The first of the nodes just before or after `node` that has a line of its own, in its original source.
@@ -92,17 +94,51 @@ bool isAmongCodeOfFile(const Node* node) {
     return near->callstack() == node->callstack() && isInFile(locateRange(near->sourceRange()));
   };
   constexpr int kReach = 4;
-  const Node* before = node;
-  const Node* after = node;
-  for (int step = 0; step < kReach && before != nullptr && after != nullptr; ++step) {
-    before = before->prev();
-    after = after->next();
-    for (const Node* near : {before, after}) {
-      if (near != nullptr && isOfSameCallInFile(near)) return true;
-    }
+  const Node *before = node, *after = node;
+  for (int step = 0; step < kReach; ++step) {
+    if (isOfSameCallInFile(before = before->prev()) || isOfSameCallInFile(after = after->next())) return true;
   }
   const Node* owner = node->owningBlock()->owningNode();
   return owner != nullptr && isOfSameCallInFile(owner);
+}
+
+using HasLine = bool (*)(const Node*);
+
+const Node* firstWithin(const Node* node, HasLine hasLine) {
+  if (node->kind() != prim::Constant && hasLine(node)) return node;  // Pooled constants have any line.
+  for (const Block* block : node->blocks()) {
+    for (const Node* inner : block->nodes()) {
+      if (const Node* found = firstWithin(inner, hasLine)) return found;
+    }
+  }
+  return nullptr;
+}
+
+const Node* nearest(const Node* node, HasLine hasLine) {
+  // The If on the flag of a break or return has no range: the branch that set the flag stands for it.
+  constexpr int kMaxSteps = 32;
+  const Node* cause = node;
+  for (int step = 0; cause != nullptr && step < kMaxSteps; ++step) {
+    if (hasLine(cause)) return cause;
+    const Node* source = cause->inputs().empty() ? nullptr : cause->input(cause->kind() == prim::SetAttr)->node();
+    cause = source != nullptr && source->kind() != prim::Constant ? source : cause->owningBlock()->owningNode();
+  }
+  // A graph with no lines is searched once, and not for each of its nodes.
+  thread_local std::map<HasLine, std::weak_ptr<const Graph>> searchedInVain;
+  const auto graph = node->owningGraph()->weak_from_this();
+  if (searchedInVain[hasLine].lock().get() == node->owningGraph()) return nullptr;
+  for (; node != nullptr; node = node->owningBlock()->owningNode()) {
+    const Node *first = node->owningBlock()->param_node(), *last = node->owningBlock()->return_node();
+    for (const Node *after = node, *before = node; after != last || before != first;) {
+      for (const Node* near : {after, before}) {
+        if (const Node* found = firstWithin(near, hasLine)) return found;
+      }
+      after = after == last ? last : after->next();
+      before = before == first ? first : before->prev();
+    }
+  }
+  searchedInVain[hasLine] = graph;
+  return nullptr;
 }
 
 }  // namespace
@@ -129,23 +165,25 @@ Location locateExactly(const Node* node) {
 }
 
 std::string Location::str() const {
-  return line > 0 ? file + ":" + std::to_string(line) : "<unknown line>";
+  return line > 0 ? file + ":" + std::to_string(line) : file;
+}
+
+const Node* locatedNode(const Node* node) {
+  return nearest(node, [](const Node* near) {
+    const Location own = locateRange(near->sourceRange());
+    return isInFile(own) || (own.line > 0 && own.file == locateExactly(near).file);
+  });
 }
 
 Location locate(const Node* node) {
-  // The If on the flag of a break or return has no range: the branch that set the flag stands for it.
-  constexpr int kMaxSteps = 32;
-  for (int step = 0; node != nullptr && step < kMaxSteps; ++step) {
-    if (Location location = locateExactly(node); location.line > 0) return location;
-    if (node->kind() == prim::SetAttr) {
-      const Node* value = node->input(1)->node();
-      node = value->kind() == prim::Param ? node->prev() : value;
-      continue;
-    }
-    const bool hasSource = !node->inputs().empty() && node->input(0)->node()->kind() != prim::Constant;
-    node = hasSource ? node->input(0)->node() : node->owningBlock()->owningNode();
-  }
-  return {};
+  if (Location own = locateExactly(node); own.line > 0) return own;
+  if (const Node* near = nearest(node, [](const Node* n) { return locateExactly(n).line > 0; }))
+    return locateExactly(near);
+  const Node* saved = nearest(node, [](const Node* near) { return locateIn(near->sourceRange()).line > 0; });
+  if (saved != nullptr) return locateIn(saved->sourceRange());
+  const auto inputs = node->owningGraph()->inputs();
+  const bool isMethod = !inputs.empty() && inputs[0]->type()->is_module();
+  return {isMethod ? "a method of " + inputs[0]->type()->repr_str() : "a function with no source"};
 }
 
 }  // namespace cfopt

@@ -5,10 +5,14 @@
 
 namespace cfopt {
 
-/// The user's line that `node` came from, through saving, loading and inlining.
+/// The user's line that `node` came from, through saving, loading and inlining, or else the nearest one. A graph with
+/// no such line gives that of its saved code, or else only a name.
 Location locate(const Node* node);
 
-/// The same, but empty for a node that TorchScript made up, such as the If on the flag of a `break`.
+/// `node`, or the nearest one, whose own range is a line of the user's. Null if the graph has none.
+const Node* locatedNode(const Node* node);
+
+/// As `locate`, but empty for a node that TorchScript made up, such as the If on the flag of a `break`.
 Location locateExactly(const Node* node);
 
 /// The line of the innermost call that inlining brought the node in by; empty if there is none.

@@ -5,6 +5,7 @@
 
 #include "archive/methods.h"
 #include "python/bindings/bindings.h"
+#include "support/location.h"
 
 namespace cfopt::python {
 namespace {
@@ -46,6 +47,7 @@ void bindBuilding(py::module_& module) {
   py::class_<Place>(module, "Place").def(py::init(&placeIn)).def("mark", [](const Place& place, Node* node) {
     node->setSourceRange(place.range);
   });
+  module.def("locate", [](const Node* node) { return locate(node).str(); });
   module.def("new_module", newModule);
   module.def("add_attribute", addAttribute);
   module.def("add_forward", addForward);

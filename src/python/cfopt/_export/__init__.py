@@ -5,7 +5,7 @@ interpreter.py  one node at a time; operators.py calls an operator, and values.p
 control.py      torch.cond and torch.while_loop, over the blocks of region.py and the results of layout.py
 empty.py        where a dynamic size of 0 needs a check
 squeeze.py      where a squeeze of a dynamic dimension needs a check
-unrecorded.py   what a model may not ask of a tensor; location.py gives a refusal its line
+unrecorded.py   what a model may not ask of a tensor
 tidy.py         last changes to the recorded graphs
 """
 

@@ -11,8 +11,8 @@ import torch
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .._errors import Error, Refused
+from .._native import locate
 from . import control, empty, operators, squeeze
-from .location import location_of
 from .state import Object, State
 from .values import (
     NO_QUANTIZED_TENSORS,
@@ -67,18 +67,18 @@ class Interpreter:
             except (Raised, Error):
                 raise
             except Unsupported as problem:
-                raise Refused(f"{location_of(node)}cannot be exported: {problem}") from None
+                raise Refused(f"{locate(node)}: cannot be exported: {problem}") from None
             except GuardOnDataDependentSymNode as problem:
                 reason = f"{node.kind()} needs a number that is only known when the program runs"
-                raise Refused(f"{location_of(node)}cannot be exported: {reason}") from problem
+                raise Refused(f"{locate(node)}: cannot be exported: {reason}") from problem
             except (IndexError, ZeroDivisionError) as problem:
                 raise Raised(str(problem)) from problem
             except Exception as problem:
                 reason = str(problem).strip().partition("\n")[0]
-                raise Error(f"{location_of(node)}{node.kind()} fails while it is traced: {reason}") from problem
+                raise Error(f"{locate(node)}: {node.kind()} fails while it is traced: {reason}") from problem
             if any(map(is_concrete, self.sizes)):
                 self.sizes[:] = itertools.filterfalse(is_concrete, self.sizes)
-                self.fixed_at.append(f"{location_of(node)}cannot be exported: {node.kind()} fixes a dynamic size")
+                self.fixed_at.append(f"{locate(node)}: cannot be exported: {node.kind()} fixes a dynamic size")
         return [self.values[each] for each in block.outputs()]
 
     def evaluate(self, node: Any) -> list[Any]:
@@ -108,7 +108,7 @@ class Interpreter:
             case "prim::SetAttr":
                 if self.in_region and inputs[0] not in self.effects.created:
                     raise Unsupported("an attribute is assigned under a dynamic condition. Write to a buffer in place")
-                self.state.write(inputs[0], node.s("name"), inputs[1], location_of(node))
+                self.state.write(inputs[0], node.s("name"), inputs[1], f"{locate(node)}: ")
                 return []
             case "prim::CreateObject":
                 self.effects.created.add(instance := Object())
@@ -169,7 +169,7 @@ class Interpreter:
             inputs = [map_leaves(lambda v: v.detach() if isinstance(v, torch.Tensor) else v, each) for each in inputs]
         result = operators.call(schema, inputs)
         for size, value in empty.wrong_at(schema, inputs, result):
-            message = f"{location_of(node)}export cannot follow this line for a size of 0. Test for it before the call"
+            message = f"{locate(node)}: export cannot follow this line for a size of 0. Test for it before the call"
             self.check(as_tensor(size) != value, message)
         return [result] if node.outputsSize() == 1 else list(result or ())
 
@@ -182,7 +182,7 @@ class Interpreter:
     def _note_reshaping(self, node: Any, schema: Any, tensor: torch.Tensor) -> None:
         if self.in_region and operators.changes_shape_in_place(schema):
             self.effects.reshaped[id(tensor)] = (
-                f"{location_of(node)}cannot be exported: {node.kind()} changes a tensor from outside a dynamic branch "
+                f"{locate(node)}: cannot be exported: {node.kind()} changes a tensor from outside a dynamic branch "
                 "or loop. Use the form that returns a new tensor"
             )
 
@@ -205,18 +205,18 @@ class Interpreter:
     def _squeeze(self, node: Any, inputs: list[Any]) -> list[Any]:
         tensor, sizes = inputs[0], squeeze.dynamic_sizes(*inputs)
         if sizes and squeeze.must_give_a_scalar(node, tensor):
-            message = f"{location_of(node)}a tensor that is used as a number or a condition must have one element"
+            message = f"{locate(node)}: a tensor that is used as a number or a condition must have one element"
             self.check(as_tensor(tensor.numel()) == 1, message)
             return [tensor.as_strided((), ())]  # Unlike reshape, it does not fix the sizes.
         if sizes and squeeze.shape_is_read(node.output()):
-            message = f"{location_of(node)}squeeze drops a dynamic dimension, which export cannot follow. Use reshape"
+            message = f"{locate(node)}: squeeze drops a dynamic dimension, which export cannot follow. Use reshape"
             self.assumptions.append(message)
             for size in sizes:
                 self.check(as_tensor(size) != 1, message)
         return self._operator(node, inputs)
 
     def _check_has_items(self, node: Any, count: Any) -> None:
-        message = f"{location_of(node)}{node.kind().removeprefix('aten::')} expects a non-empty list of tensors"
+        message = f"{locate(node)}: {node.kind().removeprefix('aten::')} expects a non-empty list of tensors"
         if not is_concrete(count):  # Even if export takes it to be positive: it lets a size of 0 through.
             self.check(as_tensor(count) > 0, message)
         elif count == 0:
