@@ -46,6 +46,7 @@ const HelperTable& helperTable() {
     for (torch::jit::Function* function :
          unit->define(c10::QualifiedName(kHelperNamespace), source, std::make_shared<HelperResolver>(), nullptr)) {
       const std::vector<Node*> nodes = allNodes(graphOf(*function).block());
+      std::ranges::for_each(nodes, markIfForeseen);
       const bool checks = std::ranges::any_of(nodes, [](const Node* node) { return node->kind() == cf::check; });
       const bool isProcedure = graphOf(*function).outputs()[0]->mustBeNone();
       const bool stores = function->name().starts_with("store_");

@@ -23,6 +23,8 @@ const Helper& helperCalledBy(const Node* call);
 bool isDifferentiableHelper(const Node* call);
 /// Whether the node is an ATen operator or a helper that autograd records.
 bool isRecordedByAutograd(const Node* node);
+/// Sets cf::foreseen where it applies, on a node of a helper.
+void markIfForeseen(Node* node);
 
 extern const char* const kErrorHelpers;
 extern const char* const kOperatorHelpers;

@@ -1,7 +1,13 @@
 // Helpers that stand for operators which vmap refuses in TorchScript, or which a tracer cannot see through.
 #include "passes/helpers/helpers.h"
+#include "support/symbols.h"
 
 namespace cfopt {
+
+void markIfForeseen(Node* node) {
+  const Symbol kinds[] = {aten::index, aten::index_put_, aten::squeeze, Symbol::aten("_functional_assert_async")};
+  if (std::ranges::count(kinds, node->kind()) > 0) node->i_(cf::foreseen, 1);
+}
 
 const char* const kOperatorHelpers = R"script(
 def count(x: Tensor) -> int:

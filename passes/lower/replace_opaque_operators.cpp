@@ -86,27 +86,26 @@ Value* batchableQuery(Node* node) {
                                            : Emitter::before(node).helper(found->second, Emitter::inputsOf(node));
 }
 
-/// Under vmap, ATen's own message for `x[i]` would count the batch among the dimensions.
-bool checkIndex(Node* node) {
-  if ((node->kind() != aten::index && node->kind() != aten::index_put_) || !isTensor(node->input(0))) return false;
+/// The `i` of `x[i]` or `x[i] = ...`, if it is one tensor.
+Value* onlyIndex(const Node* node) {
+  if ((node->kind() != aten::index && node->kind() != aten::index_put_) || !isTensor(node->input(0))) return nullptr;
   Node* indices = node->input(1)->node();
-  if (indices->kind() != prim::ListConstruct || indices->inputs().size() != 1) return false;
-  Value* index = indices->input();
-  const bool isChecked = node->input(0)->node()->kind() == aten::movedim;  // As the helpers for `x[int(i)]` write it.
-  if (!isTensor(index) || isMask(index) == IsMask::Yes || isChecked) return false;
-  Emitter::before(node).helper("check_index", {node->input(0), index});
-  return true;
+  const bool isOne = indices->kind() == prim::ListConstruct && indices->inputs().size() == 1;
+  return isOne && isTensor(indices->input()) ? indices->input() : nullptr;
 }
 
-bool replaceMaskedStore(Node* node) {
-  if (node->kind() != aten::index_put_ || torch::jit::constant_as<bool>(node->input(3)) != false) return false;
-  Node* indices = node->input(1)->node();
-  if (indices->kind() != prim::ListConstruct || indices->inputs().size() != 1) return false;
-  if (!isTensor(indices->input()) || isMask(indices->input()) == IsMask::No) return false;
-  Emitter::before(node).helper("store_indexed", {node->input(0), indices->input(), node->input(2)});
+void rewriteIndexing(Node* node, Value* index, PassContext& context) {
+  // Under vmap, ATen's own message for `x[i]` would count the batch among the dimensions.
+  if (!context.tracing() && isMask(index) != IsMask::Yes && !node->hasAttribute(cf::foreseen)) {
+    Emitter::before(node).helper("check_index", {node->input(0), index});
+    context.changed = true;
+  }
+  const bool stores = node->kind() == aten::index_put_ && torch::jit::constant_as<bool>(node->input(3)) == false;
+  if (!stores || isMask(index) == IsMask::No) return;
+  Emitter::before(node).helper("store_indexed", {node->input(0), index, node->input(2)});
   node->output()->replaceAllUsesWith(node->input(0));
   node->destroy();
-  return true;
+  context.changed = true;
 }
 
 Value* replacementOf(Node* node, const Aliases& aliases, const PassContext& context) {
@@ -140,8 +139,7 @@ void replaceOpaqueOperators(const GraphPtr& graph, PassContext& context) {
     }
   }
   for (Node* node : allNodes(graph->block())) {
-    context.changed |= !context.tracing() && checkIndex(node);
-    context.changed |= replaceMaskedStore(node);
+    if (Value* index = onlyIndex(node)) rewriteIndexing(node, index, context);
   }
   removeDeadCode(*graph);
 }

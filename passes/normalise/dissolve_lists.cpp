@@ -14,6 +14,7 @@
 #include "passes/support/cleanup.h"
 #include "passes/support/emitter.h"
 #include "support/limits.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 namespace {
@@ -175,7 +176,8 @@ class ListDissolver {
     Value* outside = emit.op(aten::__or__, {emit.op(aten::lt, {index, -length}), emit.op(aten::ge, {index, length})});
     Node* check = emit.branch(outside);
     Emitter::atEnd(check->blocks()[0], check)
-        .op(prim::RaiseException, {"list index out of range", "builtins.IndexError"});
+        .raise("list index out of range", "builtins.IndexError")
+        ->i_(cf::paraphrase, 1);
     Value* position = emit.op(aten::remainder, {index, length});
     for (int64_t i = 0; i < length; ++i) action(i, emit.op(aten::eq, {position, i}));
   }

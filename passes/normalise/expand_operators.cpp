@@ -60,8 +60,9 @@ void expandCheck(Node* node) {
           ? pieces[0]
           : emit.insert(emit.graph().create(aten::format, pieces))->output()->setType(c10::StringType::get());
   const auto kind = torch::jit::toIValue(node->input(3));
-  emit.op(prim::RaiseException,
-          {message, kind && kind->toStringRef().empty() ? emit.constant("RuntimeError") : node->input(3)});
+  const bool wasOperator = kind && kind->toStringRef().empty();
+  Node* raise = emit.raise(message, wasOperator ? emit.constant("RuntimeError") : node->input(3));
+  if (wasOperator) raise->i_(cf::paraphrase, 1);
 }
 
 bool expandOnce(Graph& graph) {

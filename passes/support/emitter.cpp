@@ -79,6 +79,12 @@ Node* Emitter::clone(Node* node, const std::unordered_map<Value*, Value*>& repla
   return graph().createClone(node, replaced)->insertBefore(successor_);
 }
 
+Node* Emitter::raise(const Argument& message, const Argument& kind) const {
+  return emit([&] {
+    return graph().insertNode(graph().create(prim::RaiseException, {message.value(graph()), kind.value(graph())}, 0));
+  });
+}
+
 Node* Emitter::branch(Value* condition) const {
   Node* node = graph().create(prim::If, {condition}, 0);
   node->addBlock();

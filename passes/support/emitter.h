@@ -38,6 +38,7 @@ class Emitter {
   std::vector<Value*> unpack(Value* list, size_t length) const;
   /// A copy of `node`, with the inputs in `replacements` replaced.
   Node* clone(Node* node, const std::unordered_map<Value*, Value*>& replacements) const;
+  Node* raise(const Argument& message, const Argument& kind) const;
   /// A prim::If with two empty sides and no results.
   Node* branch(Value* condition) const;
   /// A prim::If that picks one of two values.

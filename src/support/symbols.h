@@ -26,6 +26,11 @@ inline const c10::Symbol entered = c10::Symbol::attr("cfopt_entered");
 inline const c10::Symbol carriesTensors = c10::Symbol::attr("cfopt_carries_tensors");
 /// On an aten::set_grad_enabled that is one end of a `with` block.
 inline const c10::Symbol balanced = c10::Symbol::attr("cfopt_balanced");
+/// On a raise that stands for a failing operator: the original words this error differently.
+inline const c10::Symbol paraphrase = c10::Symbol::attr("cfopt_paraphrase");
+/// On an operator whose outcome its helper has seen to: an index is in range, a squeeze must leave no dimension, and
+/// an assertion fails.
+inline const c10::Symbol foreseen = c10::Symbol::attr("cfopt_foreseen");
 
 inline bool isOurs(c10::Symbol kind) {
   return std::string_view(kind.toQualString()).starts_with("cf::");

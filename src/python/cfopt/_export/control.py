@@ -118,8 +118,7 @@ def _note_lost_aliases(interpreter: Interpreter, aliased: list[Any], copies: lis
 
 def loop(interpreter: Interpreter, node: Any, limit: Any, condition: Any, *carried: Any) -> list[Any]:
     (body,) = node.blocks()
-    test = next(body.outputs()).node()
-    follows_data = test.kind() == "aten::Bool" and test.input().type().kind() == "TensorType"
+    follows_data = node.hasAttribute("cfopt_lowered")
     is_long = is_concrete(limit) and MAX_UNROLLED_TRIPS < limit < _NO_LIMIT
     trip, attempts = 0, 0
     while _known(condition) is not False and _known(trip < limit) is not False:

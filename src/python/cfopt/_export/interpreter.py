@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +29,10 @@ from .values import (
     storage_of,
 )
 
+_FORESEEN = "cfopt_foreseen"  # See support/symbols.h.
+_CLASSES: dict[str, Any] = {"TensorType": torch.Tensor, "NoneType": type(None), "StringType": str | Message}
+_CLASSES |= {"BoolType": bool, "IntType": int | torch.SymInt, "FloatType": float | torch.SymFloat}
+_CLASSES |= {"TupleType": tuple, "ListType": ScriptList}
 _APPENDS = ("aten::append", "aten::extend", "aten::add_")
 
 
@@ -98,7 +101,7 @@ class Interpreter:
                 return [UNSET]
             case "prim::RaiseException":
                 raise Raised(inputs[0])
-            case "aten::_functional_assert_async" if node.inputsAt(0).node().kind() == "aten::zeros":
+            case "aten::_functional_assert_async" if node.hasAttribute(_FORESEEN):
                 raise Raised(inputs[1])  # How lowered code raises a plain RuntimeError.
             case "cf::check":
                 self.check(inputs[0], str(inputs[1]).replace("{}", "?"))
@@ -204,7 +207,7 @@ class Interpreter:
 
     def _squeeze(self, node: Any, inputs: list[Any]) -> list[Any]:
         tensor, sizes = inputs[0], squeeze.dynamic_sizes(*inputs)
-        if sizes and squeeze.must_give_a_scalar(node, tensor):
+        if sizes and node.hasAttribute(_FORESEEN) and all(size == 1 for size in filter(is_concrete, tensor.shape)):
             message = f"{locate(node)}: a tensor that is used as a number or a condition must have one element"
             self.check(as_tensor(tensor.numel()) == 1, message)
             return [tensor.as_strided((), ())]  # Unlike reshape, it does not fix the sizes.
@@ -254,17 +257,7 @@ def _is_on_container(schema: Any, inputs: list[Any]) -> bool:
 
 
 def _is_instance(value: Any, node: Any) -> bool:
-    names = re.findall(
-        r"\w+(?:\[\])?|\(", re.sub(r"\(.*?\)", "(", str(node).partition("types=[")[2].rpartition("](")[0])
-    )
-    kinds: dict[str, Any] = {
-        "Tensor": torch.Tensor,
-        "NoneType": type(None),
-        "str": str | Message,
-        "bool": bool,
-        "(": tuple,
-    }
-    kinds |= {"int": int | torch.SymInt, "float": float | torch.SymFloat}
-    if not all(name in kinds or name.endswith("[]") for name in names):
+    kinds = [each.kind() for each in node.tys("types")]
+    if not all(kind in _CLASSES for kind in kinds):
         raise Unsupported("isinstance is only exported for tensors, numbers, tuples and lists")
-    return any(isinstance(value, kinds.get(name, ScriptList)) for name in names)
+    return any(isinstance(value, _CLASSES[kind]) for kind in kinds)

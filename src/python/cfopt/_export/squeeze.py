@@ -14,24 +14,6 @@ def dynamic_sizes(tensor: torch.Tensor, dims: Any = None) -> list[Any]:
     return [size for size in sizes if not is_concrete(size)]
 
 
-def must_give_a_scalar(node: Any, tensor: torch.Tensor) -> bool:
-    """Whether `if result.dim() != 0: raise` follows, which is how lowered code reads `if x` and `int(x)`."""
-    if node.inputsSize() > 1 or any(is_concrete(size) and size != 1 for size in tensor.shape):
-        return False
-    return any(
-        branch.owningBlock() == node.owningBlock()
-        and any(each.kind() == "prim::RaiseException" for each in next(branch.blocks()).nodes())
-        for rank in _users(node, "aten::dim")
-        for test in _users(rank, "aten::ne")
-        if test.inputsAt(1).toIValue() == 0
-        for branch in _users(test, "prim::If")
-    )
-
-
-def _users(node: Any, kind: str) -> list[Any]:
-    return [use.user for use in node.output().uses() if use.user.kind() == kind]
-
-
 def shape_is_read(value: Any) -> bool:
     """Whether the shape of `value`, or of anything computed from it, may be read."""
     pending, seen = [value], {value}
