@@ -7,9 +7,9 @@
 #include "analysis/dependence.h"
 #include "analysis/effects.h"
 #include "passes/passes.h"
-#include "passes/support/obstacles.h"
 #include "passes/support/operands.h"
 #include "passes/support/outer_writes.h"
+#include "passes/support/refusals.h"
 #include "passes/support/region_format.h"
 #include "support/location.h"
 #include "support/symbols.h"
@@ -98,8 +98,8 @@ class StrategyChooser {
   bool choose(Node* node, Strategy strategy) {
     if (node->hasAttribute(cf::functional)) node->removeAttribute(cf::functional);
     if (prefersSelect(node, strategy) && canSelect(node)) return true;
-    const std::optional<std::string> obstacle = obstacleToRegion(node);
-    if (!obstacle) {
+    const std::optional<std::string> refusal = refusalOfRegion(node);
+    if (!refusal) {
       node->i_(cf::functional, 1);
       return false;
     }
@@ -108,7 +108,7 @@ class StrategyChooser {
       if (canSelect(node)) return true;
     }
     node->removeAttribute(cf::lowered);
-    context_.remarks.push_back({locate(node), std::string("this ") + nounOf(node) + " " + *obstacle,
+    context_.remarks.push_back({locate(node), "this " + nounOf(node) + " " + *refusal,
                                 "pass plain tensors and numbers in and out of it, and clone() what it writes to"});
     return false;
   }
@@ -139,7 +139,7 @@ class StrategyChooser {
     });
   }
 
-  std::optional<std::string> obstacleToRegion(Node* node) const {
+  std::optional<std::string> refusalOfRegion(Node* node) const {
     for (const Value* result : node->outputs()) {
       if (result->hasUses() && !isTensor(result)) return "gives a " + result->type()->repr_str();
     }

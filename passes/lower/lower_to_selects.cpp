@@ -87,7 +87,7 @@ class SelectLowering {
     }
     for (size_t i : {0, 1}) {
       const Mask side{sides[i], sides[4 + i], node->blocks()[i], isGuarded_};
-      mask(side.region, &side);
+      mask(side.block, &side);
     }
     branches_.push_back({node, {sides[2], sides[3]}});
   }

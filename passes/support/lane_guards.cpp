@@ -53,7 +53,7 @@ void LaneGuards::guard(Node* node, const Mask& mask) {
   guardGradients(node, written, mask);
   guardValues(node, operands, mask);
   for (Value* target : written) {
-    if (isTensor(target) && !aliases_.isLocalTo(target, mask.region)) guardWrite(node, target, mask);
+    if (isTensor(target) && !aliases_.isLocalTo(target, mask.block)) guardWrite(node, target, mask);
   }
 }
 
@@ -74,7 +74,7 @@ bool LaneGuards::passesGradient(Value* value) const {
 
 bool LaneGuards::needsCut(Value* value, const Mask& mask) const {
   const auto found = cutWithin_.find(value);
-  return passesGradient(value) && (found == cutWithin_.end() || found->second != mask.region);
+  return passesGradient(value) && (found == cutWithin_.end() || found->second != mask.block);
 }
 
 Value* LaneGuards::cut(Value* value, Node* user, const Mask& mask) {
@@ -90,8 +90,8 @@ Value* LaneGuards::cut(Value* value, Node* user, const Mask& mask) {
   return known;
 }
 
-// A dead lane's gradient is zero when it enters the region, and a nonlinear operator may turn it into NaN. So it is
-// cut off again at the operands of each such operator, unless an earlier one in the region has seen to that.
+// A dead lane's gradient is zero when it enters the block, and a nonlinear operator may turn it into NaN. So it is
+// cut off again at the operands of each such operator, unless an earlier one in the block has seen to that.
 void LaneGuards::guardGradients(Node* node, const std::vector<Value*>& written, const Mask& mask) {
   const auto hasGradient = [](const Value* output) { return holdsTensors(output->type()); };
   if (!isRecordedByAutograd(node) || std::ranges::none_of(node->outputs(), hasGradient)) return;
@@ -107,7 +107,7 @@ void LaneGuards::guardGradients(Node* node, const std::vector<Value*>& written, 
         emit.unpack(emit.helper("fill_smaller", {node->input(0), node->input(1), mask.live, mask.partial}));
     for (size_t i : {0, 1}) node->replaceInput(i, factors[i]);
     products_.emplace_back(result, mask);
-    cutWithin_[result] = mask.region;
+    cutWithin_[result] = mask.block;
     return;
   }
   for (size_t i = 0; i < node->inputs().size(); ++i) {
@@ -116,7 +116,7 @@ void LaneGuards::guardGradients(Node* node, const std::vector<Value*>& written, 
     if (!isWritten && needsCut(operand, mask)) node->replaceInput(i, cut(operand, node, mask));
   }
   if (written.empty()) {
-    for (Value* output : node->outputs()) cutWithin_[output] = mask.region;
+    for (Value* output : node->outputs()) cutWithin_[output] = mask.block;
   }
 }
 

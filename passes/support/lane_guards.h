@@ -10,8 +10,8 @@ namespace cfopt {
 struct Mask {
   Value* live;     // A 0-d bool tensor.
   Value* partial;  // A bool: whether some lane may be dead.
-  Block* region;   // The side or loop body that the mask belongs to.
-  bool isGuarded;  // The region runs only when some lane is live.
+  Block* block;    // The side or loop body that the mask belongs to.
+  bool isGuarded;  // The block runs only when some lane is live.
 };
 
 /// Built on the graph before it is rewritten. Nodes must be guarded in program order, and not yet moved.
@@ -34,7 +34,7 @@ class LaneGuards {
   Aliases aliases_;
   Dependence dependence_;
   ValueSet fromWeightsAlone_;
-  std::unordered_map<Value*, const Block*> cutWithin_;  // No gradient of a dead lane gets past it, in this region.
+  std::unordered_map<Value*, const Block*> cutWithin_;  // No gradient of a dead lane gets past it, in this block.
   std::vector<std::pair<Value*, Mask>> products_;
   std::vector<Node*> replaced_;
   std::map<std::pair<Value*, const Block*>, Value*> cuts_;

@@ -4,7 +4,7 @@
 
 #include "analysis/effects.h"
 #include "passes/support/number_rules.h"
-#include "passes/support/obstacles.h"
+#include "passes/support/refusals.h"
 #include "support/location.h"
 
 namespace cfopt {
@@ -17,7 +17,7 @@ class Planner {
         nodes_(allNodes(graph.block())),
         aliases_(graph),
         dependence_(graph, aliases_, context.tracing()),
-        obstacles_(graph, aliases_, dependence_) {}
+        refusals_(findRefusals(graph, aliases_, dependence_)) {}
 
   LoweringPlan run() {
     for (Node* node : nodes_) {
@@ -76,7 +76,7 @@ class Planner {
   }
 
   void lower(Node* control) {
-    if (obstacles_.find(control) != nullptr || !plan_.lowered.insert(control).second) return;
+    if (refusals_.contains(control) || !plan_.lowered.insert(control).second) return;
     for (Value* result : control->outputs()) {
       if (result->hasUses()) lift(result);
       if (control->kind() == prim::Loop && context_.forExport) {
@@ -87,7 +87,7 @@ class Planner {
   }
 
   bool canLift(Node* node) const {
-    return obstacles_.find(node) == nullptr && canLiftUse(node, [this](Value* value) { return isLifted(value); });
+    return !refusals_.contains(node) && canLiftUse(node, [this](Value* value) { return isLifted(value); });
   }
 
   void planOperator(Node* node) {
@@ -109,12 +109,12 @@ class Planner {
     if (!dependence_.controlFollows(node)) return;
     const auto conditions = conditionsOf(node);
     const auto isLeftOver = [&](Value* condition) { return dependence_.follows(condition) && !isLifted(condition); };
-    if (const Remark* obstacle = obstacles_.find(node)) {
-      report(node, obstacle->reason, obstacle->remedy);
+    if (refusals_.contains(node)) {
+      report(node, refusals_.at(node).reason, refusals_.at(node).remedy);
     } else if (std::ranges::any_of(conditions, isLeftOver)) {
       const bool followsLength = dependence_.controlFollows(node, Source::Length);
       report(node,
-             std::string("this ") + nounOf(node) + " depends on tensor data through " +
+             "this " + nounOf(node) + " depends on tensor data through " +
                  (followsLength ? "a size that follows the data" : "a Python value that cannot become a tensor"),
              followsLength ? "test the mask itself, as in `mask.any()`" : "keep that value in a tensor or a buffer");
     }
@@ -123,8 +123,8 @@ class Planner {
   void reportOperator(Node* node) {
     if (plan_.rewritten.contains(node)) return;
     const std::string name = std::string("`") + node->kind().toUnqualString() + "`";
-    if (const Remark* obstacle = isControlFlow(node) ? nullptr : obstacles_.find(node)) {
-      report(node, obstacle->reason, obstacle->remedy);
+    if (!isControlFlow(node) && refusals_.contains(node)) {
+      report(node, refusals_.at(node).reason, refusals_.at(node).remedy);
     } else if (dependence_.readsData(node)) {
       report(node, name + " reads tensor data into a Python value that cannot become a tensor",
              "work on the tensor itself");
@@ -186,7 +186,7 @@ class Planner {
       Value* yielded = block->outputs()[i];
       const size_t conditions = owner != nullptr && owner->kind() == prim::Loop ? 1 : 0;
       if (!isLifted(yielded) || i < conditions) continue;
-      if (owner != nullptr && (isLifted(owner->output(i - conditions)) || obstacles_.find(owner) != nullptr)) continue;
+      if (owner != nullptr && (isLifted(owner->output(i - conditions)) || refusals_.contains(owner))) continue;
       report(yielded->node(), "a Python number made from tensor data is returned", "return torch.tensor(number)");
     }
   }
@@ -195,7 +195,7 @@ class Planner {
   std::vector<Node*> nodes_;
   Aliases aliases_;
   Dependence dependence_;
-  Obstacles obstacles_;
+  Refusals refusals_;
   LoweringPlan plan_;
   std::vector<Value*> pending_;
   std::set<std::pair<std::string, int>> lines_;

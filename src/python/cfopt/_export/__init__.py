@@ -2,7 +2,7 @@
 
 state.py        the model's tensors and attributes
 interpreter.py  one node at a time; operators.py calls an operator, and values.py holds what it gives
-control.py      torch.cond and torch.while_loop, over the blocks of region.py and the results of layout.py
+control.py      torch.cond and torch.while_loop, over the blocks of subgraph.py and the results of layout.py
 empty.py        where a dynamic size of 0 needs a check
 squeeze.py      where a squeeze of a dynamic dimension needs a check
 unrecorded.py   what a model may not ask of a tensor

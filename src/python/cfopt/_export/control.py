@@ -13,7 +13,7 @@ from torch.fx.experimental.symbolic_shapes import (
 
 from .._errors import Error, Refused
 from .layout import Slot, copied_by, merge, pack, slot_for, slots_of, unpack
-from .region import HOISTED, Region, Visit, as_size
+from .subgraph import HOISTED, Subgraph, Visit, as_size
 from .values import UNSET, ScriptList, Truth, Unsupported, as_tensor, is_concrete, leaves_of, storage_of
 
 if TYPE_CHECKING:
@@ -54,33 +54,33 @@ def branch(interpreter: Interpreter, node: Any, condition: Any) -> list[Any]:
 
 class _Branch:
     def __init__(self, interpreter: Interpreter, node: Any) -> None:
-        self.interpreter, self.blocks, self.region = interpreter, list(node.blocks()), Region(interpreter, node)
+        self.interpreter, self.blocks, self.subgraph = interpreter, list(node.blocks()), Subgraph(interpreter, node)
         self.raised, layouts, sides = [], [], []
         for block in self.blocks:
-            with self.region.rehearsal() as visit:
+            with self.subgraph.rehearsal() as visit:
                 sides.append((visit.run(block, []), visit))
-                layouts.append(self.region.layout_of(*sides[-1]))
-                self.region.note_containers(sides[-1][0], visit)
-                if self.region.appended(visit):
+                layouts.append(self.subgraph.layout_of(*sides[-1]))
+                self.subgraph.note_containers(sides[-1][0], visit)
+                if self.subgraph.appended(visit):
                     raise Unsupported("a list grows under a dynamic condition. Write into a tensor of fixed size")
             self.raised.append(visit.raised)
         self.layout = merge(*layouts)
         self.aliased: list[Any] = []
         for results, visit in sides:
-            self.aliased += self.region.aliased_by(copied_by(self.layout, results), visit)
+            self.aliased += self.subgraph.aliased_by(copied_by(self.layout, results), visit)
 
     def record(self, condition: Any) -> list[Any]:
-        region, slots = self.region, slots_of(self.layout)
-        region.refuse_reshaping()
+        subgraph, slots = self.subgraph, slots_of(self.layout)
+        subgraph.refuse_reshaping()
         unset = [slot for slot in slots if slot.may_be_unset and not all(map(is_concrete, slot.shape))]
 
         is_flag: list[bool] = []
 
         def side(block: Any) -> Any:
             def function(*operands: Any) -> tuple[torch.Tensor, ...]:
-                visit = region.visit(operands[len(unset) :])
+                visit = subgraph.visit(operands[len(unset) :])
                 fillers = dict(zip(unset, operands, strict=False))
-                results = *pack(self.layout, visit.run(block, []), fillers), *region.effects_of(visit)
+                results = *pack(self.layout, visit.run(block, []), fillers), *subgraph.effects_of(visit)
                 # torch.cond has no backward pass if any result is not a float, and flags are the usual such result.
                 is_flag[:] = [each.dtype == torch.bool for each in results]
                 return tuple(each.float() if each.dtype == torch.bool else each for each in results)
@@ -88,17 +88,17 @@ class _Branch:
             return function
 
         if self.interpreter.is_rehearsal:
-            results = [slot.zeros() for slot in slots] + _rehearsed_effects(region)
-        elif slots or region.written or region.checks:
-            operands = (*(slot.zeros() for slot in unset), *region.operands())
+            results = [slot.zeros() for slot in slots] + _rehearsed_effects(subgraph)
+        elif slots or subgraph.written or subgraph.checks:
+            operands = (*(slot.zeros() for slot in unset), *subgraph.operands())
             results = torch.ops.higher_order.cond(as_tensor(condition), *map(side, self.blocks), operands)
             results = [each.ne(0) if flag else each for each, flag in zip(results, is_flag, strict=True)]
         else:
             results = []
         remaining = iter(results)
         values = unpack(self.layout, remaining)
-        region.apply_effects(remaining)
-        region.part_containers(values)
+        subgraph.apply_effects(remaining)
+        subgraph.part_containers(values)
         if all(self.raised):
             raise self.raised[0]  # type: ignore[misc]
         if not isinstance(condition, Truth):
@@ -106,12 +106,12 @@ class _Branch:
         return list(values)
 
 
-def _rehearsed_effects(region: Region) -> list[torch.Tensor]:
-    return [region.leaves[i].clone() for i in region.written] + [torch.ones((), dtype=torch.bool)] * region.checks
+def _rehearsed_effects(subgraph: Subgraph) -> list[torch.Tensor]:
+    return [subgraph.leaves[i].clone() for i in subgraph.written] + [torch.ones((), dtype=torch.bool)] * subgraph.checks
 
 
 def _note_lost_aliases(interpreter: Interpreter, aliased: list[Any], copies: list[torch.Tensor]) -> None:
-    """Results are copies. Lowering has allowed for that in the regions that follow data, but not in these."""
+    """Results are copies. Lowering has allowed for that in the subgraphs that follow data, but not in these."""
     if aliased:
         interpreter.note_copies((*aliased, *copies))
 
@@ -148,8 +148,8 @@ class _Loop:
     ) -> None:
         self.interpreter, (self.body,) = interpreter, node.blocks()
         self.limit, self.first_trip, self.carried, self.follows_data = limit, trip, carried, follows_data
-        self.region = Region(interpreter, node, carried)
-        self.limit_as_size = as_size(limit, [each for each in self.region.leaves if isinstance(each, torch.Tensor)])
+        self.subgraph = Subgraph(interpreter, node, carried)
+        self.limit_as_size = as_size(limit, [each for each in self.subgraph.leaves if isinstance(each, torch.Tensor)])
         self.layout = carried
         self.stops_early = False
         while True:
@@ -158,37 +158,37 @@ class _Loop:
             after = leaves_of(self.layout)
             if len(before) == len(after) and all(a is b for a, b in zip(before, after, strict=True)):
                 break
-        written = {storage_of(self.region.leaves[i]) for i in self.region.written}
+        written = {storage_of(self.subgraph.leaves[i]) for i in self.subgraph.written}
         held = [each for each in (*self.aliased, *copied_by(self.layout, carried)) if each is not None]
         if not follows_data and any(storage_of(each) in written for each in held):
             raise Unsupported("a dynamic loop writes to a tensor that a variable or a list also holds. Clone it")
 
     def _rehearse(self) -> None:
-        region = self.region
-        with region.rehearsal() as visit:
+        subgraph = self.subgraph
+        with subgraph.rehearsal() as visit:
             tensors = [slot.zeros() for slot in slots_of(self.layout)]
             going, *results = self._trip(visit, as_tensor(0), tensors)
             self.stops_early |= going is not True
             if any(storage_of(each) in visit.interpreter.effects.written for each in tensors):
                 raise Unsupported("a variable is both written in place and assigned in a dynamic loop. Do only one")
-            self.layout = merge(self.layout, region.layout_of(tuple(results), visit))
-            region.note_containers(tuple(results), visit)
-            grown = region.appended(visit)
+            self.layout = merge(self.layout, subgraph.layout_of(tuple(results), visit))
+            subgraph.note_containers(tuple(results), visit)
+            grown = subgraph.appended(visit)
             self.lists = [(items, self._row_of(items, new)) for items, new in grown]
             copies = copied_by(self.layout, tuple(results)) + [new[0] for _, new in grown]
-            self.aliased = region.aliased_by(copies, visit)
+            self.aliased = subgraph.aliased_by(copies, visit)
             # What a trip hands on may be what it was given, and so what the loop started with.
             reached = {storage_of(each) for each in copies} | visit.interpreter.copied.keys()
             if any(storage_of(each) in reached for each in tensors):
                 self.aliased += [None, *copied_by(self.layout, self.carried)]
-        region.refuse_reshaping()
+        subgraph.refuse_reshaping()
 
     def _row_of(self, items: ScriptList, new: list[Any]) -> Slot:
         if is_concrete(self.limit) and self.limit >= _NO_LIMIT:
             raise Unsupported("a list grows in a loop with no bound. Use `for ... in range(n)`")
         if len(new) != 1 or not isinstance(new[0], torch.Tensor):
             raise Unsupported("a list in a dynamic loop must get exactly one tensor on each trip")
-        outer = [each for each in self.region.leaves if isinstance(each, torch.Tensor)]
+        outer = [each for each in self.subgraph.leaves if isinstance(each, torch.Tensor)]
         earlier = [(each.dtype, str(each.shape)) for each in items.known_items or ()]
         is_fixed = set(free_unbacked_symbols(new[0].shape)) <= set(free_unbacked_symbols(outer))
         if not is_fixed or set(earlier) - {(new[0].dtype, str(new[0].shape))}:
@@ -213,12 +213,12 @@ class _Loop:
         return visit.run(self.body, [trip, *carried])
 
     def record(self, condition: Any) -> list[Any]:
-        region, slots = self.region, slots_of(self.layout)
+        subgraph, slots = self.subgraph, slots_of(self.layout)
         length = torch.sym_max(self.limit - self.first_trip, 0)
         buffers = [torch.zeros((length, *row.shape), dtype=row.dtype, device=row.device) for _, row in self.lists]
-        operands = region.operands()
-        effects = [operands[i].clone(memory_format=torch.contiguous_format) for i in region.written]
-        effects += [torch.ones((), dtype=torch.bool)] * region.checks
+        operands = subgraph.operands()
+        effects = [operands[i].clone(memory_format=torch.contiguous_format) for i in subgraph.written]
+        effects += [torch.ones((), dtype=torch.bool)] * subgraph.checks
         start = as_tensor(self.first_trip), as_tensor(condition).clone(), *pack(self.layout, self.carried, {})
         state = (*start, *buffers, *effects)
 
@@ -229,29 +229,29 @@ class _Loop:
             tensors, rest = rest[: len(slots)], rest[len(slots) :]
             rows, rest = rest[: len(buffers)], rest[len(buffers) :]
             current = list(rest[len(effects) : -1])
-            for i, tensor in zip(region.written, rest, strict=False):
+            for i, tensor in zip(subgraph.written, rest, strict=False):
                 current[i] = tensor
-            visit = region.visit(current)
+            visit = subgraph.visit(current)
             going, *results = self._trip(visit, counter, tensors)
             place = (counter - self.first_trip).reshape(1) if rows else None
-            pairs = zip(rows, region.appended(visit), strict=True)
+            pairs = zip(rows, subgraph.appended(visit), strict=True)
             return (
                 counter + 1,
                 as_tensor(False if going is UNSET else going).clone(),
                 *pack(self.layout, tuple(results), dict(zip(slots, tensors, strict=True))),
                 *(buffer.index_put((place,), new.unsqueeze(0)) for buffer, (_, (new,)) in pairs),
-                *region.effects_of(visit),
+                *subgraph.effects_of(visit),
             )
 
         if not self.interpreter.is_rehearsal:
             state = torch.ops.higher_order.while_loop(goes_on, step, state, (*operands, as_tensor(self.limit)))
         remaining = iter(state[2:])
         values = unpack(self.layout, remaining)
-        region.part_containers(values, self.carried)
+        subgraph.part_containers(values, self.carried)
         for items, _ in self.lists:
             self.interpreter.note_change(items)
             self._extend(items, next(remaining), state[0], self.stops_early or condition is not True)
-        region.apply_effects(remaining)
+        subgraph.apply_effects(remaining)
         if not self.follows_data:
             may_skip = _known(condition) is None or _known(self.first_trip < self.limit) is None
             aliased = self.aliased + (copied_by(self.layout, self.carried) if may_skip else [])

@@ -58,7 +58,7 @@ class Interpreter:
     assumptions: list[str] = field(default_factory=list)  # Checks on which the traced path depends.
     sizes: list[Any] = field(default_factory=list)  # The arguments' sizes that are still dynamic.
     fixed_at: list[str] = field(default_factory=list)  # Where the others ceased to be.
-    in_region: bool = False
+    in_subgraph: bool = False
     is_rehearsal: bool = False  # Only shapes and effects are wanted: nothing is being recorded.
     grad_enabled: bool = True
 
@@ -86,7 +86,7 @@ class Interpreter:
 
     def evaluate(self, node: Any) -> list[Any]:
         kind = node.kind()
-        if kind in control.HOISTED and self.in_region and node.output() in self.values:
+        if kind in control.HOISTED and self.in_subgraph and node.output() in self.values:
             return [self.values[node.output()]]
         inputs = [self.values[each] for each in node.inputs()]
         self.effects.read |= {id(each): each for each in inputs[kind in _APPENDS :] if isinstance(each, ScriptList)}
@@ -109,7 +109,7 @@ class Interpreter:
             case "prim::GetAttr":
                 return [self.state.read(inputs[0], node.s("name"))]
             case "prim::SetAttr":
-                if self.in_region and inputs[0] not in self.effects.created:
+                if self.in_subgraph and inputs[0] not in self.effects.created:
                     raise Unsupported("an attribute is assigned under a dynamic condition. Write to a buffer in place")
                 self.state.write(inputs[0], node.s("name"), inputs[1], f"{locate(node)}: ")
                 return []
@@ -183,7 +183,7 @@ class Interpreter:
         self.effects.written[storage_of(tensor)] = tensor
 
     def _note_reshaping(self, node: Any, schema: Any, tensor: torch.Tensor) -> None:
-        if self.in_region and operators.changes_shape_in_place(schema):
+        if self.in_subgraph and operators.changes_shape_in_place(schema):
             self.effects.reshaped[id(tensor)] = (
                 f"{locate(node)}: cannot be exported: {node.kind()} changes a tensor from outside a dynamic branch "
                 "or loop. Use the form that returns a new tensor"
@@ -240,7 +240,7 @@ class Interpreter:
         return item
 
     def _switch_context(self, node: Any, context: Object) -> None:
-        """Under no_grad, operands are detached: export cannot switch the mode inside a region."""
+        """Under no_grad, operands are detached: export cannot switch the mode inside a subgraph."""
         if not node.inputsAt(0).type().annotation_str.endswith(".no_grad"):
             raise Unsupported("of `with` statements, only torch.no_grad() is exported")
         if node.kind() == "prim::Enter":

@@ -1,4 +1,4 @@
-"""Fits the values that leave a region into the flat tuple of tensors that torch.cond and torch.while_loop carry.
+"""Fits the values that leave a subgraph into the flat tuple of tensors that torch.cond and torch.while_loop carry.
 
 A layout is a value in which each part that may differ between paths is a Slot. The rest is known outside.
 """
@@ -98,7 +98,7 @@ def _describe(value: Any) -> str:
 
 
 def pack(layout: Any, value: Any, fillers: dict[Slot, torch.Tensor]) -> list[torch.Tensor]:
-    """The tensors for the slots of `layout`. Regions may return no alias, and their strides must agree."""
+    """The tensors for the slots of `layout`. Subgraphs may return no alias, and their strides must agree."""
     if value is UNSET:
         return [fillers[slot].clone() if slot in fillers else slot.zeros() for slot in slots_of(layout)]
     if isinstance(layout, Slot):

@@ -80,7 +80,7 @@ def _int(value: Any) -> Any:
 
 
 def _tensor(data: Any, dtype: int | None = None, device: Any = None, requires_grad: bool = False) -> torch.Tensor:
-    """Built from operators: a constant could not stand inside a region, nor hold a symbolic size."""
+    """Built from operators: a constant could not stand inside a subgraph, nor hold a symbolic size."""
     if isinstance(data, torch.Tensor):
         return data.to(device=device, dtype=None if dtype is None else _DTYPES[dtype])
     numbers = leaves_of(data)

@@ -50,7 +50,7 @@ def _spell_out_rounding(graph: fx.Graph) -> None:
 
 
 def _copy_operands_that_are_overwritten(graph: fx.Graph) -> None:
-    """A region saves its operands for the backward pass, and its results are often stored back into them."""
+    """A subgraph saves its operands for the backward pass, and its results are often stored back into them."""
     written: set[int] = set()
     for node in reversed(list(graph.nodes)):
         if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:

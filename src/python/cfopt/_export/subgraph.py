@@ -33,19 +33,19 @@ from .values import (
 if TYPE_CHECKING:
     from .interpreter import Interpreter
 
-HOISTED = ("prim::GetAttr", "prim::Constant")  # They give tensors that a region can only get as operands.
+HOISTED = ("prim::GetAttr", "prim::Constant")  # They give tensors that a subgraph can only get as operands.
 _TRACED = (torch.Tensor, Truth, *SYMBOLS)
 
 
 def _passes_as_is(leaf: Any) -> bool:
-    """Not a number from data: what a region assumes of one, say as an index, would be asserted outside it too."""
+    """Not a number from data: what a subgraph assumes of one, say as an index, would be asserted outside it too."""
     return isinstance(leaf, torch.Tensor) or (isinstance(leaf, torch.SymInt) and not has_free_unbacked_symbols(leaf))
 
 
 def _reach(held: list[int], copied: dict[int, Any]) -> tuple[set[int], bool]:
     """What the `held` storages or containers may stand for, and whether two of them may be the same."""
     reached = set(held)
-    if reached & copied.keys():  # A nested region made one of them, and knows of what.
+    if reached & copied.keys():  # A nested subgraph made one of them, and knows of what.
         return reached | copied.keys(), True
     return reached, len(reached) < len(held)
 
@@ -76,7 +76,7 @@ class Visit:
             return (UNSET,) * len(list(block.outputs()))
 
 
-class Region:
+class Subgraph:
     def __init__(self, outer: Interpreter, node: Any, carried: Sequence[Any] = ()) -> None:
         self.outer = outer
         self.captured: dict[Any, Any] = {}
@@ -137,7 +137,7 @@ class Region:
             effects=type(self.outer.effects)(),
             copied={},
             copied_containers={},
-            in_region=True,
+            in_subgraph=True,
             is_rehearsal=is_rehearsal,
         )
         return Visit(interpreter, inside, stand_ins, containers)
@@ -220,7 +220,7 @@ class Region:
         return grown
 
     def effects_of(self, visit: Visit) -> list[torch.Tensor]:
-        """The extra results: what was written, and a token that keeps the region alive for the sake of its checks."""
+        """The extra results: what was written, and a token that keeps the subgraph alive for the sake of its checks."""
         return [visit.operands[i] for i in self.written] + [torch.ones((), dtype=torch.bool)] * self.checks
 
     def apply_effects(self, results: Iterator[torch.Tensor]) -> None:

@@ -1,0 +1,17 @@
+// Why a data-dependent If or Loop cannot be lowered faithfully.
+#pragma once
+
+#include "analysis/dependence.h"
+#include "cfopt/lower.h"
+
+namespace cfopt {
+
+/// Each If, Loop and select by data that must stay, with the reason.
+using Refusals = std::unordered_map<const Node*, Remark>;
+Refusals findRefusals(Graph& graph, const Aliases& aliases, const Dependence& dependence);
+
+inline std::string nounOf(const Node* controlFlow) {
+  return controlFlow->kind() == prim::If ? "branch" : "loop";
+}
+
+}  // namespace cfopt
