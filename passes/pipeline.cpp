@@ -96,9 +96,7 @@ LoweredGraph runPasses(Graph& original, std::span<const Pass> passes, PassContex
 }  // namespace
 
 std::vector<std::string> passNames(Target target) {
-  std::vector<std::string> names;
-  for (const Pass& pass : passesOf(stageOf(target))) names.emplace_back(pass.name);
-  return names;
+  return c10::fmap(passesOf(stageOf(target)), [](const Pass& pass) { return std::string(pass.name); });
 }
 
 Graph& graphOf(torch::jit::Function& function) {
@@ -147,7 +145,7 @@ LoweredGraph lowerFunction(torch::jit::Function& function, const LowerOptions& o
 }
 
 LoweredGraph selectGraph(Graph& graph) {
-  return runPasses(graph, passesOf(stageOf(Target::Vmap)), {.forRuntime = true});
+  return runPasses(graph, passesOf(kVmap), {.forRuntime = true});
 }
 
 LoweredGraph functionalGraph(Graph& graph) {

@@ -156,9 +156,7 @@ def store_back(x: Tensor, written: Tensor) -> None:
 
 # A 0-d tensor that is batched at every level of vmap at which some argument is.
 def with_batch_of(anchor: Tensor, x: Optional[Tensor]) -> Tensor:
-    if x is None:
-        return anchor
-    if x.is_quantized or x.is_sparse or x.is_nested or x.is_mkldnn:
+    if x is None or x.is_quantized or x.is_sparse or x.is_nested or x.is_mkldnn:
         return anchor
     return anchor.to(x.device) | x.new_zeros([], dtype=BOOL)
 

@@ -20,25 +20,11 @@ namespace {
 /// The most tensor operators, on both sides together, that `auto` runs rather than call a region.
 constexpr size_t kCheapOperators = 16;
 
-std::vector<Node*> nodesWithin(Node* control) {
-  std::vector<Node*> nodes;
-  for (Block* block : control->blocks()) {
-    std::ranges::copy(allNodes(block), std::back_inserter(nodes));
-    nodes.push_back(block->return_node());
-  }
-  return nodes;
-}
-
 /// A region cannot hold the module, so its attributes are read beforehand. No lowered node assigns them.
-void hoistAttributes(Block* block) {
-  for (Node* node : block->nodes()) {
-    if (!node->hasAttribute(cf::lowered)) {
-      for (Block* inner : node->blocks()) hoistAttributes(inner);
-      continue;
-    }
-    for (Node* inner : nodesWithin(node)) {
-      const auto definesOwner = [&](Block* side) { return isInside(inner->input()->node(), side); };
-      if (inner->kind() == prim::GetAttr && std::ranges::none_of(node->blocks(), definesOwner)) inner->moveBefore(node);
+void hoistAttributes(Graph& graph) {
+  for (Node* node : allNodes(graph.block())) {
+    for (Node* inner : node->hasAttribute(cf::lowered) ? innerNodes(node) : std::vector<Node*>()) {
+      if (inner->kind() == prim::GetAttr && !isWithin(inner->input()->node(), node)) inner->moveBefore(node);
     }
   }
 }
@@ -50,15 +36,6 @@ bool isCheap(const Node* node) {
   if (node->kind() == aten::size) return node->inputs().size() == 1;
   return free.contains(node->kind()) || isHelperCall(node) ||
          (has(node, kCheap | kIgnoresSizes) && writtenBy(node).empty());
-}
-
-bool isPartOfNoGrad(const Node* node) {
-  const auto isContext = [](const Value* value) {
-    return std::ranges::any_of(value->uses(),
-                               [](const torch::jit::Use& use) { return effectOf(use.user) == Effect::GradMode; });
-  };
-  const bool takesContext = node->kind() == prim::SetAttr || node->kind() == prim::Enter || node->kind() == prim::Exit;
-  return node->kind() == prim::CreateObject ? isContext(node->outputs()[0]) : takesContext && isContext(node->input(0));
 }
 
 class StrategyChooser {
@@ -115,7 +92,7 @@ class StrategyChooser {
 
   static bool prefersSelect(Node* node, Strategy strategy) {
     if (strategy == Strategy::Select) return true;
-    const std::vector<Node*> nodes = nodesWithin(node);
+    const std::vector<Node*> nodes = innerNodes(node);
     if (!std::ranges::all_of(nodes, isCheap)) return false;
     const auto computes = [](const Node* inner) {
       return inner->kind().is_aten() && std::ranges::any_of(inner->outputs(), isTensor);
@@ -128,7 +105,7 @@ class StrategyChooser {
   bool canSelect(Node* node) const {
     const auto followsLength = [&](const Value* result) { return dependence_.follows(result, Source::Length); };
     if (node->kind() == prim::Loop || std::ranges::any_of(node->outputs(), followsLength)) return false;
-    return std::ranges::none_of(nodesWithin(node), [&](Node* inner) {
+    return std::ranges::none_of(innerNodes(node), [&](Node* inner) {
       const Effect effect = effectOf(inner);
       const auto isUnsure = [&](Value* input) {
         return maybeAbsent_.contains(input) && !(isAbsent(input) && inner->kind() == prim::Return);
@@ -155,12 +132,14 @@ class StrategyChooser {
       if (!isFunction && !isCopied && !Operands::canPass(value->type()))
         return "uses a " + value->type()->repr_str() + " from outside it";
     }
-    for (const Node* inner : nodesWithin(node)) {
+    for (const Node* inner : innerNodes(node)) {
       if (inner->kind() == prim::isinstance || inner->kind() == prim::TupleSlice)
         return std::string("uses ") + inner->kind().toUnqualString();
-      for (const Value* result : isPartOfNoGrad(inner) ? at::ArrayRef<const Value*>() : inner->outputs()) {
+      const auto switchesGrad = [](const torch::jit::Use& use) { return effectOf(use.user) == Effect::GradMode; };
+      for (const Value* result : inner->outputs()) {
+        const bool isNoGrad = inner->kind() == prim::CreateObject && std::ranges::any_of(result->uses(), switchesGrad);
         const bool isFunction = result->type()->kind() == c10::TypeKind::FunctionType;
-        if (!isFunction && !isStorable(result->type())) return "makes a " + result->type()->repr_str();
+        if (!isNoGrad && !isFunction && !isStorable(result->type())) return "makes a " + result->type()->repr_str();
       }
     }
     return std::nullopt;
@@ -188,7 +167,7 @@ class StrategyChooser {
 }  // namespace
 
 void chooseStrategy(const GraphPtr& graph, PassContext& context) {
-  hoistAttributes(graph->block());
+  hoistAttributes(*graph);
   StrategyChooser(*graph, context).visit(graph->block(), context.strategy);
 }
 

@@ -49,16 +49,10 @@ class SavedOperandCopier {
 
  private:
   void noteWrites(const Node* node) {
-    for (auto [write, end] = targets_.equal_range(node); write != end; ++write) noteSource(write->second);
-  }
-
-  void noteSource(Value* target) {
-    for (std::vector<Value*> pending{target}; !pending.empty();) {
-      Value* source = pending.back();
-      pending.pop_back();
-      if (!writtenSources_.insert(source).second) continue;
-      aliases_.addDownstream(source, overwritten_);
-      for (const Aliases::Link& link : aliases_.sources(source)) pending.push_back(link.value);
+    const auto isNew = [&](Value* source) { return writtenSources_.insert(source).second; };
+    for (auto [write, end] = targets_.equal_range(node); write != end; ++write) {
+      for (Value* source : aliases_.upstream({write->second}, nullptr, isNew))
+        aliases_.addDownstream(source, overwritten_);
     }
   }
 

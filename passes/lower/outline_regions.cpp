@@ -19,16 +19,6 @@
 namespace cfopt {
 namespace {
 
-void findOutermost(Block* block, std::vector<Node*>& found) {
-  for (Node* node : block->nodes()) {
-    if (node->hasAttribute(cf::functional)) {
-      found.push_back(node);
-    } else {
-      for (Block* inner : node->blocks()) findOutermost(inner, found);
-    }
-  }
-}
-
 /// A region cannot hold the object behind `with torch.no_grad()`, so it switches the mode itself.
 void spellOutNoGrad(Graph& region) {
   std::unordered_map<Value*, Value*> modeBefore;
@@ -49,28 +39,21 @@ void spellOutNoGrad(Graph& region) {
 
 /// Tensor constants are passed as operands, which keeps them exactly and in one copy.
 void hoistTensorConstants(Node* control) {
-  for (Block* block : control->blocks()) {
-    for (Node* node : allNodes(block)) {
-      if (node->kind() == prim::Constant && holdsTensors(node->output()->type()) && !node->output()->mustBeNone()) {
-        node->moveBefore(control);
-      }
-    }
+  for (Node* node : innerNodes(control)) {
+    if (node->kind() == prim::Constant && holdsTensors(node->output()->type()) && !node->output()->mustBeNone())
+      node->moveBefore(control);
   }
 }
 
 void outline(Node* node, const ValueSet& followLength, PassContext& context) {
   hoistTensorConstants(node);
   const auto region = std::make_shared<Graph>();
-  Value* condition = region->addInput()->setType(c10::TensorType::get());
-  for (const TypePtr& list :
-       {TypePtr(c10::ListType::ofTensors()), TypePtr(c10::ListType::ofInts()), TypePtr(c10::ListType::ofFloats())}) {
-    region->addInput()->setType(list);
-  }
+  for (const TypePtr& type : regionInputTypes()) region->addInput()->setType(type);
   const Emitter outside = Emitter::before(node);
   const Emitter inside = Emitter::atEnd(region->block(), node);
   Operands operands(outside, inside);
   Value* test = conditionsOf(node)[0];
-  std::unordered_map<Value*, Value*> seenInside = {{test, inside.op(aten::Bool, {condition})}};
+  std::unordered_map<Value*, Value*> seenInside = {{test, inside.op(aten::Bool, {region->inputs()[0]})}};
   for (Value* value : capturedBy(node)) {
     if (value == test) continue;
     const bool isPlainConstant =
@@ -108,7 +91,9 @@ void outline(Node* node, const ValueSet& followLength, PassContext& context) {
 
 void outlineRegions(const GraphPtr& graph, PassContext& context) {
   std::vector<Node*> nodes;
-  findOutermost(graph->block(), nodes);
+  for (Node* node : allNodes(graph->block())) {
+    if (node->hasAttribute(cf::functional) && (nodes.empty() || !isWithin(node, nodes.back()))) nodes.push_back(node);
+  }
   if (nodes.empty()) return;
   const Dependence dependence(*graph, Aliases(*graph), true);
   ValueSet followLength;

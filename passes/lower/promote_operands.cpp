@@ -6,6 +6,8 @@
 // For one sample, a 0-d float64 `s` yields to a float32 vector `x`. These rules count the batch as a dimension of `s`.
 #include <torch/csrc/jit/ir/constants.h>
 
+#include <set>
+
 #include "operators/operators.h"
 #include "passes/helpers/helpers.h"
 #include "passes/passes.h"
@@ -14,36 +16,26 @@
 namespace cfopt {
 namespace {
 
-/// The arguments to promote together. With none, the helper `batchable_NAME` replaces the overload that it matches.
-const std::map<std::string_view, std::vector<std::string_view>> kMends = {{"where", {"self", "other"}},
-                                                                          {"clamp", {"self", "min", "max"}},
-                                                                          {"clip", {"self", "min", "max"}},
-                                                                          {"addcmul", {"self", "tensor1", "tensor2"}},
-                                                                          {"addcdiv", {"self", "tensor1", "tensor2"}},
-                                                                          {"addr", {"self", "vec1", "vec2"}},
-                                                                          {"lerp", {}},
-                                                                          {"linear", {}},
-                                                                          {"roll", {}},
-                                                                          {"index_fill", {}},
-                                                                          {"index_select", {}},
-                                                                          {"argmax", {}},
-                                                                          {"argmin", {}}};
+// What each needs: its tensor operands promoted together, or the helper `batchable_NAME` in its place.
+const std::set<std::string_view> kPromoted = {"where", "clamp", "clip", "addcmul", "addcdiv", "addr"};
+const std::set<std::string_view> kReplaced = {"lerp",         "linear", "roll",  "index_fill",
+                                              "index_select", "argmax", "argmin"};
 
-/// Does nothing unless it is known which of the arguments are tensors.
-bool promote(Node* node, const std::vector<std::string_view>& names) {
-  std::vector<Value*> operands = c10::fmap(names, [&](std::string_view name) { return argumentNamed(node, name); });
-  std::erase_if(operands, [](const Value* operand) { return operand == nullptr || operand->mustBeNone(); });
-  if (operands.size() < 2 || !std::ranges::all_of(operands, isTensor)) return false;
-  const Emitter emit = Emitter::before(node);
-  const auto promoted =
-      emit.unpack(emit.helper("promoted", {emit.list(c10::TensorType::get(), operands)}), operands.size());
-  for (size_t next = 0; std::string_view name : names) {
-    const auto index = node->schema().argumentIndexWithName(name);
-    if (index && isTensor(node->input(*index))) node->replaceInput(*index, promoted[next++]);
+bool promote(Node* node) {
+  std::vector<size_t> inputs;
+  for (size_t i = node->kind() == aten::where ? 1 : 0; i < std::min<size_t>(node->inputs().size(), 3); ++i) {
+    if (node->input(i)->type()->kind() == c10::TypeKind::OptionalType) return false;  // It may be one, or not.
+    if (isTensor(node->input(i))) inputs.push_back(i);
   }
+  if (inputs.size() < 2) return false;
+  const Emitter emit = Emitter::before(node);
+  Value* operands = emit.list(c10::TensorType::get(), c10::fmap(inputs, [&](size_t i) { return node->input(i); }));
+  const std::vector<Value*> promoted = emit.unpack(emit.helper("promoted", {operands}), inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) node->replaceInput(inputs[i], promoted[i]);
   return true;
 }
 
+/// Only the overload that the helper matches, and a reduction only if it may keep its dimensions.
 bool replaceByHelper(Node* node, const std::string& helper) {
   const auto fits = [](const Value* input, const c10::Argument& wanted) {
     return input->type()->isSubtypeOf(*wanted.type());
@@ -60,11 +52,9 @@ bool replaceByHelper(Node* node, const std::string& helper) {
 
 void promoteOperands(const GraphPtr& graph, PassContext& context) {
   for (Node* node : allNodes(graph->block())) {
-    const auto row = node->kind().is_aten() ? kMends.find(node->kind().toUnqualString()) : kMends.end();
-    if (row == kMends.end()) continue;
-    const auto& [name, operands] = *row;
-    context.changed |=
-        operands.empty() ? replaceByHelper(node, "batchable_" + std::string(name)) : promote(node, operands);
+    const std::string name = node->kind().is_aten() ? node->kind().toUnqualString() : "";
+    if (kPromoted.contains(name)) context.changed |= promote(node);
+    if (kReplaced.contains(name)) context.changed |= replaceByHelper(node, "batchable_" + name);
   }
 }
 

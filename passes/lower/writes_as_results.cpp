@@ -13,17 +13,6 @@
 namespace cfopt {
 namespace {
 
-void groupByDepth(Block* block, size_t depth, std::vector<std::vector<Node*>>& levels) {
-  for (Node* node : block->nodes()) {
-    const bool isFunctional = node->hasAttribute(cf::functional);
-    if (isFunctional) {
-      levels.resize(std::max(levels.size(), depth + 1));
-      levels[depth].push_back(node);
-    }
-    for (Block* inner : node->blocks()) groupByDepth(inner, depth + (isFunctional ? 1 : 0), levels);
-  }
-}
-
 Value* sameViewOf(const Emitter& emit, Value* name, Value* copy, const Aliases& aliases) {
   Node* view = name->node();
   if (!isPlainView(view, aliases)) return copy;
@@ -34,12 +23,7 @@ Value* sameViewOf(const Emitter& emit, Value* name, Value* copy, const Aliases& 
 Value* redirectToCopy(Block* block, const OuterWrite& write, Value* source, const Aliases& aliases) {
   const Emitter emit = Emitter::atStart(block, block->owningNode());
   Value* copy = emit.op(aten::clone, {source});
-  for (Value* name : write.names) {
-    Value* replacement = sameViewOf(emit, name, copy, aliases);
-    for (const torch::jit::Use& use : torch::jit::use_list(name->uses())) {
-      if (use.user != copy->node() && isInside(use.user, block)) use.user->replaceInput(use.offset, replacement);
-    }
-  }
+  for (Value* name : write.names) replaceUsesIn(block, name, sameViewOf(emit, name, copy, aliases));
   return copy;
 }
 
@@ -66,7 +50,11 @@ void returnWrites(Node* node, const OuterWrites& writes, const Aliases& aliases)
 
 void writesAsResults(const GraphPtr& graph, PassContext& /*context*/) {
   std::vector<std::vector<Node*>> levels;
-  groupByDepth(graph->block(), 0, levels);
+  for (Node* node : allNodes(graph->block())) {
+    if (!node->hasAttribute(cf::functional)) continue;
+    const auto level = std::ranges::find_if(levels, [&](const auto& outer) { return !isWithin(node, outer.back()); });
+    (level == levels.end() ? levels.emplace_back() : *level).push_back(node);
+  }
   for (const std::vector<Node*>& level : levels | std::views::reverse) {
     const Aliases aliases(*graph);
     for (Node* node : level) returnWrites(node, findOuterWrites(node, aliases).value(), aliases);

@@ -25,15 +25,6 @@ bool isAccess(const torch::jit::Use& use, Symbol kind) {
   return use.offset == 0 && use.user->kind() == kind;
 }
 
-/// Whether `later` can run after `earlier` on the same list.
-bool canFollow(const Node* later, const Node* earlier, const Value* list) {
-  for (const Node* node = earlier; node->owningBlock() != list->node()->owningBlock();) {
-    node = node->owningBlock()->owningNode();
-    if (node->kind() == prim::Loop && isInside(later, node->blocks()[0])) return true;
-  }
-  return later->isAfter(earlier);
-}
-
 bool canDissolve(Value* list, const Aliases& aliases) {
   size_t length = list->node()->inputs().size();
   std::vector<const Node*> changes;
@@ -202,8 +193,7 @@ void dissolveLists(const GraphPtr& graph, PassContext& /*context*/) {
     }
   }
   for (Value* list : lists) ListDissolver(list).run();
-  while (pruneMerges(*graph)) {
-  }
+  pruneMerges(*graph);
   removeDeadCode(*graph);
 }
 

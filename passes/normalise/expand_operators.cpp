@@ -33,17 +33,12 @@ void expandRegion(Node* node) {
   const WithInsertPoint place(node);
   const std::vector<Value*> arguments = {node->input(0), node->input(2), node->input(3), node->input(4)};
   Value* results = torch::jit::insertGraph(*node->owningGraph(), *readRegion(text->toStringRef()), arguments)[0];
-  // Reading the operands and results directly keeps them from aliasing one another through the lists.
+  // Reading the operands directly keeps them from aliasing one another through the lists.
   for (Value* list : arguments | std::views::drop(1)) {
     for (const torch::jit::Use& use : torch::jit::use_list(list->uses())) {
       Value* element = use.user->kind() == aten::__getitem__ ? knownElement(list, use.user->input(1)) : nullptr;
       if (element != nullptr) use.user->output()->replaceAllUsesWith(element);
     }
-  }
-  for (const torch::jit::Use& use : node->output()->uses()) {
-    if (use.user->kind() != prim::ListUnpack || use.user->outputs().size() != results->node()->inputs().size())
-      continue;
-    for (Value* result : use.user->outputs()) result->replaceAllUsesWith(results->node()->input(result->offset()));
   }
   node->output()->replaceAllUsesWith(results);
 }

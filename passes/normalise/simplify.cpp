@@ -150,8 +150,7 @@ void simplify(const GraphPtr& graph, PassContext& /*context*/) {
   forwardInPlaceResults(*graph);
   do {
     foldConstants(graph);
-    while (pruneMerges(*graph)) {
-    }
+    pruneMerges(*graph);
   } while (foldSettledTests(*graph));
   dropSelfAssignments(*graph);
   removeDeadCode(*graph);

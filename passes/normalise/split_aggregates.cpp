@@ -54,21 +54,13 @@ class AggregateSplitter {
 
   std::optional<size_t> fixedLength(Value* list) const {
     std::optional<size_t> length;
-    ValueSet seen{list};
-    for (std::vector<Value*> pending{list}; !pending.empty();) {
-      Value* name = pending.back();
-      pending.pop_back();
+    for (Value* name : aliases_.upstream({list}, nullptr, mergingNode)) {
       if (changedLists_.contains(name)) return std::nullopt;
-      if (name->node()->kind() == prim::ListConstruct) {
-        const size_t count = name->node()->inputs().size();
-        if (count > limits::kListLength || length.value_or(count) != count) return std::nullopt;
-        length = count;
-        continue;
-      }
-      if (mergingNode(name) == nullptr) return std::nullopt;
-      for (const auto& link : aliases_.sources(name)) {
-        if (seen.insert(link.value).second) pending.push_back(link.value);
-      }
+      if (mergingNode(name) != nullptr) continue;
+      const size_t count = name->node()->inputs().size();
+      if (name->node()->kind() != prim::ListConstruct || count > limits::kListLength || length.value_or(count) != count)
+        return std::nullopt;
+      length = count;
     }
     return length;
   }

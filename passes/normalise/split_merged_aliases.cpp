@@ -7,8 +7,6 @@
 //
 // A loop that gives a variable a new tensor on every trip is put under `if` it runs at all, which makes the question
 // one for that branch. Other merges by loops remain, and lift-numbers refuses them.
-#include <torch/csrc/jit/ir/constants.h>
-
 #include "analysis/copy_hazards.h"
 #include "analysis/dependence.h"
 #include "analysis/effects.h"
@@ -96,9 +94,8 @@ class AliasSplitter {
     for (Choice& inner : choice.sides) inner = exported(branch, side, inner);
     if (!isInside(choice.value->node(), branch->blocks()[side])) return choice;
     // A condition is tested even where the tensor is only handed on, absent, as after a `break`.
-    const WithInsertPoint before(branch);
-    Value* nothing = choice.sides.empty() ? Emitter::before(branch).absent(choice.value->type())
-                                          : branch->owningGraph()->insertConstant(false);
+    const Emitter before = Emitter::before(branch);
+    Value* nothing = choice.sides.empty() ? before.absent(choice.value->type()) : before.constant(false);
     choice.value =
         addResult(branch, side == 0 ? choice.value : nothing, side == 0 ? nothing : choice.value, choice.value->type());
     return choice;

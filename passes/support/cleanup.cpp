@@ -102,10 +102,6 @@ class Liveness {
   std::vector<Value*> pending_;
 };
 
-bool isDefinedOutside(const Value* value, const Node* node) {
-  return std::ranges::none_of(node->blocks(), [&](const Block* block) { return isInside(value->node(), block); });
-}
-
 /// What a result of an If equals on both paths, or null.
 Value* sameOnBothSides(Node* branch, size_t slot) {
   Value* first = branch->blocks()[0]->outputs()[slot];
@@ -119,14 +115,14 @@ Value* sameOnBothSides(Node* branch, size_t slot) {
   }
   if (isAbsent(first)) std::swap(first, second);
   if (isAbsent(first)) return Emitter::before(branch).absent(branch->output(slot)->type());
-  return (first == second || isAbsent(second)) && isDefinedOutside(first, branch) ? first : nullptr;
+  return (first == second || isAbsent(second)) && !isWithin(first->node(), branch) ? first : nullptr;
 }
 
 /// What a variable of a Loop equals on every trip, or null.
 Value* sameOnEveryTrip(Node* loop, size_t slot) {
   const Carry carry = carryOf(loop, slot);
   if (carry.next == carry.parameter || carry.next == carry.initial) return carry.initial;
-  return isAbsent(carry.initial) && isDefinedOutside(carry.next, loop) ? carry.next : nullptr;
+  return isAbsent(carry.initial) && !isWithin(carry.next->node(), loop) ? carry.next : nullptr;
 }
 
 }  // namespace
@@ -144,8 +140,8 @@ void dropDrawsAsExecutorWould(Graph& graph) {
   torch::jit::EliminateDeadCode(graph.shared_from_this());
 }
 
-bool pruneMerges(Graph& graph) {
-  bool found = false;
+void pruneMerges(Graph& graph) {
+  bool found = true;
   const std::function<void(Block*)> visit = [&](Block* block) {
     for (Node* node : block->nodes()) {
       if (!isControlFlow(node)) continue;
@@ -160,8 +156,7 @@ bool pruneMerges(Graph& graph) {
       }
     }
   };
-  visit(graph.block());
-  return found;
+  while (std::exchange(found, false)) visit(graph.block());
 }
 
 }  // namespace cfopt

@@ -13,7 +13,7 @@ void removeDeadCode(Graph& graph);
 /// The executor skips most random draws whose result is unused, but not all, and the stream must be the original's.
 void dropDrawsAsExecutorWould(Graph& graph);
 
-/// Replaces results of Ifs and variables of Loops that are the same on every path. Returns whether it found any.
-bool pruneMerges(Graph& graph);
+/// Replaces results of Ifs and variables of Loops that are the same on every path.
+void pruneMerges(Graph& graph);
 
 }  // namespace cfopt

@@ -9,20 +9,11 @@ namespace {
 
 const char* helperFor(StandIn standIn, const Value* operand) {
   if (standIn == StandIn::Index && operand->type()->cast<c10::ListType>()) return "safe_indices";
-  if (!isTensor(operand)) return nullptr;
-  switch (standIn) {
-    case StandIn::Index:
-      return "safe_index";
-    case StandIn::Divisor:
-      return "safe_divisor";
-    case StandIn::Matrix:
-      return "safe_matrix";
-    case StandIn::Probability:
-      return "safe_probability";
-    case StandIn::None:
-      break;
-  }
-  return nullptr;
+  static const std::map<StandIn, const char*> helpers = {{StandIn::Index, "safe_index"},
+                                                         {StandIn::Divisor, "safe_divisor"},
+                                                         {StandIn::Matrix, "safe_matrix"},
+                                                         {StandIn::Probability, "safe_probability"}};
+  return isTensor(operand) ? helpers.at(standIn) : nullptr;
 }
 
 }  // namespace

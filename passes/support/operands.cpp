@@ -14,20 +14,12 @@ std::optional<Operands::Kind> Operands::kindOf(const TypePtr& type) {
 }
 
 bool Operands::canPass(const TypePtr& type) {
-  switch (type->kind()) {
-    case TypeKind::BoolType:
-    case TypeKind::NumberType:
-    case TypeKind::DeviceObjType:
-    case TypeKind::NoneType:
-      return true;
-    case TypeKind::ListType:
-      return kindOf(type->containedType(0)).has_value();
-    case TypeKind::OptionalType:
-    case TypeKind::TupleType:
-      return isStorable(type) && std::ranges::all_of(type->containedTypes(), canPass);
-    default:
-      return kindOf(type).has_value();
-  }
+  using enum TypeKind;
+  const TypeKind kind = type->kind();
+  if (kind == ListType) return kindOf(type->containedType(0)).has_value();
+  if (kind == OptionalType || kind == TupleType)
+    return isStorable(type) && std::ranges::all_of(type->containedTypes(), canPass);
+  return kindOf(type) || kind == BoolType || kind == NumberType || kind == DeviceObjType || kind == NoneType;
 }
 
 Value* Operands::pass(Value* value) {
@@ -81,39 +73,25 @@ Value* Operands::passOptional(Value* optional) {
 }
 
 std::array<Value*, 3> Operands::finish() {
-  const std::array<TypePtr, 3> types = {c10::TensorType::get(), c10::IntType::get(), c10::FloatType::get()};
   std::array<Value*, 3> arguments{};
   for (size_t kind = 0; kind < arguments.size(); ++kind) {
-    arguments[kind] = outside_.list(types[kind], lists_[kind].elements);
+    arguments[kind] = outside_.list(regionInputTypes()[1 + kind]->containedType(0), lists_[kind].elements);
     for (Value* tail : lists_[kind].tails) arguments[kind] = outside_.op(aten::add, {arguments[kind], tail});
   }
   return arguments;
 }
 
 Value* placeholderOf(const Emitter& emit, const TypePtr& type) {
-  switch (type->kind()) {
-    case TypeKind::TensorType:
-      return emit.op(cf::absent, {});
-    case TypeKind::IntType:
-      return emit.constant(0);
-    case TypeKind::FloatType:
-      return emit.constant(0.0);
-    case TypeKind::BoolType:
-      return emit.constant(false);
-    case TypeKind::NumberType:
-      return emit.constant(0)->setType(type);
-    case TypeKind::DeviceObjType:
-      return emit.constant(c10::Device(at::kCPU));
-    case TypeKind::ListType:
-      return emit.list(type->containedType(0), {});
-    case TypeKind::TupleType: {
-      std::vector<Value*> elements;
-      for (const TypePtr& element : type->containedTypes()) elements.push_back(placeholderOf(emit, element));
-      return emit.insert(emit.graph().createTuple(elements))->output()->setType(type);
-    }
-    default:
-      return emit.constant({})->setType(type);
-  }
+  using enum TypeKind;
+  static const std::map<TypeKind, IValue> constants = {
+      {IntType, 0}, {FloatType, 0.0}, {BoolType, false}, {NumberType, 0}, {DeviceObjType, c10::Device(at::kCPU)}};
+  const TypeKind kind = type->kind();
+  if (kind == TensorType) return emit.op(cf::absent, {});
+  if (kind == ListType) return emit.list(type->containedType(0), {});
+  if (kind != TupleType) return emit.constant(constants.contains(kind) ? constants.at(kind) : IValue())->setType(type);
+  const auto elements =
+      c10::fmap(type->containedTypes(), [&](const TypePtr& part) { return placeholderOf(emit, part); });
+  return emit.insert(emit.graph().createTuple(elements))->output()->setType(type);
 }
 
 }  // namespace cfopt

@@ -18,25 +18,14 @@ bool isSameRoot(Value* a, Value* b, const Aliases& aliases) {
 
 /// The values at which the routes back from the node's writes leave it, or reach its own variables.
 ValueSet entriesOfWrites(Node* node, const Aliases& aliases) {
-  std::vector<Value*> pending;
-  for (Block* block : node->blocks()) {
-    for (Node* inner : allNodes(block)) std::ranges::copy_if(writtenBy(inner), std::back_inserter(pending), isTensor);
-  }
-  ValueSet seen;
-  ValueSet entries;
-  while (!pending.empty()) {
-    Value* name = pending.back();
-    pending.pop_back();
-    if (!seen.insert(name).second) continue;
-    const auto defines = [&](Block* block) {
-      return isInside(name->node(), block) && name->node() != block->param_node();
-    };
-    if (std::ranges::none_of(node->blocks(), defines)) {
-      entries.insert(name);
-      continue;
-    }
-    for (const auto& link : aliases.sources(name)) pending.push_back(link.value);
-  }
+  ValueSet targets;
+  for (Node* inner : innerNodes(node))
+    std::ranges::copy_if(writtenBy(inner), std::inserter(targets, targets.end()), isTensor);
+  const auto isMadeInside = [&](Value* name) {
+    return isWithin(name->node(), node) && name->node() != node->blocks()[0]->param_node();
+  };
+  ValueSet entries = aliases.upstream(targets, nullptr, isMadeInside);
+  std::erase_if(entries, isMadeInside);
   return entries;
 }
 
@@ -52,10 +41,7 @@ std::optional<OuterWrites> findOuterWrites(Node* node, const Aliases& aliases) {
 
   std::vector<Value*> captured = capturedBy(node);
   std::erase_if(captured, [&](Value* value) {
-    const auto isInBlocks = [&](const torch::jit::Use& use) {
-      return std::ranges::any_of(node->blocks(), [&](Block* block) { return isInside(use.user, block); });
-    };
-    return std::ranges::none_of(value->uses(), isInBlocks);
+    return std::ranges::none_of(value->uses(), [&](const torch::jit::Use& use) { return isWithin(use.user, node); });
   });
   for (Value* entry : captured | std::views::filter(isEntry)) {
     Value* root = rootOf(entry, aliases);

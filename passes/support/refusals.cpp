@@ -9,14 +9,11 @@ namespace cfopt {
 
 namespace {
 
-class RefusalFinder {
- public:
-  RefusalFinder(const Aliases& aliases, const Dependence& dependence) : aliases_(aliases), dependence_(dependence) {}
-
+struct RefusalFinder {
   Refusals run(Graph& graph) {
     const std::vector<Node*> nodes = allNodes(graph.block());
     for (Node* node : nodes) checkEffects(node);
-    for (const auto& [node, target] : aliases_.containerWrites()) {
+    for (const auto& [node, target] : aliases.containerWrites()) {
       if (node->kind() == prim::SetAttr) {
         refuseOwners(node, "assigns the attribute `" + node->s(attr::name) + "`",
                      "keep the state in a buffer, and update it in place", target);
@@ -25,30 +22,29 @@ class RefusalFinder {
                      "write into a tensor of the largest size instead, and keep a count", target);
       }
     }
-    for (const auto& [node, target] : aliases_.tensorWrites()) {
+    for (const auto& [node, target] : aliases.tensorWrites()) {
       if (has(node, kChangesLayout) || argumentNamed(node, "out") != nullptr || !isTensor(target)) {
         refuseOwners(node, std::string("applies `") + node->kind().toUnqualString() + "` to a tensor from outside it",
                      "use the form that returns a new tensor", target);
       }
     }
     for (Node* node : nodes) {
-      if (dependence_.controlFollows(node)) checkResults(node);
+      if (dependence.controlFollows(node)) checkResults(node);
     }
     checkCopies();
-    return std::move(found_);
+    return std::move(found);
   }
 
- private:
   void refuse(const Node* node, const std::string& reason, const std::string& remedy) {
-    if (!found_.contains(node)) found_.emplace(node, Remark{locate(node), reason, remedy});
+    if (!found.contains(node)) found.emplace(node, Remark{locate(node), reason, remedy});
   }
 
   void refuseOwners(const Node* cause, const std::string& deed, const std::string& remedy,
                     Value* unlessLocal = nullptr) {
     for (const Block* inside = cause->owningBlock(); inside->owningNode() != nullptr;) {
-      if (unlessLocal != nullptr && aliases_.isLocalTo(unlessLocal, inside)) return;
+      if (unlessLocal != nullptr && aliases.isLocalTo(unlessLocal, inside)) return;
       const Node* owner = inside->owningNode();
-      if (dependence_.controlFollows(owner)) {
+      if (dependence.controlFollows(owner)) {
         refuse(owner, "this " + nounOf(owner) + " " + deed + " (" + locate(cause).str() + ")", remedy);
       }
       inside = owner->owningBlock();
@@ -76,14 +72,14 @@ class RefusalFinder {
       const auto isAbsentIn = [&](const Block* side) { return isAbsent(side->outputs()[result->offset()]); };
       if (node->kind() == prim::If && std::ranges::any_of(node->blocks(), isAbsentIn)) continue;
       if (isTensorList(result)) {
-        const ValueSet names = aliases_.downstream(aliases_.upstream({result}));
+        const ValueSet names = aliases.downstream(aliases.upstream({result}));
         const auto changesLater = [&](const Aliases::Write& write) {
           return names.contains(write.target) &&
                  std::ranges::none_of(node->blocks(),
-                                      [&](const Block* inside) { return aliases_.isLocalTo(write.target, inside); }) &&
-                 (isLiveAfter(result, write.node) || aliases_.downstream({result}).contains(write.target));
+                                      [&](const Block* inside) { return aliases.isLocalTo(write.target, inside); }) &&
+                 (isLiveAfter(result, write.node) || aliases.downstream({result}).contains(write.target));
         };
-        if (std::ranges::none_of(aliases_.containerWrites(), changesLater)) continue;
+        if (std::ranges::none_of(aliases.containerWrites(), changesLater)) continue;
       }
       const bool isOptional = result->type()->kind() == c10::TypeKind::OptionalType;
       refuse(node,
@@ -97,12 +93,12 @@ class RefusalFinder {
   void checkCopies() {
     const auto becomesCopy = [&](Value* value) {
       const Node* node = value->node();
-      if (node->kind() == aten::select) return dependence_.follows(node->input(2)) && !isStoreTarget(node);
+      if (node->kind() == aten::select) return dependence.follows(node->input(2)) && !isStoreTarget(node);
       const Node* merge = mergingNode(value);
-      if (merge == nullptr || !dependence_.controlFollows(merge)) return false;
-      return merge->kind() == prim::Loop || aliases_.sources(value).size() > 1;
+      if (merge == nullptr || !dependence.controlFollows(merge)) return false;
+      return merge->kind() == prim::Loop || aliases.sources(value).size() > 1;
     };
-    for (const auto& [value, write] : findCopyHazards(aliases_, becomesCopy)) {
+    for (const auto& [value, write] : findCopyHazards(aliases, becomesCopy)) {
       const Node* merge = mergingNode(value);
       const std::string subject =
           merge != nullptr ? "a tensor that this " + nounOf(merge) + " assigns" : "the row that this index picks";
@@ -113,15 +109,15 @@ class RefusalFinder {
     }
   }
 
-  const Aliases& aliases_;
-  const Dependence& dependence_;
-  Refusals found_;
+  const Aliases& aliases;
+  const Dependence& dependence;
+  Refusals found = {};
 };
 
 }  // namespace
 
 Refusals findRefusals(Graph& graph, const Aliases& aliases, const Dependence& dependence) {
-  return RefusalFinder(aliases, dependence).run(graph);
+  return RefusalFinder{aliases, dependence}.run(graph);
 }
 
 }  // namespace cfopt

@@ -17,13 +17,10 @@ namespace {
 using Json = nlohmann::json;
 using c10::TypeKind;
 
-const std::map<std::string, TypePtr>& leafTypes() {
-  static const std::map<std::string, TypePtr> types = {
-      {"Tensor", c10::TensorType::get()}, {"int", c10::IntType::get()},         {"float", c10::FloatType::get()},
-      {"bool", c10::BoolType::get()},     {"number", c10::NumberType::get()},   {"str", c10::StringType::get()},
-      {"None", c10::NoneType::get()},     {"Device", c10::DeviceObjType::get()}};
-  return types;
-}
+const std::map<std::string, TypePtr> kLeafTypes = {
+    {"Tensor", c10::TensorType::get()}, {"int", c10::IntType::get()},         {"float", c10::FloatType::get()},
+    {"bool", c10::BoolType::get()},     {"number", c10::NumberType::get()},   {"str", c10::StringType::get()},
+    {"None", c10::NoneType::get()},     {"Device", c10::DeviceObjType::get()}};
 
 const std::map<TypeKind, std::string> kContainerNames = {{TypeKind::ListType, "List"},
                                                          {TypeKind::OptionalType, "Optional"},
@@ -33,7 +30,7 @@ const std::map<TypeKind, std::string> kContainerNames = {{TypeKind::ListType, "L
 /// Null if the type is not storable.
 Json writeType(const TypePtr& type) {
   const TypeKind kind = type->kind() == TypeKind::SymIntType ? TypeKind::IntType : type->kind();
-  for (const auto& [name, leaf] : leafTypes()) {
+  for (const auto& [name, leaf] : kLeafTypes) {
     if (leaf->kind() == kind) return name;
   }
   const auto tuple = type->cast<c10::TupleType>();
@@ -47,7 +44,7 @@ Json writeType(const TypePtr& type) {
 }
 
 TypePtr readType(const Json& json) {
-  if (json.is_string()) return leafTypes().at(json);
+  if (json.is_string()) return kLeafTypes.at(json);
   std::vector<TypePtr> parts;
   for (size_t i = 1; i < json.size(); ++i) parts.push_back(readType(json.at(i)));
   const std::string name = json.at(0);
@@ -112,9 +109,7 @@ class RegionWriter {
   }
 
   Json refer(at::ArrayRef<Value*> values) const {
-    Json numbers = Json::array();
-    for (Value* value : values) numbers.push_back(numbers_.at(value));
-    return numbers;
+    return c10::fmap(values, [&](Value* value) { return numbers_.at(value); });
   }
 
   Json writeBlock(Block* block) {
@@ -255,9 +250,7 @@ class RegionReader {
 };
 
 bool takesAndGivesLists(const Graph& graph) {
-  const std::vector<TypePtr> wanted = {c10::TensorType::get(), c10::ListType::ofTensors(), c10::ListType::ofInts(),
-                                       c10::ListType::ofFloats()};
-  return std::ranges::equal(graph.inputs(), wanted,
+  return std::ranges::equal(graph.inputs(), regionInputTypes(),
                             [](const Value* input, const TypePtr& type) { return *input->type() == *type; }) &&
          graph.outputs().size() == 1 && isTensorList(graph.outputs()[0]) &&
          graph.outputs()[0]->node()->kind() == prim::ListConstruct;

@@ -18,4 +18,8 @@ std::string writeRegion(Graph& graph);
 /// Throws Error for text that is not a valid region, or is of a later version.
 GraphPtr readRegion(std::string_view text);
 
+inline std::vector<TypePtr> regionInputTypes() {
+  return {c10::TensorType::get(), c10::ListType::ofTensors(), c10::ListType::ofInts(), c10::ListType::ofFloats()};
+}
+
 }  // namespace cfopt

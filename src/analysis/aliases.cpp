@@ -168,9 +168,10 @@ Value* Aliases::base(Value* value, const std::function<bool(Value*)>& stop) cons
   return value;
 }
 
-ValueSet Aliases::upstream(const ValueSet& starts, const Value* barrier) const {
+ValueSet Aliases::upstream(const ValueSet& starts, const Value* barrier,
+                           const std::function<bool(Value*)>& opens) const {
   ValueSet found;
-  addClosure(found, starts, barrier, [this](const Value* value) { return sources(value); });
+  addClosure(found, starts, barrier, [&](Value* value) { return sources(!opens || opens(value) ? value : nullptr); });
   return found;
 }
 

@@ -42,8 +42,9 @@ class Aliases {
   /// Where the chain of views behind `value` starts, or the first value on the way that `stop` accepts.
   Value* base(Value* value, const std::function<bool(Value*)>& stop = {}) const;
 
-  /// `starts` and all that they may come from, without passing `barrier`.
-  ValueSet upstream(const ValueSet& starts, const Value* barrier = nullptr) const;
+  /// `starts` and all that they may come from, without passing `barrier`, and going on only from what `opens` accepts.
+  ValueSet upstream(const ValueSet& starts, const Value* barrier = nullptr,
+                    const std::function<bool(Value*)>& opens = {}) const;
   /// `starts` and all that may come from them.
   ValueSet downstream(const ValueSet& starts) const;
   /// Adds the same for `start` to a set that earlier calls filled, in time proportional to what is new.

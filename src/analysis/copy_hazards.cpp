@@ -7,16 +7,6 @@
 namespace cfopt {
 namespace {
 
-/// The outermost loop around `node` that lies within `scope`, or null.
-const Node* outermostLoop(const Node* node, const Block* scope) {
-  const Node* loop = nullptr;
-  while (node->owningBlock() != scope) {
-    node = node->owningBlock()->owningNode();
-    if (node->kind() == prim::Loop) loop = node;
-  }
-  return loop;
-}
-
 /// Whether `name` may be the memory of `target` just after `write`, and be seen later.
 bool seesWrite(const Aliases& aliases, Value* name, Value* target, const Node* write) {
   if (aliases.isExternal(name)) return true;
@@ -25,26 +15,6 @@ bool seesWrite(const Aliases& aliases, Value* name, Value* target, const Node* w
   if (isFresh && isTensor(name) && name->node()->isBefore(target->node())) return false;
   return isLiveAfter(name, write);
 }
-
-}  // namespace
-
-bool isLiveAfter(const Value* value, const Node* node) {
-  const Node* definition = value->node();
-  const Block* scope = definition->owningBlock();
-  if (!isInside(node, scope) || !definition->isBefore(node)) return false;
-  const Node* loop = outermostLoop(node, scope);
-  return std::ranges::any_of(value->uses(), [&](const torch::jit::Use& use) {
-    return use.user->isAfter(node) || (loop != nullptr && isInside(use.user, loop->blocks()[0]));
-  });
-}
-
-Node* mergingNode(Value* value) {
-  Node* node = value->node();
-  if (node->kind() == prim::Param) node = node->owningBlock()->owningNode();
-  return node != nullptr && isControlFlow(node) ? node : nullptr;
-}
-
-namespace {
 
 std::unordered_map<Value*, Node*> findVisibleCopies(const Aliases& aliases,
                                                     const std::function<bool(Value*)>& becomesCopy) {
@@ -86,6 +56,25 @@ bool mayOverlapItself(const Value* view) {
 }
 
 }  // namespace
+
+bool canFollow(const Node* later, const Node* earlier, const Value* value) {
+  for (const Node* node = earlier; node->owningBlock() != value->node()->owningBlock();) {
+    node = node->owningBlock()->owningNode();
+    if (node->kind() == prim::Loop && isWithin(later, node)) return true;
+  }
+  return later->isAfter(earlier);
+}
+
+bool isLiveAfter(const Value* value, const Node* node) {
+  return isInside(node, value->node()->owningBlock()) && value->node()->isBefore(node) &&
+         std::ranges::any_of(value->uses(), [&](const auto& use) { return canFollow(use.user, node, value); });
+}
+
+Node* mergingNode(Value* value) {
+  Node* node = value->node();
+  if (node->kind() == prim::Param) node = node->owningBlock()->owningNode();
+  return node != nullptr && isControlFlow(node) ? node : nullptr;
+}
 
 std::unordered_map<Value*, Node*> findWrittenBroadcasts(const Aliases& aliases,
                                                         const std::function<bool(Value*)>& becomesCopy) {

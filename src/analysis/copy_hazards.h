@@ -15,6 +15,9 @@ std::unordered_map<Value*, Node*> findCopyHazards(const Aliases& aliases,
 std::unordered_map<Value*, Node*> findWrittenBroadcasts(const Aliases& aliases,
                                                         const std::function<bool(Value*)>& becomesCopy);
 
+/// Whether `later` can run after `earlier` while `value`, which is in scope at both, stays the same.
+bool canFollow(const Node* later, const Node* earlier, const Value* value);
+
 /// Whether `value` is in scope at `node` and may be used after it.
 bool isLiveAfter(const Value* value, const Node* node);
 

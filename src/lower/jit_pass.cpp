@@ -16,12 +16,7 @@ struct Registration {
   size_t guards = 0;
   torch::jit::GraphPassNameType pass = 0;
   size_t profiledRuns = 0;
-};
-
-Registration& registration() {
-  static Registration state;
-  return state;
-}
+} state;
 
 void lowerForExecutor(GraphPtr& graph) {
   const GraphPtr plain = graph->copy();
@@ -37,7 +32,6 @@ void lowerForExecutor(GraphPtr& graph) {
 }  // namespace
 
 JitPass::JitPass() {
-  Registration& state = registration();
   const std::lock_guard lock(state.mutex);
   if (state.guards++ > 0) return;
   // Custom passes run after the profiled calls, which vmap would already have refused.
@@ -46,7 +40,6 @@ JitPass::JitPass() {
 }
 
 JitPass::~JitPass() {
-  Registration& state = registration();
   const std::lock_guard lock(state.mutex);
   if (--state.guards > 0) return;
   torch::jit::clearPrePass(state.pass);

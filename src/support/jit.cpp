@@ -1,5 +1,7 @@
 #include "support/jit.h"
 
+#include <algorithm>
+
 namespace cfopt {
 namespace {
 
@@ -23,6 +25,19 @@ bool isInside(const Node* node, const Block* block) {
     if (node->owningBlock() == block) return true;
   }
   return false;
+}
+
+std::vector<Node*> innerNodes(Node* owner) {
+  std::vector<Node*> nodes;
+  for (Block* block : owner->blocks()) {
+    collectNodes(block, nodes);
+    nodes.push_back(block->return_node());
+  }
+  return nodes;
+}
+
+bool isWithin(const Node* node, const Node* owner) {
+  return std::ranges::any_of(owner->blocks(), [&](const Block* block) { return isInside(node, block); });
 }
 
 std::vector<Value*> capturedBy(Node* node) {

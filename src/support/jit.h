@@ -31,6 +31,10 @@ std::vector<Node*> allNodes(Block* block);
 /// Whether `node` lies in `block`, at any depth.
 bool isInside(const Node* node, const Block* block);
 
+/// The same two for all the blocks of `owner`. The nodes include those blocks' returns.
+std::vector<Node*> innerNodes(Node* owner);
+bool isWithin(const Node* node, const Node* owner);
+
 /// The values from outside `node` that it or its blocks use, each once, in order of first use.
 std::vector<Value*> capturedBy(Node* node);
 

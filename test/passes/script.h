@@ -56,4 +56,10 @@ inline at::Tensor whole(int64_t value) {
   return at::scalar_tensor(value, at::kLong);
 }
 
+inline const std::vector<std::vector<at::Tensor>> kBothSigns = {{number(2)}, {number(-3)}, {number(0)}};
+
+inline GraphPtr forTracer(const Script& script, Strategy strategy) {
+  return lowerGraph(script.graph(), {.target = Target::Trace, .strategy = strategy}).graph;
+}
+
 }  // namespace cfopt::test

@@ -105,7 +105,15 @@ def continues_on_a_shape(x: Tensor):
     return total
 
 
+def leaves_only_by_a_return(x: Tensor):
+    while True:
+        if x.norm() < 1:
+            return x
+        x = x / 2
+
+
 PROGRAMS = [
+    leaves_only_by_a_return,
     continues_on_a_shape,
     refines_an_optional,
     writes_through_a_reshape,
@@ -137,6 +145,28 @@ def test_a_program_without_control_flow_batches_too():
     assert_close(lowered(batch, table, torch.tensor([1, 1, 1])), (table[1] + 1) * batch[:, 1])
     with pytest.raises(RuntimeError, match="index 2 is out of bounds for dimension 0"):
         lowered(batch, table, torch.tensor([0, 2, 1]))
+
+
+VECTOR, WIDE, ROW = torch.rand(2, 3), torch.rand(2, dtype=torch.float64), torch.rand(2, 1, 3)
+
+
+@pytest.mark.parametrize(
+    ("expression", "batches"),
+    [
+        ("torch.where(a > 0.5, a, b)", (VECTOR, WIDE)),
+        ("a.lerp(-a, b)", (VECTOR, WIDE)),
+        ("torch.addr(b, a, a)", (VECTOR, WIDE)),
+        ("torch.ops.aten.linear(a, a.diag(), b)", (VECTOR, ROW)),
+        ("torch.ops.aten.linear(a, a, b)", (VECTOR, WIDE)),
+        ("b.roll(1)", (VECTOR, WIDE)),
+        ("torch.tensor(1.0).index_fill(0, torch.tensor([0]), b)", (VECTOR, WIDE)),
+        ("a.index_select(0, torch.tensor(1))", (VECTOR, WIDE)),
+        ("b.argmax(None, True) + b.argmin(None, True)", (VECTOR, ROW)),
+    ],
+)
+def test_operators_that_vmap_batches_wrongly(expression, batches):
+    program = torch.jit.CompilationUnit(f"def f(a, b):\n  return {expression}\n").f
+    assert_close(torch.vmap(reloaded(cfopt.lower(program)))(*batches), one_by_one(program, *batches))
 
 
 def names_its_number(x: Tensor):

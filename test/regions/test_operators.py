@@ -130,6 +130,31 @@ def test_a_trace_checks_shapes_that_could_not_be_checked_before():
         graph(BATCH[1])
 
 
+def returns_before_its_list(x: Tensor):
+    if x[0] > 1:
+        parts = [x[0], x[1]]
+    elif x[0] > 0:
+        parts = [x[1], x[0]]
+    else:
+        return torch.zeros(2)
+    return torch.stack(parts)
+
+
+def returns_before_its_draw(x: Tensor):
+    if x[0] > 0:
+        parts = [x[0] + 0 * torch.rand(()), x[1]]
+    else:
+        return torch.zeros(2)
+    return torch.stack(parts)
+
+
+@pytest.mark.parametrize("strategy", ["auto", "select", "functional"])
+@pytest.mark.parametrize("program", [returns_before_its_list, returns_before_its_draw])
+def test_a_trace_of_the_path_on_which_a_variable_has_no_value(program, strategy):
+    graph = traced(cfopt.lower(program, "trace", strategy, strict=True), BATCH[1])
+    assert_close(one_by_one(graph, BATCH), one_by_one(program, BATCH))
+
+
 def test_a_tracer_cannot_silently_drop_gradients():
     module = functional(halves)
     with pytest.raises(RuntimeError, match="cannot record the backward pass"):
@@ -146,6 +171,8 @@ def test_files_of_every_format_version_still_run(path):
     module = torch.jit.load(path)
     assert_close(one_by_one(module, BATCH), one_by_one(halves, BATCH))
     assert_close(torch.vmap(module)(BATCH), one_by_one(halves, BATCH))
+    is_one_kernel = path.name != "vmap_v1.pt"
+    assert_close(cfopt.vmap(module, fullkernel=is_one_kernel)(BATCH), one_by_one(halves, BATCH))
 
 
 def test_another_process_needs_only_the_operator_library():

@@ -13,13 +13,11 @@ from torch.fx.experimental.symbolic_shapes import (
 
 from .._errors import Error, Refused
 from .layout import Slot, copied_by, merge, pack, slot_for, slots_of, unpack
-from .subgraph import HOISTED, Subgraph, Visit, as_size
+from .subgraph import Subgraph, Visit, as_size
 from .values import UNSET, ScriptList, Truth, Unsupported, as_tensor, is_concrete, leaves_of, storage_of
 
 if TYPE_CHECKING:
     from .interpreter import Interpreter
-
-__all__ = ["HOISTED", "branch", "loop"]
 
 MAX_UNROLLED_TRIPS = 64  # A longer loop of known length stays a loop, if it can.
 _NO_LIMIT = 2**62  # A `while` has the largest int for its trip count.

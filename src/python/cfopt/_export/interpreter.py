@@ -13,6 +13,7 @@ from .._errors import Error, Refused
 from .._native import locate
 from . import control, empty, operators, squeeze
 from .state import Object, State
+from .subgraph import HOISTED
 from .values import (
     NO_QUANTIZED_TENSORS,
     UNSET,
@@ -86,7 +87,7 @@ class Interpreter:
 
     def evaluate(self, node: Any) -> list[Any]:
         kind = node.kind()
-        if kind in control.HOISTED and self.in_subgraph and node.output() in self.values:
+        if kind in HOISTED and self.in_subgraph and node.output() in self.values:
             return [self.values[node.output()]]
         inputs = [self.values[each] for each in node.inputs()]
         self.effects.read |= {id(each): each for each in inputs[kind in _APPENDS :] if isinstance(each, ScriptList)}
@@ -206,7 +207,9 @@ class Interpreter:
         torch.ops.aten._assert_async.msg(holds, message)
 
     def _squeeze(self, node: Any, inputs: list[Any]) -> list[Any]:
-        tensor, sizes = inputs[0], squeeze.dynamic_sizes(*inputs)
+        tensor, dims = inputs[0], leaves_of(tuple(inputs[1:]))
+        sizes = [tensor.size(dim) for dim in dims] if inputs[1:] and tensor.dim() else tensor.shape
+        sizes = list(itertools.filterfalse(is_concrete, sizes))
         if sizes and node.hasAttribute(_FORESEEN) and all(size == 1 for size in filter(is_concrete, tensor.shape)):
             message = f"{locate(node)}: a tensor that is used as a number or a condition must have one element"
             self.check(as_tensor(tensor.numel()) == 1, message)

@@ -125,10 +125,7 @@ def _range_length(start: Any, stop: Any, step: Any) -> Any:
 
 
 def _extremum(choose: Callable[..., Any]) -> Callable[..., Any]:
-    def extremum(*values: Any) -> Any:
-        return functools.reduce(choose, values[0].items if len(values) == 1 else values)
-
-    return extremum
+    return lambda *values: functools.reduce(choose, values[0].items if len(values) == 1 else values)
 
 
 def _lists_equal(left: ScriptList, right: ScriptList) -> Any:
@@ -287,9 +284,8 @@ def _on_messages(schema: Any, arguments: list[Any]) -> Any:
     return Message(str(result)) if gives_text else result
 
 
-@functools.cache
-def parse_schema(text: str) -> Any:
-    return torch._C.parse_schema(text)
+parse_schema = functools.cache(torch._C.parse_schema)
+_is_dispatched = functools.cache(torch._C._dispatch_has_kernel)
 
 
 def call(schema: Any, arguments: list[Any]) -> Any:
@@ -322,11 +318,6 @@ def changes_shape_in_place(schema: Any) -> bool:
     namespace, name = schema.name.split("::")
     overloads = getattr(getattr(torch.ops, namespace), name, None)
     return torch.Tag.inplace_view in getattr(getattr(overloads, schema.overload_name or "default", None), "tags", ())
-
-
-@functools.cache
-def _is_dispatched(name: str) -> bool:
-    return torch._C._dispatch_has_kernel(name)
 
 
 def _on_symbols(schema: Any, values: list[Any]) -> Any:

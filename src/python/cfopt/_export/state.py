@@ -36,14 +36,11 @@ class State:
                 self._register(name, parameter, "parameter")
             for name, tensor in script.named_buffers():
                 self._register(name, tensor, "buffer")
-        for node in graph.findAllNodes("prim::GetAttr"):
-            if node.input() in values:
-                owner, path = values[node.input()]
-                values[node.output()] = _read(owner, node.s("name")), f"{path}{node.s('name')}."
-        for node in graph.findAllNodes("prim::SetAttr"):  # What is only assigned needs a tensor to be copied into.
+        # What is only assigned needs a tensor too, to be copied into.
+        for node in (*graph.findAllNodes("prim::GetAttr"), *graph.findAllNodes("prim::SetAttr")):
             if node.inputsAt(0) in values:
                 owner, path = values[node.inputsAt(0)]
-                values[node] = _read(owner, node.s("name")), f"{path}{node.s('name')}."
+                values[next(node.outputs(), node)] = _read(owner, node.s("name")), f"{path}{node.s('name')}."
         for i, node in enumerate(graph.findAllNodes("prim::Constant")):
             if "Tensor" in str(node.output().type()):
                 values[node.output()] = node.output().toIValue(), f"constant_{i}."
