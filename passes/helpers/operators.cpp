@@ -40,24 +40,28 @@ def promoted(operands: List[Tensor]) -> List[Tensor]:
     dtype = torch.result_type(torch.empty([1], dtype=sized), torch.empty([], dtype=single))
     return [x.to(dtype) for x in operands]
 
-def batchable_lerp(start: Tensor, end: Tensor, weight: Tensor) -> Tensor:
+# Each `batchable_NAME` takes the operator's first operands. A tuple replaces those, and a tensor the result.
+def batchable_lerp(start: Tensor, end: Tensor, weight: Tensor) -> Tuple[Tensor, Tensor, Tensor]:
     if weight.dim() == 0 and start.dtype == end.dtype and is_floating(start):
         start, end, weight = promoted([start, end, weight])
-    return torch.lerp(start, end, weight)
+    return start, end, weight
 
-def batchable_linear(x: Tensor, weight: Tensor, bias: Optional[Tensor]) -> Tensor:
+def batchable_linear(x: Tensor, weight: Tensor, bias: Optional[Tensor]) -> Tuple[Tensor, Tensor, Optional[Tensor]]:
     if bias is not None and x.dim() == 1 and bias.dim() != 1:
         bias = bias.squeeze(0) if bias.dim() == 2 else promoted([x, bias])[1] if bias.dim() == 0 else bias
-    return torch.linear(x, weight, bias)
+    return x, weight, bias
+
+def batchable_addr(x: Tensor) -> Tuple[Tensor]:
+    return (torch.atleast_1d(x),)
+
+def batchable_index_select(x: Tensor, dim: int, index: Tensor) -> Tuple[Tensor, int, Tensor]:
+    return x, dim, torch.atleast_1d(index)
+
+def batchable_index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tuple[Tensor]:
+    return (batched_like(with_batch_of_list(never(), [index, value]), x),)
 
 def batchable_roll(x: Tensor, shifts: List[int], dims: List[int]) -> Tensor:
     return x.clone() if x.dim() == 0 and len(dims) == 0 else torch.roll(x, shifts, dims)
-
-def batchable_index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tensor:
-    return torch.atleast_1d(x).index_fill(dim, index, value).view_as(x)
-
-def batchable_index_select(x: Tensor, dim: int, index: Tensor) -> Tensor:
-    return x.index_select(dim, torch.atleast_1d(index))
 
 def batchable_argmax(x: Tensor, dim: Optional[int], keepdim: bool) -> Tensor:
     return x.argmax().reshape([1] * x.dim()) if dim is None and keepdim else x.argmax(dim, keepdim)

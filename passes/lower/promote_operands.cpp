@@ -16,10 +16,10 @@
 namespace cfopt {
 namespace {
 
-// What each needs: its tensor operands promoted together, or the helper `batchable_NAME` in its place.
-const std::set<std::string_view> kPromoted = {"where", "clamp", "clip", "addcmul", "addcdiv", "addr"};
-const std::set<std::string_view> kReplaced = {"lerp",         "linear", "roll",  "index_fill",
-                                              "index_select", "argmax", "argmin"};
+// What each needs: its first three operands promoted together, or a call of the helper `batchable_NAME`.
+const std::set<std::string_view> kPromoted = {"where", "clamp", "clip", "addcmul", "addcdiv"};
+const std::set<std::string_view> kHelped = {"lerp",       "linear", "addr",   "index_select",
+                                            "index_fill", "roll",   "argmax", "argmin"};
 
 bool promote(Node* node) {
   std::vector<size_t> inputs;
@@ -35,16 +35,20 @@ bool promote(Node* node) {
   return true;
 }
 
-/// Only the overload that the helper matches, and a reduction only if it may keep its dimensions.
-bool replaceByHelper(Node* node, const std::string& helper) {
-  const auto fits = [](const Value* input, const c10::Argument& wanted) {
-    return input->type()->isSubtypeOf(*wanted.type());
-  };
-  if (!std::ranges::equal(node->inputs(), findHelper(helper).function->getSchema().arguments(), fits)) return false;
+/// Only for the overload that the helper matches, and for a reduction only if it may keep its dimensions.
+bool callHelper(Node* node, const std::string& helper) {
+  const auto& wanted = findHelper(helper).function->getSchema().arguments();
+  const auto operands = node->inputs().slice(0, std::min(wanted.size(), node->inputs().size()));
+  const auto fits = [](const Value* input, const c10::Argument& as) { return input->type()->isSubtypeOf(*as.type()); };
   Value* keepsDim = argumentNamed(node, "keepdim");
-  if (keepsDim != nullptr && torch::jit::constant_as<bool>(keepsDim) == false) return false;
-  node->output()->replaceAllUsesWith(Emitter::before(node).helper(helper, Emitter::inputsOf(node)));
-  node->destroy();
+  if (!std::ranges::equal(operands, wanted, fits) || argumentNamed(node, "out") != nullptr ||
+      (keepsDim != nullptr && torch::jit::constant_as<bool>(keepsDim) == false))
+    return false;
+  const Emitter emit = Emitter::before(node);
+  Value* result = emit.helper(helper, std::vector<Emitter::Argument>(operands.begin(), operands.end()));
+  if (isTensor(result)) node->output()->replaceAllUsesWith(result);
+  for (Value* part : isTensor(result) ? std::vector<Value*>() : emit.unpack(result))
+    node->replaceInput(part->offset(), part);
   return true;
 }
 
@@ -54,7 +58,7 @@ void promoteOperands(const GraphPtr& graph, PassContext& context) {
   for (Node* node : allNodes(graph->block())) {
     const std::string name = node->kind().is_aten() ? node->kind().toUnqualString() : "";
     if (kPromoted.contains(name)) context.changed |= promote(node);
-    if (kReplaced.contains(name)) context.changed |= replaceByHelper(node, "batchable_" + name);
+    if (kHelped.contains(name)) context.changed |= callHelper(node, "batchable_" + name);
   }
 }
 

@@ -65,15 +65,10 @@ TEST(ChecksAsRaises, LeavesOnlyStockOperators) {
   script.expectSameAs(graph, kBothSigns);
 }
 
-TEST(PromoteOperands, CastsOperandsOrReplacesTheOperator) {
+TEST(PromoteOperands, CastsOperands) {
   const Script script("def f(x, s):\n  return torch.where(x > 0, x, s).lerp(-x, s)\n");
   const GraphPtr graph = script.after({"promote-operands"}).graph;
-  FileCheck()
-      .check("\"promoted\"")
-      ->check("aten::where")
-      ->check("batchable_lerp")
-      ->check_not("aten::lerp")
-      ->run(*graph);
+  FileCheck().check("\"promoted\"")->check("aten::where")->check("batchable_lerp")->check("aten::lerp")->run(*graph);
   const at::Tensor wide = at::scalar_tensor(0.25, at::kDouble);
   script.expectSameAs(graph, {{at::ones(2), wide}, {number(-1), wide}, {at::ones(2), wide.expand(2)}});
 }

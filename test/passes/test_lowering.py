@@ -159,7 +159,7 @@ VECTOR, WIDE, ROW = torch.rand(2, 3), torch.rand(2, dtype=torch.float64), torch.
         ("torch.ops.aten.linear(a, a.diag(), b)", (VECTOR, ROW)),
         ("torch.ops.aten.linear(a, a, b)", (VECTOR, WIDE)),
         ("b.roll(1)", (VECTOR, WIDE)),
-        ("torch.tensor(1.0).index_fill(0, torch.tensor([0]), b)", (VECTOR, WIDE)),
+        ("torch.ones(3).index_fill(0, torch.tensor([0]), b)", (VECTOR, WIDE)),
         ("a.index_select(0, torch.tensor(1))", (VECTOR, WIDE)),
         ("b.argmax(None, True) + b.argmin(None, True)", (VECTOR, ROW)),
     ],

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.testing import assert_close
 
 import cfopt
-from support import cf_opt, one_by_one, reloaded
+from support import one_by_one, reloaded
 
 BATCH = torch.tensor([[40.0, 1.0], [-1.0, 0.0], [0.5, 0.25], [3.0, 9.0]])
 each_target = pytest.mark.parametrize("target", ["vmap", "trace"])
@@ -80,6 +80,6 @@ def test_freezing_keeps_only_the_lowered_code():
     assert_close(torch.vmap(frozen)(BATCH), one_by_one(original, BATCH))
 
 
-def test_lint_judges_the_lowered_code(tmp_path):
-    cfopt.lower(Shrinker(), "trace").save(str(tmp_path / "lowered.pt"))
-    assert cf_opt("lint", tmp_path / "lowered.pt").returncode == 0
+@each_target
+def test_lint_judges_the_lowered_code(target):
+    assert cfopt.lint(reloaded(cfopt.lower(Shrinker(), target)), target) == []
