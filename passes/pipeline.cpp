@@ -1,6 +1,7 @@
 #include "passes/pipeline.h"
 
 #include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/frontend/schema_matching.h>
 
 #include <algorithm>
 #include <ostream>
@@ -124,23 +125,28 @@ GraphPtr originalGraph(torch::jit::Function& function) {
   return runPasses(graphOf(function), passesOf(kOriginal), {}).graph;
 }
 
-// The original is inlined, so that the result needs no function but the helpers.
-void attachOriginal(Graph& lowered, torch::jit::Function& original) {
+// The original is a function apart, since libtorch takes quadratic time to load the variables of one long block.
+void attachOriginal(Graph& lowered, torch::jit::Function& original, torch::jit::CompilationUnit& unit) {
   const GraphPtr kept = originalGraph(original);
   PassContext context;
   for (const auto pass : {keepUnusedDraws, prepareForSaving}) pass(kept, context);
-  const std::vector<Node*> nodes(lowered.nodes().begin(), lowered.nodes().end());
-  const Emitter emit = Emitter::before(lowered.return_node());
-  Node* choice = emit.branch(emit.helper("wants_original", {}));
-  for (Node* node : nodes) node->moveBefore(choice->blocks()[1]->return_node());
-  const WithInsertPoint place(choice->blocks()[0]);
-  Value* result = torch::jit::insertGraph(lowered, *kept, lowered.inputs()).at(0);
-  lowered.block()->replaceOutput(0, addResult(choice, result, lowered.outputs()[0], result->type()));
+  const auto owner = kept->inputs().empty() ? nullptr : kept->inputs()[0]->type()->cast<c10::ClassType>();
+  const bool isMethod = owner != nullptr && owner->is_module();
+  const c10::QualifiedName name(isMethod ? *owner->name() : "__torch__",
+                                kOriginalPrefix + (isMethod ? original.name() : "function"));
+  torch::jit::Function* function = isMethod ? owner->findMethod(name.name()) : nullptr;
+  if (function == nullptr) function = unit.create_function(name, kept, /*shouldMangle=*/!isMethod);
+  if (isMethod && !owner->hasMethod(name.name())) owner->addMethod(function);
+  const Emitter emit = Emitter::atStart(lowered.block(), lowered.return_node());
+  const WithInsertPoint place(emit.branch(emit.helper("wants_original", {}))->blocks()[0]);
+  const torch::jit::MatchedSchema call{lowered.inputs().vec(), {function->getSchema().returns()[0].type()}};
+  isMethod ? lowered.insertMethodCall(name.name(), call) : lowered.insertFunctionCall(function, call);
 }
 
-LoweredGraph lowerFunction(torch::jit::Function& function, const LowerOptions& options, PassTimes* times) {
+LoweredGraph lowerFunction(torch::jit::Function& function, torch::jit::CompilationUnit& unit,
+                           const LowerOptions& options, PassTimes* times) {
   LoweredGraph lowered = lowerGraph(graphOf(function), options, times);
-  if (lowered.changed) attachOriginal(*lowered.graph, function);
+  if (lowered.changed) attachOriginal(*lowered.graph, function, unit);
   return lowered.changed ? lowered : LoweredGraph{graphOf(function).copy(), lowered.remarks};
 }
 

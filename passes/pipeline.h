@@ -25,11 +25,14 @@ LoweredGraph lowerGraph(Graph& graph, const LowerOptions& options = {}, PassTime
 /// A copy of the function's graph as it was before any lowering, inlined and simplified.
 GraphPtr originalGraph(torch::jit::Function& function);
 
-/// Makes the graph `<original> if wants_original() else <lowered>`. Executors take the second, and passes the first.
-void attachOriginal(Graph& lowered, torch::jit::Function& original);
+/// Starts the graph with `if wants_original(): original(...)`, which executors skip and passes take for the whole.
+/// The callee is a copy in `unit`, which for a method is that of its class. Its name starts with the prefix.
+void attachOriginal(Graph& lowered, torch::jit::Function& original, torch::jit::CompilationUnit& unit);
+inline const std::string kOriginalPrefix = "_cfopt_original_";
 
 /// The body for a lowered function: lowerGraph with the original attached, or a plain copy if nothing changed.
-LoweredGraph lowerFunction(torch::jit::Function& function, const LowerOptions& options, PassTimes* times = nullptr);
+LoweredGraph lowerFunction(torch::jit::Function& function, torch::jit::CompilationUnit& unit,
+                           const LowerOptions& options = {}, PassTimes* times = nullptr);
 
 /// The vmap target, for the runtime's interpreter alone.
 LoweredGraph selectGraph(Graph& graph);

@@ -26,10 +26,7 @@ def stride(x: Tensor, dim: int) -> int:
     return x.stride()[dim]
 
 def promoted(operands: List[Tensor]) -> List[Tensor]:
-    differ = False
-    for x in operands:
-        differ = differ or x.dtype != operands[0].dtype
-    if not differ:
+    if all([x.dtype == operands[0].dtype for x in operands]):
         return operands
     sized, single = BOOL, BOOL
     for x in operands:

@@ -1,4 +1,4 @@
-// Undoes outline-regions, so that a file lowered for a tracer compiles and lowers as its original does.
+// Undoes outline-regions, so that a file lowered for a tracer compiles and lowers even if it keeps no original.
 //
 //   y, = cf::cond(c, "<region>", [x], [], [])    ->    y = f(x) if bool(c) else x
 //   cf::check(ok, "bad {}", [n], kind)           ->    if not bool(ok): raise kind("bad {}".format(n.item()))
@@ -15,16 +15,6 @@
 namespace cfopt {
 namespace {
 
-/// The element at a constant index of a list that starts with a literal, or null.
-Value* knownElement(Value* list, Value* index) {
-  while (list->node()->kind() == aten::add) list = list->node()->input(0);
-  const auto position = torch::jit::constant_as<int64_t>(index);
-  const Node* literal = list->node();
-  const bool isKnown =
-      literal->kind() == prim::ListConstruct && position >= 0 && std::cmp_less(*position, literal->inputs().size());
-  return isKnown ? literal->input(*position) : nullptr;
-}
-
 void expandRegion(Node* node) {
   const auto text = torch::jit::toIValue(node->input(1));
   if (!text)
@@ -33,13 +23,6 @@ void expandRegion(Node* node) {
   const WithInsertPoint place(node);
   const std::vector<Value*> arguments = {node->input(0), node->input(2), node->input(3), node->input(4)};
   Value* results = torch::jit::insertGraph(*node->owningGraph(), *readRegion(text->toStringRef()), arguments)[0];
-  // Reading the operands directly keeps them from aliasing one another through the lists.
-  for (Value* list : arguments | std::views::drop(1)) {
-    for (const torch::jit::Use& use : torch::jit::use_list(list->uses())) {
-      Value* element = use.user->kind() == aten::__getitem__ ? knownElement(list, use.user->input(1)) : nullptr;
-      if (element != nullptr) use.user->output()->replaceAllUsesWith(element);
-    }
-  }
   node->output()->replaceAllUsesWith(results);
 }
 

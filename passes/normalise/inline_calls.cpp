@@ -18,12 +18,16 @@ using Callees = std::unordered_map<const torch::jit::Function*, GraphPtr>;
 
 /// The plain interpreter runs each function by itself, so it makes a draw whose result only the caller ignores.
 void prepareFunction(Graph& graph, PassContext& context) {
-  for (Node* node : allNodes(graph.block()) | std::views::reverse) {
-    if (!keepsOriginal(node)) continue;
-    Block* side = node->blocks()[context.takesOriginals ? 0 : 1];
-    moveNodes(side, node);
-    for (Value* result : node->outputs()) result->replaceAllUsesWith(side->outputs()[result->offset()]);
-    node->destroy();
+  if (const auto mark = std::find_if(graph.nodes().begin(), graph.nodes().end(), keepsOriginal);
+      mark != graph.nodes().end()) {
+    Node* last = mark->prev();
+    if (context.takesOriginals) {
+      last = mark->blocks()[0]->return_node()->prev();
+      moveNodes(mark->blocks()[0], *mark);
+      graph.block()->replaceOutput(0, last->output());
+    }
+    for (Node* end = context.takesOriginals ? graph.return_node() : mark->next(); end->prev() != last;)
+      end->prev()->destroy();
     context.changed = true;
   }
   dropDrawsAsExecutorWould(graph);

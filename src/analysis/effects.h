@@ -28,8 +28,7 @@ bool alwaysRaises(const Block* block);
 /// Whether the node calls one of the TorchScript functions that lowering adds to a model.
 bool isHelperCall(const Node* node);
 
-/// Whether the node is the If of a lowered function, with the original on its first side and lowered code on its
-/// second.
+/// Whether the node is the If that starts a lowered function, whose first side ends by calling the original.
 bool keepsOriginal(const Node* node);
 
 inline constexpr const char* kHelperNamespace = "__torch__.cfopt";

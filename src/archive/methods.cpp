@@ -3,12 +3,14 @@
 #include <torch/csrc/jit/api/function_impl.h>
 
 #include "cfopt/error.h"
+#include "passes/pipeline.h"
 
 namespace cfopt {
 namespace {
 
-bool onlyPickles(const torch::jit::Function& function) {
-  return function.name() == "__getstate__" || function.name() == "__setstate__";
+bool isHidden(const torch::jit::Function& function) {
+  return function.name() == "__getstate__" || function.name() == "__setstate__" ||
+         function.name().starts_with(kOriginalPrefix);
 }
 
 }  // namespace
@@ -18,7 +20,7 @@ torch::jit::Method findMethod(const torch::jit::Module& module, const std::strin
   if (auto method = module.find_method(wanted)) return *method;
   std::vector<std::string> names;
   for (const torch::jit::Method& method : module.get_methods()) {
-    if (!onlyPickles(method.function())) names.push_back(method.name());
+    if (!isHidden(method.function())) names.push_back(method.name());
   }
   if (name.empty() && names.size() == 1) return module.get_method(names[0]);
   throw Error("the model has no method `" + wanted + "`; " +
@@ -32,7 +34,7 @@ std::vector<TypedMethod> allMethods(const torch::jit::Module& module) {
   for (const torch::jit::Module& submodule : module.modules()) {
     if (!seen.insert(submodule.type().get()).second) continue;
     for (torch::jit::Function* function : submodule.type()->methods()) {
-      if (function->isGraphFunction() && !onlyPickles(*function)) methods.push_back({submodule.type(), function});
+      if (function->isGraphFunction() && !isHidden(*function)) methods.push_back({submodule.type(), function});
     }
   }
   return methods;

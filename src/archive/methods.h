@@ -15,7 +15,7 @@ struct TypedMethod {
   torch::jit::Function* function;
 };
 
-/// The methods of the module and its submodules, once per type, without those that only pickle it.
+/// The methods of the module and its submodules, once per type, without those that pickle it or keep an original.
 std::vector<TypedMethod> allMethods(const torch::jit::Module& module);
 
 /// Gives the method a new body and a new executor, for every instance of its type.

@@ -65,7 +65,7 @@ std::vector<Remark> lowerInPlace(torch::jit::Module& module, const LowerOptions&
     const std::string& name = method.function->qualname().qualifiedName();
     reportProgress("lowering method " + std::to_string(results.size() + 1) + " of " + std::to_string(methods.size()));
     if (options.printAfterAll != nullptr) *options.printAfterAll << "# Method " << name << '\n';
-    results.push_back(lowerFunction(*method.function, options, &times));
+    results.push_back(lowerFunction(*method.function, *method.type->compilation_unit(), options, &times));
   }
 
   std::vector<Remark> remarks;

@@ -45,15 +45,12 @@ Location locateRange(const SourceRange& generated) {
 SourceRange rangeBeside(const Node* node, bool after) {
   constexpr int kReach = 8;
   const Block* block = node->owningBlock();
-  for (int step = 0; step < kReach; ++step) {
+  for (int step = 0; step < kReach && node != block->owningNode(); ++step) {
     node = after ? node->next() : node->prev();
-    const bool isAtEdge = node == block->param_node() || node == block->return_node();
-    if (isAtEdge) node = after ? nullptr : block->owningNode();
+    if (node == block->param_node() || node == block->return_node()) node = after ? nullptr : block->owningNode();
     if (node == nullptr) break;
-    if (node->kind() != prim::Constant && locateRange(node->sourceRange()).line > 0) {
+    if (node->kind() != prim::Constant && locateRange(node->sourceRange()).line > 0)
       return originalRange(node->sourceRange());
-    }
-    if (isAtEdge) break;
   }
   return {};
 }

@@ -16,8 +16,9 @@ TEST(InlineCalls, LeavesNoCall) {
 
 TEST(InlineCalls, TakesTheOriginalOfALoweredFunction) {
   const Script script("def f(x):\n  return x.sin() if x > 0 else x\n");
-  const GraphPtr both = lowerFunction(script.function(), {}).graph;
-  FileCheck().check("wants_original")->check("aten::Bool")->check("\"merge\"")->run(*both);
+  torch::jit::CompilationUnit unit;
+  const GraphPtr both = lowerFunction(script.function(), unit).graph;
+  FileCheck().check("wants_original")->check("_cfopt_original_")->check("\"merge\"")->run(*both);
   script.expectSameAs(both, kBothSigns);
   const GraphPtr original = lowerGraph(*both, {.passes = {{"inline-calls"}}}).graph;
   FileCheck().check_not("aten::where")->run(*original);
@@ -29,7 +30,8 @@ TEST(InlineCalls, TakesTheOriginalOfALoweredFunction) {
 
 TEST(InlineCalls, FindsNoOriginalWhereNothingWasLowered) {
   const Script script("def f(x):\n  return x * 2\n");
-  FileCheck().check_not("prim::If")->run(*lowerFunction(script.function(), {}).graph);
+  torch::jit::CompilationUnit unit;
+  FileCheck().check_not("prim::If")->run(*lowerFunction(script.function(), unit).graph);
 }
 
 TEST(ExpandOperators, GivesBackTheControlFlow) {

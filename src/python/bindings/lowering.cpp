@@ -16,10 +16,10 @@ using torch::jit::StrongFunctionPtr;
 std::pair<StrongFunctionPtr, std::vector<Remark>> lowerScript(const StrongFunctionPtr& original,
                                                               const LowerOptions& options) {
   torch::jit::Function& function = *original.function_;
-  LoweredGraph lowered = lowerFunction(function, options);
   // The graph may name classes and functions of the original's unit, which must outlive it.
   std::shared_ptr<torch::jit::CompilationUnit> unit(new torch::jit::CompilationUnit(),
                                                     [keptAlive = original.cu_](auto* owned) { delete owned; });
+  LoweredGraph lowered = lowerFunction(function, *unit, options);
   torch::jit::Function* result = unit->create_function(function.qualname(), lowered.graph);
   result->setSchema(function.getSchema());
   useSimpleExecutor(*result);
