@@ -61,9 +61,8 @@ Stage stageOf(Target target) {
 }
 
 std::vector<Pass> passesOf(Stage stage) {
-  std::vector<Pass> passes;
-  std::ranges::copy_if(kPipeline, std::back_inserter(passes), [&](const Pass& pass) { return pass.stages & stage; });
-  return passes;
+  auto passes = kPipeline | std::views::filter([&](const Pass& pass) { return pass.stages & stage; });
+  return {passes.begin(), passes.end()};
 }
 
 std::vector<Pass> passesNamed(const std::vector<std::string>& names, Target target) {

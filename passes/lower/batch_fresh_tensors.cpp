@@ -26,9 +26,7 @@ Value* withBatchOf(const Emitter& emit, Value* anchor, Value* argument) {
 class Ancestry {
  public:
   explicit Ancestry(Graph& graph) {
-    for (Value* input : graph.inputs()) {
-      bits_[input] = uint64_t{isTensorArgument(input)} << (input->offset() % 64);
-    }
+    for (Value* input : graph.inputs()) bits_[input] = uint64_t{isTensorArgument(input)} << (input->offset() % 64);
     visit(graph.block());
   }
 

@@ -64,14 +64,10 @@ class Lifter {
         liftUse(emit, node, [&](Value* v) { return isLifted(v); }, [&](Value* v) { return tensorOf(emit, v); });
     if (isLifted(node->output())) {
       tensors_[node->output()] = result;
-      return;
+    } else {
+      replaced_.push_back(result == nullptr ? node->output()->uses()[0].user : node);
+      if (result != nullptr) node->output()->replaceAllUsesWith(result);
     }
-    if (result == nullptr) {
-      replaced_.push_back(node->output()->uses()[0].user);
-      return;
-    }
-    node->output()->replaceAllUsesWith(result);
-    replaced_.push_back(node);
   }
 
   /// A read whose every use is close by and wants the Python number stays exactly as it was written.

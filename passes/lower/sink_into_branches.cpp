@@ -50,9 +50,8 @@ class Sinker {
   }
 
   void visit(Block* block) {
-    const auto nodes = block->nodes();
-    const bool changesGradMode =
-        std::any_of(nodes.begin(), nodes.end(), [](const Node* n) { return n->kind() == prim::Enter; });
+    const auto enters = [](const Node* node) { return node->kind() == prim::Enter; };
+    const bool changesGradMode = std::any_of(block->nodes().begin(), block->nodes().end(), enters);
     for (Node* node = block->return_node()->prev(); node != block->param_node();) {
       Node* current = std::exchange(node, node->prev());
       if (changesGradMode || !risky_.contains(current)) continue;

@@ -44,6 +44,12 @@ torch::jit::GraphFunction* namesakeOf(const torch::jit::Function& callee) {
   return &byName.try_emplace(callee.name(), callee.name(), std::make_shared<Graph>(), nullptr).first->second;
 }
 
+/// libtorch's inliner gives no call stack to a node without results, nor to those inside it.
+void addFrame(Node* node, const torch::jit::InlinedCallStackPtr& frame) {
+  if (!node->callstack()) node->setCallStack(frame);
+  for (Node* inner : innerNodes(node)) inner->setCallStack(inner->callstack().value_or(frame));
+}
+
 void inlineCallsIn(Block* block, Callees& callees, PassContext& context) {
   for (Node* node = block->param_node()->next(); node != block->return_node();) {
     torch::jit::GraphFunction* callee = calleeOf(node);
@@ -52,11 +58,19 @@ void inlineCallsIn(Block* block, Callees& callees, PassContext& context) {
       node = node->next();
       continue;
     }
-    Node* previous = node->prev();
-    if (node->kind() == prim::CallFunction) node->removeInput(0);
+    Node *previous = node->prev(), *next = node->next();
     GraphPtr& body = callees[callee];
     if (body == nullptr) prepareFunction(*(body = graphOf(*callee).copy()), context);
+    // An inlined node remembers one call, which for a helper's helper must be the user's line.
+    for (Node* inner : isHelperCall(node) ? allNodes(body->block()) : std::vector<Node*>()) {
+      if (isHelperCall(inner)) inner->setSourceRange(node->sourceRange());
+    }
+    std::string name = callee->name();
+    const auto frame =
+        c10::make_intrusive<torch::jit::InlinedCallStack>(namesakeOf(*callee), node->sourceRange(), std::nullopt, name);
+    if (node->kind() == prim::CallFunction) node->removeInput(0);
     torch::jit::inlineCallTo(node, namesakeOf(*callee), body.get());
+    for (Node* added = previous->next(); added != next; added = added->next()) addFrame(added, frame);
     node = previous->next();
   }
 }

@@ -92,7 +92,8 @@ bool eitherHolds(std::array<Value*, 2> flags, std::unordered_map<Value*, bool> t
     if (isAbsent(test) || taken.try_emplace(test, negates).first->second != negates) return true;
     if (flag->node()->kind() == prim::If && (last == nullptr || flag->node()->isAfter(last))) last = flag->node();
   }
-  return last != nullptr && --budget > 0 && std::ranges::all_of(last->blocks(), [&](Block* side) {
+  --budget;
+  return last != nullptr && budget > 0 && std::ranges::all_of(last->blocks(), [&](Block* side) {
            const auto yielded = [&](Value* flag) {
              return flag->node() == last ? side->outputs()[flag->offset()] : flag;
            };

@@ -51,6 +51,10 @@ def test_vmap_and_gradients():
         assert_close(torch.autograd.grad(torch.vmap(module)(leaf).sum(), leaf)[0], want)
 
 
+def test_a_region_names_only_the_users_lines():
+    assert "<string>" not in functional(halves).code
+
+
 def test_fake_tensors():
     module = functional(halves)
     with FakeTensorMode():
