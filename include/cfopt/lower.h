@@ -27,6 +27,8 @@ struct LowerOptions {
   bool shareState = false;                         // lower() shares the weights and buffers rather than copy them.
   std::ostream* printAfterAll = nullptr;           // Gets the graph after each pass.
   std::ostream* timePasses = nullptr;              // Gets a table of the time in each pass.
+  /// Lower `forward`, or `method`, for arguments of these dtypes and shapes alone. It then raises for any other.
+  std::optional<std::vector<c10::IValue>> arguments;
 };
 
 /// Something that depends on tensor data and stayed as it was.

@@ -12,10 +12,14 @@ namespace {
 
 struct Helpers : ScriptLibrary {
   Helpers()
-      : ScriptLibrary(c10::str(kErrorHelpers, kOperatorHelpers, kNumberHelpers, kMaskHelpers), findOperatorScript) {}
+      : ScriptLibrary(c10::str(kErrorHelpers, kOperatorHelpers, kNumberHelpers, kMaskHelpers), findOperatorScript, markIfForeseen) {}
 };
 
 }  // namespace
+
+bool hasHelper(const std::string& name) {
+  return perProcess<Helpers>().find(name) != nullptr;
+}
 
 Helper findHelper(const std::string& name) {
   torch::jit::Function* function = perProcess<Helpers>().find(name);

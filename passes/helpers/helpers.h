@@ -13,6 +13,7 @@ struct Helper {
   bool isInlined;  // It holds a check, an index or a write, which a later pass must see to mask it.
 };
 
+bool hasHelper(const std::string& name);
 Helper findHelper(const std::string& name);
 
 /// Whether the call can go if its result is unused.
@@ -21,6 +22,8 @@ bool isPureHelper(const Node* call);
 bool isDifferentiableHelper(const Node* call);
 /// Whether the node is an ATen operator or a helper that autograd records.
 bool isRecordedByAutograd(const Node* node);
+/// Sets cf::foreseen where it applies, on a node of a helper.
+void markIfForeseen(Node* node);
 
 extern const char* const kErrorHelpers;
 extern const char* const kOperatorHelpers;

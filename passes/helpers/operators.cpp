@@ -1,7 +1,13 @@
 // Helpers that stand for operators which vmap refuses in TorchScript, or which a tracer cannot see through.
 #include "passes/helpers/helpers.h"
+#include "support/symbols.h"
 
 namespace cfopt {
+
+void markIfForeseen(Node* node) {
+  const Symbol kinds[] = {aten::index, aten::index_put_, aten::squeeze, Symbol::aten("_functional_assert_async")};
+  if (std::ranges::count(kinds, node->kind()) > 0) node->i_(cf::foreseen, 1);
+}
 
 const char* const kOperatorHelpers = R"script(
 def count(x: Tensor) -> int:
@@ -17,10 +23,7 @@ def stride(x: Tensor, dim: int) -> int:
     return x.stride()[dim]
 
 def promoted(operands: List[Tensor]) -> List[Tensor]:
-    differ = False
-    for x in operands:
-        differ = differ or x.dtype != operands[0].dtype
-    if not differ:
+    if all([x.dtype == operands[0].dtype for x in operands]):
         return operands
     sized, single = BOOL, BOOL
     for x in operands:
@@ -30,6 +33,39 @@ def promoted(operands: List[Tensor]) -> List[Tensor]:
             single = torch.promote_types(single, x.dtype)
     dtype = torch.result_type(torch.empty([1], dtype=sized), torch.empty([], dtype=single))
     return [x.to(dtype) for x in operands]
+
+# Each `batchable_NAME` takes the operator's first operands. A tuple replaces those, and a tensor the result.
+def batchable_lerp(start: Tensor, end: Tensor, weight: Tensor) -> Tuple[Tensor, Tensor, Tensor]:
+    if weight.dim() == 0 and start.dtype == end.dtype and is_floating(start):
+        start, end, weight = promoted([start, end, weight])
+    return start, end, weight
+
+def batchable_linear(x: Tensor, weight: Tensor, bias: Optional[Tensor]) -> Tuple[Tensor, Tensor, Optional[Tensor]]:
+    if bias is not None and x.dim() == 1 and bias.dim() != 1:
+        bias = bias.squeeze(0) if bias.dim() == 2 else promoted([x, bias])[1] if bias.dim() == 0 else bias
+    return x, weight, bias
+
+def batchable_addr(x: Tensor) -> Tuple[Tensor]:
+    return (torch.atleast_1d(x),)
+
+def batchable_index_select(x: Tensor, dim: int, index: Tensor) -> Tuple[Tensor, int, Tensor]:
+    return x, dim, torch.atleast_1d(index)
+
+def batchable_index_fill(x: Tensor, dim: int, index: Tensor, value: Tensor) -> Tuple[Tensor]:
+    return (batched_like(with_batch_of_list(never(), [index, value]), x),)
+
+def batchable_roll(x: Tensor, shifts: List[int], dims: List[int]) -> Tensor:
+    return x.clone() if x.dim() == 0 and len(dims) == 0 else torch.roll(x, shifts, dims)
+
+def batchable_argmax(x: Tensor, dim: Optional[int], keepdim: bool) -> Tensor:
+    return x.argmax().reshape([1] * x.dim()) if dim is None and keepdim else x.argmax(dim, keepdim)
+
+def batchable_argmin(x: Tensor, dim: Optional[int], keepdim: bool) -> Tensor:
+    return x.argmin().reshape([1] * x.dim()) if dim is None and keepdim else x.argmin(dim, keepdim)
+
+def require_like(x: Tensor, sizes: List[int], dtype: int, message: str) -> None:
+    if x.size() != sizes or x.dtype != dtype:
+        prim.RaiseException(message, "builtins.RuntimeError")
 
 def is_mask(x: Tensor) -> bool:
     return x.dtype == BOOL or x.dtype == UINT8

@@ -14,6 +14,7 @@
 #include "passes/support/cleanup.h"
 #include "passes/support/emitter.h"
 #include "support/limits.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 namespace {
@@ -22,15 +23,6 @@ using Elements = std::vector<Value*>;
 
 bool isAccess(const torch::jit::Use& use, Symbol kind) {
   return use.offset == 0 && use.user->kind() == kind;
-}
-
-/// Whether `later` can run after `earlier` on the same list.
-bool canFollow(const Node* later, const Node* earlier, const Value* list) {
-  for (const Node* node = earlier; node->owningBlock() != list->node()->owningBlock();) {
-    node = node->owningBlock()->owningNode();
-    if (node->kind() == prim::Loop && isInside(later, node->blocks()[0])) return true;
-  }
-  return later->isAfter(earlier);
 }
 
 bool canDissolve(Value* list, const Aliases& aliases) {
@@ -175,7 +167,8 @@ class ListDissolver {
     Value* outside = emit.op(aten::__or__, {emit.op(aten::lt, {index, -length}), emit.op(aten::ge, {index, length})});
     Node* check = emit.branch(outside);
     Emitter::atEnd(check->blocks()[0], check)
-        .op(prim::RaiseException, {"list index out of range", "builtins.IndexError"});
+        .raise("list index out of range", "builtins.IndexError")
+        ->i_(cf::paraphrase, 1);
     Value* position = emit.op(aten::remainder, {index, length});
     for (int64_t i = 0; i < length; ++i) action(i, emit.op(aten::eq, {position, i}));
   }
@@ -200,8 +193,7 @@ void dissolveLists(const GraphPtr& graph, PassContext& /*context*/) {
     }
   }
   for (Value* list : lists) ListDissolver(list).run();
-  while (pruneMerges(*graph)) {
-  }
+  pruneMerges(*graph);
   removeDeadCode(*graph);
 }
 

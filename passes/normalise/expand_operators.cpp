@@ -1,10 +1,15 @@
-// Undoes outline-regions, so that a file lowered for a tracer compiles and lowers as its original does.
+// Undoes outline-regions, so that a file lowered for a tracer compiles and lowers even if it keeps no original.
 //
 //   y, = cf::cond(c, "<region>", [x], [], [])    ->    y = f(x) if bool(c) else x
 //   cf::check(ok, "bad {}", [n], kind)           ->    if not bool(ok): raise kind("bad {}".format(n.item()))
+//
+// It also writes the functional forms of writes as the writes, since vmap or autograd gets each of them wrong.
+//
+//   y = x.select_scatter(v, 0, i)                ->    y = x.clone(); y.select(0, i).copy_(v)
 #include <torch/csrc/jit/ir/constants.h>
 
 #include "cfopt/error.h"
+#include "operators/operators.h"
 #include "passes/passes.h"
 #include "passes/support/cleanup.h"
 #include "passes/support/emitter.h"
@@ -15,16 +20,6 @@
 namespace cfopt {
 namespace {
 
-/// The element at a constant index of a list that starts with a literal, or null.
-Value* knownElement(Value* list, Value* index) {
-  while (list->node()->kind() == aten::add) list = list->node()->input(0);
-  const auto position = torch::jit::constant_as<int64_t>(index);
-  const Node* literal = list->node();
-  const bool isKnown =
-      literal->kind() == prim::ListConstruct && position >= 0 && std::cmp_less(*position, literal->inputs().size());
-  return isKnown ? literal->input(*position) : nullptr;
-}
-
 void expandRegion(Node* node) {
   const auto text = torch::jit::toIValue(node->input(1));
   if (!text)
@@ -33,18 +28,6 @@ void expandRegion(Node* node) {
   const WithInsertPoint place(node);
   const std::vector<Value*> arguments = {node->input(0), node->input(2), node->input(3), node->input(4)};
   Value* results = torch::jit::insertGraph(*node->owningGraph(), *readRegion(text->toStringRef()), arguments)[0];
-  // Reading the operands and results directly keeps them from aliasing one another through the lists.
-  for (Value* list : arguments | std::views::drop(1)) {
-    for (const torch::jit::Use& use : torch::jit::use_list(list->uses())) {
-      Value* element = use.user->kind() == aten::__getitem__ ? knownElement(list, use.user->input(1)) : nullptr;
-      if (element != nullptr) use.user->output()->replaceAllUsesWith(element);
-    }
-  }
-  for (const torch::jit::Use& use : node->output()->uses()) {
-    if (use.user->kind() != prim::ListUnpack || use.user->outputs().size() != results->node()->inputs().size())
-      continue;
-    for (Value* result : use.user->outputs()) result->replaceAllUsesWith(results->node()->input(result->offset()));
-  }
   node->output()->replaceAllUsesWith(results);
 }
 
@@ -60,8 +43,29 @@ void expandCheck(Node* node) {
           ? pieces[0]
           : emit.insert(emit.graph().create(aten::format, pieces))->output()->setType(c10::StringType::get());
   const auto kind = torch::jit::toIValue(node->input(3));
-  emit.op(prim::RaiseException,
-          {message, kind && kind->toStringRef().empty() ? emit.constant("RuntimeError") : node->input(3)});
+  const bool wasOperator = kind && kind->toStringRef().empty();
+  Node* raise = emit.raise(message, wasOperator ? emit.constant("RuntimeError") : node->input(3));
+  if (wasOperator) raise->i_(cf::paraphrase, 1);
+}
+
+bool expandFunctionalWrite(Node* node) {
+  static const std::map<Symbol, Symbol> views = {{aten::select_scatter, aten::select}, {aten::slice_scatter, aten::slice}, {aten::diagonal_scatter, aten::diagonal}};
+  const bool putsByMask = node->kind() == aten::index_put && std::ranges::any_of(node->input(1)->node()->inputs(), [](const Value* index) { return isMask(index) == IsMask::Yes; });
+  const bool isWhole = putsByMask || (node->kind() == aten::copy && isTensor(node->input(0)));
+  if ((!isWhole && !views.contains(node->kind())) || argumentNamed(node, "out") != nullptr) return false;
+  const Emitter emit = Emitter::before(node);
+  std::vector<Emitter::Argument> operands = Emitter::inputsOf(node);
+  Value* copy = emit.op(aten::clone, {node->input(0)});
+  operands[0] = copy;
+  if (isWhole) {
+    emit.op(putsByMask ? aten::index_put_ : aten::copy_, operands);
+  } else {
+    operands.erase(operands.begin() + 1);
+    Value* part = emit.op(views.at(node->kind()), operands);
+    emit.op(aten::copy_, {part, emit.op(aten::reshape_as, {node->input(1), part})});
+  }
+  node->output()->replaceAllUsesWith(copy);
+  return true;
 }
 
 bool expandOnce(Graph& graph) {
@@ -77,7 +81,7 @@ bool expandOnce(Graph& graph) {
       node->output()->replaceAllUsesWith(emit.absent(c10::TensorType::get()));
     } else if (kind == cf::size) {
       node->output()->replaceAllUsesWith(emit.op(prim::NumToTensor, {emit.op(aten::size, Emitter::inputsOf(node))}));
-    } else if (kind != cf::fix_shape) {
+    } else if (kind != cf::fix_shape && !expandFunctionalWrite(node)) {
       continue;
     }
     node->destroy();

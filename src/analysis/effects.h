@@ -31,4 +31,7 @@ bool handlesNoGradContext(const Node* node);
 /// Whether the node calls one of the TorchScript functions that lowering adds to a model.
 bool isHelperCall(const Node* node);
 
+/// Whether the node is the If that starts a lowered function, whose first side ends by calling the original.
+bool keepsOriginal(const Node* node);
+
 }  // namespace cfopt

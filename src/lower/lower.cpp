@@ -5,7 +5,7 @@
 #include <set>
 
 #include "archive/methods.h"
-#include "passes/pipeline.h"
+#include "lower/for_arguments.h"
 #include "support/progress.h"
 
 namespace cfopt {
@@ -61,17 +61,20 @@ std::vector<Remark> lowerInPlace(torch::jit::Module& module, const LowerOptions&
   // Every method is lowered from the originals before any is replaced, since callers inline their callees.
   std::vector<LoweredGraph> results;
   PassTimes times;
+  const torch::jit::Function* specialised = options.arguments ? &findMethod(module, options.method.value_or("")).function() : nullptr;
   for (const TypedMethod& method : methods) {
     const std::string& name = method.function->qualname().qualifiedName();
     reportProgress("lowering method " + std::to_string(results.size() + 1) + " of " + std::to_string(methods.size()));
     if (options.printAfterAll != nullptr) *options.printAfterAll << "# Method " << name << '\n';
-    results.push_back(lowerGraph(graphOf(*method.function), options, &times));
+    torch::jit::CompilationUnit& unit = *method.type->compilation_unit();
+    results.push_back(method.function == specialised ? lowerForArguments(*method.function, module, unit, options, &times)
+                                                     : lowerFunction(*method.function, unit, options, &times));
   }
 
   std::vector<Remark> remarks;
   std::set<std::pair<std::string, int>> reported;
   for (size_t i = 0; i < methods.size(); ++i) {
-    replaceMethod(methods[i], results[i].changed ? results[i].graph : graphOf(*methods[i].function).copy());
+    replaceMethod(methods[i], results[i].graph);
     for (Remark& remark : results[i].remarks) {
       // A submodule's setters, and the methods of PyTorch's own layers, count only where the top module calls them.
       const bool isPyTorchs = methods[i].type->name()->qualifiedName().starts_with("__torch__.torch.");

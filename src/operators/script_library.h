@@ -14,8 +14,9 @@ class ScriptLibrary {
  public:
   using Lookup = torch::jit::Function* (*)(const std::string& name);
 
-  /// A name that `source` does not define is looked up in `base`.
-  explicit ScriptLibrary(std::string source, Lookup base = nullptr) : source_(std::move(source)), base_(base) {}
+  /// A name that `source` does not define is looked up in `base`. `mark` sees each new node.
+  explicit ScriptLibrary(std::string source, Lookup base = nullptr, void (*mark)(torch::jit::Node*) = nullptr)
+      : source_(std::move(source)), base_(base), mark_(mark) {}
 
   /// Null if there is none.
   torch::jit::Function* find(const std::string& name);
@@ -23,6 +24,7 @@ class ScriptLibrary {
  private:
   std::string source_;
   Lookup base_;
+  void (*mark_)(torch::jit::Node*);
   std::recursive_mutex mutex_;
   torch::jit::CompilationUnit unit_;
 };

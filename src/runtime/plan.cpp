@@ -3,6 +3,7 @@
 #include "analysis/copy_hazards.h"
 #include "analysis/effects.h"
 #include "operators/operators.h"
+#include "passes/pipeline.h"
 #include "runtime/process.h"
 
 namespace cfopt {
@@ -289,6 +290,7 @@ void Plan::complete(Step& step) const {
   }
   if (step.kind == Step::Kind::ControlFlow) return;
   step.graph = graphOfStep(step);
+  if (step.kind == Step::Kind::Operator && !isSingle_) mendForVmap(step.graph);
   if (step.kind != Step::Kind::Kernel || isSingle_) step.interpreter.emplace(*step.graph);
   if (step.kind != Step::Kind::Kernel) return;
   const bool isStraight = std::ranges::none_of(step.nodes, isControlFlow);

@@ -1,5 +1,8 @@
 #include "specialise/typed_body.h"
 
+#include <torch/csrc/jit/passes/shape_analysis.h>
+
+#include "passes/typed/typed.h"
 #include "specialise/specialise.h"
 #include "support/symbols.h"
 
@@ -65,7 +68,7 @@ class Unpacker {
 
 }  // namespace
 
-GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers) {
+GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers, bool isLowered) {
   SpecialiseOptions options{
       .reader = Reader::PyTorch, .isSingle = true, .maxUnrolledTrips = kMaxTripsForPyTorch, .device = at::kCPU};
   for (const IValue& leaf : Signature(arguments).leaves)
@@ -76,6 +79,8 @@ GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers
       [&](bool unrollsEagerly) { return specialise(*program.graph(), arguments, options, unrollsEagerly); });
   if (typed.alwaysRaises)
     throw Refusal("it raises for all arguments of these types", typed.originOf(raiseIn(typed.graph->block())));
+
+  if (isLowered) fillAbsent(*typed.graph);
 
   auto body = std::make_shared<Graph>();
   for (Value* input : program.original().inputs()) body->addInput()->copyMetadata(input);
@@ -89,6 +94,7 @@ GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers
   for (Node* node : allNodes(body->block())) {
     if (node->hasAttribute(cf::origin)) node->removeAttribute(cf::origin);
   }
+  torch::jit::EraseShapeInformation(body);
   return body;
 }
 

@@ -30,6 +30,11 @@ inline const c10::Symbol entered = c10::Symbol::attr("cfopt_entered");
 inline const c10::Symbol carriesTensors = c10::Symbol::attr("cfopt_carries_tensors");
 /// On an aten::set_grad_enabled that is one end of a `with` block.
 inline const c10::Symbol balanced = c10::Symbol::attr("cfopt_balanced");
+/// On a raise that stands for a failing operator: the original words this error differently.
+inline const c10::Symbol paraphrase = c10::Symbol::attr("cfopt_paraphrase");
+/// On an operator whose outcome its helper has seen to: an index is in range, a squeeze must leave no dimension, and
+/// an assertion fails.
+inline const c10::Symbol foreseen = c10::Symbol::attr("cfopt_foreseen");
 
 /// In a typed graph: nothing reads the old elements of the first operand afterwards, so the result may take their
 /// memory. It names the operator that does so.
@@ -37,7 +42,6 @@ inline const c10::Symbol reuses = c10::Symbol::attr("reuses");
 /// In a typed graph: which node of the source this one stands for.
 inline const c10::Symbol origin = c10::Symbol::attr("cfopt_origin");
 /// On a raise: the original words this error differently.
-inline const c10::Symbol paraphrase = c10::Symbol::attr("cfopt_paraphrase");
 
 inline bool isOurs(c10::Symbol kind) {
   return std::string_view(kind.toQualString()).starts_with("cf::");

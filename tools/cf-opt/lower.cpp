@@ -2,15 +2,18 @@
 
 #include <iostream>
 
+#include "archive/arguments.h"
 #include "cfopt/archive.h"
 #include "support/progress.h"
 #include "tools/cf-opt/command.h"
+#include "tools/cf-opt/spec.h"
 
 namespace cfopt::tool {
 namespace {
 
 struct LowerFlags {
-  std::string input, output, target = "vmap", strategy = "auto";
+  std::string input, output, target = "vmap", strategy = "auto", arguments;
+  std::optional<std::string> spec;
   std::vector<std::string> passes;
   bool strict = false, printAfterAll = false, timePasses = false;
 };
@@ -23,6 +26,8 @@ ExitCode runLower(const LowerFlags& flags, const std::string& method) {
   LowerOptions options{.target = kTargetNames.at(flags.target), .strategy = kStrategyNames.at(flags.strategy)};
   if (!method.empty()) options.method = method;
   if (!flags.passes.empty()) options.passes = flags.passes;
+  if (!flags.arguments.empty()) options.arguments = loadArguments(flags.arguments).front();
+  if (flags.spec) options.arguments = parseSpec(*flags.spec);
   if (flags.printAfterAll) options.printAfterAll = &std::cerr;
   if (flags.timePasses) options.timePasses = &std::cerr;
 
@@ -62,6 +67,8 @@ void addLowerCommand(CLI::App& app) {
   command->add_option("--strategy", flags->strategy, "How --for trace lowers a branch")
       ->check(CLI::IsMember(kStrategyNames))
       ->capture_default_str();
+  auto* arguments = command->add_option("--args", flags->arguments, "Lower for the dtypes and shapes of these arguments, of one sample")->type_name("ARGS.pt");
+  command->add_option("--spec", flags->spec, "The same, as text")->type_name("f32[8],i64[]")->excludes(arguments);
   command->add_flag("--strict", flags->strict, "Exit 1 and write nothing if anything cannot be lowered");
   command->add_option("--passes", flags->passes, "Run these passes rather than the pipeline; --time-passes lists them")
       ->delimiter(',')

@@ -5,6 +5,7 @@
 
 #include "archive/methods.h"
 #include "python/bindings/bindings.h"
+#include "support/location.h"
 
 namespace cfopt::python {
 namespace {
@@ -45,6 +46,11 @@ void addForward(Module& module, const GraphPtr& graph) {
 void bindBuilding(py::module_& module) {
   py::class_<Place>(module, "Place").def(py::init(&placeIn)).def("mark", [](const Place& place, Node* node) {
     node->setSourceRange(place.range);
+  });
+  module.def("locate", [](const Node* node) { return locate(node).str(); });
+  module.def("stack_trace", [](const Node* node) {
+    const Location at = locate(node);
+    return at.line > 0 ? c10::str("File \"", at.file, "\", line ", at.line, ", in forward\n    ", at.text.substr(std::min(at.text.find_first_not_of(" \t"), at.text.size()))) : "";
   });
   module.def("new_module", newModule);
   module.def("add_attribute", addAttribute);

@@ -1,10 +1,12 @@
 #include <pybind11/stl.h>
+#include <torch/csrc/jit/python/module_python.h>
+#include <torch/csrc/jit/python/pybind_utils.h>
 
 #include "archive/exported/program.h"
 #include "archive/methods.h"
 #include "cfopt/archive.h"
 #include "cfopt/jit_pass.h"
-#include "passes/pipeline.h"
+#include "lower/for_arguments.h"
 #include "python/bindings/bindings.h"
 
 namespace cfopt::python {
@@ -14,25 +16,39 @@ namespace py = pybind11;
 using torch::jit::Module;
 using torch::jit::StrongFunctionPtr;
 
-std::pair<StrongFunctionPtr, std::vector<Remark>> lowerFunction(const StrongFunctionPtr& original,
-                                                                const LowerOptions& options) {
+std::pair<StrongFunctionPtr, std::vector<Remark>> lowerScript(const StrongFunctionPtr& original,
+                                                              const LowerOptions& options) {
   torch::jit::Function& function = *original.function_;
-  LoweredGraph lowered = lowerGraph(graphOf(function), options);
   // The graph may name classes and functions of the original's unit, which must outlive it.
   std::shared_ptr<torch::jit::CompilationUnit> unit(new torch::jit::CompilationUnit(),
                                                     [keptAlive = original.cu_](auto* owned) { delete owned; });
-  torch::jit::Function* result =
-      unit->create_function(function.qualname(), lowered.changed ? lowered.graph : graphOf(function).copy());
+  LoweredGraph lowered = lowerForArguments(function, std::nullopt, *unit, options);
+  torch::jit::Function* result = unit->create_function(function.qualname(), lowered.graph);
   result->setSchema(function.getSchema());
   useSimpleExecutor(*result);
   return {StrongFunctionPtr(std::move(unit), result), std::move(lowered.remarks)};
 }
 
-GraphPtr functionalGraphOf(const py::object& script, const std::string& method) {
-  const py::object native = py::getattr(script, "_c", script);
-  torch::jit::Function& function = py::isinstance<Module>(native) ? findMethod(native.cast<Module>(), method).function()
-                                                                  : *native.cast<StrongFunctionPtr>().function_;
-  const LoweredGraph lowered = functionalGraph(graphOf(function));
+struct Callee {
+  Callee(const py::object& script, const std::string& method)
+      : module(torch::jit::as_module(script)),
+        function(module ? findMethod(*module, method).function() : *script.cast<StrongFunctionPtr>().function_) {}
+
+  /// With the defaults, and without `self`.
+  std::optional<Stack> convert(const std::optional<py::tuple>& arguments) const {
+    if (!arguments) return std::nullopt;
+    const auto self = module ? std::optional<IValue>(module->_ivalue()) : std::nullopt;
+    const Stack stack = torch::jit::createStackForSchema(function.getSchema(), *arguments, py::kwargs(), self);
+    return Stack(stack.begin() + (module ? 1 : 0), stack.end());
+  }
+
+  std::optional<Module> module;
+  torch::jit::Function& function;
+};
+
+GraphPtr functionalGraphOf(const py::object& script, const std::string& method, const std::optional<py::tuple>& arguments) {
+  const Callee callee(script, method);
+  const LoweredGraph lowered = functionalGraphFor(callee.function, callee.module, callee.convert(arguments));
   if (lowered.remarks.empty()) return lowered.graph;
   std::string message = "the model cannot be exported:";
   for (const Remark& remark : lowered.remarks) message += "\n" + remark.str();
@@ -53,7 +69,10 @@ void bindLowering(py::module_& module) {
       .def(py::init([](Target target, Strategy strategy, std::optional<std::string> method,
                        std::optional<std::vector<std::string>> passes, bool shareState) {
         return LowerOptions{target, strategy, std::move(method), std::move(passes), shareState};
-      }));
+      }))
+      .def("set_arguments", [](LowerOptions& options, const py::object& script, const py::tuple& arguments) {
+        options.arguments = Callee(script, options.method.value_or("")).convert(arguments);
+      });
 
   module.def("load", [](const std::string& path) {
     const Archive archive = loadArchive(path);
@@ -65,7 +84,7 @@ void bindLowering(py::module_& module) {
     return loadExported(zip, "<ExportedProgram>").module;
   });
   module.def("pass_names", passNames);
-  module.def("lower", lowerFunction);
+  module.def("lower", lowerScript);
   module.def("lower", [](const Module& original, const LowerOptions& options) {
     Lowered lowered = lower(original, options);
     return std::pair(lowered.module, std::move(lowered.remarks));
@@ -73,7 +92,9 @@ void bindLowering(py::module_& module) {
   py::class_<JitPass>(module, "JitPass").def(py::init());
   module.def("forget_plans", py::overload_cast<const Module&>(forgetPlans));
   module.def("forget_plans", [](const StrongFunctionPtr& function) { forgetPlans(*function.function_); });
-  module.def("functional_graph", functionalGraphOf, py::arg("script"), py::arg("method") = "");
+  module.def("original_graph", [](const StrongFunctionPtr& function) { return originalGraph(*function.function_); });
+  module.def("original_graph", [](const torch::jit::Method& method) { return originalGraph(method.function()); });
+  module.def("functional_graph", functionalGraphOf, py::arg("script"), py::arg("method") = "", py::arg("arguments") = py::none());
 }
 
 }  // namespace cfopt::python

@@ -8,7 +8,7 @@ import torch
 
 from . import _native
 from ._errors import Error, LoweringWarning, Refused
-from ._script import resolve
+from ._script import resolve, script_arguments
 
 
 def lower(
@@ -20,18 +20,24 @@ def lower(
     method: str | None = None,
     passes: Sequence[str] | None = None,
     example_args: Sequence[Any] | None = None,
+    args: Sequence[Any] | None = None,
 ) -> Any:
     """Return a new ScriptModule or ScriptFunction that torch.vmap can batch, or that a tracer can record.
 
     `model` is a script object, a path, or a plain function or Module, whose missing annotations come from
     `example_args`. What cannot be lowered faithfully stays as it is, with a LoweringWarning; `strict` raises Refused
-    instead. `method` lowers that method alone, and `passes` runs those passes rather than the pipeline.
+    instead. `method` lowers that method alone, and `passes` runs those passes rather than the pipeline. With
+    `args`, the result takes only arguments of their dtypes and shapes, and needs no dispatch on those.
     """
     # A function has no state of its own to copy: the tensors that it takes from its scope stay the caller's.
     shares_state = not isinstance(model, torch.nn.Module)
     chosen = _choice("target", target, _native.Target), _choice("strategy", strategy, _native.Strategy)
     options = _native.LowerOptions(*chosen, method, passes, shares_state)
-    script = resolve(model, example_args)
+    if args is not None and not isinstance(args, tuple | list):
+        raise Error(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
+    script = resolve(model, args if example_args is None else example_args)
+    if args is not None:
+        options.set_arguments(script, script_arguments(args))
     is_module = isinstance(script, torch.jit.ScriptModule)
     lowered, remarks = _native.lower(script._c if is_module else script, options)
     if strict and remarks:

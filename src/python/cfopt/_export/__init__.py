@@ -2,10 +2,10 @@
 
 state.py        the model's tensors and attributes
 interpreter.py  one node at a time; operators.py calls an operator, and values.py holds what it gives
-control.py      torch.cond and torch.while_loop, over the blocks of region.py and the results of layout.py
+control.py      torch.cond and torch.while_loop, over the blocks of subgraph.py and the results of layout.py
 empty.py        where a dynamic size of 0 needs a check
 squeeze.py      where a squeeze of a dynamic dimension needs a check
-unrecorded.py   what a model may not ask of a tensor; location.py gives a refusal its line
+unrecorded.py   what a model may not ask of a tensor
 tidy.py         last changes to the recorded graphs
 """
 
@@ -60,8 +60,8 @@ def export(
         raise Error(f"{len(args)} arguments were given, but the model takes: {', '.join(p.name for p in parameters)}.")
     if any(isinstance(each, torch.Tensor) and each.is_quantized for each in _pytree.tree_leaves(args)):
         raise Refused(f"cannot be exported: an argument is quantized, {NO_QUANTIZED_TENSORS}")
-    refuse_unrecorded(function.inlined_graph)
-    graph = _native.functional_graph(script, method)
+    refuse_unrecorded(_native.original_graph(function))
+    graph = _native.functional_graph(script, method, args if dynamic_shapes is None else None)
     defaults = [each.default_value for each in parameters[len(args) :]]
     fixed_at: list[str] = []
 

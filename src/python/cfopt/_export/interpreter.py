@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch.fx import traceback
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from .._errors import Error, Refused
+from .._native import locate, stack_trace
 from . import control, empty, operators, squeeze
-from .location import location_of, recording_line_of
 from .state import Object, State
+from .subgraph import HOISTED
 from .values import (
     NO_QUANTIZED_TENSORS,
     UNSET,
@@ -30,6 +33,10 @@ from .values import (
     storage_of,
 )
 
+_FORESEEN = "cfopt_foreseen"  # See support/symbols.h.
+_CLASSES: dict[str, Any] = {"TensorType": torch.Tensor, "NoneType": type(None), "StringType": str | Message}
+_CLASSES |= {"BoolType": bool, "IntType": int | torch.SymInt, "FloatType": float | torch.SymFloat}
+_CLASSES |= {"TupleType": tuple, "ListType": ScriptList}
 _APPENDS = ("aten::append", "aten::extend", "aten::add_")
 
 
@@ -55,7 +62,7 @@ class Interpreter:
     assumptions: list[str] = field(default_factory=list)  # Checks on which the traced path depends.
     sizes: list[Any] = field(default_factory=list)  # The arguments' sizes that are still dynamic.
     fixed_at: list[str] = field(default_factory=list)  # Where the others ceased to be.
-    in_region: bool = False
+    in_subgraph: bool = False
     is_rehearsal: bool = False  # Only shapes and effects are wanted: nothing is being recorded.
     grad_enabled: bool = True
 
@@ -63,28 +70,28 @@ class Interpreter:
         self.values.update(zip(block.inputs(), arguments, strict=True))
         for node in block.nodes():
             try:
-                with recording_line_of(node):
+                with _recording_line_of(node):
                     self.values.update(zip(node.outputs(), self.evaluate(node), strict=True))
             except (Raised, Error):
                 raise
             except Unsupported as problem:
-                raise Refused(f"{location_of(node)}cannot be exported: {problem}") from None
+                raise Refused(f"{locate(node)}: cannot be exported: {problem}") from None
             except GuardOnDataDependentSymNode as problem:
                 reason = f"{node.kind()} needs a number that is only known when the program runs"
-                raise Refused(f"{location_of(node)}cannot be exported: {reason}") from problem
+                raise Refused(f"{locate(node)}: cannot be exported: {reason}") from problem
             except (IndexError, ZeroDivisionError) as problem:
                 raise Raised(str(problem)) from problem
             except Exception as problem:
                 reason = str(problem).strip().partition("\n")[0]
-                raise Error(f"{location_of(node)}{node.kind()} fails while it is traced: {reason}") from problem
+                raise Error(f"{locate(node)}: {node.kind()} fails while it is traced: {reason}") from problem
             if any(map(is_concrete, self.sizes)):
                 self.sizes[:] = itertools.filterfalse(is_concrete, self.sizes)
-                self.fixed_at.append(f"{location_of(node)}cannot be exported: {node.kind()} fixes a dynamic size")
+                self.fixed_at.append(f"{locate(node)}: cannot be exported: {node.kind()} fixes a dynamic size")
         return [self.values[each] for each in block.outputs()]
 
     def evaluate(self, node: Any) -> list[Any]:
         kind = node.kind()
-        if kind in control.HOISTED and self.in_region and node.output() in self.values:
+        if kind in HOISTED and self.in_subgraph and node.output() in self.values:
             return [self.values[node.output()]]
         inputs = [self.values[each] for each in node.inputs()]
         self.effects.read |= {id(each): each for each in inputs[kind in _APPENDS :] if isinstance(each, ScriptList)}
@@ -99,7 +106,7 @@ class Interpreter:
                 return [UNSET]
             case "prim::RaiseException":
                 raise Raised(inputs[0])
-            case "aten::_functional_assert_async" if node.inputsAt(0).node().kind() == "aten::zeros":
+            case "aten::_functional_assert_async" if node.hasAttribute(_FORESEEN):
                 raise Raised(inputs[1])  # How lowered code raises a plain RuntimeError.
             case "cf::check":
                 self.check(inputs[0], str(inputs[1]).replace("{}", "?"))
@@ -107,9 +114,9 @@ class Interpreter:
             case "prim::GetAttr":
                 return [self.state.read(inputs[0], node.s("name"))]
             case "prim::SetAttr":
-                if self.in_region and inputs[0] not in self.effects.created:
+                if self.in_subgraph and inputs[0] not in self.effects.created:
                     raise Unsupported("an attribute is assigned under a dynamic condition. Write to a buffer in place")
-                self.state.write(inputs[0], node.s("name"), inputs[1], location_of(node))
+                self.state.write(inputs[0], node.s("name"), inputs[1], f"{locate(node)}: ")
                 return []
             case "prim::CreateObject":
                 self.effects.created.add(instance := Object())
@@ -170,7 +177,7 @@ class Interpreter:
             inputs = [map_leaves(lambda v: v.detach() if isinstance(v, torch.Tensor) else v, each) for each in inputs]
         result = operators.call(schema, inputs)
         for size, value in empty.wrong_at(schema, inputs, result):
-            message = f"{location_of(node)}export cannot follow this line for a size of 0. Test for it before the call"
+            message = f"{locate(node)}: export cannot follow this line for a size of 0. Test for it before the call"
             self.check(as_tensor(size) != value, message)
         return [result] if node.outputsSize() == 1 else list(result or ())
 
@@ -181,9 +188,9 @@ class Interpreter:
         self.effects.written[storage_of(tensor)] = tensor
 
     def _note_reshaping(self, node: Any, schema: Any, tensor: torch.Tensor) -> None:
-        if self.in_region and operators.changes_shape_in_place(schema):
+        if self.in_subgraph and operators.changes_shape_in_place(schema):
             self.effects.reshaped[id(tensor)] = (
-                f"{location_of(node)}cannot be exported: {node.kind()} changes a tensor from outside a dynamic branch "
+                f"{locate(node)}: cannot be exported: {node.kind()} changes a tensor from outside a dynamic branch "
                 "or loop. Use the form that returns a new tensor"
             )
 
@@ -204,20 +211,22 @@ class Interpreter:
         torch.ops.aten._assert_async.msg(holds, message)
 
     def _squeeze(self, node: Any, inputs: list[Any]) -> list[Any]:
-        tensor, sizes = inputs[0], squeeze.dynamic_sizes(*inputs)
-        if sizes and squeeze.must_give_a_scalar(node, tensor):
-            message = f"{location_of(node)}a tensor that is used as a number or a condition must have one element"
+        tensor, dims = inputs[0], leaves_of(tuple(inputs[1:]))
+        sizes = [tensor.size(dim) for dim in dims] if inputs[1:] and tensor.dim() else tensor.shape
+        sizes = list(itertools.filterfalse(is_concrete, sizes))
+        if sizes and node.hasAttribute(_FORESEEN) and all(size == 1 for size in filter(is_concrete, tensor.shape)):
+            message = f"{locate(node)}: a tensor that is used as a number or a condition must have one element"
             self.check(as_tensor(tensor.numel()) == 1, message)
             return [tensor.as_strided((), ())]  # Unlike reshape, it does not fix the sizes.
         if sizes and squeeze.shape_is_read(node.output()):
-            message = f"{location_of(node)}squeeze drops a dynamic dimension, which export cannot follow. Use reshape"
+            message = f"{locate(node)}: squeeze drops a dynamic dimension, which export cannot follow. Use reshape"
             self.assumptions.append(message)
             for size in sizes:
                 self.check(as_tensor(size) != 1, message)
         return self._operator(node, inputs)
 
     def _check_has_items(self, node: Any, count: Any) -> None:
-        message = f"{location_of(node)}{node.kind().removeprefix('aten::')} expects a non-empty list of tensors"
+        message = f"{locate(node)}: {node.kind().removeprefix('aten::')} expects a non-empty list of tensors"
         if not is_concrete(count):  # Even if export takes it to be positive: it lets a size of 0 through.
             self.check(as_tensor(count) > 0, message)
         elif count == 0:
@@ -238,13 +247,22 @@ class Interpreter:
         return item
 
     def _switch_context(self, node: Any, context: Object) -> None:
-        """Under no_grad, operands are detached: export cannot switch the mode inside a region."""
+        """Under no_grad, operands are detached: export cannot switch the mode inside a subgraph."""
         if not node.inputsAt(0).type().annotation_str.endswith(".no_grad"):
             raise Unsupported("of `with` statements, only torch.no_grad() is exported")
         if node.kind() == "prim::Enter":
             context.attributes["prev"], self.grad_enabled = self.grad_enabled, False
         else:
             self.grad_enabled = context.attributes["prev"]
+
+
+@contextlib.contextmanager
+def _recording_line_of(node: Any) -> Iterator[None]:
+    """What is traced meanwhile gets the node's line as its stack trace."""
+    with traceback.preserve_node_meta():
+        if trace := stack_trace(node):
+            traceback.set_stack_trace([trace])
+        yield
 
 
 def _is_on_container(schema: Any, inputs: list[Any]) -> bool:
@@ -255,17 +273,7 @@ def _is_on_container(schema: Any, inputs: list[Any]) -> bool:
 
 
 def _is_instance(value: Any, node: Any) -> bool:
-    names = re.findall(
-        r"\w+(?:\[\])?|\(", re.sub(r"\(.*?\)", "(", str(node).partition("types=[")[2].rpartition("](")[0])
-    )
-    kinds: dict[str, Any] = {
-        "Tensor": torch.Tensor,
-        "NoneType": type(None),
-        "str": str | Message,
-        "bool": bool,
-        "(": tuple,
-    }
-    kinds |= {"int": int | torch.SymInt, "float": float | torch.SymFloat}
-    if not all(name in kinds or name.endswith("[]") for name in names):
+    kinds = [each.kind() for each in node.tys("types")]
+    if not all(kind in _CLASSES for kind in kinds):
         raise Unsupported("isinstance is only exported for tensors, numbers, tuples and lists")
-    return any(isinstance(value, kinds.get(name, ScriptList)) for name in names)
+    return any(isinstance(value, _CLASSES[kind]) for kind in kinds)

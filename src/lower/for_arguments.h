@@ -1,0 +1,18 @@
+// Lowering and export for known shapes, by way of the typed graph.
+#pragma once
+
+#include "passes/pipeline.h"
+#include "support/tree.h"
+
+namespace cfopt {
+
+/// As lowerFunction, but if `options` has arguments, the result is for those alone and asks for no shape or dtype after
+/// it has checked them. A function that has no typed graph is lowered for any, with a remark.
+LoweredGraph lowerForArguments(torch::jit::Function& function, const std::optional<torch::jit::Module>& module,
+                               torch::jit::CompilationUnit& unit, const LowerOptions& options, PassTimes* times = nullptr);
+
+/// functionalGraph of the typed graph for `arguments`, or else of the function itself.
+LoweredGraph functionalGraphFor(torch::jit::Function& function, const std::optional<torch::jit::Module>& module,
+                                const std::optional<Stack>& arguments);
+
+}  // namespace cfopt
