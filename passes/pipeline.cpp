@@ -80,11 +80,13 @@ std::vector<Pass> passesNamed(const std::vector<std::string>& names, Target targ
 }
 
 LoweredGraph runPasses(Graph& original, std::span<const Pass> passes, PassContext context,
-                       std::ostream* printAfterAll = nullptr, PassTimes* times = nullptr, std::function<GraphPtr(const GraphPtr&)> refine = {}) {
+                       std::ostream* printAfterAll = nullptr, PassTimes* times = nullptr,
+                       std::function<GraphPtr(const GraphPtr&)> refine = {}) {
   static const bool verifies = std::getenv("CFOPT_VERIFY_PASSES") != nullptr;
   GraphPtr graph = original.copy();
   for (const Pass& pass : passes) {
-    if (refine && (pass.run == outlineRegions || pass.run == prepareForSaving)) graph = std::exchange(refine, nullptr)(graph);
+    if (refine && (pass.run == outlineRegions || pass.run == prepareForSaving))
+      graph = std::exchange(refine, nullptr)(graph);
     const auto start = std::chrono::steady_clock::now();
     pass.run(graph, context);
     if (times != nullptr) (*times)[pass.name] += std::chrono::steady_clock::now() - start;
@@ -111,7 +113,8 @@ GraphPtr normalisedGraph(torch::jit::Function& function, Operators operators) {
   return runPasses(graphOf(function), passes, {}).graph;
 }
 
-LoweredGraph lowerGraph(Graph& graph, const LowerOptions& options, PassTimes* times, const std::function<GraphPtr(const GraphPtr&)>& refine) {
+LoweredGraph lowerGraph(Graph& graph, const LowerOptions& options, PassTimes* times,
+                        const std::function<GraphPtr(const GraphPtr&)>& refine) {
   if (options.target == Target::Vmap && options.strategy == Strategy::Functional) {
     throw Error("the vmap target writes stock operators only, so it cannot be functional; use the trace target");
   }

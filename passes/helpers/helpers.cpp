@@ -12,7 +12,8 @@ namespace {
 
 struct Helpers : ScriptLibrary {
   Helpers()
-      : ScriptLibrary(c10::str(kErrorHelpers, kOperatorHelpers, kNumberHelpers, kMaskHelpers), findOperatorScript, markIfForeseen) {}
+      : ScriptLibrary(c10::str(kErrorHelpers, kOperatorHelpers, kNumberHelpers, kMaskHelpers), findOperatorScript,
+                      markIfForeseen) {}
 };
 
 }  // namespace

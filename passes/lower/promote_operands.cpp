@@ -6,7 +6,6 @@
 // For one sample, a 0-d float64 `s` yields to a float32 vector `x`. These rules count the batch as a dimension of `s`.
 #include <torch/csrc/jit/ir/constants.h>
 
-
 #include "analysis/effects.h"
 #include "operators/operators.h"
 #include "passes/helpers/helpers.h"

@@ -49,8 +49,12 @@ void expandCheck(Node* node) {
 }
 
 bool expandFunctionalWrite(Node* node) {
-  static const std::map<Symbol, Symbol> views = {{aten::select_scatter, aten::select}, {aten::slice_scatter, aten::slice}, {aten::diagonal_scatter, aten::diagonal}};
-  const bool putsByMask = node->kind() == aten::index_put && std::ranges::any_of(node->input(1)->node()->inputs(), [](const Value* index) { return isMask(index) == IsMask::Yes; });
+  static const std::map<Symbol, Symbol> views = {{aten::select_scatter, aten::select},
+                                                 {aten::slice_scatter, aten::slice},
+                                                 {aten::diagonal_scatter, aten::diagonal}};
+  const bool putsByMask = node->kind() == aten::index_put &&
+                          std::ranges::any_of(node->input(1)->node()->inputs(),
+                                              [](const Value* index) { return isMask(index) == IsMask::Yes; });
   const bool isWhole = putsByMask || (node->kind() == aten::copy && isTensor(node->input(0)));
   if ((!isWhole && !views.contains(node->kind())) || argumentNamed(node, "out") != nullptr) return false;
   const Emitter emit = Emitter::before(node);

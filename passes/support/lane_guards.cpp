@@ -10,9 +10,9 @@ namespace {
 const char* helperFor(Guard::Kind guard, const Value* operand) {
   if (guard == Guard::Index && operand->type()->cast<c10::ListType>()) return "safe_indices";
   static const std::map<Guard::Kind, const char*> helpers = {{Guard::Index, "safe_index"},
-                                                         {Guard::Divisor, "safe_divisor"},
-                                                         {Guard::Matrix, "safe_matrix"},
-                                                         {Guard::Probability, "safe_probability"}};
+                                                             {Guard::Divisor, "safe_divisor"},
+                                                             {Guard::Matrix, "safe_matrix"},
+                                                             {Guard::Probability, "safe_probability"}};
   return isTensor(operand) ? helpers.at(guard) : nullptr;
 }
 

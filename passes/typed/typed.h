@@ -15,8 +15,8 @@ namespace cfopt {
 /// Gives the inputs that were written. What they end up holding is added to the outputs. Throws Refusal.
 std::vector<size_t> removeWrites(Graph& graph);
 
-/// Gives zeros to a path that has no value for a tensor.
-void fillAbsent(Graph& graph);
+/// Gives zeros to a path that has no value for a tensor, on the device of `neighbour` if one is given.
+void fillAbsent(Graph& graph, Value* neighbour = nullptr);
 
 /// Removes what is unused and cannot fail.
 void removeUnused(Graph& graph);

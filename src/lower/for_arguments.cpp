@@ -24,7 +24,8 @@ LoweredGraph lowerForArguments(torch::jit::Function& function, const std::option
       }
     };
     try {
-      LoweredGraph lowered = lowerGraph(*typedBody(program, arguments, takesAnyNumbers), options, times, specialiseAgain);
+      LoweredGraph lowered =
+          lowerGraph(*typedBody(program, arguments, takesAnyNumbers), options, times, specialiseAgain);
       attachOriginal(*lowered.graph, function, unit);
       return lowered;
     } catch (const Refusal& refusal) {
@@ -40,7 +41,10 @@ LoweredGraph lowerForArguments(torch::jit::Function& function, const std::option
 LoweredGraph functionalGraphFor(torch::jit::Function& function, const std::optional<torch::jit::Module>& module,
                                 const std::optional<Stack>& arguments) {
   try {
-    if (arguments) return functionalGraph(*typedBody(Program(function, module), *arguments, /*takesAnyNumbers=*/false));
+    const auto typed =
+        arguments ? typedBody(Program(function, module), *arguments, /*takesAnyNumbers=*/false) : nullptr;
+    if (LoweredGraph lowered = typed ? functionalGraph(*typed) : LoweredGraph(); typed && lowered.remarks.empty())
+      return lowered;
   } catch (const Refusal&) {  // NOLINT(bugprone-empty-catch): export can follow sizes that the typed graph cannot hold.
   }
   return functionalGraph(graphOf(function));

@@ -9,7 +9,8 @@ namespace cfopt {
 /// As lowerFunction, but if `options` has arguments, the result is for those alone and asks for no shape or dtype after
 /// it has checked them. A function that has no typed graph is lowered for any, with a remark.
 LoweredGraph lowerForArguments(torch::jit::Function& function, const std::optional<torch::jit::Module>& module,
-                               torch::jit::CompilationUnit& unit, const LowerOptions& options, PassTimes* times = nullptr);
+                               torch::jit::CompilationUnit& unit, const LowerOptions& options,
+                               PassTimes* times = nullptr);
 
 /// functionalGraph of the typed graph for `arguments`, or else of the function itself.
 LoweredGraph functionalGraphFor(torch::jit::Function& function, const std::optional<torch::jit::Module>& module,

@@ -61,14 +61,16 @@ std::vector<Remark> lowerInPlace(torch::jit::Module& module, const LowerOptions&
   // Every method is lowered from the originals before any is replaced, since callers inline their callees.
   std::vector<LoweredGraph> results;
   PassTimes times;
-  const torch::jit::Function* specialised = options.arguments ? &findMethod(module, options.method.value_or("")).function() : nullptr;
+  const torch::jit::Function* specialised =
+      options.arguments ? &findMethod(module, options.method.value_or("")).function() : nullptr;
   for (const TypedMethod& method : methods) {
     const std::string& name = method.function->qualname().qualifiedName();
     reportProgress("lowering method " + std::to_string(results.size() + 1) + " of " + std::to_string(methods.size()));
     if (options.printAfterAll != nullptr) *options.printAfterAll << "# Method " << name << '\n';
     torch::jit::CompilationUnit& unit = *method.type->compilation_unit();
-    results.push_back(method.function == specialised ? lowerForArguments(*method.function, module, unit, options, &times)
-                                                     : lowerFunction(*method.function, unit, options, &times));
+    results.push_back(method.function == specialised
+                          ? lowerForArguments(*method.function, module, unit, options, &times)
+                          : lowerFunction(*method.function, unit, options, &times));
   }
 
   std::vector<Remark> remarks;

@@ -46,7 +46,8 @@ torch::jit::Function* ScriptLibrary::find(const std::string& name) {
   const size_t start = source_.find("\ndef " + name + "(");
   if (start == std::string::npos) return base_ != nullptr ? base_(name) : nullptr;
   const std::string text = source_.substr(start, source_.find("\ndef ", start + 1) - start);
-  torch::jit::Function* function = unit_.define(space, text + "\n", std::make_shared<LibraryResolver>(*this), nullptr)[0];
+  torch::jit::Function* function =
+      unit_.define(space, text + "\n", std::make_shared<LibraryResolver>(*this), nullptr)[0];
   if (mark_ != nullptr) std::ranges::for_each(allNodes(torch::jit::toGraphFunction(*function).graph()->block()), mark_);
   return function;
 }

@@ -7,6 +7,7 @@
 
 #include "regions/region.h"
 #include "specialise/specialise.h"
+#include "support/absent.h"
 #include "support/location.h"
 
 namespace cfopt {
@@ -37,6 +38,7 @@ void runRegion(const c10::OperatorHandle& /*op*/, Stack* stack) {
 /// What follows in a trace is recorded for one shape, so all paths must give it. If shapes alone cannot tell, the
 /// cf::fix_shape after this operator checks each run of the trace.
 void refuseRaggedPaths(const Stack& stack) {
+  if (std::ranges::any_of(tensorsOf(stack), [](const at::Tensor& tensor) { return isAbsent(tensor); })) return;
   const c10::impl::ExcludeDispatchKeyGuard unseen(c10::python_ks);
   Stack arguments = torch::jit::last(stack, kArguments).vec();
   const std::shared_ptr<Region> region = Region::of(arguments[1].toStringRef());

@@ -171,15 +171,17 @@ class Execution {
 
   /// Some batching rules promote a sample's 0-d tensor as if it had dimensions, and a slice may have been cut short.
   static void requireTypesOfOneSample(const Step& step, const Stack& arguments, const Stack& outputs) {
+    bool isTyped = step.reusesInput();
     for (size_t i = 0; i < outputs.size(); ++i) {
       const auto type = step.outputs[i]->type()->cast<c10::TensorType>();
       if (!type || !type->isComplete()) continue;
+      isTyped = true;
       const at::Tensor& tensor = *tensorOf(outputs[i]);
       if (type->scalarType() != tensor.scalar_type() ||
           *type->sizes().concrete_sizes() != tensor.sizes().slice(outputs[i].isTensor() ? 0 : 1))
         throw Refusal("it gives another dtype or shape than the typed graph has", step.nodes[0]);
-      return;
     }
+    if (isTyped || step.kind != Step::Kind::Operator) return;
     std::set<at::ScalarType> dtypes;
     bool hasScalar = false;
     for (const IValue& argument : arguments) {
@@ -188,7 +190,7 @@ class Execution {
       dtypes.insert(tensor->scalar_type());
       hasScalar |= !argument.isTensor() && tensor->dim() == 1;
     }
-    if (step.kind != Step::Kind::Operator || !hasScalar || dtypes.size() < 2) return;
+    if (!hasScalar || dtypes.size() < 2) return;
     const auto haveOneDtype = [](const IValue& a, const IValue& b) {
       return !a.isTensor() || tensorOf(b)->scalar_type() == a.toTensor().scalar_type();
     };

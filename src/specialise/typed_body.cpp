@@ -80,7 +80,8 @@ GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers
   if (typed.alwaysRaises)
     throw Refusal("it raises for all arguments of these types", typed.originOf(raiseIn(typed.graph->block())));
 
-  if (isLowered) fillAbsent(*typed.graph);
+  const auto tensor = std::ranges::find_if(typed.graph->inputs(), isTensor);
+  if (isLowered) fillAbsent(*typed.graph, tensor != typed.graph->inputs().end() ? *tensor : nullptr);
 
   auto body = std::make_shared<Graph>();
   for (Value* input : program.original().inputs()) body->addInput()->copyMetadata(input);

@@ -1,7 +1,5 @@
 // Views and writes. But for PyTorch, which takes them as they are, each view becomes one operator with one result that
 // is surely a view, and each write becomes an operator that computes the new elements, and a copy_.
-#include <ATen/MemoryOverlap.h>
-
 #include "operators/operators.h"
 #include "specialise/evaluator.h"
 #include "support/symbols.h"
@@ -20,15 +18,24 @@ bool haveOneGeometry(const at::Tensor& a, const at::Tensor& b) {
   return a.sizes() == b.sizes() && a.strides() == b.strides() && a.storage_offset() == b.storage_offset();
 }
 
-/// The offsets in its storage at which the tensor may have elements.
-at::Tensor offsetsOf(const Variable& tensor) {
+/// Where each element lies in the storage.
+at::Tensor offsetsOf(const at::Tensor& standIn) {
+  const auto size = static_cast<int64_t>(standIn.storage().nbytes() / standIn.element_size());
+  return at::arange(size).as_strided(standIn.sizes(), standIn.strides(), standIn.storage_offset()).flatten();
+}
+
+/// The same for all that the view may cover, wherever the data moves it.
+at::Tensor reachOf(const Variable& tensor) {
   const Variable* bound = &tensor;
   for (const Variable* view = bound; !view->base.isNone(); view = tensorIn(view->base)) {
     if (isMoving(view->value->node())) bound = tensorIn(view->base);
   }
-  const at::Tensor& model = bound->model.toTensor();
-  const auto size = static_cast<int64_t>(model.storage().nbytes() / model.element_size());
-  return at::arange(size).as_strided(model.sizes(), model.strides(), model.storage_offset());
+  return offsetsOf(bound->model.toTensor());
+}
+
+bool overlapsItself(const at::Tensor& standIn) {
+  return !standIn.is_non_overlapping_and_dense() &&
+         std::get<0>(at::_unique(offsetsOf(standIn))).numel() != standIn.numel();
 }
 
 /// Whether two views of one tensor differ at most in which rows they select, and so are one or else lie apart.
@@ -48,7 +55,7 @@ void requireNoOverlap(const Node* node, const Variable& target, const IValue& le
   const Variable* operand = tensorIn(leaf);
   if (operand == nullptr || !operand->model.toTensor().is_alias_of(target.model.toTensor())) return;
   if (has(node, kElementwise) && (target.model.toTensor().numel() == 1 || differOnlyInRows(target, *operand))) return;
-  if (at::isin(offsetsOf(target), offsetsOf(*operand)).any().item<bool>())
+  if (at::isin(reachOf(target), reachOf(*operand)).any().item<bool>())
     throw Refusal("the tensor that it writes overlaps another operand; clone that operand", nullptr,
                   Refusal::Cure::Unrolling);
 }
@@ -170,12 +177,7 @@ IValue Evaluator::applyWrite(Node* node, const Stack& inputs) {
   if (isFor(Reader::PyTorch)) return inputs[0];
   for (const IValue& input : inputs | std::views::drop(1))
     forEachLeaf(input, [&](const IValue& leaf) { requireNoOverlap(node, target, leaf); });
-  const at::Tensor& model = target.model.toTensor();
-  if (!model.is_non_overlapping_and_dense() &&
-      std::get<0>(at::_unique(at::arange(static_cast<int64_t>(model.storage().nbytes() / model.element_size()))
-                                  .as_strided(model.sizes(), model.strides(), model.storage_offset())))
-              .numel() != model.numel())
-    throw Refusal("it writes to a tensor whose elements share memory");
+  if (overlapsItself(target.model.toTensor())) throw Refusal("it writes to a tensor whose elements share memory");
   if (node->kind() == aten::copy_ && tensorIn(inputs[1]) != nullptr) return inputs[0];
 
   const Symbol inPlace = node->kind();

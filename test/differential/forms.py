@@ -68,6 +68,10 @@ class Subject:
             raise refusal
         return self.partly_lowered
 
+    @cached_property
+    def lowered_for_shapes(self):
+        return self.lower(self.oracle.script(), strict=True, args=take(self.oracle.batch, 0))
+
     def assert_right_gradients(self, module, batched):
         self.oracle.require_independent_samples()
         if not (rows := list(self.oracle.sample_gradients)):
@@ -128,6 +132,29 @@ def nested_vmap(subject):
         return [each.flatten(0, 1) for each in as_tuple(twice(*grid))]
 
     subject.oracle.assert_right_batched(batched, SAMPLES)
+
+
+@form("shapes")
+def shaped(subject):
+    module = subject.lowered_for_shapes
+    subject.oracle.assert_right_per_sample(module, buffers_of(module), own_messages_only=True)
+
+
+@form("shapes")
+def shaped_vmap(subject):
+    subject.oracle.assert_right_batched(torch.vmap(subject.lowered_for_shapes, **subject.options), SAMPLES)
+
+
+@form("shapes")
+def shaped_backward(subject):
+    module = subject.lowered_for_shapes
+    subject.assert_right_gradients(module, torch.vmap(module, **subject.options))
+
+
+@form("shapes")
+def shaped_trace(subject):
+    oracle = subject.oracle
+    subject.assert_trace_is_right(subject.lower(oracle.script(), "trace", strict=True, args=take(oracle.batch, 0)))
 
 
 @form("gradients")

@@ -29,7 +29,8 @@ class Typed {
     Stack afterwards = stack;
     torch::jit::InterpreterState(torch::jit::Code(typed.graph, "typed")).run(stack);
     EXPECT_TRUE(stack[0].toTensor().equal(wanted)) << graph();
-    for (size_t i = 0; i < call.size(); ++i) EXPECT_TRUE(afterwards[i].toTensor().equal(call[i])) << "it wrote in place";
+    for (size_t i = 0; i < call.size(); ++i)
+      EXPECT_TRUE(afterwards[i].toTensor().equal(call[i])) << "it wrote in place";
     for (size_t output = 1; const size_t leaf : typed.writtenLeaves) afterwards[leaf] = stack[output++];
     for (size_t i = 0; i < call.size(); ++i) EXPECT_TRUE(afterwards[i].toTensor().equal(original[i].toTensor()));
   }
@@ -76,11 +77,16 @@ def f(xs: List[Tensor], bias: Optional[Tensor], scales: Dict[str, float]):
                      }()});
   EXPECT_EQ(typed.typed.inputLeaves, (std::vector<size_t>{0, 1}));
   FileCheck().check("Float(3, 4")->check("aten::mul")->check("aten::add")->run(typed.graph());
-  for (const char* gone : {"prim::If", "Tuple", "__getitem__", "aten::dim"}) FileCheck().check_not(gone)->run(typed.graph());
+  for (const char* gone : {"prim::If", "Tuple", "__getitem__", "aten::dim"})
+    FileCheck().check_not(gone)->run(typed.graph());
 }
 
 TEST(Specialise, KeepsALoopAndPeelsTheTripThatSettlesAType) {
-  const Typed typed("def f(x):\n  y = x[0, 0]\n  while y.sum() < 50:\n    y = y + x\n  return y.expand(3, 4)\n", {grid()});
+  const Typed typed(
+      "def f(x):\n  y = x[0, 0]\n  for _ in range(99):\n    y = y + x\n    if y.sum() > 200:\n      break\n  return "
+      "y\n",
+      {grid()});
+  typed.expectSameAsOriginal({grid()});
   FileCheck().check("aten::add")->check("prim::Loop")->check("aten::add")->run(typed.graph());
 }
 
@@ -109,7 +115,12 @@ TEST(Specialise, RefusesWhatHasNoType) {
 
 TEST(RemoveWrites, TakesAViewAgainAfterAWrite) {
   const Typed typed("def f(x, i):\n  row = x[1]\n  x[:, int(i)].mul_(2)\n  return row + 0\n", {grid(), whole(0)});
-  FileCheck().check("cf::positions")->check("cf::store[")->check("aten::select")->check("aten::add")->run(typed.graph());
+  FileCheck()
+      .check("cf::positions")
+      ->check("cf::store[")
+      ->check("aten::select")
+      ->check("aten::add")
+      ->run(typed.graph());
   EXPECT_EQ(typed.typed.writtenLeaves, std::vector<size_t>{0});
   for (const int64_t i : {0, 3, -2}) typed.expectSameAsOriginal({grid(), whole(i)});
 }
@@ -130,8 +141,10 @@ def f(x, n):
 }
 
 TEST(RemoveWrites, FollowsAViewThatOnlyOneSideGives) {
-  const Typed typed("def f(x, c):\n  row = x[0] if c > 0 else x.t()[1:].t()[2].clone().repeat(2)[:4]\n  row.add_(1)\n  return x + 0\n",
-                    {grid(), number(1)});
+  const Typed typed(
+      "def f(x, c):\n  row = x[0] if c > 0 else x.t()[1:].t()[2].clone().repeat(2)[:4]\n  row.add_(1)\n  return x + "
+      "0\n",
+      {grid(), number(1)});
   for (const double c : {1, -1}) typed.expectSameAsOriginal({grid(), number(c)});
 }
 
@@ -141,14 +154,23 @@ TEST(RemoveWrites, KeepsTheDtypeOfTheTarget) {
 }
 
 TEST(RemoveWrites, RefusesWhereACopyWouldShow) {
-  const std::string source = "def f(x, n):\n  y = x\n  while n > 0:\n    y, n = y.t().t(), n - 1\n    y = y * 1 if n > 2 else y\n    y.add_(1)\n  return y\n";
+  const std::string source =
+      "def f(x, n):\n  y = x\n  while n > 0:\n    y, n = y.t().t(), n - 1\n    y = y * 1 if n > 2 else y\n    "
+      "y.add_(1)\n  return y\n";
   FileCheck().check("another name on some paths only")->run(refusalOf(source, {grid(), whole(1)}));
-  FileCheck().check("overlaps another operand")->run(refusalOf("def f(x):\n  return x[:, :3].add_(x[:, 1:])\n", {grid()}));
+  FileCheck()
+      .check("overlaps another operand")
+      ->run(refusalOf("def f(x):\n  return x[:, :3].add_(x[:, 1:])\n", {grid()}));
 }
 
 TEST(FillAbsent, GivesZerosToThePathWithoutAValue) {
-  const Typed typed("def f(x):\n  for i in range(int(x[0, 1])):\n    if x[1, i] > 3:\n      return x * 2\n  return -x\n", {grid()});
-  FileCheck().check_not("prim::Uninitialized")->check("aten::zeros")->check_not("prim::Uninitialized")->run(typed.graph());
+  const Typed typed(
+      "def f(x):\n  for i in range(int(x[0, 1])):\n    if x[1, i] > 3:\n      return x * 2\n  return -x\n", {grid()});
+  FileCheck()
+      .check_not("prim::Uninitialized")
+      ->check("aten::zeros")
+      ->check_not("prim::Uninitialized")
+      ->run(typed.graph());
   typed.expectSameAsOriginal({grid()});
   typed.expectSameAsOriginal({-grid()});
 }
@@ -162,9 +184,10 @@ TEST(VerifyTyped, TakesOnlyTypedGraphs) {
   const std::string head = "graph(%x : Float(2, strides=[1], device=cpu)):\n";
   const std::string type = "Float(2, strides=[1], device=cpu)";
   EXPECT_NO_THROW(verifyTyped(*parsed(head + "  %y : " + type + " = aten::neg(%x)\n  return (%y)")));
-  for (const std::string& wrong : {"  %y : " + type + " = aten::neg_(%x)", std::string("  %y : Tensor = aten::neg(%x)"),
-                                   "  %y : " + type + " = prim::Uninitialized()", "  %y : (" + type + ") = prim::TupleConstruct(%x)",
-                                   std::string("  %y : Tensor[] = prim::ListConstruct(%x)")}) {
+  for (const std::string& wrong :
+       {"  %y : " + type + " = aten::neg_(%x)", std::string("  %y : Tensor = aten::neg(%x)"),
+        "  %y : " + type + " = prim::Uninitialized()", "  %y : (" + type + ") = prim::TupleConstruct(%x)",
+        std::string("  %y : Tensor[] = prim::ListConstruct(%x)")}) {
     EXPECT_THROW(verifyTyped(*parsed(head + wrong + "\n  return (%y)")), std::logic_error) << wrong;
   }
   EXPECT_THROW(verifyTyped(*parsed("graph(%x : Tensor):\n  return (%x)")), std::logic_error);

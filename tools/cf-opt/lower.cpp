@@ -67,7 +67,10 @@ void addLowerCommand(CLI::App& app) {
   command->add_option("--strategy", flags->strategy, "How --for trace lowers a branch")
       ->check(CLI::IsMember(kStrategyNames))
       ->capture_default_str();
-  auto* arguments = command->add_option("--args", flags->arguments, "Lower for the dtypes and shapes of these arguments, of one sample")->type_name("ARGS.pt");
+  auto* arguments =
+      command
+          ->add_option("--args", flags->arguments, "Lower for the dtypes and shapes of these arguments, of one sample")
+          ->type_name("ARGS.pt");
   command->add_option("--spec", flags->spec, "The same, as text")->type_name("f32[8],i64[]")->excludes(arguments);
   command->add_flag("--strict", flags->strict, "Exit 1 and write nothing if anything cannot be lowered");
   command->add_option("--passes", flags->passes, "Run these passes rather than the pipeline; --time-passes lists them")

@@ -50,7 +50,9 @@ void bindBuilding(py::module_& module) {
   module.def("locate", [](const Node* node) { return locate(node).str(); });
   module.def("stack_trace", [](const Node* node) {
     const Location at = locate(node);
-    return at.line > 0 ? c10::str("File \"", at.file, "\", line ", at.line, ", in forward\n    ", at.text.substr(std::min(at.text.find_first_not_of(" \t"), at.text.size()))) : "";
+    return at.line > 0 ? c10::str("File \"", at.file, "\", line ", at.line, ", in forward\n    ",
+                                  at.text.substr(std::min(at.text.find_first_not_of(" \t"), at.text.size())))
+                       : "";
   });
   module.def("new_module", newModule);
   module.def("add_attribute", addAttribute);

@@ -46,7 +46,8 @@ struct Callee {
   torch::jit::Function& function;
 };
 
-GraphPtr functionalGraphOf(const py::object& script, const std::string& method, const std::optional<py::tuple>& arguments) {
+GraphPtr functionalGraphOf(const py::object& script, const std::string& method,
+                           const std::optional<py::tuple>& arguments) {
   const Callee callee(script, method);
   const LoweredGraph lowered = functionalGraphFor(callee.function, callee.module, callee.convert(arguments));
   if (lowered.remarks.empty()) return lowered.graph;
@@ -94,7 +95,8 @@ void bindLowering(py::module_& module) {
   module.def("forget_plans", [](const StrongFunctionPtr& function) { forgetPlans(*function.function_); });
   module.def("original_graph", [](const StrongFunctionPtr& function) { return originalGraph(*function.function_); });
   module.def("original_graph", [](const torch::jit::Method& method) { return originalGraph(method.function()); });
-  module.def("functional_graph", functionalGraphOf, py::arg("script"), py::arg("method") = "", py::arg("arguments") = py::none());
+  module.def("functional_graph", functionalGraphOf, py::arg("script"), py::arg("method") = "",
+             py::arg("arguments") = py::none());
 }
 
 }  // namespace cfopt::python

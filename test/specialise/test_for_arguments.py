@@ -1,0 +1,130 @@
+"""Lowering for known shapes, `emit --format graph` and `cf-opt operators`."""
+
+from pathlib import Path
+
+import pytest
+import torch
+from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.testing import assert_close
+
+import cfopt
+from support import cf_opt, one_by_one
+
+ROWS = torch.tensor([[0.1, 0.2, 0.3], [4.0, -3.0, 1.0], [-9.0, 0.5, 2.0]])
+DISPATCH = ("aten::size", "aten::dim", "prim::dtype", "aten::len", "aten::result_type", "aten::promote_types")
+
+
+class Settle(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.linear = nn.Linear(3, 3)
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x: Tensor, limit: float = 1.0, bias: Tensor | None = None):
+        if x.dim() == 2:
+            x = x[0]
+        if bias is not None:
+            x = x + bias
+        for _ in range(20):
+            if x.norm() < limit:
+                return x, torch.lerp(x, x * 2, x[0].double())
+            x = x / 2
+        return self.linear(x) if self.training else x, x
+
+
+def operators_after_the_checks(function):
+    kinds = []
+
+    def visit(block):
+        for node in block.nodes():
+            kinds.append(node.kind())
+            for inner in node.blocks():
+                if all(each.kind() != "prim::RaiseException" for each in inner.nodes()):
+                    visit(inner)
+
+    visit(function.graph)
+    callees = [node.output().type().annotation_str for node in function.graph.findAllNodes("prim::Constant")]
+    return kinds, {name.rpartition(".")[2] for name in callees if "cfopt" in name}
+
+
+@pytest.fixture
+def saved(tmp_path):
+    torch.manual_seed(0)
+    torch.jit.script(Settle()).save(tmp_path / "model.pt")
+    return tmp_path / "model.pt"
+
+
+@pytest.mark.parametrize("flag", ["--args", "--spec"])
+def test_a_file_lowered_for_shapes_asks_for_none(saved, flag):
+    out, arguments = saved.with_name("out.pt"), saved.with_name("args.pt")
+    torch.save((ROWS[0],), arguments)
+    done = cf_opt("lower", saved, "-o", out, "--strict", flag, arguments if flag == "--args" else "f32[3]")
+    assert done.returncode == 0, done.stderr
+    lowered, original = torch.jit.load(out), torch.jit.load(saved)
+    kinds, helpers = operators_after_the_checks(lowered)
+    assert not set(kinds) & set(DISPATCH) and helpers <= {"require_like", "wants_original"}
+    with torch.no_grad():
+        assert_close(torch.vmap(lowered)(ROWS), one_by_one(original, ROWS))
+        assert_close(lowered(ROWS[1], 3.0), original(ROWS[1], 3.0))
+        assert_close(cfopt.vmap(lowered, fullkernel=True)(ROWS), one_by_one(original, ROWS))
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda model: model(ROWS), "'x' must be a tensor of dtype Float and shape \\[3\\]"),
+        (lambda model: model(ROWS[0].double()), "'x' must be"),
+        (lambda model: model(ROWS[0], 1.0, ROWS[0]), "'bias' must be None"),
+        (lambda model: model.eval()(ROWS[0]), "training' must be True"),
+    ],
+)
+def test_it_raises_for_other_arguments_or_state(call, name):
+    lowered = cfopt.lower(torch.jit.script(Settle()), strict=True, args=(ROWS[0],))
+    with pytest.raises(torch.jit.Error, match=name):
+        call(lowered)
+
+
+def test_for_a_tracer(saved):
+    original = torch.jit.load(saved)
+    lowered = cfopt.lower(original, "trace", strict=True, args=(ROWS[0],))
+    with torch.no_grad():
+        assert_close(one_by_one(make_fx(lambda x: lowered(x))(ROWS[0]), ROWS), one_by_one(original, ROWS))
+
+
+def test_containers_are_taken_apart():
+    def f(parts: dict[str, list[Tensor]], pair: tuple[Tensor, int]):
+        total = parts["a"][0] + parts["b"][1]
+        return {"total": total if total.sum() > 0 else pair[0][: pair[1]]}
+
+    def arguments(x):
+        return {"a": [x], "b": [x, 2 * x]}, (x.repeat(2), 3)
+
+    lowered = cfopt.lower(torch.jit.script(f), strict=True, args=arguments(ROWS[0]))
+    assert_close(torch.vmap(lambda x: lowered(*arguments(x)))(ROWS), one_by_one(lambda x: f(*arguments(x)), ROWS))
+    with pytest.raises(torch.jit.Error, match=r"'pair\[1\]' must be 3"):
+        lowered(arguments(ROWS[0])[0], (ROWS[0].repeat(2), 2))
+
+
+def test_a_program_with_no_typed_graph_is_lowered_for_any_shape():
+    def f(x):
+        return x.stride(0) * x if x.sum() > 0 else x
+
+    with pytest.warns(cfopt.LoweringWarning, match=r"test_for_arguments.py:\d+: the shapes of the arguments were not"):
+        lowered = cfopt.lower(torch.jit.script(f), args=(ROWS[0],))
+    assert_close(lowered(ROWS), f(ROWS))
+
+
+def test_arguments_that_do_not_fit_write_nothing(saved):
+    done = cf_opt("lower", saved, "-o", saved.with_name("out.pt"), "--spec", "3")
+    assert done.returncode == 2 and "do not fit" in done.stderr and not saved.with_name("out.pt").exists()
+
+
+def test_emit_graph(saved):
+    text = cf_opt("emit", saved, "--spec", "f32[3]", "--format", "graph").stdout
+    assert "prim::Loop" in text and "Float(3, strides=[1], device=cpu)" in text and "test_for_arguments.py:" in text
+    assert not [gone for gone in ("GetAttr", "Tuple", "Tensor?", "aten::dim", "Uninitialized") if gone in text]
+
+
+def test_the_manual_has_the_operator_table():
+    assert (Path(__file__).parents[2] / "docs/operators.md").read_text() == cf_opt("operators").stdout
