@@ -48,6 +48,16 @@ def batchable_linear(x: Tensor, weight: Tensor, bias: Optional[Tensor]) -> Tuple
 def batchable_addr(x: Tensor) -> Tuple[Tensor]:
     return (torch.atleast_1d(x),)
 
+def batchable_mse_loss(x: Tensor, target: Tensor) -> Tuple[Tensor, Tensor]:
+    x, target = torch.broadcast_tensors(promoted([x, target]))
+    return x, target
+
+def batchable_smooth_l1_loss(x: Tensor, target: Tensor) -> Tuple[Tensor, Tensor]:
+    return batchable_mse_loss(x, target)
+
+def batchable_binary_cross_entropy_with_logits(x: Tensor, target: Tensor) -> Tuple[Tensor, Tensor]:
+    return x.to(target.dtype) if is_floating(x) and is_floating(target) else x, target
+
 def batchable_index_select(x: Tensor, dim: int, index: Tensor) -> Tuple[Tensor, int, Tensor]:
     return x, dim, torch.atleast_1d(index)
 

@@ -5,6 +5,7 @@
 #include "analysis/effects.h"
 #include "cfopt/error.h"
 #include "passes/normalise.h"
+#include "passes/pipeline.h"
 #include "support/errors.h"
 
 namespace cfopt {
@@ -36,6 +37,8 @@ Program::Program(torch::jit::Function& function, std::optional<torch::jit::Modul
   if (!function.isGraphFunction()) throw Error("'" + function.name() + "' is not TorchScript; script it first");
   graph_ = body ? std::move(body) : normalisedGraph(function);
   original_ = torch::jit::toGraphFunction(function).graph();
+  if (std::any_of(original_->nodes().begin(), original_->nodes().end(), keepsOriginal))
+    original_ = originalGraph(function);
   if (module_) liftAttributes();
   liftTensorConstants();
 }

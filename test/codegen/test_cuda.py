@@ -57,7 +57,7 @@ def test_the_simulation_is_what_runs(monkeypatch):
         (halve, ["--arch", "sm_80", "--format", "llvm"], 0, "ptx_kernel"),
         (halve, ["--format", "asm"], 2, "needs --target cpu"),
         (follows_the_device, ["--format", "ptx"], 0, ".entry"),
-        (asks_for_the_device, ["--format", "ptx"], 2, "prim::is_cuda"),
+        (asks_for_the_device, ["--format", "graph"], 0, "aten::add"),
     ],
 )
 def test_emit(tmp_path, function, options, status, text):

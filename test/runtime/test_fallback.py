@@ -39,6 +39,15 @@ MIXED = {
             y[1, 3] = y[0, 2]
             x.mul_(2)
         return y + x""",
+    "writes_through_views_in_a_loop": """
+        y = torch.zeros(3, 160)
+        row = y[1]
+        for i in range(int(x[0].abs() * 3)):
+            y[i % 3] += w[0] @ row + x
+            y.t()[5].mul_(2)
+        return y + row""",
+    "vmap_promotes_it_wrongly": """
+        return torch.lerp(w[0] @ x, x, x[0].double())""",
     "list_of_results": """
         parts: List[Tensor] = []
         for i in range(2):

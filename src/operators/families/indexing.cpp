@@ -208,7 +208,7 @@ void storeInPlace(Stack& stack) {
   const Stack operands = torch::jit::pop(stack, 3);
   const at::Tensor& self = operands[0].toTensor();
   const at::Tensor& places = operands[1].toTensor();
-  const at::Tensor values = operands[2].toTensor().to(self.options()).expand_as(places);
+  const at::Tensor values = operands[2].toTensor().to(self.options(), false, /*copy=*/true).expand_as(places);
   stack.emplace_back(self.reshape(-1).index_put_({places.reshape(-1)}, values.reshape(-1)).view(self.sizes()));
 }
 

@@ -29,7 +29,7 @@ from .unrecorded import refuse_unrecorded
 from .values import (
     NO_QUANTIZED_TENSORS,
     Raised,
-    Unsupported,
+    Refusal,
     from_python,
     is_concrete,
     leaves_of,
@@ -83,7 +83,7 @@ def export(
                     f"{interpreter.assumptions[-1]}. Where it drops none, the model raises: {raised}"
                 ) from None
             raise Refused(f"the model raises for all arguments of these shapes and dtypes: {raised}") from None
-        except Unsupported as problem:
+        except Refusal as problem:
             raise Refused(f"cannot be exported: {problem}") from None
 
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD

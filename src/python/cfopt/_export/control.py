@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import (
 from .._errors import Error, Refused
 from .layout import Slot, copied_by, merge, pack, slot_for, slots_of, unpack
 from .subgraph import Subgraph, Visit, as_size
-from .values import UNSET, ScriptList, Truth, Unsupported, as_tensor, is_concrete, leaves_of, storage_of
+from .values import UNSET, Refusal, ScriptList, Truth, as_tensor, is_concrete, leaves_of, storage_of
 
 if TYPE_CHECKING:
     from .interpreter import Interpreter
@@ -40,7 +40,7 @@ def branch(interpreter: Interpreter, node: Any, condition: Any) -> list[Any]:
     if _known(condition) is None:
         try:
             recorder = _Branch(interpreter, node)
-        except (Unsupported, Error):
+        except (Refusal, Error):
             if not _follows_sizes(condition):
                 raise
         else:
@@ -60,7 +60,7 @@ class _Branch:
                 layouts.append(self.subgraph.layout_of(*sides[-1]))
                 self.subgraph.note_containers(sides[-1][0], visit)
                 if self.subgraph.appended(visit):
-                    raise Unsupported("a list grows under a dynamic condition. Write into a tensor of fixed size")
+                    raise Refusal("a list grows under a dynamic condition. Write into a tensor of fixed size")
             self.raised.append(visit.raised)
         self.layout = merge(*layouts)
         self.aliased: list[Any] = []
@@ -125,7 +125,7 @@ def loop(interpreter: Interpreter, node: Any, limit: Any, condition: Any, *carri
             attempts += 1
             try:
                 recorder = _Loop(interpreter, node, limit, trip, carried, follows_data)
-            except (Unsupported, Refused):
+            except (Refusal, Refused):
                 # The first trip may be what settles a carried value, from None to a tensor say: take it apart.
                 if not is_certain and trip == 0 and _known(condition) and _follows_sizes(limit):
                     interpreter.check(as_tensor(limit) > 0, "this exported loop needs at least one trip")
@@ -159,7 +159,7 @@ class _Loop:
         written = {storage_of(self.subgraph.leaves[i]) for i in self.subgraph.written}
         held = [each for each in (*self.aliased, *copied_by(self.layout, carried)) if each is not None]
         if not follows_data and any(storage_of(each) in written for each in held):
-            raise Unsupported("a dynamic loop writes to a tensor that a variable or a list also holds. Clone it")
+            raise Refusal("a dynamic loop writes to a tensor that a variable or a list also holds. Clone it")
 
     def _rehearse(self) -> None:
         subgraph = self.subgraph
@@ -168,7 +168,7 @@ class _Loop:
             going, *results = self._trip(visit, as_tensor(0), tensors)
             self.stops_early |= going is not True
             if any(storage_of(each) in visit.interpreter.effects.written for each in tensors):
-                raise Unsupported("a variable is both written in place and assigned in a dynamic loop. Do only one")
+                raise Refusal("a variable is both written in place and assigned in a dynamic loop. Do only one")
             self.layout = merge(self.layout, subgraph.layout_of(tuple(results), visit))
             subgraph.note_containers(tuple(results), visit)
             grown = subgraph.appended(visit)
@@ -183,14 +183,14 @@ class _Loop:
 
     def _row_of(self, items: ScriptList, new: list[Any]) -> Slot:
         if is_concrete(self.limit) and self.limit >= _NO_LIMIT:
-            raise Unsupported("a list grows in a loop with no bound. Use `for ... in range(n)`")
+            raise Refusal("a list grows in a loop with no bound. Use `for ... in range(n)`")
         if len(new) != 1 or not isinstance(new[0], torch.Tensor):
-            raise Unsupported("a list in a dynamic loop must get exactly one tensor on each trip")
+            raise Refusal("a list in a dynamic loop must get exactly one tensor on each trip")
         outer = [each for each in self.subgraph.leaves if isinstance(each, torch.Tensor)]
         earlier = [(each.dtype, str(each.shape)) for each in items.known_items or ()]
         is_fixed = set(free_unbacked_symbols(new[0].shape)) <= set(free_unbacked_symbols(outer))
         if not is_fixed or set(earlier) - {(new[0].dtype, str(new[0].shape))}:
-            raise Unsupported(
+            raise Refusal(
                 "the items of a list that grows in a dynamic loop may differ in shape or dtype. "
                 "Join other items after the loop, and index rather than slice"
             )

@@ -22,8 +22,8 @@ from .values import (
     UNSET,
     Message,
     Raised,
+    Refusal,
     ScriptList,
-    Unsupported,
     as_tensor,
     containers_of,
     dict_key,
@@ -74,7 +74,7 @@ class Interpreter:
                     self.values.update(zip(node.outputs(), self.evaluate(node), strict=True))
             except (Raised, Error):
                 raise
-            except Unsupported as problem:
+            except Refusal as problem:
                 raise Refused(f"{locate(node)}: cannot be exported: {problem}") from None
             except GuardOnDataDependentSymNode as problem:
                 reason = f"{node.kind()} needs a number that is only known when the program runs"
@@ -115,7 +115,7 @@ class Interpreter:
                 return [self.state.read(inputs[0], node.s("name"))]
             case "prim::SetAttr":
                 if self.in_subgraph and inputs[0] not in self.effects.created:
-                    raise Unsupported("an attribute is assigned under a dynamic condition. Write to a buffer in place")
+                    raise Refusal("an attribute is assigned under a dynamic condition. Write to a buffer in place")
                 self.state.write(inputs[0], node.s("name"), inputs[1], f"{locate(node)}: ")
                 return []
             case "prim::CreateObject":
@@ -160,9 +160,9 @@ class Interpreter:
 
     def _operator(self, node: Any, inputs: list[Any]) -> list[Any]:
         if node.schema() == "(no schema)" or node.kind() in ("prim::Print", "prim::PythonOp"):
-            raise Unsupported(f"{node.kind()} has no counterpart in an exported program. Take it out of the model")
+            raise Refusal(f"{node.kind()} has no counterpart in an exported program. Take it out of the model")
         if node.kind().startswith(("quantized::", "_quantized::", "aten::quantize")):
-            raise Unsupported(f"{node.kind()} is a quantized operator, {NO_QUANTIZED_TENSORS}")
+            raise Refusal(f"{node.kind()} is a quantized operator, {NO_QUANTIZED_TENSORS}")
         if any(each is UNSET for each in inputs) and node.kind() not in ("aten::append", "aten::_set_item"):
             raise Raised("a variable is read before it has a value")  # Only on a path that no sample takes.
         schema = operators.parse_schema(node.schema())
@@ -183,7 +183,7 @@ class Interpreter:
 
     def note_write(self, tensor: torch.Tensor) -> None:
         if storage_of(tensor) in self.copied:
-            raise Unsupported("it writes to a tensor that a dynamic branch, loop or index may have aliased. Clone it")
+            raise Refusal("it writes to a tensor that a dynamic branch, loop or index may have aliased. Clone it")
         self.state.refuse_write_to_overlap(tensor)
         self.effects.written[storage_of(tensor)] = tensor
 
@@ -196,7 +196,7 @@ class Interpreter:
 
     def note_change(self, container: Any) -> None:
         if id(container) in self.copied_containers:
-            raise Unsupported(
+            raise Refusal(
                 "it changes a list or dict that a dynamic branch or loop may have aliased. Change a copy of it"
             )
 
@@ -241,7 +241,7 @@ class Interpreter:
             numbers = operators.tensor_of_numbers(items.items)
             return numbers.select(0, index).item()
         if len({(each.dtype, str(each.shape)) for each in items.items}) != 1:
-            raise Unsupported("a dynamic index chooses between tensors that differ in shape or dtype")
+            raise Refusal("a dynamic index chooses between tensors that differ in shape or dtype")
         item = torch.stack(items.items).select(0, index)
         self.note_copies((items, item))
         return item
@@ -249,7 +249,7 @@ class Interpreter:
     def _switch_context(self, node: Any, context: Object) -> None:
         """Under no_grad, operands are detached: export cannot switch the mode inside a subgraph."""
         if not node.inputsAt(0).type().annotation_str.endswith(".no_grad"):
-            raise Unsupported("of `with` statements, only torch.no_grad() is exported")
+            raise Refusal("of `with` statements, only torch.no_grad() is exported")
         if node.kind() == "prim::Enter":
             context.attributes["prev"], self.grad_enabled = self.grad_enabled, False
         else:
@@ -275,5 +275,5 @@ def _is_on_container(schema: Any, inputs: list[Any]) -> bool:
 def _is_instance(value: Any, node: Any) -> bool:
     kinds = [each.kind() for each in node.tys("types")]
     if not all(kind in _CLASSES for kind in kinds):
-        raise Unsupported("isinstance is only exported for tensors, numbers, tuples and lists")
+        raise Refusal("isinstance is only exported for tensors, numbers, tuples and lists")
     return any(isinstance(value, _CLASSES[kind]) for kind in kinds)

@@ -14,8 +14,8 @@ from .values import (
     SYMBOLS,
     UNSET,
     Message,
+    Refusal,
     ScriptList,
-    Unsupported,
     as_number,
     as_tensor,
     leaves_of,
@@ -63,7 +63,7 @@ def merge(left: Any, right: Any) -> Any:
         if left.rows is not None and right.rows is not None:
             return ScriptList(rows=merge(left.rows, right.rows))
         if isinstance(left.rows, Slot) or isinstance(right.rows, Slot) or len(left.items) != len(right.items):
-            raise Unsupported("a list has another length on another path. Give it one length, or use a tensor")
+            raise Refusal("a list has another length on another path. Give it one length, or use a tensor")
         return ScriptList(list(map(merge, left.items, right.items)))
     if isinstance(left, dict) and isinstance(right, dict) and list(left) == list(right):
         return {key: merge(left[key], right[key]) for key in left}
@@ -71,7 +71,7 @@ def merge(left: Any, right: Any) -> Any:
         return left
     one, other = slot_for(left), slot_for(right)
     if one is None or other is None or not _fit(one, other):
-        raise Unsupported(
+        raise Refusal(
             f"a value is {_describe(left)} on one path and {_describe(right)} on another. Give both one shape and dtype"
         )
     one.may_be_unset |= other.may_be_unset

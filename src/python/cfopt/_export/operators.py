@@ -18,9 +18,9 @@ from .values import (
     SYMBOLS,
     Message,
     Raised,
+    Refusal,
     ScriptList,
     Truth,
-    Unsupported,
     as_tensor,
     dict_key,
     from_python,
@@ -97,7 +97,7 @@ def _tensor(data: Any, dtype: int | None = None, device: Any = None, requires_gr
 
 def tensor_of_numbers(numbers: list[Any]) -> torch.Tensor:
     if not numbers or any(number_dtype(each) is None for each in numbers):
-        raise Unsupported("a dynamic index can only choose between tensors or between numbers")
+        raise Refusal("a dynamic index can only choose between tensors or between numbers")
     return torch.stack([as_tensor(each) for each in numbers])
 
 
@@ -305,7 +305,7 @@ def call(schema: Any, arguments: list[Any]) -> Any:
         if any(isinstance(each, SYMBOLS) for each in leaves):
             return _on_symbols(schema, values)
         if schema.is_mutable and not isinstance(values[0], torch.Tensor):
-            raise Unsupported(f"{schema.name} changes a container in a way that export does not follow")
+            raise Refusal(f"{schema.name} changes a container in a way that export does not follow")
         if not any(isinstance(each, torch.Tensor) for each in leaves):
             try:
                 return from_python(_call_by_schema(function, values))
@@ -330,7 +330,7 @@ def _on_symbols(schema: Any, values: list[Any]) -> Any:
         dtype = torch.float64 if str(schema.returns[0].type) == "float" else None
         with contextlib.suppress(RuntimeError):  # The rest of `math`, and `^`, where ATen has them for tensors.
             return function(*(as_tensor(each).to(dtype=dtype) for each in values)).item()
-    raise Unsupported(f"{schema.name} cannot be computed on a dynamic size. Use tensor operators, or fix the size")
+    raise Refusal(f"{schema.name} cannot be computed on a dynamic size. Use tensor operators, or fix the size")
 
 
 def _call_by_schema(function: Any, values: list[Any]) -> Any:

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from .._errors import Refused
-from .values import NO_QUANTIZED_TENSORS, Unsupported, from_python, is_concrete, leaves_of, map_leaves, storage_of
+from .values import NO_QUANTIZED_TENSORS, Refusal, from_python, is_concrete, leaves_of, map_leaves, storage_of
 
 
 class Object:
@@ -80,7 +80,7 @@ class State:
             if not isinstance(leaf, torch.Tensor):
                 return leaf
             if id(leaf) not in self._places:
-                raise Unsupported(f"the tensor '{path[:-1]}' is reached through a module that is chosen at run time")
+                raise Refusal(f"the tensor '{path[:-1]}' is reached through a module that is chosen at run time")
             _, module, name = self._places[id(leaf)]
             if id(leaf) in self._overlaps:
                 self._read_only[storage_of(getattr(module, name))] = id(leaf), self._overlaps[id(leaf)]
@@ -92,7 +92,7 @@ class State:
         """Each tensor is lifted on its own, so a write to one would not reach a view that another attribute holds."""
         if pair := self._read_only.get(storage_of(tensor)):
             name, other = (self._paths[each] for each in pair)
-            raise Unsupported(
+            raise Refusal(
                 f"it writes to '{name}', which shares memory with '{other}'. Keep one, and take views in the call"
             )
 
@@ -140,11 +140,11 @@ def _refuse_sharing(moves: list[tuple[str, torch.Tensor, torch.Tensor]], written
     taken: dict[int, torch.Tensor] = {}
     for name, old, new in moves:
         if taken.setdefault(storage_of(old), new) is not new:
-            raise Unsupported(f"'{name}' shares a tensor with another attribute, and one is assigned. Clone it")
+            raise Refusal(f"'{name}' shares a tensor with another attribute, and one is assigned. Clone it")
     holders = Counter(map(storage_of, taken.values()))
     for name, old, new in moves:
         if holders[storage_of(new)] > 1 and storage_of(old) in written:
-            raise Unsupported(f"'{name}' is written in place, and comes to share a tensor with another. Clone it")
+            raise Refusal(f"'{name}' is written in place, and comes to share a tensor with another. Clone it")
 
 
 def _overlaps(tensors: list[torch.Tensor]) -> dict[int, int]:

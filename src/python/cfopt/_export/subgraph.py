@@ -19,9 +19,9 @@ from .values import (
     SYMBOLS,
     UNSET,
     Raised,
+    Refusal,
     ScriptList,
     Truth,
-    Unsupported,
     as_number,
     as_tensor,
     containers_of,
@@ -164,7 +164,7 @@ class Subgraph:
                     sum(isinstance(each, torch.Tensor) and storage_of(each) == storage_of(leaf) for each in self.leaves)
                     > 1
                 ):
-                    raise Unsupported("it writes to a tensor that it also reaches through a view. Take the view inside")
+                    raise Refusal("it writes to a tensor that it also reaches through a view. Take the view inside")
                 self.written.append(i)
 
     def refuse_reshaping(self) -> None:
@@ -212,10 +212,10 @@ class Subgraph:
             after = leaves_of(visit.containers[key])
             is_extension = len(after) >= len(before) and all(a is b for a, b in zip(before, after, strict=False))
             if not is_extension or (len(after) > len(before) and isinstance(container, dict)):
-                raise Unsupported("a list or dict from outside is changed under a dynamic condition. Use a tensor")
+                raise Refusal("a list or dict from outside is changed under a dynamic condition. Use a tensor")
             if len(after) > len(before):
                 if id(visit.containers[key]) in visit.interpreter.effects.read:
-                    raise Unsupported("a list is used while it grows. Keep what the next trip needs in a variable")
+                    raise Refusal("a list is used while it grows. Keep what the next trip needs in a variable")
                 grown.append((container, after[len(before) :]))
         return grown
 

@@ -11,7 +11,7 @@ UNSET = type("Unset", (), {})()  # prim::Uninitialized: a value on a path where 
 NO_QUANTIZED_TENSORS = "and export has no quantized tensors. Export the float model, and quantize that with torchao"
 
 
-class Unsupported(Exception):
+class Refusal(Exception):
     """Export cannot do this faithfully. The interpreter adds the source line."""
 
 
@@ -48,7 +48,7 @@ class ScriptList:
         if self.known_items is None:
             assert self.rows is not None
             if not is_concrete(self.rows.size(0)):
-                raise Unsupported("a list of dynamic length can only be indexed, stacked or concatenated")
+                raise Refusal("a list of dynamic length can only be indexed, stacked or concatenated")
             self.known_items = list(self.rows.unbind(0))
         return self.known_items
 
@@ -67,13 +67,13 @@ def is_concrete(number: Any) -> bool:
 
 def refuse_messages(values: Iterable[Any]) -> None:
     if any(isinstance(each, Message) for each in values):
-        raise Unsupported("a string made from a dynamic size or from data can only be raised. Use the number itself")
+        raise Refusal("a string made from a dynamic size or from data can only be raised. Use the number itself")
 
 
 def dict_key(key: Any) -> Any:
     refuse_messages([key])
     if isinstance(key, Truth) or not is_concrete(key):
-        raise Unsupported("a dict's key follows a dynamic size or data. Index a list or a tensor, or use `if`")
+        raise Refusal("a dict's key follows a dynamic size or data. Index a list or a tensor, or use `if`")
     return int(key) if isinstance(key, torch.SymInt) else key
 
 
