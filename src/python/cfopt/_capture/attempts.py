@@ -179,7 +179,7 @@ def _begin(request: Request, hints: Hints, fixed: dict[Any, Any]) -> None:
     now.top = now.block = graph.Block(None)
     now.heap, now.inputs, now.tensors = heap.Heap(), Inputs(request.samples), tensors.Tensors()
     now.tensors.dynamic_dims = request.dynamic_dims or {}
-    now.deferred, now.assigned, now.orders = (now.heap.born({}) for _ in range(3))
+    now.deferred, now.assigned, now.orders, now.gradients = (now.heap.born({}) for _ in range(4))
     records = fixed["modes"]["grad mode"]
     now.scratch = fixed | {
         "caller records": records,

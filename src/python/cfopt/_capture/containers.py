@@ -139,7 +139,7 @@ def position_in(index: Any, count: Any, what: str) -> Any:
 
 def _by_position(sequence: Any, index: Any, use: Callable[[int], Any], what: str) -> Any:
     count = own_length(sequence)
-    prefer_known(origins_of(index) or DATA)
+    prefer_known(origins_of(index))
     return paths.pick(position_in(index, count, what), 0, count - 1, use)
 
 

@@ -209,13 +209,13 @@ class _Writer:
                     self.values[parameter] = inner.addInputToBlock().setType(type_named(parameter.type))
             self.write(block, inner)
         if node.kind == "prim::Loop" and len(results) == 1:
-            self.add_idle_carry(made, target, node.place)
+            self.add_idle_carry(made)
         if not node.kind.startswith("prim::") and made.schema() == "(no schema)":
             where = f"{node.place[0]}:{node.place[1].lineno}: " if node.place else ""
             types = ", ".join(str(each.type()) for each in operands)
             raise Refused(f"{where}TorchScript has no {node.kind}({types}). Pass tensors in the place of numbers.")
 
-    def add_idle_carry(self, loop: Any, target: Any, place: Place | None) -> None:
+    def add_idle_carry(self, loop: Any) -> None:
         """libtorch's interpreter moves a loop with one result to its user, past the last use of what the loop reads."""
         flag, (body,) = loop.inputsAt(1), loop.blocks()
         loop.addInput(flag)

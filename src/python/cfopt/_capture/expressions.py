@@ -193,8 +193,7 @@ def _formatted(frame: Frame, node: ast.FormattedValue) -> Any:
 
 def make_function(frame: Frame, node: Any) -> types.FunctionType:
     """The very function that Python would make, so that it can outlive the capture. For a class, its body."""
-    name, line = getattr(node, "name", "<lambda>"), source.first_line(node)
-    code = _code_of(frame.code, frame.source.node, node, name, line)
+    code = _code_of(frame.code, node)
     function = types.FunctionType(
         code, frame.globals, None, None, tuple(frame.cells[each] for each in code.co_freevars)
     )
@@ -210,7 +209,8 @@ def make_function(frame: Frame, node: Any) -> types.FunctionType:
 
 
 @functools.lru_cache(maxsize=4096)
-def _code_of(outer: types.CodeType, definition: ast.AST, node: Any, name: str, line: int) -> types.CodeType:
+def _code_of(outer: types.CodeType, node: Any) -> types.CodeType:
+    name, line = getattr(node, "name", "<lambda>"), source.first_line(node)
     codes = [each for each in source.codes_within(outer) if (each.co_name, each.co_firstlineno) == (name, line)]
     codes = [each for each in codes if each is not outer]
     if len(codes) == 1:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import builtins
+import functools
 import inspect
 import os
 import types
@@ -101,22 +102,17 @@ def new_cell(value: Any = ABSENT) -> types.CellType:
     return now.heap.born(types.CellType() if value is ABSENT else types.CellType(value))
 
 
-_BINDERS: dict[types.CodeType, Any] = {}
-
-
-def _binder(function: types.FunctionType) -> types.CodeType:
+@functools.cache
+def _binder(code: types.CodeType) -> types.CodeType:
     """The code of a function with the same parameters, which gives them as a dict. Python then does the binding."""
-    code = function.__code__
-    if code not in _BINDERS:
-        bare = types.FunctionType(code, {}, closure=function.__closure__)
-        signature = inspect.signature(bare)
-        names = ", ".join(f"{name!r}: {name}" for name in signature.parameters)
-        _BINDERS[code] = eval(f"lambda {str(signature)[1:-1]}: {{{names}}}").__code__
-    return _BINDERS[code]
+    bare = types.FunctionType(code, {}, closure=tuple(types.CellType() for _ in code.co_freevars))
+    signature = inspect.signature(bare)
+    names = ", ".join(f"{name!r}: {name}" for name in signature.parameters)
+    return eval(f"lambda {str(signature)[1:-1]}: {{{names}}}").__code__
 
 
 def bind_arguments(function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-    binder = types.FunctionType(_binder(function), {})
+    binder = types.FunctionType(_binder(function.__code__), {})
     binder.__qualname__ = function.__qualname__
     code = function.__code__
     binder.__defaults__, binder.__kwdefaults__ = function.__defaults__, function.__kwdefaults__

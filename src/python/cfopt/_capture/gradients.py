@@ -150,18 +150,12 @@ def _requires_grad(tensor: torch.Tensor) -> Any:
     return Number(graph.emit("prim::requires_grad", "bool", entry.value))
 
 
-def _own_gradients() -> dict[int, Any]:
-    if "gradients" not in now.scratch:
-        now.heap.born_with(now.scratch.setdefault("gradients", {}), now.deferred)
-    return now.scratch["gradients"]  # type: ignore[no-any-return]
-
-
 def read_property(tensor: torch.Tensor, name: str) -> Any:
     entry = tensors.entry_of(tensor)
     if name == "requires_grad":
         return _requires_grad(tensor)
     if name == "grad" and entry.original is None and not _may_be_outer(entry):
-        return containers.look_up(_own_gradients(), id(tensor), lambda value: value, lambda: None)
+        return containers.look_up(now.gradients, id(tensor), lambda value: value, lambda: None)
     if name == "grad" and _is_outer(tensor):
         return effects.as_put_off(setattr, tensor, "grad", lambda: now.inputs.entry(tensor, "grad", tensor.grad))
     if name in ("grad_fn", "is_leaf") and _requires_grad(tensor) is False:
@@ -181,7 +175,7 @@ def write_grad(tensor: torch.Tensor, value: Any) -> None:
     if _may_be_outer(tensors.entry_of(tensor)):
         refuse("this sets the `grad` of a tensor that a branch or loop on data has chosen", "Set it in each branch")
     if tensors.entry_of(tensor).original is None:
-        containers.store(_own_gradients(), id(tensor), value)
+        containers.store(now.gradients, id(tensor), value)
     else:
         effects.put_off(setattr, tensor, "grad", value)
 

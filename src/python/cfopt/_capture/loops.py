@@ -127,7 +127,7 @@ class _Rolled:
             node = Node("prim::Loop", [operand(loop.count), operand(enters)], blocks=1)
             constants = now.tensors.constants_lost_since(start.path.state.time)
             with graph.inside(node.blocks[0]):
-                end = paths.run_to_end(lambda: self._trip(node, start.path))  # noqa: B023
+                end = paths.run_to_end(lambda: self._trip(node))  # noqa: B023
             has_settled = end is None or not self._widen(node, start.path, end)
             is_sure = constants == now.tensors.constants_lost_since(start.path.state.time)
             if (has_settled and is_sure) or len(now.refusals) > refusals:
@@ -152,7 +152,7 @@ class _Rolled:
         held = [form for container, form in self.carried.values() if not isinstance(container, SEQUENCES)]
         return any(sum(getattr(each, "value", None) is not ABSENT for each in form) > 1 for form in held)
 
-    def _trip(self, node: Node, start: Path) -> Any:
+    def _trip(self, node: Node) -> Any:
         (body,), loop = node.blocks, self.loop
         last = min(bounds_of(loop.count)[1] - 1, forms.COUNTER_BOUND)
         counter = Number(body.add_input("int"), self.origins, [min(each, last) for each in WORLDS], (0, last))

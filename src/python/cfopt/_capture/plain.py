@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from . import arithmetic, specials
+from . import arithmetic, containers, operators, specials
 
 NOTHING: Any = object()
 INFINITY = math.inf
@@ -349,21 +349,21 @@ def compare_sequences(name: str, a: Any, b: Any) -> Any:
         return name == "ne"
     for x, y in zip(a, b, strict=False):
         if not (specials.is_surely(x, y) or x == y):
-            return name == "ne" if name in ("eq", "ne") else specials.binary(name, x, y)
-    return specials.binary(name, len(a), len(b))
+            return name == "ne" if name in ("eq", "ne") else operators.binary(name, x, y)
+    return operators.binary(name, len(a), len(b))
 
 
 def update(mapping: dict[Any, Any], other: Any = (), /, **more: Any) -> dict[Any, Any]:
     for key, value in [(key, other[key]) for key in other.keys()] if hasattr(other, "keys") else other:
-        specials.put(mapping, key, value)
+        containers.store(mapping, key, value)
     for key in more:
-        specials.put(mapping, key, more[key])
+        containers.store(mapping, key, more[key])
     return mapping
 
 
 def set_default(mapping: dict[Any, Any], key: Any, default: Any = None) -> Any:
     if not dict.__contains__(mapping, key):
-        specials.put(mapping, key, default)
+        containers.store(mapping, key, default)
     return dict.__getitem__(mapping, key)
 
 

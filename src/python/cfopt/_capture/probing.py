@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -99,15 +99,6 @@ def sizing_numbers(operator: Any, given: list[Any]) -> list[Number]:
     return found
 
 
-@contextlib.contextmanager
-def _without_drawing(operator: Any) -> Iterator[None]:
-    if torch.Tag.nondeterministic_seeded not in operator.tags:
-        yield
-        return
-    with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
-        yield
-
-
 def as_arguments(schema: Any, given: list[Any]) -> tuple[list[Any], dict[str, Any]]:
     """A value for each parameter, as Python passes them: by position, and by keyword."""
     pairs = list(zip(schema.arguments, given, strict=True))
@@ -117,7 +108,9 @@ def as_arguments(schema: Any, given: list[Any]) -> tuple[list[Any], dict[str, An
 
 def run(operator: Any, given: list[Any]) -> Any:
     args, named = as_arguments(operator._schema, given)
-    with _without_drawing(operator):
+    if torch.Tag.nondeterministic_seeded not in operator.tags:
+        return operator(*args, **named)
+    with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
         return operator(*args, **named)
 
 

@@ -138,7 +138,7 @@ class Packer:
         if is_leaf or (entry.needs_gradient() and not now.scratch["may record"]):
             restart_with(records=True)
         fields = dict(vars(tensor))
-        if (gradient := now.scratch.get("gradients", {}).get(id(tensor))) is not None and is_leaf:
+        if (gradient := now.gradients.get(id(tensor))) is not None and is_leaf:
             fields["grad"] = gradient
         is_parameter = isinstance(tensor, torch.nn.Parameter)
         if self.stacks or not (fields or is_parameter):

@@ -59,6 +59,7 @@ class Session:
     deferred: dict[Any, Any]  # Calls to make after the graph has run, each as (function, *arguments).
     assigned: dict[Any, Any]  # The places outside, each as (id, key), that held a tensor and have been assigned.
     orders: dict[int, Any]  # By the id of a dict; see dict_order.py.
+    gradients: dict[int, Any]  # By the id of a tensor that the call has made, its `grad`.
     rolled: list[Any]  # The loops that stayed loops, but might be unrolled.
     inner_loops: dict[Any, frozenset[Any]]  # Those inside another, so that its next pass need not find out again.
     refusals: dict[tuple[Any, ...], str]

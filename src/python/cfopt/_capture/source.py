@@ -12,7 +12,7 @@ import sys
 import types
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -26,8 +26,6 @@ class Source:
     node: Definition
     class_name: str  # For private names.
     locals: frozenset[str] = frozenset()
-    globals: frozenset[str] = frozenset()
-    yields: list[ast.AST] = field(default_factory=list)
 
     @functools.cached_property
     def body(self) -> list[ast.stmt]:
@@ -66,21 +64,11 @@ def mangled(name: str, class_name: str) -> str:
 
 def analyse(node: Definition, class_name: str) -> Source:
     source = Source(node, class_name)
-    nodes = list(own_nodes(source.body))
-    declared = {
-        kind: {name for n in nodes if isinstance(n, kind) for name in n.names} for kind in (ast.Global, ast.Nonlocal)
-    }
-    parameters = {each.arg for each in ast.walk(node.args) if isinstance(each, ast.arg)} - _within_defaults(node.args)
-    own = (names_bound_by(source.body) | parameters) - declared[ast.Global] - declared[ast.Nonlocal]
+    declarations = [each for each in own_nodes(source.body) if isinstance(each, ast.Global | ast.Nonlocal)]
+    parameters = {each.arg for each in ast.iter_child_nodes(node.args) if isinstance(each, ast.arg)}
+    own = (names_bound_by(source.body) | parameters) - {name for each in declarations for name in each.names}
     source.locals = frozenset(mangled(name, class_name) for name in own)
-    source.globals = frozenset(mangled(name, class_name) for name in declared[ast.Global])
-    source.yields = [each for each in nodes if isinstance(each, ast.Yield | ast.YieldFrom)]
     return source
-
-
-def _within_defaults(arguments: ast.arguments) -> set[str]:
-    own = {each.arg for each in ast.iter_child_nodes(arguments) if isinstance(each, ast.arg)}
-    return {each.arg for each in ast.walk(arguments) if isinstance(each, ast.arg)} - own
 
 
 def first_line(node: Any) -> int:

@@ -63,8 +63,7 @@ def is_surely(a: Any, b: Any) -> bool:
 
 
 def prefer_constants(*numbers: Any) -> None:
-    if origins := origins_of(*numbers):
-        prefer_known(origins)
+    prefer_known(origins_of(*numbers))
 
 
 def require(condition: Any, message: str) -> None:
@@ -79,14 +78,6 @@ def outer_writes() -> int:
 def refuse_if(condition: bool, reason: str, remedy: str) -> None:
     if condition:
         refuse(reason, remedy)
-
-
-def binary(name: str, a: Any, b: Any) -> Any:
-    return operators.binary(name, a, b)
-
-
-def put(mapping: dict[Any, Any], key: Any, value: Any) -> None:
-    containers.store(mapping, key, value)
 
 
 def known_order(ranks: list[Any], reverse: bool) -> list[int] | None:
@@ -364,11 +355,9 @@ def _add(members: set[Any], item: Any) -> None:
     return natives.call(set.add, (members, item), {})
 
 
-def _view(name: str, kind: Any) -> Callable[..., Any]:
+def _view(name: str) -> Callable[..., Any]:
     """A view of a copy, since the program must see numbers from outside as `containers.entry` gives them."""
-    return lambda mapping: containers.by_keys(
-        mapping, lambda: getattr(kind, name)(kind(containers.entries_of(mapping)))
-    )
+    return lambda mapping: containers.by_keys(mapping, lambda: getattr(containers.entries_of(mapping), name)())
 
 
 def _from_iterable(kind: type) -> Callable[..., Any]:
@@ -415,7 +404,7 @@ def _containers() -> dict[Any, Callable[..., Any]]:
         if kind is not tuple:
             table |= {kind.__setitem__: containers.set_own_item, kind.__delitem__: containers.set_own_item}
     for kind in dict, collections.OrderedDict:
-        table |= {getattr(kind, name): _view(name, dict) for name in ("keys", "values", "items")}
+        table |= {getattr(kind, name): _view(name) for name in ("keys", "values", "items")}
         table |= {kind.pop: in_plain(plain.pop_key), kind.setdefault: in_plain(plain.set_default)}
         table[kind.update] = table[kind.__init__] = lambda *args, **more: (
             calls.call(plain.update, *args, **more),

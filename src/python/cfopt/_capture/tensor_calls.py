@@ -227,7 +227,7 @@ def _into(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
 
 
 def read_property(tensor: torch.Tensor, name: str) -> Any:
-    if tensors.is_wrapper(tensor):
+    if tensors.is_wrapper(tensor) or name in ("T", "mT", "H", "mH", "real", "imag"):
         return record_call(getattr(_TensorBase, name).__get__, (tensor,), {})
     if name in _FIXED or (name.startswith("is_") and name != "is_leaf"):
         return getattr(tensor, name)
@@ -248,8 +248,6 @@ def read_property(tensor: torch.Tensor, name: str) -> Any:
             )
             alias.has_loose_rank, alias.has_loose_strides = entry.has_loose_rank, entry.has_loose_strides
             return stand_in
-        case "T" | "mT" | "H" | "mH" | "real" | "imag":
-            return record_call(getattr(_TensorBase, name).__get__, (tensor,), {})
     return gradients.read_property(tensor, name)
 
 
@@ -306,10 +304,6 @@ def _strides(function: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> 
 
 def _contiguous(_: Any, tensor: torch.Tensor, memory_format: Any = torch.contiguous_format) -> Any:
     return record_call(aten.contiguous.default, (tensor,), {"memory_format": memory_format})
-
-
-def _converter(kind: Any) -> Callable[..., Any]:
-    return lambda _, tensor: calls.call(kind, tensor)
 
 
 def _tolist(_: Any, tensor: torch.Tensor) -> Any:
@@ -433,8 +427,8 @@ _SPECIAL: dict[str, Callable[..., Any]] = {
     "item": lambda _, tensor: tensors.item(tensor),
     "__len__": lambda _, tensor: containers.length(tensor),
     "__index__": lambda _, tensor: operators.index(tensor),
-    "__int__": _converter(int),
-    "__float__": _converter(float),
+    "__int__": lambda _, tensor: calls.call(int, tensor),
+    "__float__": lambda _, tensor: calls.call(float, tensor),
     "tolist": _tolist,
     "numpy": _numpy,
     "contiguous": _contiguous,

@@ -285,10 +285,8 @@ class Compiler:
         return resolver
 
 
-def type_of(value: Any) -> str | None:
-    """The TorchScript type of an argument. Code is compiled in, and None is passed in its place."""
-    if is_static(value):
-        return "NoneType"
+def _type_of(value: Any) -> str | None:
+    """The TorchScript type of an argument."""
     if isinstance(value, torch.Tensor):
         return "Tensor"
     inferred = torch._C._jit_try_infer_type(value)
@@ -304,11 +302,11 @@ def _entry(function: Function, name: str, arguments: tuple[Any, ...] | None, mod
     for parameter in parameters:
         key = parameter.arg
         value = given.get(key, defaults.get(key, torch.empty(0)))
-        if is_static(value):
+        if is_static(value):  # Code is compiled in, and None is passed in its place.
             unit.statics[key], unit.types[key] = value, "NoneType"
             defaults.update({key: None} if key in defaults else {})
         elif parameter.annotation is None:
-            type_ = "Optional[Tensor]" if value is None and arguments is None else type_of(value)
+            type_ = "Optional[Tensor]" if value is None and arguments is None else _type_of(value)
             if type_ is None:
                 reason = f"'{key}' is a {type(value).__name__}"
                 raise function.error(parameter.lineno, reason, "Pass tensors, numbers, or tuples and lists of them.")

@@ -39,20 +39,17 @@ class _Rewriter(Expressions):
         if node.args.vararg or node.args.kwarg:
             raise self.function.error(node.lineno, "it takes *args or **kwargs", "Name each parameter.")
         body = self._prelude(node) + self._statements(node.body)
-        parameters = [each for each in self.parameters if each.arg not in self.unit.statics or each.arg in self.types]
-        parameters += [at(node, ast.arg(each.alias)) for each in lifted_of(self.function, self.unit.statics)]
+        statics, types = self.unit.statics, self.unit.types
+        parameters = [each for each in self.parameters if each.arg not in statics or each.arg in types]
+        parameters += [at(node, ast.arg(each.alias)) for each in lifted_of(self.function, statics)]
         for parameter in parameters:
-            if parameter.arg in self.types:
-                parameter.annotation = annotation(parameter, self.types[parameter.arg])
+            if parameter.arg in types:
+                parameter.annotation = annotation(parameter, types[parameter.arg])
         if self.unit.module is not None or self.draft.captures:
             parameters.insert(0, at(node, ast.arg("self")))
         node.args, node.body = ast.arguments([], parameters, None, [], [], None, []), body
         self.draft.definition = ast.fix_missing_locations(node)
         return self.draft
-
-    @property
-    def types(self) -> dict[str, str]:
-        return self.unit.types
 
     def _prelude(self, node: ast.FunctionDef) -> list[ast.stmt]:
         """Gives their first values to the parameters that are bound, or whose type changes later on."""
@@ -140,7 +137,7 @@ class _Rewriter(Expressions):
     def _may_borrow(self, target: ast.expr) -> bool:
         name = ast.unparse(target)
         for parameter in self.parameters:
-            type_ = ast.unparse(parameter.annotation) if parameter.annotation else self.types.get(parameter.arg, "")
+            type_ = ast.unparse(parameter.annotation) if parameter.annotation else self.unit.types.get(name, "")
             if parameter.arg == name and type_.endswith("Tensor"):
                 return True
         return aliases.may_borrow(self.function.node, name, self._is_new)
