@@ -13,7 +13,7 @@ import torch
 from . import calls, containers, frames, heap, messages, natives, paths, plain, scripts, tensor_calls
 from .inputs import is_array, is_python_class
 from .session import now, refuse
-from .symbols import ABSENT, VALUE_TYPES, Choice, Lost, Number, Sizes, Span, Symbolic, Text, may_lack
+from .symbols import ABSENT, VALUE_TYPES, Choice, Lost, Number, Sizes, Span, Symbolic, Text
 
 _BUILTIN_METHODS = (types.MethodDescriptorType, types.WrapperDescriptorType)
 _LOOKS_UP_ITSELF = (threading.local, weakref.ProxyType, weakref.CallableProxyType, types.GenericAlias, types.MethodType)
@@ -90,9 +90,7 @@ def _read_builtin(descriptor: Any, instance: Any, owner: type) -> Any:
         return tensor_calls.read_property(instance, name)
     if type(descriptor) is types.MemberDescriptorType and is_python_class(descriptor.__objclass__):
         value = now.inputs.entry(instance, name, heap.contents_of(instance).get(name, ABSENT))
-        return (
-            paths.split(value, lambda each: _present(each, instance, descriptor.__name__)) if may_lack(value) else value
-        )
+        return paths.unless_absent(value, lambda each: each, lambda: _present(ABSENT, instance, descriptor.__name__))
     value = descriptor.__get__(instance, owner)
     if name is not None and now.inputs.is_reached(instance) and not is_array(instance):
         if type(value) in VALUE_TYPES or value is descriptor.__get__(instance, owner):
@@ -107,12 +105,6 @@ def _present(value: Any, instance: Any, name: str) -> Any:
         what = "type object" if isinstance(instance, type) else "module"
         raise AttributeError(f"{what} {instance.__name__!r} has no attribute {name!r}")
     raise AttributeError(f"{type_of(instance).__name__!r} object has no attribute {name!r}")
-
-
-def _unless_absent(value: Any, use: Any, otherwise: paths.Thunk) -> Any:
-    if not may_lack(value):
-        return use(value)
-    return paths.split(value, lambda each: otherwise() if each is ABSENT else use(each))
 
 
 def read(instance: Any, name: str) -> Any:
@@ -154,24 +146,24 @@ def read_generically(instance: Any, name: str) -> Any:
         return bind(inherited, instance, kind)
 
     def from_class() -> Any:
-        return _unless_absent(
+        return paths.unless_absent(
             inherited, lambda each: bind(each, instance, kind), lambda: _present(ABSENT, instance, name)
         )
 
     if isinstance(instance, type):
-        return _unless_absent(of_class(instance, name), lambda each: bind(each, ABSENT, instance), from_class)
+        return paths.unless_absent(of_class(instance, name), lambda each: bind(each, ABSENT, instance), from_class)
     fields = fields_of(instance)
     if fields is None or (isinstance(instance, torch.Tensor) and inherited is not ABSENT and not fields):
         return from_class()
     now.heap.require_fresh(fields)
-    return _unless_absent(now.inputs.entry(fields, name, fields.get(name, ABSENT)), lambda each: each, from_class)
+    return paths.unless_absent(now.inputs.entry(fields, name, fields.get(name, ABSENT)), lambda each: each, from_class)
 
 
 def _read_natively(instance: Any, name: str) -> Any:
     if isinstance(instance, threading.local) and (fields := instance.__dict__) and name in fields:
         value = fields[name]
         if not now.heap.is_original(fields, name, value):
-            return _unless_absent(value, lambda each: each, lambda: _present(ABSENT, instance, name))
+            return paths.unless_absent(value, lambda each: each, lambda: _present(ABSENT, instance, name))
     value = getattr(instance, name, ABSENT)
     if now.heap.is_outer(instance) and type(instance) is not types.MethodType and not callable(value):
         value = now.inputs.answer(getattr, (instance, name, ABSENT), value, name)
@@ -202,11 +194,10 @@ def has(instance: Any, name: str) -> Any:
     return paths.catch(AttributeError, lambda: (read(instance, name), True)[1], lambda _: False)
 
 
+@paths.by_option
 def write(instance: Any, name: str, value: Any) -> None:
     """ABSENT deletes it."""
-    if type(instance) in (Choice, Lost):
-        paths.split(instance, lambda each: write(each, name, value))
-    elif scripts.is_script_object(instance):
+    if scripts.is_script_object(instance):
         scripts.write(instance, name, value)
     elif (
         type(setter := of_class(type(instance), "__delattr__" if value is ABSENT else "__setattr__"))
@@ -237,7 +228,9 @@ def write_generically(instance: Any, name: str, value: Any = ABSENT) -> None:
         raise AttributeError(f"{type_of(instance).__name__!r} object has no attribute {name!r}")
     else:
         if value is ABSENT:
-            _unless_absent(containers.entry(fields, name), lambda _: None, lambda: _present(ABSENT, instance, name))
+            paths.unless_absent(
+                containers.entry(fields, name), lambda _: None, lambda: _present(ABSENT, instance, name)
+            )
         containers.store(fields, name, value, is_attribute=True)
 
 

@@ -88,9 +88,8 @@ def count_of(contents: Growing) -> Number:
     return Number(graph.emit("aten::len", "int", contents.columns[0]), DATA, bounds=(0, _MAX_LENGTH))
 
 
+@paths.by_option
 def length(value: Any) -> Any:
-    if type(value) in (Choice, Lost):
-        return paths.split(value, length)
     if type(value) is Span:
         return value.length
     if isinstance(value, torch.Tensor):
@@ -379,10 +378,7 @@ def by_key(mapping: Any, key: Any, use: Callable[[Any], Any]) -> Any:
 
 def look_up(mapping: dict[Any, Any], key: Any, found: Callable[[Any], Any], missing: paths.Thunk) -> Any:
     def use(known: Any) -> Any:
-        value = ABSENT if known is ABSENT else entry(mapping, known)
-        if may_lack(value):
-            return paths.split(value, lambda each: missing() if each is ABSENT else found(each))
-        return found(value)
+        return paths.unless_absent(ABSENT if known is ABSENT else entry(mapping, known), found, missing)
 
     return by_key(mapping, key, use)
 
@@ -443,9 +439,8 @@ def delete(mapping: dict[Any, Any], key: Any) -> None:
 # Any container
 
 
+@paths.by_option
 def get_item(container: Any, key: Any) -> Any:
-    if type(container) in (Choice, Lost):
-        return paths.split(container, lambda each: get_item(each, key))
     if isinstance(container, torch.Tensor):
         return indexing.read(container, key)
     if method := operators.python_method(container, "__getitem__"):
@@ -475,11 +470,10 @@ def _range_item(numbers: range, position: Any) -> Any:
     return arithmetic.ring("add", numbers.start, arithmetic.ring("mul", position, numbers.step))
 
 
+@paths.by_option
 def set_item(container: Any, key: Any, value: Any) -> None:
     """ABSENT deletes the item."""
-    if type(container) in (Choice, Lost):
-        paths.split(container, lambda each: set_item(each, key, value))
-    elif isinstance(container, torch.Tensor) and value is not ABSENT:
+    if isinstance(container, torch.Tensor) and value is not ABSENT:
         indexing.write(container, key, value)
     elif method := operators.python_method(container, "__delitem__" if value is ABSENT else "__setitem__"):
         calls.call(method, key, *[value][value is ABSENT :])

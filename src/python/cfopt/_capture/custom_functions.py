@@ -33,7 +33,7 @@ def apply(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
         args = bound.args
     elif kwargs:
         raise TypeError("apply() takes no keyword arguments")
-    return natives.settled(args, {}, lambda known, _: _apply(kind, known))
+    return natives.settled(args, {}, lambda *known: _apply(kind, known))
 
 
 def _needs_gradient(value: Any) -> Gradient:
@@ -57,7 +57,7 @@ def _apply(kind: Any, args: tuple[Any, ...]) -> Any:
     result = calls.call(plain.forward_of, kind, context, args)
     if not any(needs):
         return result
-    return natives.settled((result,), {}, lambda known, _: _with_backward(kind, context, args, *known))
+    return natives.settled((result,), {}, lambda known: _with_backward(kind, context, args, known))
 
 
 def _with_backward(kind: Any, context: plain.Context, args: tuple[Any, ...], result: Any) -> Any:

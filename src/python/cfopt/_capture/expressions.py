@@ -23,7 +23,7 @@ from . import (
     statements,
 )
 from .session import now, refuse
-from .symbols import Choice, Number
+from .symbols import Number
 
 if TYPE_CHECKING:
     from .frames import Frame
@@ -61,12 +61,11 @@ def _short_circuit(frame: Frame, node: ast.BoolOp, position: int, value_of: Any,
     value = value_of(frame, node.values[position])
     if position == len(node.values) - 1:
         return value
-    if type(value) is Choice:
-        return paths.split(value, lambda each: _go_on(frame, node, position, each, value_of, truth))
-    return _go_on(frame, node, position, value, value_of, truth)
+    return _go_on(value, frame, node, position, value_of, truth)
 
 
-def _go_on(frame: Frame, node: ast.BoolOp, position: int, value: Any, value_of: Any, truth: Any) -> Any:
+@paths.by_option
+def _go_on(value: Any, frame: Frame, node: ast.BoolOp, position: int, value_of: Any, truth: Any) -> Any:
     is_or = isinstance(node.op, ast.Or)
     decided = is_or if type(value) is Number and value.kind is bool else value
     sides = lambda: decided, lambda: _short_circuit(frame, node, position + 1, value_of, truth)  # noqa: E731

@@ -316,7 +316,7 @@ def _require_same_layout(old: Form, new: Form) -> None:
 def with_element(contents: Growing, item: Any) -> tuple[Growing, list[Operand]]:
     """The contents, described so that they may hold `item`, and the leaves of the item."""
     state = now.heap.freeze()
-    element = join(contents.element, _as_element(describe(item, state)), ELEMENTS)
+    element = join(contents.element, as_element(describe(item, state)), ELEMENTS)
     _require_same_layout(contents.element, element)
     is_same = signature(element) == signature(contents.element)
     return contents if is_same else Growing(contents.columns, element), element_leaves(element, item, state)
@@ -337,7 +337,7 @@ def growing_from(items: tuple[Any, ...]) -> Growing:
     return Growing(columns.leaves(items, state, ELEMENTS), columns.element)
 
 
-def _as_element(form: Form) -> Form:
+def as_element(form: Form) -> Form:
     return generalised(form, ELEMENTS, lambda _: True)
 
 
@@ -346,7 +346,7 @@ def _as_columns(contents: Form) -> Columns:
     for variant in contents:
         general = _general(variant, ELEMENTS)
         for part in [general.element] if isinstance(general, Columns) else getattr(general, "parts", ()):
-            element = join(element, _as_element(part), ELEMENTS)
+            element = join(element, as_element(part), ELEMENTS)
     return Columns(element)
 
 
@@ -384,9 +384,7 @@ def _can_be_copied(value: Any, rules: Rules) -> bool:
 
 
 def describe(value: Any, state: State) -> Form:
-    if type(value) is Choice:
-        return [variant for option in value.options for variant in describe(option, state)]
-    return [Same(value, state)]
+    return [Same(option, state) for _, option in options_of(value)]
 
 
 def generalised(form: Form, rules: Rules, is_passing: Callable[[Any], bool]) -> Form:
@@ -475,20 +473,20 @@ def _position_in(form: Form, value: Any, state: State, rules: Rules) -> int:
     return next(i for i, each in enumerate(form) if isinstance(each, Gone))
 
 
-def _options_of(value: Any) -> Iterator[tuple[list[tuple[Number, int]], Any]]:
+def options_of(value: Any) -> Iterator[tuple[list[tuple[Number, int]], Any]]:
     """What it may be, each with the tags that lead to it."""
     if type(value) is not Choice:
         yield [], value
         return
     for position, option in enumerate(value.options):
-        for tags, inner in _options_of(option):
+        for tags, inner in options_of(option):
             yield [(value.tag, position), *tags], inner
 
 
 def flatten(form: Form, value: Any, state: State, rules: Rules) -> list[Operand]:
     """The leaves of `value`, which `form` describes."""
     chosen: list[list[Any]] = [[] for _ in form]
-    for tags, option in _options_of(value):
+    for tags, option in options_of(value):
         chosen[_position_in(form, option, state, rules)].append((tags, option))
     leaves = []
     if len(form) > 1:

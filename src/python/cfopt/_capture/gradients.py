@@ -75,7 +75,8 @@ def _differentiate(outputs: Any, inputs: Any, weights: Any, **options: Any) -> t
         _require_no_past(_leaves_behind(outputs), outer)
     # The graph is retained since the other side of a branch, or the next pass over a loop, needs it again.
     with torch.autograd.set_multithreading_enabled(False), Recorder(is_whole=False):
-        found = torch.autograd.grad(outputs, inputs, weights and _stand_ins(weights[0]), retain_graph=True, **options)
+        weights = None if weights is None else _stand_ins(weights)
+        found = torch.autograd.grad(outputs, inputs, weights, retain_graph=True, **options)
     return tuple(None if each is None else tensors.face(each) for each in found)
 
 
@@ -93,11 +94,7 @@ def grad(
     if any(isinstance(each, torch.Tensor) and tensors.is_wrapper(each) for each in probing.leaves_of(inputs)):
         return tensor_calls.record_call(torch.autograd.grad, (outputs, inputs, grad_outputs, retain_graph), options)
     restart_with(follows_autograd=True)
-
-    def with_known(args: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        return _differentiate(args[0], args[1], None if args[2] is None else args[2:], **options)
-
-    return natives.settled((outputs, inputs, grad_outputs), options, with_known)
+    return natives.settled((outputs, inputs, grad_outputs), options, _differentiate)
 
 
 def backward(
@@ -110,20 +107,14 @@ def backward(
 ) -> None:
     restart_with(follows_autograd=True, follows_inputs=True)
 
-    def with_known(args: tuple[Any, ...], _: Any) -> None:
-        outputs, leaves = _stand_ins(args[0]), args[2]
+    def with_known(roots: Any, weights: Any, leaves: Any) -> None:
+        outputs = _stand_ins(roots)
         if leaves is None:
             _require_history(outputs, None)
             leaves = _leaves_behind(outputs)
             _require_no_past(leaves, None)
         leaves = probing.leaves_of(leaves)
-        found = _differentiate(
-            args[0],
-            leaves or args[0],
-            None if args[1] is None else args[1:2],
-            create_graph=create_graph,
-            allow_unused=True,
-        )
+        found = _differentiate(roots, leaves or roots, weights, create_graph=create_graph, allow_unused=True)
         for leaf, gradient in zip(leaves, found, strict=False):
             if gradient is not None:
                 calls.call(plain.accumulate, leaf, gradient)

@@ -120,8 +120,8 @@ def _window(start: Any, stop: Any) -> int | None:
 
 
 def read(tensor: torch.Tensor, key: Any) -> Any:
-    def with_key(given: tuple[Any, ...], _: Any) -> Any:
-        view, indices = _viewed(tensor, given[0])
+    def with_key(key: Any) -> Any:
+        view, indices = _viewed(tensor, key)
         if indices:
             return calls.call(aten.index.Tensor, view, indices)
         return calls.call(aten.alias.default, view) if view is tensor else view
@@ -132,9 +132,9 @@ def read(tensor: torch.Tensor, key: Any) -> Any:
 
 
 def write(tensor: torch.Tensor, key: Any, value: Any) -> None:
-    def with_key(given: tuple[Any, ...], _: Any) -> None:
-        view, indices = _viewed(tensor, given[0])
-        source = operators.as_number(given[1].item() if is_array(given[1]) and not given[1].shape else given[1])
+    def with_key(key: Any, value: Any) -> None:
+        view, indices = _viewed(tensor, key)
+        source = operators.as_number(value.item() if is_array(value) and not value.shape else value)
         if not isinstance(source, torch.Tensor) and not is_number(source) and not isinstance(source, complex):
             raise TypeError(f"can't assign a {type(source).__name__} to a {tensor.type()}")
         if not isinstance(source, torch.Tensor):

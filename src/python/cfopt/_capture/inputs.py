@@ -24,6 +24,8 @@ from .session import Restart, now
 from .symbols import ABSENT, VALUE_TYPES, WORLDS, Number
 
 Action = _native.Action
+# The operand of such a step may have no hash, or an `==` of its own.
+_BY_IDENTITY = {Action.constant, Action.is_, Action.equals, Action.has_type, Action.has_keys, Action.like_tensor}
 ARGUMENTS, KEYWORDS = 0, 1
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _TRANSPARENT = (object, tuple, dict, list, set, collections.deque, collections.OrderedDict, collections.defaultdict)
@@ -83,8 +85,8 @@ class Inputs:
         self._known: dict[tuple[Any, ...], int] = {}
         self._seen: dict[int, Any] = {}  # By register, what the program got in the place of its value.
 
-    def _step(self, action: Any, source: int, operand: Any, name: str = "", by_identity: bool = False) -> int:
-        key = action, source, id(operand) if by_identity else (type(operand), operand)
+    def _step(self, action: Any, source: int, operand: Any, name: str = "") -> int:
+        key = action, source, id(operand) if action in _BY_IDENTITY else (type(operand), operand)
         if key not in self._known:
             self._known[key] = len(self.steps) + 2
             self.steps.append(Step(action, source, operand, name or self.name(source)))
@@ -97,7 +99,7 @@ class Inputs:
         """Of an outer object. One that was found by no known path is taken to be always the same."""
         if id(value) not in self._homes:
             name = name or getattr(value, "__name__", "") if isinstance(value, type | types.ModuleType) else name
-            register = self._step(Action.constant, 0, value, name or f"a {type(value).__name__}", by_identity=True)
+            register = self._step(Action.constant, 0, value, name or f"a {type(value).__name__}")
             self._homes[id(value)] = register, value
             if isinstance(value, torch.Tensor):
                 self._note_tensor(register, value)
@@ -110,7 +112,7 @@ class Inputs:
 
     def arguments(self, args: tuple[Any, ...], kwargs: dict[str, Any], names: list[str]) -> tuple[Any, Any]:
         self._step(Action.has_length, ARGUMENTS, len(args), "the number of arguments")
-        self._step(Action.has_keys, KEYWORDS, tuple(kwargs), "the keywords", by_identity=True)
+        self._step(Action.has_keys, KEYWORDS, tuple(kwargs), "the keywords")
         positional = [self._observe(self._step(Action.index, ARGUMENTS, i, names[i]), v) for i, v in enumerate(args)]
         return tuple(positional), {
             k: self._observe(self._step(Action.item, KEYWORDS, k, k), v) for k, v in kwargs.items()
@@ -173,7 +175,7 @@ class Inputs:
     def closure(self, function: types.FunctionType) -> None:
         """The program calls an outer function."""
         source = self.register_of(function, function.__name__)
-        self._step(Action.is_, self._step(Action.attribute, source, "__code__"), function.__code__, by_identity=True)
+        self._step(Action.is_, self._step(Action.attribute, source, "__code__"), function.__code__)
         self.register_of(function.__globals__, f"{function.__globals__.get('__name__', 'globals')}.__dict__")
         for position, cell in enumerate(function.__closure__ or ()):
             if now.heap.is_outer(cell):
@@ -186,12 +188,7 @@ class Inputs:
         values = function.__defaults__ or ()
         if "<" in function.__qualname__ or not all(type(each) in VALUE_TYPES for each in values):
             return self.entry(function, "__defaults__", values)
-        self._step(
-            Action.is_,
-            self._step(Action.attribute, self.register_of(function), "__defaults__"),
-            values,
-            by_identity=True,
-        )
+        self._step(Action.is_, self._step(Action.attribute, self.register_of(function), "__defaults__"), values)
         return values
 
     def item(self, sequence: Any, position: int, value: Any) -> Any:
@@ -224,7 +221,7 @@ class Inputs:
         elif (Action.has_keys, source) not in self._known:
             name = f"the keys of {self.name(source)}"
             check = (Action.equals, set(first)) if type(container) is set else (Action.has_keys, tuple(first))
-            self._known[Action.has_keys, source] = self._step(check[0], source, check[1], name, True)
+            self._known[Action.has_keys, source] = self._step(check[0], source, check[1], name)
 
     def whole(self, container: Any) -> None:
         """The program reads all of a container, though nothing inside its items."""
@@ -248,7 +245,7 @@ class Inputs:
         """The program relies on what a call without effects gives."""
         key = Action.call, function, args
         if key not in self._known:
-            self._known[key] = self._step(Action.call, self._step(Action.constant, 0, function, name, True), args)
+            self._known[key] = self._step(Action.call, self._step(Action.constant, 0, function, name), args)
         return self._observe(self._known[key], value)
 
     def pin(self, value: Any) -> None:
@@ -257,7 +254,7 @@ class Inputs:
             for each in value:
                 self.pin(each)
         elif self.is_reached(value) and id(value) not in self.samples:
-            self._step(Action.is_, self.register_of(value), value, by_identity=True)
+            self._step(Action.is_, self.register_of(value), value)
 
     def distinct(self, a: Any, b: Any) -> None:
         if id(a) in self._homes and id(b) in self._homes:
@@ -269,7 +266,7 @@ class Inputs:
             self._seen[register] = self.values[register] = value
             self._seen[register] = self._check(register, value, may_vary)
         if not may_vary and type(self._seen[register]) is Number:
-            self._step(Action.equals, register, value, by_identity=True)
+            self._step(Action.equals, register, value)
         return self._seen[register] if may_vary else value
 
     def _check(self, register: int, value: Any, may_vary: bool) -> Any:
@@ -277,17 +274,15 @@ class Inputs:
         if may_vary and kind in (int, float) and name in now.hints.variables and name not in now.hints.fixed:
             return self._variable(register, value)
         if kind in VALUE_TYPES:
-            self._step(Action.equals, register, value, by_identity=True)
+            self._step(Action.equals, register, value)
         elif (
             kind is types.FunctionType
             and "<" in value.__code__.co_name + value.__qualname__
             and self._settle_in(register, value)
         ):
             self._step(Action.has_type, register, kind)
-            self._step(
-                Action.is_, self._step(Action.attribute, register, "__globals__"), value.__globals__, by_identity=True
-            )
-            self._step(Action.is_, self._step(Action.attribute, register, "__code__"), value.__code__, by_identity=True)
+            self._step(Action.is_, self._step(Action.attribute, register, "__globals__"), value.__globals__)
+            self._step(Action.is_, self._step(Action.attribute, register, "__code__"), value.__code__)
         elif isinstance(value, torch.Tensor):
             if not tensors.is_made_here(value) and self._settle_in(register, value):
                 self._step(Action.has_type, register, kind)
@@ -303,9 +298,9 @@ class Inputs:
                     self._step(Action.attribute, register, part, f"{name}.{part}"), getattr(value, part), False
                 )
         elif kind is bytearray:
-            self._step(Action.equals, register, value.copy(), by_identity=True)
+            self._step(Action.equals, register, value.copy())
         elif kind in VIEWS:
-            self._step(Action.is_, register, value, by_identity=True)
+            self._step(Action.is_, register, value)
             for shown in gc.get_referents(value):
                 self.register_of(shown, name)
                 self.whole(shown)
@@ -313,16 +308,14 @@ class Inputs:
             self._settle_in(register, value)
             self._step(Action.has_type, register, kind)
             for part in "shape", "dtype":
-                self._step(
-                    Action.equals, self._step(Action.attribute, register, part), getattr(value, part), by_identity=True
-                )
+                self._step(Action.equals, self._step(Action.attribute, register, part), getattr(value, part))
             contents = self._step(Action.call, self._step(Action.attribute, register, "tobytes"), ())
-            self._step(Action.equals, contents, value.tobytes(), by_identity=True)
+            self._step(Action.equals, contents, value.tobytes())
         elif value is not ABSENT and is_transparent(kind):
             if self._settle_in(register, value):
-                self._step(Action.has_type, register, kind, by_identity=True)
+                self._step(Action.has_type, register, kind)
         elif kind is not types.FunctionType or id(value) not in self._homes or "<" not in value.__qualname__:
-            self._step(Action.is_, register, value, by_identity=True)
+            self._step(Action.is_, register, value)
         return value
 
     def _check_tuple(self, register: int, value: tuple[Any, ...], may_vary: bool) -> Any:
@@ -347,7 +340,7 @@ class Inputs:
 
     def _note_tensor(self, register: int, tensor: torch.Tensor) -> None:
         self.values[register] = tensor
-        self._step(Action.like_tensor, register, tensor, by_identity=True)
+        self._step(Action.like_tensor, register, tensor)
 
     def _variable(self, register: int, value: Any) -> Number:
         self._step(Action.has_type, register, type(value))

@@ -14,7 +14,7 @@ from . import arithmetic, calls, containers, heap, natives, operators, paths, pl
 from .graph import UNBOUNDED
 from .inputs import DICT_VIEWS
 from .session import now
-from .symbols import Choice, Iterator, Lost, Number, Span, Symbolic, bounds_of
+from .symbols import Choice, Iterator, Number, Span, Symbolic, bounds_of
 
 
 class Cursor(Iterator):
@@ -95,10 +95,9 @@ def _over(span: Span) -> Cursor:
     return Cursor(lambda: span.length, span.item, is_countable=True)
 
 
+@paths.by_option
 def iterate(value: Any) -> Any:
     """As `iter`."""
-    if type(value) in (Choice, Lost):
-        return paths.split(value, iterate)
     if isinstance(value, Iterator):
         return value
     if (span := span_of(value)) is not None:
@@ -126,10 +125,9 @@ def iterate_builtin(value: Any) -> Any:
     return natives.call(iter, (value,), {})
 
 
+@paths.by_option
 def advance(iterator: Any) -> Any:
     """As `next`."""
-    if type(iterator) in (Choice, Lost):
-        return paths.split(iterator, advance)
     if isinstance(iterator, Iterator):
         return iterator.advance()
     if method := operators.python_method(iterator, "__next__"):
@@ -194,10 +192,9 @@ def count(start: Any = 0, step: Any = 1) -> Any:
     return natives.call(itertools.count, (start, step), {})
 
 
+@paths.by_option
 def unpack(value: Any, before: int, after: int | None) -> tuple[Any, ...]:
     """The values for an assignment's targets. With `after`, a list for a starred one stands in between."""
-    if type(value) in (Choice, Lost):
-        return paths.split(value, lambda each: unpack(each, before, after))
     if after is None and isinstance(value, tuple) and not operators.python_method(value, "__iter__"):
         if tuple.__len__(value) == before:
             return containers.items_of(value)

@@ -75,7 +75,7 @@ def _depends_on_data(value: Any) -> bool:
 def _text(function: Callable[..., Any], *args: Any) -> Any:
     """`function(*args)`, now if that can be."""
     if any(type(each) is Choice and all(type(option) in VALUE_TYPES for option in each.options) for each in args):
-        return natives.settled(args, {}, lambda known, _: _text(function, *known))
+        return natives.settled(args, {}, lambda *known: _text(function, *known))
     if not _depends_on_data(args):
         return natives.call(function, args, {})
     return Text(((function, *map(_shown, args)),))
@@ -114,7 +114,7 @@ def call_method(text: Text, name: str, /, *args: Any) -> Any:
 
 def concatenate(pieces: list[Any]) -> Any:
     if Choice in map(type, pieces) or Lost in map(type, pieces):
-        return natives.settled(tuple(pieces), {}, lambda known, _: concatenate(list(known)))
+        return natives.settled(tuple(pieces), {}, lambda *known: concatenate(list(known)))
     if Text not in map(type, pieces):
         return "".join(pieces)
     return Text(tuple(part for each in pieces for part in (each.parts if type(each) is Text else [each])))

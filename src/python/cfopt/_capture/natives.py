@@ -23,7 +23,7 @@ from . import attributes, calls, containers, heap, merging, paths, tensors, watc
 from .heap import SEQUENCES
 from .inputs import VIEWS, is_array, is_python_class, is_transparent
 from .session import now, refuse
-from .symbols import ABSENT, VALUE_TYPES, Choice, Growing, Iterator, Lost, Number, Symbolic, is_immutable
+from .symbols import VALUE_TYPES, Choice, Growing, Iterator, Lost, Number, Symbolic, is_immutable, may_lack
 
 # Python whose result follows from its arguments, and that is too deep or too slow to follow.
 _LEFT_TO_PYTHON = (
@@ -196,26 +196,26 @@ def _note_fields(value: Any) -> None:
     collections.deque(within(value, parts), maxlen=0)
 
 
-def settled(args: tuple[Any, ...], kwargs: dict[str, Any], use: Callable[[Any, Any], Any], counts: bool = False) -> Any:
-    """`use(args, kwargs)`, once for each option of every Choice among them, and each length of every list."""
+def settled(args: tuple[Any, ...], kwargs: dict[str, Any], use: Callable[..., Any], counts: bool = False) -> Any:
+    """`use(*args, **kwargs)`, once for each option of every Choice among them, and each length of every list."""
 
     def again(old: Any, new: Any) -> Any:
         return settled(*_replaced((args, kwargs), old, new), use, counts)  # type: ignore[call-arg]
 
     for each in within((args, kwargs)):
-        if type(each) in (Choice, Lost) and not any(option is ABSENT for option in getattr(each, "options", ())):
+        if type(each) in (Choice, Lost) and not may_lack(each):
             return paths.split(each, functools.partial(again, each))
         if type(each) is Number and (
             each.kind is bool or (counts and each.kind is int and each.high - each.low < _MAX_VALUES)
         ):
             return paths.pick(each, each.low, each.high, lambda value, each=each: again(each, each.kind(value)))  # type: ignore[misc]
         if type(heap.varying_contents(each)) is Choice:
-            return containers.by_contents(each, lambda: settled(args, kwargs, use, counts), lambda _: use(args, kwargs))
-        if isinstance(each, dict) and any(
-            type(v) is Choice and any(o is ABSENT for o in v.options) for v in dict.values(each)
-        ):
+            return containers.by_contents(
+                each, lambda: settled(args, kwargs, use, counts), lambda _: use(*args, **kwargs)
+            )
+        if isinstance(each, dict) and any(type(v) is Choice and may_lack(v) for v in dict.values(each)):
             return containers.by_keys(each, lambda: settled(args, kwargs, use, counts))
-    return use(args, kwargs)
+    return use(*args, **kwargs)
 
 
 def _replaced(value: Any, old: Any, new: Any) -> Any:
@@ -238,7 +238,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if isinstance(owner, type) and (owner in _CARRY_VALUES or issubclass(owner, BaseException)):
         return now.heap.born(function(*args, **kwargs))
 
-    def run(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def run(*args: Any, **kwargs: Any) -> Any:
         given = list(within((args, kwargs)))
         for each in given:
             if type(each) is Growing:
@@ -270,7 +270,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return _adopted(result, args)
 
     return (
-        run(args, kwargs)
+        run(*args, **kwargs)
         if changes and name != "sort" and not isinstance(args[0], set) and _is_settled(args[0])
         else settled(args, kwargs, run, counts=True)
     )

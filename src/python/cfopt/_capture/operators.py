@@ -52,11 +52,10 @@ def truth(value: Any) -> Any:
     return natives.call(bool, (value,), {})
 
 
+@paths.by_option
 def unary(name: str, value: Any) -> Any:
     if type(value) in VALUE_TYPES:
         return getattr(operator, name)(value)
-    if type(value) in (Choice, Lost):
-        return paths.split(value, lambda each: unary(name, each))
     if type(value) is Number:
         if name == "invert" and value.kind is float:
             raise TypeError("bad operand type for unary ~: 'float'")
@@ -148,9 +147,8 @@ def _natively(name: str, a: Any, b: Any, tried: list[tuple[Any, Any]]) -> Any:
     return natives.call(_builtin(name), (a, b), {})
 
 
+@paths.by_option
 def in_place(name: str, a: Any, b: Any) -> Any:
-    if type(a) in (Choice, Lost):
-        return paths.split(a, lambda each: in_place(name, each, b))
     if type(a) in VALUE_TYPES or isinstance(a, Symbolic):
         return binary(name, a, b)
     found = attributes.of_class(type(a), f"__i{name}__")
@@ -185,9 +183,8 @@ def identical(a: Any, b: Any) -> Any:
     return False
 
 
+@paths.by_option
 def contains(container: Any, item: Any) -> Any:
-    if type(container) in (Choice, Lost):
-        return paths.split(container, lambda each: contains(each, item))
     if method := _method(container, "__contains__"):
         return truth(calls.call(method, item))
     return containers.contains(container, item)
@@ -198,10 +195,9 @@ def python_method(value: Any, name: str) -> Any:
     return None if isinstance(value, torch.Tensor) else _method(value, name)
 
 
+@paths.by_option
 def index(value: Any) -> Any:
     """As `operator.index`."""
-    if type(value) in (Choice, Lost):
-        return paths.split(value, index)
     if isinstance(value, torch.Tensor):
         if value.is_floating_point() or value.is_complex() or (tensors.is_sized(value) and value.numel() != 1):
             raise TypeError("only integer tensors of a single element can be converted to an index")

@@ -15,7 +15,7 @@ from . import arithmetic, merging
 from .graph import Block, Node, inside
 from .heap import State
 from .session import Refusal, now, place
-from .symbols import Choice, Lost, Number, operand, origins_of
+from .symbols import ABSENT, Choice, Lost, Number, may_lack, operand, origins_of
 
 Thunk = Callable[[], Any]
 Facts = tuple[Hashable, bool, Any] | None  # A condition's key, its value on this path, and the facts before it.
@@ -138,6 +138,17 @@ def split(value: Any, use: Callable[[Any], Any]) -> Any:
         return branch(is_this, lambda: split(value.options[position], use), lambda: from_option(position + 1))
 
     return from_option(0)
+
+
+def by_option(use: Callable[..., Any]) -> Callable[..., Any]:
+    """`use`, for each option of its first argument."""
+    return lambda first, /, *rest, **options: split(first, lambda each: use(each, *rest, **options))
+
+
+def unless_absent(value: Any, use: Callable[[Any], Any], otherwise: Thunk) -> Any:
+    if not may_lack(value):
+        return use(value)
+    return split(value, lambda each: otherwise() if each is ABSENT else use(each))
 
 
 def pick(index: Any, low: int, high: int, use: Callable[[int], Any]) -> Any:

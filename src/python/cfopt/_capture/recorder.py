@@ -366,7 +366,7 @@ class _Facts:
     def _growing(self, value: graph.Value, examples: list[list[torch.Tensor]]) -> Any:
         parts = [each for example in examples for each in example[:1] + example[-1:]]
         model = self._tensor(graph.Value("Tensor", now.block), (parts * len(examples))[: len(examples)])
-        element = forms.generalised(forms.describe(model, now.heap.freeze()), forms.ELEMENTS, lambda _: True)
+        element = forms.as_element(forms.describe(model, now.heap.freeze()))
         now.scratch["list result"] = Growing([value], element)
         return []
 

@@ -257,13 +257,9 @@ class _ElementPacker(Packer):
         return self.pack(choice.options[position])
 
 
-def _options_within(value: Any) -> list[Any]:
-    return [leaf for each in value.options for leaf in _options_within(each)] if type(value) is Choice else [value]
-
-
 def as_one_kind(choice: Choice) -> Any:
     """Where a number meets a 0-d tensor, it takes its dtype. Where an int meets a float, it becomes one."""
-    options, source = _options_within(choice), choice.tag.value.owner
+    options, source = [each for _, each in forms.options_of(choice)], choice.tag.value.owner
     now.scratch["place"] = source.place if isinstance(source, Node) else None
     numbers = [each for each in options if is_number(each)]
     others = [each for each in options if not is_number(each)]

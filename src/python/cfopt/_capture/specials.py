@@ -87,7 +87,7 @@ def known_order(ranks: list[Any], reverse: bool) -> list[int] | None:
 
 
 def flatten(tree: Any) -> tuple[list[Any], Any]:
-    return natives.settled((tree,), {}, lambda args, _: (now.heap.born(_trees.leaves_of(args[0])), _Shape(args[0])))
+    return natives.settled((tree,), {}, lambda known: (now.heap.born(_trees.leaves_of(known)), _Shape(known)))
 
 
 class _Shape:
@@ -104,11 +104,6 @@ def dims_for(dims: Any, tree: Any, option: str) -> list[Any]:
     is_lone = isinstance(dims, tuple) and len(dims) == 1 and _trees.children_of(tree) is None
     _trees.map_with_dims(lambda leaf, dim: found.append(dim) or leaf, tree, dims[0] if is_lone else dims, option)  # type: ignore[func-returns-value]
     return found
-
-
-def _each(use: Callable[..., Any]) -> Callable[..., Any]:
-    """`use`, for each option of its first argument."""
-    return lambda first, /, *rest, **options: paths.split(first, lambda each: use(each, *rest, **options))
 
 
 def in_plain(function: Any, *first: Any) -> Callable[..., Any]:
@@ -144,20 +139,17 @@ def _conversion(kind: type) -> Callable[..., Any]:
         method = operators.python_method(value, f"__{kind.__name__}__")
         return calls.call(method) if method else natives.call(kind, (value, *rest), options)
 
-    return lambda *args, **options: _each(convert)(*args, **options) if args else kind()
+    return lambda *args, **options: paths.by_option(convert)(*args, **options) if args else kind()
 
 
 def _on_floats(function: Any, on_data: Callable[..., Any]) -> Callable[..., Any]:
     def run(*args: Any, **kwargs: Any) -> Any:
-        def with_numbers(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            numbers = [operators.as_number(_number(each)) for each in args]
-            if any(type(each) is Number for each in numbers) and all(map(is_number, numbers)):
-                return on_data(*numbers, **kwargs)
-            return natives.call(function, tuple(numbers), kwargs)
+        numbers = [operators.as_number(_number(each)) for each in args]
+        if any(type(each) is Number for each in numbers) and all(map(is_number, numbers)):
+            return on_data(*numbers, **kwargs)
+        return natives.call(function, tuple(numbers), kwargs)
 
-        return natives.settled(args, kwargs, with_numbers)
-
-    return run
+    return lambda *args, **kwargs: natives.settled(args, kwargs, run)
 
 
 def _rounding(name: str, function: Any) -> Callable[..., Any]:
@@ -210,13 +202,14 @@ def _operators() -> dict[Any, Callable[..., Any]]:
         bool: lambda value=False: operators.truth(value),
         int: _conversion(int),
         float: _conversion(float),
-        round: _each(_round),
+        round: paths.by_option(_round),
     }
 
 
 # Objects
 
 
+@paths.by_option
 def _is_instance(value: Any, kinds: Any) -> Any:
     kind = attributes.type_of(value)
     if kind is not type(value):
@@ -284,10 +277,8 @@ def _inspects_the_stack(*_: Any) -> None:
 
 def _objects() -> dict[Any, Callable[..., Any]]:
     table: dict[Any, Callable[..., Any]] = {
-        isinstance: lambda value, kinds: natives.settled(
-            (kinds,), {}, lambda given, _: _each(_is_instance)(value, *given)
-        ),
-        callable: _each(lambda value: not isinstance(value, Symbolic) and callable(value)),
+        isinstance: lambda value, kinds: natives.settled((kinds,), {}, lambda known: _is_instance(value, known)),
+        callable: paths.by_option(lambda value: not isinstance(value, Symbolic) and callable(value)),
         type: _type,
         super: lambda kind, instance: paths.split(instance, lambda each: super(kind, each)),
         getattr: _get_attribute,
@@ -297,8 +288,8 @@ def _objects() -> dict[Any, Callable[..., Any]]:
         vars: _variables,
         locals: _variables,
         globals: lambda: now.frames[-1].globals,
-        id: _each(_identity),
-        hash: _each(_hash),
+        id: paths.by_option(_identity),
+        hash: paths.by_option(_hash),
         object.__new__: lambda kind, *_, **__: now.heap.born(object.__new__(kind)),
         object.__init__: lambda *_, **__: None,
         tuple.__new__: lambda kind, items=(): iteration.as_items(items, lambda each: tuple.__new__(kind, each)),
@@ -312,8 +303,8 @@ def _objects() -> dict[Any, Callable[..., Any]]:
         **({sys.exception: _handled_error} if sys.version_info >= (3, 11) else {}),
     }
     for kind in object, type, types.ModuleType, types.SimpleNamespace, dict, list, tuple, collections.OrderedDict:
-        table[kind.__getattribute__] = _each(attributes.read_generically)
-        table[kind.__setattr__] = table[kind.__delattr__] = _each(attributes.write_generically)
+        table[kind.__getattribute__] = paths.by_option(attributes.read_generically)
+        table[kind.__setattr__] = table[kind.__delattr__] = paths.by_option(attributes.write_generically)
     return table
 
 
@@ -420,7 +411,7 @@ def _iterables() -> dict[Any, Callable[..., Any]]:
         next: lambda iterator, *default: (iteration.advance_or if default else iteration.advance)(iterator, *default),
         enumerate: lambda iterable, start=0: paths.split(iterable, lambda each: iteration.enumerated(each, start)),
         zip: iteration.zipped,
-        reversed: _each(iteration.backwards),
+        reversed: paths.by_option(iteration.backwards),
         map: in_plain(plain.mapped),
         filter: in_plain(plain.filtered),
         sum: _unless_known(sum, _sum),
@@ -447,7 +438,7 @@ def _sum(iterable: Any, /, start: Any = 0) -> Any:
 
 
 def _slice_of_iterator(iterable: Any, *bounds: Any) -> Any:
-    return natives.settled(bounds, {}, lambda known, _: calls.call(plain.sliced, iterable, *known), counts=True)
+    return natives.settled(bounds, {}, lambda *known: calls.call(plain.sliced, iterable, *known), counts=True)
 
 
 def _asked(method: Any) -> Callable[..., Any]:

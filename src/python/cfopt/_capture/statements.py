@@ -185,10 +185,9 @@ def _for(frame: Frame, node: ast.For, trip: Callable[[], None], is_resumed: bool
     each_of(iterable, node, visit)
 
 
+@paths.by_option
 def each_of(iterable: Any, site: Any, visit: Callable[[Any], None]) -> None:
     """A list that has one of a few lengths gets a loop for each."""
-    if type(iterable) in (Choice, Lost):
-        return paths.split(iterable, lambda each: each_of(each, site, visit))
     if type(heap.varying_contents(iterable)) is Choice:
         return containers.by_contents(iterable, *[lambda *_: loops.over(iterable, site, visit)] * 2)
     return loops.over(iterable, site, visit)

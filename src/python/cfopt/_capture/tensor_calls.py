@@ -74,7 +74,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if name in ("__getitem__", "__setitem__") and special:
         return special(*args)
 
-    def with_known(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def with_known(*args: Any, **kwargs: Any) -> Any:
         result = NotImplemented if special is None else special(function, *args, **kwargs)
         return record_call(function, args, kwargs) if result is NotImplemented else result
 

@@ -16,13 +16,10 @@ from .symbols import Lost, operand
 
 def _sets_a_mode(function: Any) -> Callable[..., Any]:
     def run(*args: Any) -> Any:
-        def set_it(known: tuple[Any, ...], _: Any) -> Any:
-            now.heap.touch(heap.MODES)
-            return function(*known)
+        now.heap.touch(heap.MODES)
+        return function(*args)
 
-        return natives.settled(args, {}, set_it)
-
-    return run
+    return lambda *args: natives.settled(args, {}, run)
 
 
 def _enter_inference_mode(context: Any) -> None:

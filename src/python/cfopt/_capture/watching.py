@@ -91,7 +91,7 @@ def call_without_source(function: types.FunctionType, args: tuple[Any, ...], kwa
     return (
         watched(function, args, kwargs)
         if is_generated
-        else natives.settled(args, kwargs, lambda *given: watched(function, *given))
+        else natives.settled(args, kwargs, lambda *known, **named: watched(function, known, named))
     )
 
 
