@@ -48,12 +48,15 @@ class Request:
     def target(self) -> Any:
         return self.model if self.method == "forward" else getattr(self.model, self.method)
 
-    def parameter_names(self) -> list[str]:
+    def signature(self) -> inspect.Signature | None:
         target = self.target()
         try:
-            parameters = inspect.signature(target.forward if isinstance(target, torch.nn.Module) else target).parameters
+            return inspect.signature(target.forward if isinstance(target, torch.nn.Module) else target)
         except (TypeError, ValueError):
-            parameters = {}  # type: ignore[assignment]
+            return None
+
+    def parameter_names(self) -> list[str]:
+        parameters = (self.signature() or inspect.Signature()).parameters
         names = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
         return [*names, *(f"args_{i}" for i in range(len(self.args)))][: len(self.args)]
 
@@ -228,14 +231,10 @@ def class_name(error: BaseException) -> str:
 def raise_at_exits() -> list[BaseException]:
     """Makes the graph raise where the program does, and gives the exceptions."""
     for each in now.exits:
-        block = each.node.block
-        with graph.inside(made := graph.Block(None)):
+        with graph.beside(each.node):
             graph.effect(
                 "prim::RaiseException", messages.in_graph(messages.text_of(each.signal)), class_name(each.signal)
             )
-        for node in made.nodes:
-            node.block, node.place = block, each.node.place
-        position = block.nodes.index(each.node)
-        block.nodes[position : position + 1] = made.nodes
+        each.node.block.nodes.remove(each.node)
     errors, now.exits = [each.signal for each in now.exits], []
     return errors

@@ -5,7 +5,6 @@ from __future__ import annotations
 import collections
 import operator
 import re
-import types
 from collections.abc import Callable
 from typing import Any
 
@@ -20,6 +19,7 @@ from . import (
     graph,
     heap,
     indexing,
+    iteration,
     merging,
     messages,
     natives,
@@ -160,12 +160,12 @@ def _sequence_item(sequence: Any, key: Any) -> Any:
     return by_contents(sequence, lambda: _by_position(sequence, key, at, what), from_columns)
 
 
-def _bounds_of(key: slice) -> list[Any]:
+def slice_bounds(key: slice) -> list[Any]:
     return [None if each is None else operators.index(each) for each in (key.start, key.stop, key.step)]
 
 
 def _slice(sequence: Any, key: slice) -> Any:
-    bounds = _bounds_of(key)
+    bounds = slice_bounds(key)
 
     def known() -> Any:
         items = items_of(sequence)
@@ -287,7 +287,7 @@ def _store_in_sequence(sequence: Any, key: Any, value: Any) -> None:
         return by_contents(sequence, lambda: _by_position(sequence, key, at, "list assignment"), on_columns)
     if value is not ABSENT:
         value = calls.call(list, value)
-    return by_contents(value, lambda: by_contents(sequence, lambda: at(slice(*_bounds_of(key)))))
+    return by_contents(value, lambda: by_contents(sequence, lambda: at(slice(*slice_bounds(key)))))
 
 
 def operate(name: str, a: Any, b: Any) -> Any:
@@ -454,7 +454,7 @@ def own_item(container: Any, key: Any) -> Any:
     if type(key) in (Choice, Lost):
         return paths.split(key, lambda each: own_item(container, each))
     if type(container) is range and not natives.is_plain_data(key):
-        container = Span(range, len(container), types.MethodType(_range_item, container))
+        container = iteration.in_steps(container.start, container.step, len(container))
     if type(container) is Span:
         if type(key) is slice:
             return _slice(calls.call(list, container), key)
@@ -464,10 +464,6 @@ def own_item(container: Any, key: Any) -> Any:
     if type(container) in VALUE_TYPES and natives.is_plain_data(key):
         return container[key]
     return natives.call(operator.getitem, (container, key), {})
-
-
-def _range_item(numbers: range, position: Any) -> Any:
-    return arithmetic.ring("add", numbers.start, arithmetic.ring("mul", position, numbers.step))
 
 
 @paths.by_option

@@ -13,6 +13,7 @@ from .. import _native
 from .._errors import Refused
 from . import graph
 from .graph import UNBOUNDED, UNSET, Block, Node, Operand, Place, Value
+from .symbols import MEMORY_FORMATS
 
 _C: Any = torch._C
 _NUMBER_FILLERS = {"bool": False, "int": 0, "float": 0.0}
@@ -162,16 +163,10 @@ class Live:
 
 def _false_alarm_after(node: Node) -> Node:
     """A use of the node's result that TorchScript cannot remove, and that never raises."""
-    with graph.inside(Block(None)):
+    with graph.beside(node, after=True):
         is_list = node.outputs[0].type != "Tensor"
         count = graph.emit("aten::len" if is_list else "aten::dim", "int", node.outputs[0])
-        graph.require(graph.emit("aten::ge", "bool", count, 0), "a size is negative")
-        added = graph.now.block.nodes
-    for each in added:
-        each.block, each.place = node.block, node.place
-    position = node.block.nodes.index(node) + 1
-    node.block.nodes[position:position] = added
-    return added[-1].blocks[1].nodes[0]
+        return graph.require(graph.emit("aten::ge", "bool", count, 0), "a size is negative")
 
 
 def to_torchscript(live: Live, inputs: list[Value]) -> Any:
@@ -232,9 +227,11 @@ class _Writer:
             type(operand) is float and 1e10 <= abs(operand) < 1e17 and operand.is_integer()
         ):  # Saved, it would be an int.
             whole = self.use(int(operand), target, place)
-            return self.append(target, self.graph.create("aten::Float", [whole], 1), place).output().setType(_FLOAT)
+            converted = self.append(target, self.graph.create("aten::Float", [whole], 1), place)
+            return converted.output().setType(type_named("float"))
         self.graph.setInsertPoint(target)
-        constant = self.graph.insertConstant(_ENUM_NUMBERS.get(operand, operand) if _is_enum(operand) else operand)
+        is_format = isinstance(operand, torch.memory_format)
+        constant = self.graph.insertConstant(MEMORY_FORMATS.index(operand) if is_format else operand)
         self.place_of(place).mark(constant.node())
         return constant.setType(type_named("Tensor")) if isinstance(operand, torch.Tensor) else constant
 
@@ -258,19 +255,6 @@ def _source_range(place: Place | None) -> Any:
     return _native.Place(file, node.lineno, text, min(node.col_offset, last), min(end or last, last))
 
 
-def _is_enum(operand: Any) -> bool:
-    return isinstance(operand, torch.memory_format | torch.qscheme)
-
-
-_FLOAT = _C.FloatType.get()
-_ENUM_NUMBERS = {
-    torch.contiguous_format: 0,
-    torch.preserve_format: 1,
-    torch.channels_last: 2,
-    torch.channels_last_3d: 3,
-}
-
-
 def count_trips_by_condition(top: Block) -> None:
     """A loop that has a condition, and also a trip count or a use of its counter, cannot be saved."""
     for loop in list(_nodes_within(top)):
@@ -280,9 +264,8 @@ def count_trips_by_condition(top: Block) -> None:
         if condition is True and body.outputs[0] is True:
             continue
         counter, is_bounded = body.inputs[0], trips != UNBOUNDED
-        with graph.inside(Block(None)):
+        with graph.beside(loop):
             first = graph.emit("aten::__and__", "bool", graph.emit("aten::lt", "bool", 0, trips), condition)
-            before = graph.now.block.nodes
         body.inputs[0] = Value("int", body)
         with graph.inside(body):
             following = graph.emit("aten::add", "int", counter, 1)
@@ -292,9 +275,5 @@ def count_trips_by_condition(top: Block) -> None:
         body.inputs[-1] = counter
         if is_bounded:
             body.outputs[0], loop.inputs[:2] = goes_on, [UNBOUNDED, first]
-        for each in before:
-            each.block = loop.block
-        for each in *before, *body.nodes[-3:]:
+        for each in body.nodes[-3:]:
             each.place = loop.place
-        position = loop.block.nodes.index(loop)
-        loop.block.nodes[position:position] = before

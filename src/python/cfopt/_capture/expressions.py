@@ -37,11 +37,12 @@ OPERATORS: dict[type, str] = {
 
 
 def evaluate(frame: Frame, node: ast.expr) -> Any:
-    return _EXPRESSIONS.get(type(node), _unsupported)(frame, node)
+    return _EXPRESSIONS.get(type(node), unsupported)(frame, node)
 
 
-def _unsupported(frame: Frame, node: ast.expr) -> None:
-    refuse(f"capture does not take an expression of the kind {type(node).__name__}", "Move it out of the call")
+def unsupported(frame: Frame, node: ast.expr | ast.stmt) -> None:
+    what = "an expression" if isinstance(node, ast.expr) else "a statement"
+    refuse(f"capture does not take {what} of the kind {type(node).__name__}", "Move it out of the call")
 
 
 def test(frame: Frame, node: ast.expr) -> Any:
@@ -223,10 +224,9 @@ def _as_statements(node: Any) -> tuple[list[ast.stmt], set[str]]:
     add: Any = {ast.ListComp: list.append, ast.SetComp: set.add}.get(type(node), dict.__setitem__)
     if isinstance(node, ast.GeneratorExp):
         innermost: ast.stmt = ast.Expr(ast.Yield(node.elt))
-    elif isinstance(node, ast.DictComp):
-        innermost = ast.Expr(ast.Call(ast.Constant(add), [ast.Name(".1", ast.Load()), node.key, node.value], []))
     else:
-        innermost = ast.Expr(ast.Call(ast.Constant(add), [ast.Name(".1", ast.Load()), node.elt], []))
+        item = [node.key, node.value] if isinstance(node, ast.DictComp) else [node.elt]
+        innermost = ast.Expr(ast.Call(ast.Constant(add), [ast.Name(".1", ast.Load()), *item], []))
     for clause in reversed(node.generators):
         for condition in reversed(clause.ifs):
             innermost = ast.If(condition, [innermost], [])

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from . import containers, natives, paths, source, statements
+from . import containers, heap, natives, paths, source, statements
 from .paths import Jump
 from .session import now, refuse
 from .source import Source
@@ -20,9 +20,9 @@ from .symbols import ABSENT, Iterator, may_lack
 
 MAX_CALL_DEPTH = 400
 MAX_RECURSION_ON_DATA = 40
-_OUR_FOLDER = os.path.dirname(__file__)
+OUR_FOLDER = os.path.dirname(__file__)
 _TORCH = os.path.dirname(torch.__file__)
-_PLUMBING = (_OUR_FOLDER, *(os.path.join(_TORCH, name) for name in ("_tensor.py", "functional.py", "nn/functional.py")))
+_PLUMBING = (OUR_FOLDER, *(os.path.join(_TORCH, name) for name in ("_tensor.py", "functional.py", "nn/functional.py")))
 
 
 class Frame:
@@ -31,7 +31,7 @@ class Frame:
     ) -> None:
         self.code, self.globals, self.source, self.cells = code, names, syntax, cells
         self.at: Any = syntax.node
-        self.is_ours = code.co_filename.startswith(_OUR_FOLDER)
+        self.is_ours = code.co_filename.startswith(OUR_FOLDER)
         self.is_plumbing = code.co_filename.startswith(_PLUMBING)
         self.facts = now.facts
         self.exceptions: list[BaseException] = []  # Those being handled.
@@ -47,7 +47,7 @@ class Frame:
         cell = self.cells.get(name)
         if cell is None:
             return self._load_global(name)
-        value = _contents(cell)
+        value = heap.contents_of(cell).get(0, ABSENT)
         if name not in self.source.locals:
             value = now.inputs.entry(cell, 0, value)
         if may_lack(value):
@@ -79,7 +79,7 @@ class Frame:
             containers.store(self.globals, name, value, is_attribute=True)
             return
         if now.heap.is_outer(cell):
-            now.inputs.entry(cell, 0, _contents(cell))
+            now.inputs.entry(cell, 0, heap.contents_of(cell).get(0, ABSENT))
         now.heap.write(cell, 0, value)
 
     def with_variables(self, names: set[str]) -> Frame:
@@ -89,13 +89,6 @@ class Frame:
         )
         inner.at = self.at
         return inner
-
-
-def _contents(cell: types.CellType) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return ABSENT
 
 
 def new_cell(value: Any = ABSENT) -> types.CellType:
@@ -116,7 +109,7 @@ def bind_arguments(function: types.FunctionType, args: tuple[Any, ...], kwargs: 
     binder.__qualname__ = function.__qualname__
     code = function.__code__
     binder.__defaults__, binder.__kwdefaults__ = function.__defaults__, function.__kwdefaults__
-    if now.heap.is_outer(function) and not code.co_filename.startswith((_TORCH, _OUR_FOLDER)):
+    if now.heap.is_outer(function) and not code.co_filename.startswith((_TORCH, OUR_FOLDER)):
         if function.__defaults__ and len(args) < code.co_argcount:
             binder.__defaults__ = now.inputs.defaults(function)
         if function.__kwdefaults__:

@@ -96,12 +96,12 @@ def listed(element_type: str, elements: Sequence[Operand]) -> Value:
     return emit("prim::ListConstruct", f"{element_type}[]", *elements)
 
 
-def require(condition: Operand, message: str, kind: str = REFUSED) -> None:
-    """A check that no `except` can catch."""
+def require(condition: Operand, message: str, kind: str = REFUSED) -> Node:
+    """A check that no `except` can catch. Gives the node that raises."""
     if where := place():
         message = f"{where[0]}:{where[1].lineno}: {message}"
     with inside(Node("prim::If", [condition], blocks=2).blocks[1]):
-        effect("prim::RaiseException", message, kind)
+        return effect("prim::RaiseException", message, kind)
 
 
 @contextmanager
@@ -111,3 +111,14 @@ def inside(block: Block) -> Iterator[None]:
         yield
     finally:
         now.block = outer
+
+
+@contextmanager
+def beside(node: Node, after: bool = False) -> Iterator[None]:
+    """New nodes go right before `node`, or after it, and stand for its line."""
+    with inside(made := Block(None)):
+        yield
+    for each in made.nodes:
+        each.block, each.place = node.block, node.place
+    position = node.block.nodes.index(node) + after
+    node.block.nodes[position:position] = made.nodes

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 
-from . import calls, heap, natives, operators, recorder, tensor_calls, tensors
+from . import calls, containers, heap, natives, operators, recorder, tensor_calls, tensors
 from .inputs import is_array
+from .probing import is_mask
 from .symbols import Number, Span, is_number
 
 aten = torch.ops.aten
@@ -15,7 +16,7 @@ aten = torch.ops.aten
 
 def _is_position(key: Any) -> bool:
     if isinstance(key, torch.Tensor):
-        return key.dim() == 0 and key.dtype not in (torch.bool, torch.uint8)
+        return key.dim() == 0 and not is_mask(key)
     return hasattr(type(key), "__index__") and type(key) is not bool and not (is_array(key) and key.shape)
 
 
@@ -38,7 +39,7 @@ def _parts_of(key: Any) -> list[Any]:
 def _dims_taken(key: Any) -> int:
     if key is None or key is ... or type(key) is bool:
         return 0
-    return key.dim() if isinstance(key, torch.Tensor) and key.dtype in (torch.bool, torch.uint8) else 1
+    return key.dim() if is_mask(key) else 1
 
 
 def _viewed(tensor: torch.Tensor, key: Any) -> tuple[torch.Tensor, list[Any]]:
@@ -89,9 +90,7 @@ def _index_tensors(index: torch.Tensor, tensor: torch.Tensor, dim: int) -> list[
 
 
 def _sliced(tensor: torch.Tensor, dim: int, part: slice) -> torch.Tensor:
-    start: Any
-    stop: Any
-    start, stop, step = (None if each is None else operators.index(each) for each in (part.start, part.stop, part.step))
+    start, stop, step = containers.slice_bounds(part)
     if type(step) is int and step <= 0:
         raise ValueError("step must be greater than zero")
     if start is stop is step is None:
@@ -158,7 +157,7 @@ def write(tensor: torch.Tensor, key: Any, value: Any) -> None:
 
 def _rank_after(tensor: torch.Tensor, indices: list[Any]) -> int:
     given = [each for each in indices if each is not None]
-    index_rank = max(1 if each.dtype in (torch.bool, torch.uint8) else each.dim() for each in given)
+    index_rank = max(1 if is_mask(each) else each.dim() for each in given)
     return tensor.dim() - sum(map(_dims_taken, given)) + index_rank
 
 

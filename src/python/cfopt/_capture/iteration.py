@@ -29,25 +29,25 @@ class Cursor(Iterator):
     def __next__(self) -> Any:
         return natives.advance_for_c_code(self)
 
+    def has_more(self) -> Any:
+        return arithmetic.compare("lt", self.position.cell_contents, self.length())
+
     def advance(self) -> Any:
-        return paths.branch(arithmetic.compare("lt", self.position.cell_contents, self.length()), self.take, stop)
+        return paths.branch(self.has_more(), self.take, stop)
 
     def take(self) -> Any:
-        position = self.position.cell_contents
+        return self._take_at(self.position.cell_contents)
+
+    def _take_at(self, position: Any) -> Any:
         now.heap.write(self.position, 0, arithmetic.ring("add", position, 1))
         return self.item(position)
 
     def rest(self) -> Span:
         """The items to come. Taking one moves the cursor past it."""
         first = self.position.cell_contents
-
-        def item(offset: Any) -> Any:
-            position = arithmetic.ring("add", first, offset)
-            now.heap.write(self.position, 0, arithmetic.ring("add", position, 1))
-            return self.item(position)
-
         length = self.length()
-        return Span(tuple, length if length is UNBOUNDED else arithmetic.ring("sub", length, first), item)
+        left = length if length is UNBOUNDED else arithmetic.ring("sub", length, first)
+        return Span(tuple, left, lambda offset: self._take_at(arithmetic.ring("add", first, offset)))
 
 
 def stop() -> None:
@@ -77,6 +77,10 @@ def ranged(start: Any, stop: Any, step: Any) -> Span:
     else:
         behind = arithmetic.whole_division("floordiv", arithmetic.ring("sub", start, stop), step)
         length = arithmetic.at_least_zero(arithmetic.negative(behind))
+    return in_steps(start, step, length)
+
+
+def in_steps(start: Any, step: Any, length: Any) -> Span:
     return Span(range, length, lambda i: arithmetic.ring("add", start, arithmetic.ring("mul", i, step)))
 
 
@@ -188,7 +192,7 @@ def backwards(sequence: Any) -> Any:
 
 def count(start: Any = 0, step: Any = 1) -> Any:
     if type(start) is type(step) is int:
-        return _over(Span(range, UNBOUNDED, lambda i: arithmetic.ring("add", start, arithmetic.ring("mul", i, step))))
+        return _over(in_steps(start, step, UNBOUNDED))
     return natives.call(itertools.count, (start, step), {})
 
 

@@ -242,11 +242,7 @@ def over(iterable: Any, site: Any, visit: Callable[[Any], None], cursor: Any = N
     if iteration.span_of(iterator) is not None:
         return over(None, site, visit, iterator)
     if isinstance(iterator, iteration.Cursor):
-
-        def goes_on() -> Any:
-            return arithmetic.compare("lt", iterator.position.cell_contents, iterator.length())
-
-        return run(Loop(site, lambda _: visit(iterator.take()), goes_on, is_finite=True))
+        return run(Loop(site, lambda _: visit(iterator.take()), iterator.has_more, is_finite=True))
 
     def leave(_: Any) -> None:
         raise Jump(exhausted)

@@ -27,6 +27,10 @@ def name_of(operator: Any) -> str:
     return operator._schema.name.partition("::")[2]
 
 
+def by_name(operator: Any, given: list[Any]) -> dict[str, Any]:
+    return {each.name: value for each, value in zip(operator._schema.arguments, given, strict=True)}
+
+
 def mapped(change: Callable[[Any], Any], value: Any) -> Any:
     if type(value) in (list, tuple):
         return type(value)([mapped(change, each) for each in value])
@@ -43,18 +47,15 @@ def checks_values(operator: Any) -> bool:
     return any(each in name for each in _CHECK_VALUES) and not name.endswith(_NEVER_CHECK) and "backward" not in name
 
 
-def _is_mask(value: Any) -> bool:
+def is_mask(value: Any) -> bool:
     return isinstance(value, torch.Tensor) and value.dtype in (torch.bool, torch.uint8)
 
 
 def sizing_operands(operator: Any, given: list[Any]) -> list[torch.Tensor]:
     """The tensors whose contents decide the size of the result, or whether the operands fit."""
-    name, named = (
-        name_of(operator),
-        {each.name: value for each, value in zip(operator._schema.arguments, given, strict=True)},
-    )
+    name, named = name_of(operator), by_name(operator, given)
     if name in ("index", "index_put", "index_put_", "_index_put_impl_"):
-        return [each for each in given[1] if _is_mask(each)]
+        return [each for each in given[1] if is_mask(each)]
     if name == "where":
         return given if len(given) == 1 else []
     if name == "nonzero_static" or named.get("num_classes", -1) != -1 or named.get("output_size") is not None:

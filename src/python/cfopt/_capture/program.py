@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from .._errors import SampleError
-from . import attempts, effects, emission, raising, results, signatures
+from . import attempts, effects, emission, heap, raising, results, signatures
 from .inputs import Action
 from .session import now
 from .symbols import ABSENT
@@ -46,7 +46,7 @@ class Program:
         self.guard = now.inputs.guard(extra + [now.inputs.registers[each] for each in inputs])
         self._steps = [(step.action, step.operand, step.name) for step in now.inputs.steps]
         self._callbacks = now.callbacks
-        is_under_autocast = any(now.scratch["modes"][each][0] for each in ("cpu", "cuda"))
+        is_under_autocast = any(now.scratch["modes"][each][0] for each in heap.MODES.DEVICES)
         written = [
             (len(extra) + i, originals[each]) for i, each in enumerate(inputs) if each in now.tensors.written_inputs
         ]

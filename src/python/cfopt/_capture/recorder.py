@@ -18,7 +18,7 @@ from . import arithmetic, forms, graph, probing, statements, tensors
 from .graph import Node, Operand
 from .probing import leaves_of, mapped, name_of
 from .session import now, refuse
-from .symbols import DTYPES, Growing, Number, kind_of, operand, prefer_known
+from .symbols import DTYPES, MEMORY_FORMATS, Growing, Number, kind_of, operand, prefer_known
 from .tensors import Entry, Gradient
 
 aten = torch.ops.aten
@@ -161,7 +161,7 @@ def _as_enum(parameter: Any, value: Any) -> Any:
     kind = parameter.real_type
     kind = kind.getElementType() if kind.kind() == "OptionalType" else kind
     if kind.kind() == "MemoryFormatType":
-        return (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)[value]
+        return MEMORY_FORMATS[value]
     return {4: torch.int64, 6: torch.float32}[value] if kind.kind() == "ScalarTypeType" else value
 
 
@@ -264,7 +264,7 @@ def record(operator: Any, given: list[Any]) -> Any:
 def _draws(operator: Any, given: list[Any]) -> bool:
     if torch.Tag.nondeterministic_seeded not in operator.tags:
         return False
-    named = {each.name: value for each, value in zip(operator._schema.arguments, given, strict=True)}
+    named = probing.by_name(operator, given)
     if any(named.get(key) is False for key in ("train", "training")) or any(
         type(named.get(key)) is float and named[key] == 0 for key in ("dropout", "dropout_p")
     ):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterator
 from typing import Any
 
@@ -23,10 +22,7 @@ _C: Any = torch._C
 def require_fit(request: Request) -> None:
     for argument, name in zip(request.args, request.parameter_names(), strict=True):
         _type_of_argument(argument, name)
-    target = request.target()
-    try:
-        signature = inspect.signature(target.forward if isinstance(target, torch.nn.Module) else target)
-    except ValueError:
+    if (signature := request.signature()) is None:
         return
     try:
         signature.bind(*request.args)

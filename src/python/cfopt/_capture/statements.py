@@ -57,7 +57,7 @@ def run_block(frame: Frame, block: list[ast.stmt]) -> None:
             continue
         frame.at = statement
         try:
-            _STATEMENTS.get(type(statement), _unsupported)(frame, statement)
+            _STATEMENTS.get(type(statement), expressions.unsupported)(frame, statement)
         except Refusal as refusal:
             # Going on shows what else blocks the program.
             if refusal.is_fatal or frame.is_ours or len(now.refusals) >= MAX_REFUSALS or frame.generator:
@@ -66,10 +66,6 @@ def run_block(frame: Frame, block: list[ast.stmt]) -> None:
                 raise Jump(frame, Lost()) from None
             for name in sources.names_bound_by([statement]):
                 frame.store(name, Lost())
-
-
-def _unsupported(frame: Frame, node: ast.stmt) -> None:
-    refuse(f"capture does not take a statement of the kind {type(node).__name__}", "Move it out of the call")
 
 
 def assign(frame: Frame, target: ast.expr, value: Any) -> None:
@@ -133,8 +129,7 @@ def _break_or_continue(frame: Frame, node: ast.stmt) -> None:
 def _if(frame: Frame, node: ast.If) -> None:
     if frame.resumes_at is not None:
         return run_block(frame, node.body if _resumes_in(frame, node.body) else node.orelse)
-    condition = expressions.test(frame, node.test)
-    frame.at = node
+    condition = _condition(frame, node)
     return paths.branch(condition, lambda: run_block(frame, node.body), lambda: run_block(frame, node.orelse))
 
 
@@ -156,7 +151,7 @@ def _loop(frame: Frame, node: ast.For | ast.While) -> None:
         if is_resumed:
             trip()
         if isinstance(node, ast.While):
-            loops.run(loops.Loop(node, trip, lambda: _test_of_loop(frame, node)))
+            loops.run(loops.Loop(node, trip, lambda: _condition(frame, node)))
         else:
             _for(frame, node, trip, is_resumed)
         run_block(frame, node.orelse)
@@ -164,7 +159,7 @@ def _loop(frame: Frame, node: ast.For | ast.While) -> None:
     return paths.landing(targets[0], whole)
 
 
-def _test_of_loop(frame: Frame, node: ast.While) -> Any:
+def _condition(frame: Frame, node: ast.If | ast.While) -> Any:
     condition = expressions.test(frame, node.test)
     frame.at = node
     return condition

@@ -10,7 +10,6 @@ import dis
 import functools
 import gc
 import linecache
-import os
 import sys
 import types
 from collections.abc import Iterator as AnyIterator
@@ -19,13 +18,11 @@ from typing import Any, NoReturn
 import torch
 from torch.overrides import TorchFunctionMode, _get_current_function_mode, _pop_mode_temporarily
 
-from . import attributes, heap, natives, tensor_calls
+from . import attributes, frames, heap, natives, tensor_calls
 from .heap import SEQUENCES
 from .inputs import is_python_class, is_transparent
 from .session import now, refuse
 from .symbols import ABSENT, VALUE_TYPES, Iterator, Number, Symbolic
-
-_OUR_FOLDER = os.path.dirname(__file__)
 
 
 def _bear_new(holder: list[Any]) -> None:
@@ -116,9 +113,9 @@ def refuse_a_value() -> NoReturn:
 
 
 def _is_trusted(frame: types.FrameType) -> bool:
-    module = frame.f_globals.get("__name__") or ""
+    module = _module_name(frame)
     return (
-        frame.f_code.co_filename.startswith(_OUR_FOLDER)
+        frame.f_code.co_filename.startswith(frames.OUR_FOLDER)
         or natives.is_left_to_python(module)
         or module in ("contextlib", "torch._tensor")
     )

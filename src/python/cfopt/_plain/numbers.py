@@ -87,7 +87,7 @@ def _match(graph: Any, converted: Any, numbers: dict[Any, Any]) -> None:
             if number.type().kind() == "FloatType":
                 template = _widened(graph, template, templates, _operands_met(converted))
         elif _shape_would_show(group, template):
-            template = graph.insert("aten::new_ones", [template, _empty_shape(graph)])
+            template = graph.insert("aten::new_ones", [template, _int_list(graph)])
         if value is number:
             result = graph.insert("aten::mul", [graph.insert("aten::ones_like", [template]), number])
         else:
@@ -141,13 +141,13 @@ def _widened(graph: Any, scalar: Any, templates: "_Templates", operands: list[An
         return scalar
     if not _is_tensor(template):
         return scalar
-    one = graph.insert("aten::new_ones", [template, _empty_shape(graph)])
+    one = graph.insert("aten::new_ones", [template, _int_list(graph)])
     real = graph.insert("aten::abs", [graph.insert("aten::mul", [one, graph.insertConstant(1.0)])])
     return graph.insert("aten::mul", [scalar, real])
 
 
-def _empty_shape(graph: Any) -> Any:
-    node = graph.insertNode(graph.create("prim::ListConstruct", []))
+def _int_list(graph: Any, *items: Any) -> Any:
+    node = graph.insertNode(graph.create("prim::ListConstruct", list(items)))
     return node.output().setType(torch._C.ListType.ofInts())
 
 
@@ -341,8 +341,7 @@ class _Templates:
         """As `select`, which would fail on an empty tensor."""
         graph = self.graph
         first = graph.insert("aten::slice", [tensor, dimension, graph.insertConstant(0), graph.insertConstant(1)])
-        dimensions = graph.insertNode(graph.create("prim::ListConstruct", [dimension])).output()
-        total = graph.insert("aten::sum", [first, dimensions.setType(torch._C.ListType.ofInts())])
+        total = graph.insert("aten::sum", [first, _int_list(graph, dimension)])
         return graph.insert("aten::type_as", [total, tensor])
 
     def _indexed(self, tensor: Any, indices: Any) -> Any:

@@ -16,6 +16,7 @@ import torch
 from torch import _jit_internal
 from torch._sources import SourceContext
 
+from .._capture.source import first_line, own_nodes
 from .._errors import Error, Refused
 from . import scopes
 
@@ -123,14 +124,8 @@ def as_definition(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
 
 def assigned_names(node: ast.FunctionDef) -> set[str]:
     """The names that a function binds in its body, leaving out those of the functions nested in it."""
-    names, pending = set(), list[ast.AST](node.body)
-    while pending:
-        child = pending.pop()
-        if isinstance(child, ast.Name) and not isinstance(child.ctx, ast.Load):
-            names.add(child.id)
-        elif not isinstance(child, ast.FunctionDef | ast.Lambda):
-            pending += ast.iter_child_nodes(child)
-    return names
+    nodes = own_nodes(node.body, (ast.FunctionDef, ast.Lambda))
+    return {each.id for each in nodes if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Load)}
 
 
 def always_assigns(body: list[ast.stmt], name: str) -> bool:
@@ -207,9 +202,6 @@ def _definitions(text: str) -> list[ast.FunctionDef | ast.Lambda]:
 
 
 def _find_definition(text: str, code: types.CodeType) -> ast.FunctionDef | None:
-    def first_line(node: Any) -> int:
-        return min(each.lineno for each in [node, *getattr(node, "decorator_list", [])])
-
     found = [
         node
         for node in _definitions(text)
