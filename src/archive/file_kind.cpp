@@ -12,20 +12,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-enum class FileKind : uint8_t {
-  TorchScript,
-  SavedValues,
-  OldPickle,
-  Exported,
-  OldExported,
-  Empty,
-  LfsPointer,
-  Damaged,
-  OtherZip,
-  Safetensors,
-  Onnx,
-  Unknown
+struct FileKind {
+  std::string_view description;
+  std::string_view remedy;  // If it is the same whatever kind was wanted.
+
+  bool operator==(const FileKind&) const = default;
 };
+
+constexpr FileKind kTorchScriptFile{"a TorchScript model"};
+constexpr FileKind kSavedValuesFile{"a torch.save checkpoint or state dict, which holds no code"};
+constexpr FileKind kExportedFile{"a .pt2 archive from torch.export"};
+constexpr FileKind kOtherZipFile{"a zip archive that this version of PyTorch cannot read"};
+constexpr std::string_view kFetchAgain = "copy, download or save it again";
 
 void requireBoundedSize(ZipReader& reader, const fs::path& path) {
   uint64_t total = 0;
@@ -66,16 +64,17 @@ FileKind kindOfZip(const fs::path& path) {
   try {
     ZipReader reader(path.string());
     const bool isExported = reader.hasRecord("archive_format");
-    if (!isExported && !reader.hasRecord("data.pkl")) return FileKind::OtherZip;
+    if (!isExported && !reader.hasRecord("data.pkl")) return kOtherZipFile;
     requireBoundedSize(reader, path);
-    if (isExported) return FileKind::Exported;
+    if (isExported) return kExportedFile;
     requireBoundedNesting(reader, path);
-    return reader.hasRecord("constants.pkl") ? FileKind::TorchScript : FileKind::SavedValues;
+    return reader.hasRecord("constants.pkl") ? kTorchScriptFile : kSavedValuesFile;
   } catch (const c10::Error& error) {
     // The first .pt2 files had no folder around their records.
     if (error.msg().find("subdirectory: serialized_exported_program") != std::string::npos)
-      return FileKind::OldExported;
-    return error.msg().find("failed reading zip archive") != std::string::npos ? FileKind::Damaged : FileKind::OtherZip;
+      return {"a .pt2 archive in the format of an old PyTorch"};
+    const bool isDamaged = error.msg().find("failed reading zip archive") != std::string::npos;
+    return isDamaged ? FileKind{"a truncated or damaged archive", kFetchAgain} : kOtherZipFile;
   }
 }
 
@@ -84,66 +83,38 @@ FileKind kindOf(const fs::path& path) {
   std::string head(64, '\0');
   std::ifstream stream(path, std::ios::binary);
   head.resize(stream.read(head.data(), static_cast<std::streamsize>(head.size())).gcount());
-  if (head.empty()) return FileKind::Empty;
+  if (head.empty()) return {"empty", kFetchAgain};
   if (head.starts_with("PK")) return kindOfZip(path);
-  if (head.starts_with("version ") && head.find("git-lfs") != std::string::npos) return FileKind::LfsPointer;
-  if (head.size() > 9 && head.substr(7, 3) == std::string("\0{\"", 3)) return FileKind::Safetensors;
-  if (head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) return FileKind::OldPickle;
+  if (head.starts_with("version ") && head.find("git-lfs") != std::string::npos)
+    return {"a Git LFS pointer", "run `git lfs pull` to fetch the real file"};
+  if (head.size() > 9 && head.substr(7, 3) == std::string("\0{\"", 3))
+    return {"a safetensors file, which holds weights and no code"};
+  if (head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5)
+    return {"a pickle or a torch.save checkpoint in the old format"};
   // A ModelProto starts with its small IR version, as protobuf field 1.
-  if (head.size() > 2 && head[0] == '\x08' && head[1] > 0 && head[1] < 32) return FileKind::Onnx;
-  return FileKind::Unknown;
+  if (head.size() > 2 && head[0] == '\x08' && head[1] > 0 && head[1] < 32) return {"an ONNX model"};
+  return {"of an unknown format"};
 }
 
-const char* describe(FileKind kind) {
-  switch (kind) {
-    case FileKind::TorchScript:
-      return "a TorchScript model";
-    case FileKind::SavedValues:
-      return "a torch.save checkpoint or state dict, which holds no code";
-    case FileKind::OldPickle:
-      return "a pickle or a torch.save checkpoint in the old format";
-    case FileKind::Exported:
-      return "a .pt2 archive from torch.export";
-    case FileKind::OldExported:
-      return "a .pt2 archive in the format of an old PyTorch";
-    case FileKind::Empty:
-      return "empty";
-    case FileKind::LfsPointer:
-      return "a Git LFS pointer";
-    case FileKind::Damaged:
-      return "a truncated or damaged archive";
-    case FileKind::OtherZip:
-      return "a zip archive that this version of PyTorch cannot read";
-    case FileKind::Safetensors:
-      return "a safetensors file, which holds weights and no code";
-    case FileKind::Onnx:
-      return "an ONNX model";
-    case FileKind::Unknown:
-      break;
-  }
-  return "of an unknown format";
-}
-
-[[noreturn]] void throwWrongKind(const fs::path& path, FileKind kind, const std::string& wantedName,
-                                 std::string remedy) {
-  if (kind == FileKind::LfsPointer) remedy = "run `git lfs pull` to fetch the real file";
-  if (kind == FileKind::Empty || kind == FileKind::Damaged) remedy = "copy, download or save it again";
-  throw Error(path.string() + " is not " + wantedName + ": it is " + describe(kind) + "; " + remedy);
+[[noreturn]] void throwWrongKind(const fs::path& path, FileKind kind, std::string_view wanted,
+                                 std::string_view remedy) {
+  throw Error(c10::str(path.string(), " is not ", wanted, ": it is ", kind.description, "; ",
+                       kind.remedy.empty() ? remedy : kind.remedy));
 }
 
 }  // namespace
 
 ModelFormat requireModel(const fs::path& path) {
   const FileKind kind = kindOf(path);
-  if (kind == FileKind::TorchScript) return ModelFormat::TorchScript;
-  if (kind == FileKind::Exported) return ModelFormat::Exported;
+  if (kind == kTorchScriptFile) return ModelFormat::TorchScript;
+  if (kind == kExportedFile) return ModelFormat::Exported;
   throwWrongKind(path, kind, "a TorchScript archive or an exported program",
                  "build the model in Python and save it with cfopt.script(model).save(path) or torch.export.save");
 }
 
 void requireSavedValues(const fs::path& path) {
   const FileKind kind = kindOf(path);
-  if (kind == FileKind::SavedValues) return;
+  if (kind == kSavedValuesFile) return;
   throwWrongKind(path, kind, "a file of arguments", "write it with torch.save((x, y), path)");
 }
 

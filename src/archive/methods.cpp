@@ -6,14 +6,11 @@
 #include "passes/pipeline.h"
 
 namespace cfopt {
-namespace {
 
 bool isHidden(const torch::jit::Function& function) {
   return function.name() == "__getstate__" || function.name() == "__setstate__" ||
          function.name().starts_with(kOriginalPrefix);
 }
-
-}  // namespace
 
 torch::jit::Method findMethod(const torch::jit::Module& module, const std::string& name) {
   const std::string wanted = name.empty() ? "forward" : name;

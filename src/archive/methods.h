@@ -7,6 +7,9 @@
 
 namespace cfopt {
 
+/// Whether it is `__getstate__` or `__setstate__`.
+bool onlyPickles(const torch::jit::Function& function);
+
 /// The method called `name`; if that is empty, `forward` or else the only method. Throws Error with the choices.
 torch::jit::Method findMethod(const torch::jit::Module& module, const std::string& name);
 

@@ -40,6 +40,9 @@ class PickleCursor {
 // A storage is the persistent id ("storage", type, key, device, size), so its key and device are the last two strings.
 std::map<std::string, std::string> storageDevices(std::string_view pickle) {
   using enum torch::jit::PickleOpCode;
+  // Besides these and the cases below, the codes that libtorch writes have no argument.
+  static const std::map<torch::jit::PickleOpCode, size_t> kArgumentBytes{
+      {PROTO, 1}, {BININT1, 1}, {BININT2, 2}, {BININT, 4}, {BINFLOAT, 8}};
   std::map<std::string, std::string> devices;
   std::unordered_map<size_t, std::string_view> memo;
   std::string_view key, device;
@@ -68,21 +71,8 @@ std::map<std::string, std::string> storageDevices(std::string_view pickle) {
       case LONG1:
         cursor.take(cursor.takeNumber(1));
         break;
-      case PROTO:
-      case BININT1:
-        cursor.take(1);
-        break;
-      case BININT2:
-        cursor.take(2);
-        break;
-      case BININT:
-        cursor.take(4);
-        break;
-      case BINFLOAT:
-        cursor.take(8);
-        break;
-      default:  // The other codes that libtorch writes have no argument.
-        break;
+      default:
+        if (kArgumentBytes.contains(code)) cursor.take(kArgumentBytes.at(code));
     }
     followsString = code == BINUNICODE;
   }

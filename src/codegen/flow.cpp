@@ -19,6 +19,15 @@ llvm::MDNode* weightsOf(IrBuilder& ir, Odds odds) {
 
 }  // namespace
 
+llvm::Function* beginFunction(IrBuilder& ir, llvm::Module& module, const llvm::Twine& name, llvm::Type* result,
+                              llvm::ArrayRef<llvm::Type*> parameters) {
+  auto* type = llvm::FunctionType::get(result, parameters, false);
+  llvm::Function* function = llvm::Function::Create(type, llvm::Function::ExternalLinkage, name, module);
+  function->addFnAttr(llvm::Attribute::NoUnwind);
+  ir.SetInsertPoint(llvm::BasicBlock::Create(ir.getContext(), "entry", function));
+  return function;
+}
+
 Bundle emitIfElse(IrBuilder& ir, llvm::Value* condition, const llvm::Twine& name, const std::function<Bundle()>& ifTrue,
                   const std::function<Bundle()>& ifFalse, Odds odds) {
   if (const auto* known = llvm::dyn_cast<llvm::ConstantInt>(condition)) return known->isOne() ? ifTrue() : ifFalse();

@@ -14,6 +14,10 @@ using Bundle = std::vector<Wide>;
 
 enum class Odds : uint8_t { Even, Likely, Rare };
 
+/// Adds a function that never unwinds, and moves `ir` into its entry block.
+llvm::Function* beginFunction(IrBuilder& ir, llvm::Module& module, const llvm::Twine& name, llvm::Type* result,
+                              llvm::ArrayRef<llvm::Type*> parameters);
+
 /// Gives what the side that ran gave.
 Bundle emitIfElse(IrBuilder& ir, llvm::Value* condition, const llvm::Twine& name, const std::function<Bundle()>& ifTrue,
                   const std::function<Bundle()>& ifFalse, Odds odds = Odds::Even);

@@ -125,10 +125,4 @@ void requireFunctionName(const std::string& name) {
   }
 }
 
-std::string printModule(const llvm::Module& module) {
-  std::string text;
-  llvm::raw_string_ostream(text) << module;
-  return text;
-}
-
 }  // namespace cfopt::codegen

@@ -38,6 +38,4 @@ class Target {
 /// Throws Error unless `name` is an identifier.
 void requireFunctionName(const std::string& name);
 
-std::string printModule(const llvm::Module& module);
-
 }  // namespace cfopt::codegen

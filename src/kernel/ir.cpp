@@ -1,5 +1,6 @@
 #include "kernel/ir.h"
 
+#include <algorithm>
 #include <array>
 
 namespace cfopt::kernel {
@@ -20,33 +21,18 @@ int bytesOf(Storage storage) {
   return kBytes.at(static_cast<size_t>(storage));
 }
 
+std::vector<Buffer> callersBuffers(const Kernel& kernel) {
+  std::vector<Buffer> buffers = kernel.buffers;
+  std::erase_if(buffers, [](const Buffer& buffer) { return buffer.role == Buffer::Role::Private; });
+  return buffers;
+}
+
 int arityOf(Op op) {
-  switch (op) {
-    case Op::Constant:
-      return 0;
-    case Op::Select:
-    case Op::Fma:
-      return 3;
-    case Op::Add:
-    case Op::Sub:
-    case Op::Mul:
-    case Op::Min:
-    case Op::Max:
-    case Op::Div:
-    case Op::Rem:
-    case Op::And:
-    case Op::Or:
-    case Op::Xor:
-    case Op::Shl:
-    case Op::Shr:
-    case Op::CopySign:
-    case Op::Pow:
-    case Op::Hypot:
-    case Op::Atan2:
-      return 2;
-    default:
-      return isComparison(op) ? 2 : 1;
-  }
+  using enum Op;
+  constexpr std::array kBinary{Add, Sub, Mul, Min, Max, Div, Rem, And, Or, Xor, Shl, Shr, CopySign, Pow, Hypot, Atan2};
+  if (op == Constant) return 0;
+  if (op == Select || op == Fma) return 3;
+  return isComparison(op) || std::ranges::count(kBinary, op) > 0 ? 2 : 1;
 }
 
 std::string_view nameOf(Type type) {

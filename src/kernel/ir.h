@@ -124,6 +124,8 @@ inline bool isComparison(Op op) {
 Type loadedType(Storage storage);
 Storage storageOf(Type type);
 int bytesOf(Storage storage);
+/// The buffers that a launch passes.
+std::vector<Buffer> callersBuffers(const Kernel& kernel);
 /// The number of operands of a pure operation.
 int arityOf(Op op);
 

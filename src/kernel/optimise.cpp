@@ -13,7 +13,7 @@ Kernel tidy(const Kernel& kernel) {
 
 }  // namespace
 
-Kernel optimise(Kernel kernel) {
+Kernel optimise(Kernel kernel, bool fastmath) {
   verify(kernel);
   kernel = tidy(promoteBuffers(kernel));
   kernel = fuseLoops(hoist(kernel));  // What is hoisted first is not unrolled.
@@ -21,6 +21,7 @@ Kernel optimise(Kernel kernel) {
   kernel = carryRepeatedWork(simplify(hoist(kernel)));  // It matches on invariant values, not on their loads.
   kernel = simplify(hoist(kernel));
   verify(kernel);
+  if (fastmath) kernel = hoist(contract(kernel));
   return kernel;
 }
 

@@ -8,7 +8,7 @@ namespace cfopt::linter {
 namespace {
 
 bool isCalledFromOutside(const torch::jit::Function& method, const std::set<std::string>& calledInside) {
-  if (!method.isGraphFunction() || method.name() == "__getstate__" || method.name() == "__setstate__") return false;
+  if (!method.isGraphFunction() || onlyPickles(method)) return false;
   return method.name() == "forward" || !calledInside.contains(method.name());
 }
 

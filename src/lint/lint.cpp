@@ -25,14 +25,14 @@ std::string helpFor(const Draft& draft, const Rule& rule) {
   if ((cured & kVmap) != 0) commands.emplace_back("`cf-opt lower --for vmap`");
   if ((cured & (kTrace | kExport)) != 0) commands.emplace_back("`cf-opt lower --for trace`");
   if (commands.size() == 2) commands = {"`cf-opt lower`"};
-  const std::string cure = joined(commands) + " cures this";
+  const std::string cure = c10::Join(", ", commands) + " cures this";
   if (cured != 0 && (draft.left & ~kCudaGraph) == 0) {
     return cure + (draft.left != 0 ? ", but not for cuda-graph" : "") + "; by hand, " + std::string(rule.rewrite);
   }
   const std::string remedy = draft.obstacle.remedy.empty() ? std::string(rule.rewrite) : draft.obstacle.remedy;
   const std::string reason = draft.obstacle.reason.empty() ? "" : ", as " + draft.obstacle.reason;
   if (cured == 0) return "`cf-opt lower` cannot cure this" + reason + "; " + remedy;
-  return cure + ", but not for " + joined(targetNames(draft.left)) + reason + "; " + remedy;
+  return cure + ", but not for " + c10::Join(", ", targetNames(draft.left)) + reason + "; " + remedy;
 }
 
 class Linter {

@@ -1,5 +1,7 @@
 #include "lint/rules.h"
 
+#include <c10/util/StringUtil.h>
+
 #include <algorithm>
 #include <cctype>
 
@@ -23,7 +25,7 @@ Targets parseTargets(const std::vector<std::string>& names) {
   for (const std::string& name : names) {
     const auto* found = std::ranges::find_if(kTargetNames, [&](const auto& row) { return row.first == name; });
     if (found == std::end(kTargetNames)) {
-      throw Error("there is no target `" + name + "`; choose among " + joined(targetNames(kAllTargets)));
+      throw Error("there is no target `" + name + "`; choose among " + c10::Join(", ", targetNames(kAllTargets)));
     }
     targets |= found->second;
   }
@@ -58,7 +60,7 @@ const Rule& requireRule(std::string_view word) {
 std::string explain(const Rule& rule) {
   std::ostringstream page;
   page << "## " << rule.code << ' ' << rule.name << "\n\n"
-       << asSentence(rule.summary) << " Breaks " << joined(targetNames(rule.targets)) << ".\n\n"
+       << asSentence(rule.summary) << " Breaks " << c10::Join(", ", targetNames(rule.targets)) << ".\n\n"
        << asSentence(rule.harm) << "\n\n"
        << rule.details << "\n\nBad:\n\n```python" << rule.bad << "```\n\n"
        << asSentence(rule.rewrite) << "\n\n```python" << rule.good << "```\n";

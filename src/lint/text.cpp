@@ -58,12 +58,6 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(kBlanks) + 1);
 }
 
-std::string joined(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (const std::string& part : parts) text.append(&part == parts.data() ? "" : separator).append(part);
-  return text;
-}
-
 std::vector<std::string> splitAtCommas(std::string_view text) {
   std::vector<std::string> parts;
   for (const auto piece : text | std::views::split(',')) {
@@ -112,6 +106,12 @@ std::string printable(std::string_view text) {
     text.remove_prefix(std::max<size_t>(bytes, 1));
   }
   return shown;
+}
+
+std::string escaped(std::string_view text, const std::map<char, std::string>& escapes) {
+  std::string result;
+  for (const char byte : text) result += escapes.contains(byte) ? escapes.at(byte) : std::string(1, byte);
+  return result;
 }
 
 size_t characterCount(std::string_view text) {

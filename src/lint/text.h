@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <sstream>
 #include <string>
 #include <string_view>
@@ -13,7 +14,6 @@ namespace cfopt::linter {
 std::string readTextFile(const std::filesystem::path& path);
 
 std::string_view trimmed(std::string_view text);
-std::string joined(const std::vector<std::string>& parts, std::string_view separator = ", ");
 /// The trimmed, non-empty parts between commas.
 std::vector<std::string> splitAtCommas(std::string_view text);
 std::string asSentence(std::string_view clause);
@@ -25,6 +25,8 @@ std::string_view codeOf(std::string_view line);
 
 /// Valid UTF-8 on one line, with whatever could steer a terminal or reorder the text written as an escape.
 std::string printable(std::string_view text);
+/// With each byte that has an escape replaced by it.
+std::string escaped(std::string_view text, const std::map<char, std::string>& escapes);
 /// The number of code points.
 size_t characterCount(std::string_view text);
 

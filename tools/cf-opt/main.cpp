@@ -1,8 +1,10 @@
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <csignal>
+#include <filesystem>
 #include <iostream>
 
-#include "archive/libraries.h"
 #include "cfopt/error.h"
 #include "cfopt/version.h"
 #include "support/errors.h"
@@ -12,6 +14,15 @@ namespace cfopt::tool {
 namespace {
 
 ExitCode exitCode = kDone;
+
+/// The operators and classes in the library register themselves.
+void loadOperatorLibrary(const std::string& path) {
+  // dlopen searches the system's folders for a bare name, and never the current one.
+  const std::string file = std::filesystem::exists(path) ? std::filesystem::absolute(path).string() : path;
+  if (dlopen(file.c_str(), RTLD_LAZY | RTLD_GLOBAL) != nullptr) return;
+  throw Error("cannot load the library " + path + ": " + dlerror() +
+              "; give a shared library built for this version of PyTorch");
+}
 
 /// `cf-opt MODEL.pt -o OUT.pt` is short for `cf-opt lower`.
 void insertDefaultCommand(const CLI::App& app, std::vector<std::string>& arguments) {

@@ -19,12 +19,6 @@ bool takesStride(const kernel::Buffer& buffer) {
   return buffer.role != Role::Shared && !buffer.sampleStride;
 }
 
-std::vector<kernel::Buffer> callersBuffers(const kernel::Kernel& kernel) {
-  std::vector<kernel::Buffer> buffers = kernel.buffers;
-  std::erase_if(buffers, [](const kernel::Buffer& buffer) { return buffer.role == Role::Private; });
-  return buffers;
-}
-
 /// LLVM may call such a function of its own accord.
 bool isInCLibrary(const std::string& name) {
   return llvm::sys::DynamicLibrary::getPermanentLibrary("libm.so.6").getAddressOfSymbol(name.c_str()) != nullptr;
@@ -46,10 +40,7 @@ void emitCFunction(llvm::Function& entry, const kernel::Kernel& kernel, const st
     parameters.push_back(ir.getPtrTy());
     if (takesStride(buffer)) parameters.push_back(i64);
   }
-  llvm::Function* function = llvm::Function::Create(llvm::FunctionType::get(i64, parameters, false),
-                                                    llvm::Function::ExternalLinkage, name, entry.getParent());
-  function->addFnAttr(llvm::Attribute::NoUnwind);
-  ir.SetInsertPoint(llvm::BasicBlock::Create(ir.getContext(), "entry", function));
+  llvm::Function* function = beginFunction(ir, *entry.getParent(), name, i64, parameters);
   llvm::Value* pointers = emitLocal(ir, llvm::ArrayType::get(ir.getPtrTy(), buffers.size()), "buffers");
   llvm::Value* strides = emitLocal(ir, llvm::ArrayType::get(i64, buffers.size()), "strides");
   llvm::Value* control = emitLocal(ir, llvm::ArrayType::get(i64, sizeof(Control) / sizeof(int64_t)), "control");

@@ -1,6 +1,7 @@
 // The functions of codegen/cpu.h: plan, emit LLVM IR, generate code, and cache it.
 #include <llvm/IR/LLVMContext.h>
 #include <llvm/IR/Module.h>
+#include <llvm/Support/ScopedPrinter.h>
 
 #include <fmt/format.h>
 #include <sstream>
@@ -21,14 +22,14 @@ namespace {
 VectorUnit vectorUnitOf(const Target& target) {
   const bool isAvx512 = target.has("avx512dq") && target.has("avx512bw") && target.has("avx512vl");
   const int narrowerBytes = target.has("avx2") ? 32 : 16;
-  return {target.name(), isAvx512 ? 64 : narrowerBytes, isAvx512};
+  return {target.name(), isAvx512 ? 64 : narrowerBytes, target.has("avx2"), isAvx512};
 }
 
 struct CpuModule {
   CpuModule(const kernel::Kernel& kernel, const Target& target, const CpuOptions& options)
       : plan(planForCpu(kernel, vectorUnitOf(target), options)) {
     target.configure(module);
-    entry = emitEntry(module, plan, target.has("avx2"));
+    entry = emitEntry(module, plan);
   }
 
   Plan plan;
@@ -79,7 +80,7 @@ std::string emitForCpu(const kernel::Kernel& kernel, CpuFormat format, const std
   const Target target = Target::cpu(options.cpu);
   CpuModule built(kernel, target, options);
   emitCFunction(*built.entry, kernel, name);
-  if (format == CpuFormat::Llvm) return printModule(built.module);
+  if (format == CpuFormat::Llvm) return llvm::to_string(built.module);
   return format == CpuFormat::Assembly ? target.assembly(built.module) : target.object(built.module);
 }
 

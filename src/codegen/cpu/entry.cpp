@@ -20,20 +20,17 @@ constexpr size_t kMostSetupValuesInRegisters = 12;
 /// Runs the setup once, and then feeds samples to the lanes until the launch has none left.
 class EntryEmitter {
  public:
-  EntryEmitter(IrBuilder& ir, const Plan& plan, bool hasAvx2)
+  EntryEmitter(IrBuilder& ir, const Plan& plan)
       : ir_(ir),
         plan_(plan),
         kernel_(plan.kernel),
-        hasAvx2_(hasAvx2),
-        facts_(kernel_),
-        packedLoop_(topLevelLoop(kernel_, plan.packedLoop)),
-        uniformity_(kernel_, facts_.definitions, packedLoop_),
-        setup_(uniformity_.findSetup()),
-        layouts_(chooseLayouts(kernel_, facts_, uniformity_, plan.shape.isScalar())),
+        facts_(kernel_, plan.packedLoop),
+        setup_(facts_.uniformity.findSetup()),
+        layouts_(chooseLayouts(facts_, plan.shape.isScalar())),
         lanes_(ir, plan.shape),
         frame_(lanes_),
         memory_(lanes_, frame_, kernel_.buffers, layouts_),
-        vectoriser_(kernel_, facts_, uniformity_, lanes_, frame_, memory_),
+        vectoriser_(facts_, lanes_, frame_, memory_),
         width_(ir.getInt64(plan.shape.lanes())),
         next_(newCounter("next")),
         end_(newCounter("end")),
@@ -48,7 +45,7 @@ class EntryEmitter {
       for (const kernel::Value value : shared) vectoriser_.leaveInMemory(value);
     }
     emitDoWhile(ir_, "samples", {},
-                [&](Bundle&) { return packedLoop_ != nullptr ? emitPackedStep() : emitPlainStep(); });
+                [&](Bundle&) { return facts_.packedLoop != nullptr ? emitPackedStep() : emitPlainStep(); });
     frame_.finish();
   }
 
@@ -122,7 +119,7 @@ class EntryEmitter {
 
   /// The places of what goes through the queue with a sample.
   std::vector<Wide*> belongings(Crew& crew, const Baggage& baggage) {
-    const Instruction& loop = *packedLoop_;
+    const Instruction& loop = *facts_.packedLoop;
     const auto isUsed = [&](size_t parameter) {
       return facts_.definitions.useCount(loop.blocks[0].parameters[parameter]) > 0;
     };
@@ -174,7 +171,7 @@ class EntryEmitter {
   }
 
   void emitPackedRound(llvm::Value* isFresh, llvm::Value* toleratedWaste) {
-    Baggage baggage = findBaggage(kernel_, *packedLoop_, uniformity_, layouts_);
+    Baggage baggage = findBaggage(facts_, layouts_);
     std::erase_if(baggage.values, [&](kernel::Value value) { return setup_.contains(facts_.definitions.of(value)); });
     Crew crew;
     std::optional<SurvivorQueue> queue;
@@ -188,15 +185,15 @@ class EntryEmitter {
     const auto start = [&] {
       std::tie(crew.samples, crew.present) = startSamples();
       vectoriser_.setOthersWait(ir_.CreateIsNotNull(read(queued_)));
-      emitTopLevel(bodyBegin(), packedLoop_);
+      emitTopLevel(bodyBegin(), facts_.packedLoop);
       vectoriser_.setOthersWait(nullptr);
-      crew.state = vectoriser_.startLoop(*packedLoop_, true);
+      crew.state = vectoriser_.startLoop(*facts_.packedLoop, true);
       for (const kernel::Value value : baggage.values) {
         if (vectoriser_.isVarying(value)) continue;
         llvm::Value* scalar = vectoriser_.valueOf(value)[0];
         ir_.CreateStore(scalar, uniformBaggage[value] = emitLocal(ir_, scalar->getType(), "uniform"));
       }
-      queue.emplace(lanes_, frame_, memory_, contents(), baggage.buffers, hasAvx2_);
+      queue.emplace(lanes_, frame_, memory_, contents(), baggage.buffers);
       return flatten(crew, baggage);
     };
     const auto resume = [&] {
@@ -215,7 +212,7 @@ class EntryEmitter {
     unflatten(emitIfElse(ir_, isFresh, "fresh", start, resume), crew, baggage);
 
     vectoriser_.setSamples(crew.samples, crew.present);
-    const auto round = [&] { return vectoriser_.emitRound(*packedLoop_, crew.state, toleratedWaste).flatten(); };
+    const auto round = [&] { return vectoriser_.emitRound(*facts_.packedLoop, crew.state, toleratedWaste).flatten(); };
     crew.state.unflatten(emitIfElse(
         ir_, lanes_.any(crew.state.live), "enter", round, [&] { return crew.state.flatten(); }, Odds::Likely));
 
@@ -228,8 +225,8 @@ class EntryEmitter {
         ir_, lanes_.any(finished), "finished",
         [&] {
           vectoriser_.setSamples(crew.samples, finished);
-          vectoriser_.bindResults(*packedLoop_, crew.state);
-          emitTopLevel(packedLoop_ + 1, bodyEnd());
+          vectoriser_.bindResults(*facts_.packedLoop, crew.state);
+          emitTopLevel(facts_.packedLoop + 1, bodyEnd());
           memory_.flush(crew.samples, finished);
         },
         Odds::Likely);
@@ -238,10 +235,7 @@ class EntryEmitter {
   IrBuilder& ir_;
   const Plan& plan_;
   const kernel::Kernel& kernel_;
-  bool hasAvx2_;
-  kernel::Facts facts_;
-  const Instruction* packedLoop_;
-  kernel::Uniformity uniformity_;
+  kernel::BatchFacts facts_;
   std::set<const Instruction*> setup_;
   std::vector<Layout> layouts_;
   Lanes lanes_;
@@ -263,17 +257,15 @@ void promoteLocals(llvm::Function& function) {
 
 }  // namespace
 
-llvm::Function* emitEntry(llvm::Module& module, const Plan& plan, bool hasAvx2) {
+llvm::Function* emitEntry(llvm::Module& module, const Plan& plan) {
   IrBuilder ir(module.getContext());
-  auto* type = llvm::FunctionType::get(ir.getVoidTy(), {ir.getPtrTy(), ir.getPtrTy(), ir.getPtrTy()}, false);
-  llvm::Function* entry = llvm::Function::Create(type, llvm::Function::ExternalLinkage, kEntryName, module);
-  entry->addFnAttr(llvm::Attribute::NoUnwind);
+  llvm::Function* entry =
+      beginFunction(ir, module, kEntryName, ir.getVoidTy(), {ir.getPtrTy(), ir.getPtrTy(), ir.getPtrTy()});
   entry->addFnAttr("prefer-vector-width", "512");
   entry->addFnAttr("probe-stack", "inline-asm");
   // Its scheduler keeps to the order given. The one for Zen runs far ahead, and spills.
   entry->addFnAttr("tune-cpu", "generic");
-  ir.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "entry", entry));
-  EntryEmitter(ir, plan, hasAvx2).run();
+  EntryEmitter(ir, plan).run();
   promoteLocals(*entry);
   return entry;
 }

@@ -10,6 +10,6 @@ class Module;
 namespace cfopt::codegen {
 
 /// Adds the function that each thread of a launch runs: an Entry called kEntryName.
-llvm::Function* emitEntry(llvm::Module& module, const Plan& plan, bool hasAvx2);
+llvm::Function* emitEntry(llvm::Module& module, const Plan& plan);
 
 }  // namespace cfopt::codegen

@@ -128,10 +128,9 @@ void Frame::callAside(const std::string& name, llvm::ArrayRef<llvm::Value*> argu
   llvm::Function* function = module.getFunction(name);
   if (function == nullptr) {
     const auto types = llvm::map_to_vector(arguments, [](llvm::Value* argument) { return argument->getType(); });
-    function = llvm::Function::Create(llvm::FunctionType::get(ir_.getVoidTy(), types, false),
-                                      llvm::Function::InternalLinkage, name, module);
-    function->addFnAttr(llvm::Attribute::NoUnwind);
-    IrBuilder inside(llvm::BasicBlock::Create(ir_.getContext(), "entry", function));
+    IrBuilder inside(ir_.getContext());
+    function = beginFunction(inside, module, name, ir_.getVoidTy(), types);
+    function->setLinkage(llvm::Function::InternalLinkage);
     body(inside, *function);
     inside.CreateRetVoid();
   }

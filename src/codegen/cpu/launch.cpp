@@ -74,9 +74,7 @@ class Team : public Control {
 class LoadedKernel : public CpuKernel {
  public:
   LoadedKernel(const kernel::Kernel& kernel, std::shared_ptr<void> entry, LaunchTraits traits)
-      : buffers_(kernel.buffers), entry_(std::move(entry)), traits_(std::move(traits)) {
-    std::erase_if(buffers_, [](const kernel::Buffer& buffer) { return buffer.role == kernel::Buffer::Role::Private; });
-  }
+      : buffers_(callersBuffers(kernel)), entry_(std::move(entry)), traits_(std::move(traits)) {}
 
   const std::string& explanation() const override { return traits_.explanation; }
 

@@ -19,22 +19,20 @@ struct Usage {
   double rowAccesses = 0;  // At a uniform offset, for one sample.
 };
 
-void measureUsage(const kernel::Block& block, double repeats, const kernel::Facts& facts,
-                  const kernel::Uniformity& uniformity, std::vector<Usage>& usages) {
-  for (const kernel::Instruction& instruction : block.instructions) {
-    const double trips = instruction.op == kernel::Op::Loop ? facts.costs.likelyTrips(instruction) : 1;
-    for (const kernel::Block& inner : instruction.blocks)
-      measureUsage(inner, repeats * trips, facts, uniformity, usages);
-    if (!isAccess(instruction)) continue;
+std::vector<Usage> measureUsage(const kernel::BatchFacts& facts) {
+  std::vector<Usage> usages(facts.kernel.buffers.size());
+  facts.costs.weigh(facts.kernel.body.instructions, 1, [&](const kernel::Instruction& instruction, double repeats) {
+    if (!isAccess(instruction)) return;
     Usage& usage = usages[bufferOf(instruction)];
     const bool stores = instruction.op == kernel::Op::Store;
     const auto offset = facts.definitions.integerOf(instruction.operands[0]);
     usage.isStored |= stores;
     usage.isIndexed |= !offset || !facts.ranges.isInBounds(instruction);
-    if (!uniformity.varies(instruction.operands[0])) usage.rowAccesses += repeats;
+    if (!facts.uniformity.varies(instruction.operands[0])) usage.rowAccesses += repeats;
     if (offset) usage.offsets.insert(*offset);
     if (offset && stores) usage.storedOffsets.insert(*offset);
-  }
+  });
+  return usages;
 }
 
 Layout stagedLayout(const kernel::Buffer& buffer, const Usage& usage, bool isFullyWritten) {
@@ -57,30 +55,28 @@ Layout stagedLayout(const kernel::Buffer& buffer, const Usage& usage, bool isFul
 
 }  // namespace
 
-std::vector<Layout> chooseLayouts(const kernel::Kernel& kernel, const kernel::Facts& facts,
-                                  const kernel::Uniformity& uniformity, bool isScalar) {
-  std::vector<Usage> usages(kernel.buffers.size());
-  measureUsage(kernel.body, 1, facts, uniformity, usages);
-  std::vector<Layout> layouts(kernel.buffers.size());
+std::vector<Layout> chooseLayouts(const kernel::BatchFacts& facts, bool isScalar) {
+  const std::vector<Usage> usages = measureUsage(facts);
+  std::vector<Layout> layouts(facts.kernel.buffers.size());
   for (int number = 0; number < std::ssize(layouts); ++number) {
-    const kernel::Buffer& buffer = kernel.buffers[number];
+    const kernel::Buffer& buffer = facts.kernel.buffers[number];
     if (buffer.role == Role::Private) {
-      const bool varies = !isScalar && uniformity.bufferVaries(number);
+      const bool varies = !isScalar && facts.uniformity.bufferVaries(number);
       layouts[number] = {.place = varies ? Layout::Place::Rows : Layout::Place::Scalar, .rows = buffer.size};
     } else if (buffer.role != Role::Shared && !isScalar) {
-      const bool isWhole = buffer.role != Role::Input && isFullyWritten(kernel, facts.definitions, number);
+      const bool isWhole = buffer.role != Role::Input && isFullyWritten(facts.kernel, facts.definitions, number);
       layouts[number] = stagedLayout(buffer, usages[number], isWhole);
     }
   }
   return layouts;
 }
 
-Baggage findBaggage(const kernel::Kernel& kernel, const kernel::Instruction& loop, const kernel::Uniformity& uniformity,
-                    const std::vector<Layout>& layouts) {
+Baggage findBaggage(const kernel::BatchFacts& facts, const std::vector<Layout>& layouts) {
+  const kernel::Instruction& loop = *facts.packedLoop;
   std::set<kernel::Value> defined, needed(loop.blocks[0].yields.begin(), loop.blocks[0].yields.end());
   std::set<int> written, read;
   needed.insert(loop.operands[0]);
-  for (const kernel::Instruction& instruction : kernel.body.instructions) {
+  for (const kernel::Instruction& instruction : facts.kernel.body.instructions) {
     if (&instruction < &loop) defined.insert(instruction.results.begin(), instruction.results.end());
     if (&instruction > &loop) needed.merge(freeValues(instruction));
     if (&instruction <= &loop) written.merge(buffersUsed(instruction, kernel::Op::Store));
@@ -92,7 +88,7 @@ Baggage findBaggage(const kernel::Kernel& kernel, const kernel::Instruction& loo
   std::ranges::set_intersection(defined, needed, std::back_inserter(baggage.values));
   for (int number = 0; number < std::ssize(layouts); ++number) {
     const Layout& layout = layouts[number];
-    if (layout.place == Layout::Place::Rows && uniformity.homeOf(number) == &kernel.body &&
+    if (layout.place == Layout::Place::Rows && facts.uniformity.homeOf(number) == &facts.kernel.body &&
         (layout.isFilled || written.contains(number)) && (layout.isFlushed || read.contains(number))) {
       baggage.buffers.push_back(number);
     }

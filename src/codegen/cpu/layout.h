@@ -5,7 +5,6 @@
 #include <set>
 #include <vector>
 
-#include "kernel/analysis/cost.h"
 #include "kernel/analysis/uniformity.h"
 
 namespace cfopt::codegen {
@@ -27,16 +26,14 @@ struct Layout {
 };
 
 /// One for each buffer.
-std::vector<Layout> chooseLayouts(const kernel::Kernel& kernel, const kernel::Facts& facts,
-                                  const kernel::Uniformity& uniformity, bool isScalar);
+std::vector<Layout> chooseLayouts(const kernel::BatchFacts& facts, bool isScalar);
 
-/// What a sample still needs of the top level when it waits to resume a top-level loop.
+/// What a sample still needs of the top level when it waits to resume the packed loop.
 struct Baggage {
   std::vector<kernel::Value> values;  // Defined before the loop.
   std::vector<int> buffers;           // Kept as rows.
 };
 
-Baggage findBaggage(const kernel::Kernel& kernel, const kernel::Instruction& loop, const kernel::Uniformity& uniformity,
-                    const std::vector<Layout>& layouts);
+Baggage findBaggage(const kernel::BatchFacts& facts, const std::vector<Layout>& layouts);
 
 }  // namespace cfopt::codegen

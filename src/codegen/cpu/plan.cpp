@@ -13,11 +13,9 @@
 namespace cfopt::codegen {
 namespace {
 
-using kernel::Facts;
 using kernel::Instruction;
 using kernel::Kernel;
 using kernel::Op;
-using kernel::Uniformity;
 
 // Refilling. Costs are for one vector.
 constexpr double kRefillCost = 45;        // Mispredicted branches, and scattering the results.
@@ -34,58 +32,31 @@ constexpr double kLargestInterleavedCode = 2400;    // Instructions in all parts
 constexpr int64_t kMostScratchBytes = 256 << 10;    // For all parts together, to stay in the second-level cache.
 constexpr int64_t kMostLaneScratchBytes = 1 << 20;  // Beyond this, samples run one at a time.
 
-/// A kernel with what is known of it, given the loop to refill.
-struct Study {
-  Study(const Kernel& studied, std::optional<int> packedOrdinal)
-      : kernel(studied),
-        facts(studied),
-        packedLoop(topLevelLoop(studied, packedOrdinal)),
-        uniformity(studied, facts.definitions, packedLoop) {}
-
-  std::vector<bool> varying() const {
-    std::vector<bool> marks(kernel.types.size());
-    for (kernel::Value value = 0; value < std::ssize(marks); ++value) marks[value] = uniformity.varies(value);
-    return marks;
-  }
+/// The facts of a kernel, with what it costs as vector code.
+struct Study : kernel::BatchFacts {
+  using BatchFacts::BatchFacts;
 
   bool isVectorWork(const Instruction& instruction) const {
-    const auto varies = [&](kernel::Value value) { return uniformity.varies(value); };
-    return std::ranges::any_of(instruction.operands, varies) || std::ranges::any_of(instruction.results, varies);
-  }
-
-  /// Calls `visit` with each instruction below `block` and the times that it likely runs.
-  template <class Visit>
-  void weigh(std::span<const Instruction> instructions, double repeats, const Visit& visit) const {
-    for (const Instruction& instruction : instructions) {
-      visit(instruction, repeats);
-      const double trips = instruction.op == Op::Loop ? facts.costs.likelyTrips(instruction) : 1;
-      for (const kernel::Block& block : instruction.blocks)
-        weigh(block.instructions, std::min(repeats * trips, 1e30), visit);
-    }
+    return uniformity.anyVaries(instruction.operands) || uniformity.anyVaries(instruction.results);
   }
 
   double vectorCost(std::span<const Instruction> instructions) const {
     double total = 0;
-    weigh(instructions, 1, [&](const Instruction& instruction, double repeats) {
+    costs.weigh(instructions, 1, [&](const Instruction& instruction, double repeats) {
       const bool gathers = isAccess(instruction) && uniformity.varies(instruction.operands[0]);
-      const double cost = gathers ? kGatherCost : facts.costs.ofItself(instruction);
+      const double cost = gathers ? kGatherCost : costs.ofItself(instruction);
       total += repeats * cost * (isVectorWork(instruction) ? 1 : kUniformShare);
     });
     return total;
   }
 
   double tripCost(const Instruction& loop) const { return vectorCost(loop.blocks[0].instructions) + 2; }
-
-  const Kernel& kernel;
-  Facts facts;
-  const Instruction* packedLoop;
-  Uniformity uniformity;
 };
 
 double refillCost(const Study& study) {
   const Instruction& loop = *study.packedLoop;
-  const std::vector<Layout> layouts = chooseLayouts(study.kernel, study.facts, study.uniformity, false);
-  const Baggage baggage = findBaggage(study.kernel, loop, study.uniformity, layouts);
+  const std::vector<Layout> layouts = chooseLayouts(study, false);
+  const Baggage baggage = findBaggage(study, layouts);
   int64_t rows = 2 + std::ssize(loop.results);
   for (const kernel::Value value : baggage.values) rows += study.uniformity.varies(value) ? 1 : 0;
   for (const int buffer : baggage.buffers) rows += layouts[buffer].rows;
@@ -99,11 +70,10 @@ double refillCost(const Study& study) {
 double choosePackedLoop(Plan& plan, std::optional<bool> forced) {
   std::optional<kernel::LiftedLoop> lifted = liftDivergentLoop(plan.kernel);
   if (!lifted) return 0;
-  const Study plain(lifted->kernel, std::nullopt), packed(lifted->kernel, lifted->ordinal);
+  const Study plain(lifted->kernel), packed(lifted->kernel, lifted->ordinal);
   const Instruction& loop = *packed.packedLoop;
   const double trips = refillCost(packed) / packed.tripCost(loop);
-  const bool isLong =
-      static_cast<double>(plain.facts.ranges.mostTrips(loop)) >= kLeastLoopToRefill * std::max(trips, 1.0);
+  const bool isLong = static_cast<double>(plain.ranges.mostTrips(loop)) >= kLeastLoopToRefill * std::max(trips, 1.0);
   if (!forced.value_or(isLong && packed.tripCost(loop) <= kMostSlowdown * plain.tripCost(loop))) return 0;
   plan.packedLoop = lifted->ordinal;
   plan.kernel = std::move(lifted->kernel);
@@ -112,17 +82,17 @@ double choosePackedLoop(Plan& plan, std::optional<bool> forced) {
 
 int chooseLaneBits(const Study& study) {
   double balance = 0;
-  study.weigh(study.kernel.body.instructions, 1, [&](const Instruction& instruction, double repeats) {
+  study.costs.weigh(study.kernel.body.instructions, 1, [&](const Instruction& instruction, double repeats) {
     if (!isPure(instruction.op) || !study.isVectorWork(instruction)) return;
     const int bytes = bytesOf(storageOf(study.kernel.types[instruction.operands.back()]));
-    if (bytes > 1) balance += (bytes == 8 ? repeats : -repeats) * study.facts.costs.ofItself(instruction);
+    if (bytes > 1) balance += (bytes == 8 ? repeats : -repeats) * study.costs.ofItself(instruction);
   });
   return balance > 0 ? 64 : 32;
 }
 
 int64_t laneScratchBytes(const Study& study) {
   int64_t bytes = 0;
-  const std::vector<Layout> layouts = chooseLayouts(study.kernel, study.facts, study.uniformity, false);
+  const std::vector<Layout> layouts = chooseLayouts(study, false);
   for (size_t number = 0; number < layouts.size(); ++number) {
     if (layouts[number].place != Layout::Place::Rows) continue;
     bytes += std::min(layouts[number].rows, kMostLaneScratchBytes + 1) * bytesOf(study.kernel.buffers[number].storage);
@@ -134,14 +104,14 @@ int64_t laneScratchBytes(const Study& study) {
 int chooseParts(const Study& study, int partLanes) {
   const Instruction* hottest = nullptr;
   double highest = 0, size = 1;
-  study.weigh(study.kernel.body.instructions, 1, [&](const Instruction& instruction, double repeats) {
-    size += study.isVectorWork(instruction) ? study.facts.costs.ofItself(instruction) : 0;
+  study.costs.weigh(study.kernel.body.instructions, 1, [&](const Instruction& instruction, double repeats) {
+    size += study.isVectorWork(instruction) ? study.costs.ofItself(instruction) : 0;
     if (instruction.op != Op::Loop) return;
     double own = 0;
     for (const Instruction& inner : instruction.blocks[0].instructions) {
       own += inner.op == Op::Loop ? 0 : study.vectorCost({&inner, 1});
     }
-    own *= repeats * study.facts.costs.likelyTrips(instruction);
+    own *= repeats * study.costs.likelyTrips(instruction);
     if (own > highest) std::tie(highest, hottest) = std::pair(own, &instruction);
   });
   const double step = hottest != nullptr ? study.tripCost(*hottest) : size;
@@ -153,7 +123,9 @@ int chooseParts(const Study& study, int partLanes) {
 
 Shape chooseShape(const Study& study, const VectorUnit& unit, const CpuOptions& options) {
   if (options.lanes == 1 || laneScratchBytes(study) > kMostLaneScratchBytes) return {};
-  Shape shape{.laneBits = chooseLaneBits(study), .bitMasks = options.maskRegisters.value_or(unit.isAvx512)};
+  Shape shape{.laneBits = chooseLaneBits(study),
+              .bitMasks = options.maskRegisters.value_or(unit.isAvx512),
+              .hasAvx2 = unit.hasAvx2};
   shape.partLanes = 8 * (options.vectorBytes > 0 ? options.vectorBytes : unit.bytes) / shape.laneBits;
   shape.parts = options.lanes > 0 ? (std::min(options.lanes, 64) + shape.partLanes - 1) / shape.partLanes
                                   : chooseParts(study, shape.partLanes);
@@ -172,11 +144,11 @@ std::string explainPlan(const Study& study, const Plan& plan, const VectorUnit& 
     std::string decision;
     if (&instruction == study.packedLoop) {
       decision = fmt::format("masked loop, refilled after {} trips of dead lanes", plan.toleratedWaste);
-    } else if (setup.contains(&instruction) && study.facts.costs.of(instruction) > 1) {
+    } else if (setup.contains(&instruction) && study.costs.of(instruction) > 1) {
       decision = "the same for every sample, so computed once for each thread";
     } else if (instruction.op == Op::If) {
       decision = diverges ? "masked branch; a side that no lane takes is skipped" : "branch that all lanes take alike";
-    } else if (instruction.op == Op::Loop && !study.facts.definitions.fixedTrips(instruction)) {
+    } else if (instruction.op == Op::Loop && !study.definitions.fixedTrips(instruction)) {
       decision = diverges ? "masked loop, until the last lane ends" : "loop that all lanes run alike";
     } else if (isAccess(instruction) && study.uniformity.varies(instruction.operands[0])) {
       decision = "index that differs between lanes, so each is read or written apart";
@@ -191,12 +163,11 @@ std::string explainPlan(const Study& study, const Plan& plan, const VectorUnit& 
 }  // namespace
 
 Plan planForCpu(const Kernel& kernel, const VectorUnit& unit, const CpuOptions& options) {
-  Plan plan{.kernel = optimise(kernel)};
-  if (options.fastmath) plan.kernel = hoist(contract(plan.kernel));
-  const bool isScalar = chooseShape(Study(plan.kernel, std::nullopt), unit, options).isScalar();
+  Plan plan{.kernel = optimise(kernel, options.fastmath)};
+  const bool isScalar = chooseShape(Study(plan.kernel), unit, options).isScalar();
   const double refillTrips =
       isScalar || options.packSurvivors == false ? 0 : choosePackedLoop(plan, options.packSurvivors);
-  if (!isScalar) plan.kernel = narrowIntegers(plan.kernel, Study(plan.kernel, plan.packedLoop).varying());
+  if (!isScalar) plan.kernel = narrowIntegers(plan.kernel, Study(plan.kernel, plan.packedLoop).uniformity.varying());
 
   const Study study(plan.kernel, plan.packedLoop);
   plan.shape = chooseShape(study, unit, options);
@@ -204,8 +175,8 @@ Plan planForCpu(const Kernel& kernel, const VectorUnit& unit, const CpuOptions& 
   plan.toleratedWaste = static_cast<int64_t>(std::clamp(refillTrips * plan.shape.lanes(), 1.0, 1e9));
   plan.sampleCost = study.vectorCost(plan.kernel.body.instructions) / plan.shape.partLanes;
   plan.explanation = explainPlan(study, plan, unit);
-  plan.kernel =
-      expandMath(plan.kernel, isScalar ? std::vector<bool>(plan.kernel.types.size()) : study.varying(), unit.isAvx512);
+  plan.kernel = expandMath(
+      plan.kernel, isScalar ? std::vector<bool>(plan.kernel.types.size()) : study.uniformity.varying(), unit.isAvx512);
   return plan;
 }
 

@@ -12,7 +12,7 @@ namespace cfopt::codegen {
 struct VectorUnit {
   std::string cpu;
   int bytes;
-  bool isAvx512;
+  bool hasAvx2, isAvx512;
 };
 
 /// How samples lie in registers.
@@ -21,6 +21,7 @@ struct Shape {
   int partLanes = 1;      // The lanes of one vector.
   int parts = 1;          // The vectors that run interleaved.
   bool bitMasks = false;  // Masks are vectors of i1, not of integers as wide as a lane.
+  bool hasAvx2 = false;
 
   int lanes() const { return partLanes * parts; }
   bool isScalar() const { return lanes() == 1; }

@@ -26,13 +26,12 @@ llvm::Value* permutationTable(llvm::Module& module, int lanes) {
 
 }  // namespace
 
-SurvivorQueue::SurvivorQueue(Lanes& lanes, Frame& frame, Memory& memory, const Bundle& model, std::vector<int> buffers,
-                             bool hasAvx2)
+SurvivorQueue::SurvivorQueue(Lanes& lanes, Frame& frame, Memory& memory, const Bundle& model, std::vector<int> buffers)
     : lanes_(lanes),
       ir_(lanes.ir),
       memory_(memory),
       buffers_(std::move(buffers)),
-      permutesByTable_(hasAvx2 && lanes.shape.partLanes * lanes.shape.laneBits == 256),
+      permutesByTable_(lanes.shape.hasAvx2 && lanes.shape.partLanes * lanes.shape.laneBits == 256),
       piece_(ir_.getIntNTy(lanes.shape.laneBits)),
       capacity_(int64_t{2} * lanes.shape.lanes()) {
   for (const Wide& value : model) {

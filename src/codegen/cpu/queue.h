@@ -8,8 +8,7 @@ namespace cfopt::codegen {
 class SurvivorQueue {
  public:
   /// An entry holds one lane of each of some values, shaped like `model`, and of each row of `buffers`.
-  SurvivorQueue(Lanes& lanes, Frame& frame, Memory& memory, const Bundle& model, std::vector<int> buffers,
-                bool hasAvx2);
+  SurvivorQueue(Lanes& lanes, Frame& frame, Memory& memory, const Bundle& model, std::vector<int> buffers);
 
   /// Writes the lanes of `mask` from the i64 `position` on, which is less than the number of lanes.
   void push(llvm::Value* position, const Bundle& values, const Wide& mask);

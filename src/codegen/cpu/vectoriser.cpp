@@ -8,17 +8,15 @@ using kernel::Instruction;
 using kernel::Op;
 using kernel::Type;
 
-Vectoriser::Vectoriser(const kernel::Kernel& kernel, const kernel::Facts& facts, const kernel::Uniformity& uniformity,
-                       Lanes& lanes, Frame& frame, Memory& memory)
-    : kernel_(kernel),
+Vectoriser::Vectoriser(const kernel::BatchFacts& facts, Lanes& lanes, Frame& frame, Memory& memory)
+    : kernel_(facts.kernel),
       facts_(facts),
-      uniformity_(uniformity),
       lanes_(lanes),
       ir_(lanes.ir),
       frame_(frame),
       memory_(memory),
-      values_(kernel.types.size()),
-      sinceDivergence_{&kernel.body} {}
+      values_(kernel_.types.size()),
+      sinceDivergence_{&kernel_.body} {}
 
 void Vectoriser::setSamples(const Samples& samples, const Wide& mask) {
   samples_ = samples;
@@ -86,7 +84,7 @@ void Vectoriser::emitAccess(const Instruction& access) {
   const int buffer = bufferOf(access);
   const Wide offset = values_[access.operands[0]];
   if (access.op == Op::Store) {
-    const bool keepsDeadLanes = !llvm::is_contained(sinceDivergence_, uniformity_.homeOf(buffer));
+    const bool keepsDeadLanes = !llvm::is_contained(sinceDivergence_, facts_.uniformity.homeOf(buffer));
     return memory_.store(buffer, offset, values_[access.operands[1]], samples_, mask_, keepsDeadLanes);
   }
   const kernel::Value result = access.results[0];

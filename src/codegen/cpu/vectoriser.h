@@ -21,8 +21,7 @@ struct LoopState {
 
 class Vectoriser {
  public:
-  Vectoriser(const kernel::Kernel& kernel, const kernel::Facts& facts, const kernel::Uniformity& uniformity,
-             Lanes& lanes, Frame& frame, Memory& memory);
+  Vectoriser(const kernel::BatchFacts& facts, Lanes& lanes, Frame& frame, Memory& memory);
 
   /// Code only ever runs with at least one lane in its mask.
   void setSamples(const Samples& samples, const Wide& mask);
@@ -32,7 +31,7 @@ class Vectoriser {
   /// From now on, arithmetic loads the uniform `value` anew for each use, so that it takes no register.
   void leaveInMemory(kernel::Value value);
   Wide& valueOf(kernel::Value value) { return values_[value]; }
-  bool isVarying(kernel::Value value) const { return !lanes_.shape.isScalar() && uniformity_.varies(value); }
+  bool isVarying(kernel::Value value) const { return !lanes_.shape.isScalar() && facts_.uniformity.varies(value); }
 
   // In loops.cpp.
   LoopState startLoop(const kernel::Instruction& loop, bool isPacked);
@@ -53,7 +52,7 @@ class Vectoriser {
   // In loops.cpp.
   void emitLoop(const kernel::Instruction& loop);
   bool diverges(const kernel::Instruction& loop) const {
-    return !lanes_.shape.isScalar() && uniformity_.diverges(loop);
+    return !lanes_.shape.isScalar() && facts_.uniformity.diverges(loop);
   }
   Wide stillWanted(bool perLane);
   bool mayRunLong(const kernel::Instruction& loop) const;
@@ -63,8 +62,7 @@ class Vectoriser {
   bool scalesItself(kernel::Value value, kernel::Value parameter, int depth) const;
 
   const kernel::Kernel& kernel_;
-  const kernel::Facts& facts_;
-  const kernel::Uniformity& uniformity_;
+  const kernel::BatchFacts& facts_;
   Lanes& lanes_;
   IrBuilder& ir_;
   Frame& frame_;

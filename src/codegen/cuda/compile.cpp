@@ -1,6 +1,7 @@
 // Plan, emit LLVM IR, link libdevice, generate PTX, and cache it.
 #include <llvm/IR/LLVMContext.h>
 #include <llvm/IR/Module.h>
+#include <llvm/Support/ScopedPrinter.h>
 
 #include <fmt/format.h>
 
@@ -19,7 +20,7 @@ struct DeviceModule {
       : target(Target::gpu(options.architecture)), plan(planForCuda(kernel, options)) {
     target.configure(module);
     requireFunctionName(options.name);
-    buffers = emitDeviceFunction(module, plan, options.name)->arg_size() / 2 - 1;
+    emitDeviceFunction(module, plan, options.name);
     linkLibdevice(module, options.toolkits);
     target.optimise(module);
   }
@@ -28,7 +29,6 @@ struct DeviceModule {
   DevicePlan plan;
   llvm::LLVMContext context;
   llvm::Module module{"kernel", context};
-  size_t buffers;
 };
 
 }  // namespace
@@ -44,8 +44,8 @@ CudaProgram compileForCuda(const kernel::Kernel& kernel, const CudaOptions& opti
     // The launch code reads this line, so that the PTX is all it needs.
     const std::string heading = fmt::format(
         "// cf-opt launch 1: name {} buffers {} threads {} checks {:d} refills {:d} persistent {:d} scratch {}\n",
-        options.name, built.buffers, kThreadsInBlock, plan.checks, plan.refilledLoop.has_value(), plan.isPersistent(),
-        plan.scratchBytes);
+        options.name, callersBuffers(kernel).size(), kThreadsInBlock, plan.checks, plan.refilledLoop.has_value(),
+        plan.isPersistent(), plan.scratchBytes);
     return {heading + built.target.assembly(built.module), plan.explanation};
   };
   const auto artifact =
@@ -54,7 +54,7 @@ CudaProgram compileForCuda(const kernel::Kernel& kernel, const CudaOptions& opti
 }
 
 std::string emitCudaLlvm(const kernel::Kernel& kernel, const CudaOptions& options) {
-  return printModule(DeviceModule(kernel, options).module);
+  return llvm::to_string(DeviceModule(kernel, options).module);
 }
 
 }  // namespace cfopt::codegen

@@ -144,12 +144,9 @@ llvm::Function* emitDeviceFunction(llvm::Module& module, const DevicePlan& plan,
   for (const kernel::Buffer& buffer : plan.kernel.buffers) {
     if (buffer.role != kernel::Buffer::Role::Private) parameters.insert(parameters.end(), {pointer, ir.getInt64Ty()});
   }
-  llvm::Function* function = llvm::Function::Create(llvm::FunctionType::get(ir.getVoidTy(), parameters, false),
-                                                    llvm::Function::ExternalLinkage, name, module);
+  llvm::Function* function = beginFunction(ir, module, name, ir.getVoidTy(), parameters);
   function->setCallingConv(llvm::CallingConv::PTX_Kernel);
-  function->addFnAttr(llvm::Attribute::NoUnwind);
   function->addFnAttr("nvvm.maxntid", std::to_string(kThreadsInBlock));
-  ir.SetInsertPoint(llvm::BasicBlock::Create(module.getContext(), "entry", function));
   GridEmitter(ir, plan).run();
   return function;
 }

@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "cfopt/error.h"
-#include "kernel/analysis/cost.h"
 #include "kernel/analysis/uniformity.h"
 #include "kernel/optimise.h"
 #include "kernel/passes/passes.h"
@@ -35,9 +34,9 @@ int64_t alignedBytesOf(const kernel::Buffer& buffer) {
 void chooseRefilledLoop(DevicePlan& plan, std::optional<bool> forced) {
   std::optional<kernel::LiftedLoop> lifted = forced == false ? std::nullopt : liftDivergentLoop(plan.kernel);
   if (!lifted) return;
-  const kernel::Facts facts(lifted->kernel);
+  const kernel::BatchFacts facts(lifted->kernel);
   const Instruction& loop = *topLevelLoop(lifted->kernel, lifted->ordinal);
-  const std::set<const Instruction*> setup = kernel::Uniformity(lifted->kernel, facts.definitions).findSetup();
+  const std::set<const Instruction*> setup = facts.uniformity.findSetup();
   double refill = kTakingCost;
   for (const Instruction& instruction : lifted->kernel.body.instructions) {
     if (&instruction != &loop && !setup.contains(&instruction)) refill += facts.costs.of(instruction);
@@ -51,8 +50,8 @@ void chooseRefilledLoop(DevicePlan& plan, std::optional<bool> forced) {
 }
 
 /// Gives the shared memory that the setup takes.
-int64_t chooseSetup(DevicePlan& plan, const kernel::Facts& facts, const kernel::Uniformity& uniformity) {
-  const std::set<const Instruction*> setup = uniformity.findSetup();
+int64_t chooseSetup(DevicePlan& plan, const kernel::BatchFacts& facts) {
+  const std::set<const Instruction*> setup = facts.uniformity.findSetup();
   std::set<int> written;
   double cost = 0;
   int64_t bytes = 0;
@@ -113,19 +112,16 @@ bool DevicePlan::isPersistent() const {
 }
 
 DevicePlan planForCuda(const kernel::Kernel& kernel, const CudaOptions& options) {
-  const auto isCallers = [](const kernel::Buffer& buffer) { return buffer.role != kernel::Buffer::Role::Private; };
-  if (std::ranges::count_if(kernel.buffers, isCallers) > kMostBuffers) {
+  if (std::ssize(callersBuffers(kernel)) > kMostBuffers) {
     throw Error(fmt::format("a CUDA kernel takes at most {} tensors; stack some of them into one", kMostBuffers));
   }
-  DevicePlan plan{.kernel = optimise(kernel)};
-  if (options.fastmath) plan.kernel = hoist(contract(plan.kernel));
+  DevicePlan plan{.kernel = optimise(kernel, options.fastmath)};
   chooseRefilledLoop(plan, options.refills);
   plan.kernel = narrowIntegers(plan.kernel, std::vector<bool>(plan.kernel.types.size(), true));
 
-  const kernel::Facts facts(plan.kernel);
-  const kernel::Uniformity uniformity(plan.kernel, facts.definitions);
+  const kernel::BatchFacts facts(plan.kernel);
   plan.spaces.assign(plan.kernel.buffers.size(), Space::Global);
-  chooseSpaces(plan, uniformity, chooseSetup(plan, facts, uniformity));
+  chooseSpaces(plan, facts.uniformity, chooseSetup(plan, facts));
   forEachInstruction(plan.kernel.body,
                      [&](const Instruction& instruction) { plan.checks |= instruction.op == Op::Check; });
   plan.explanation = explainDevicePlan(plan);

@@ -33,17 +33,16 @@ double Costs::ofItself(const Instruction& instruction) const {
   }
 }
 
-double Costs::likelyTrips(const Instruction& loop) const {
-  const int64_t trips = definitions_.fixedTrips(loop).value_or(std::min(ranges_.mostTrips(loop), kAssumedTrips));
-  return static_cast<double>(trips);
+double Costs::likelyTrips(const Instruction& instruction) const {
+  if (instruction.op != Op::Loop) return 1;
+  const int64_t assumed = std::min(ranges_.mostTrips(instruction), kAssumedTrips);
+  return static_cast<double>(definitions_.fixedTrips(instruction).value_or(assumed));
 }
 
 double Costs::of(const Instruction& instruction) const {
   double inside = 0;
   for (const Block& block : instruction.blocks) inside += of(block);
-  constexpr double kHighest = 1e30;  // Keeps a nest of endless loops finite.
-  return ofItself(instruction) +
-         std::min(kHighest, inside * (instruction.op == Op::Loop ? likelyTrips(instruction) : 1));
+  return ofItself(instruction) + std::min(kHighestCost, inside * likelyTrips(instruction));
 }
 
 double Costs::of(const Block& block) const {

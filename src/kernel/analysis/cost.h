@@ -1,6 +1,9 @@
 // Rough costs, counted in simple vector instructions.
 #pragma once
 
+#include <algorithm>
+#include <span>
+
 #include "kernel/analysis/definitions.h"
 #include "kernel/analysis/ranges.h"
 
@@ -8,6 +11,8 @@ namespace cfopt::kernel {
 
 /// For a loop whose trips depend on data.
 inline constexpr int64_t kAssumedTrips = 32;
+/// Keeps a nest of endless loops finite.
+inline constexpr double kHighestCost = 1e30;
 
 class Costs {
  public:
@@ -19,7 +24,18 @@ class Costs {
   double of(const Block& block) const;
   /// Without what is inside it.
   double ofItself(const Instruction& instruction) const;
-  double likelyTrips(const Instruction& loop) const;
+  /// How often the blocks of `instruction` likely run: once, unless it is a Loop.
+  double likelyTrips(const Instruction& instruction) const;
+
+  /// Calls `visit` with each of `instructions`, or inside them, and the times that it likely runs.
+  template <class Visit>
+  void weigh(std::span<const Instruction> instructions, double repeats, const Visit& visit) const {
+    for (const Instruction& instruction : instructions) {
+      visit(instruction, repeats);
+      const double inside = std::min(repeats * likelyTrips(instruction), kHighestCost);
+      for (const Block& block : instruction.blocks) weigh(block.instructions, inside, visit);
+    }
+  }
 
  private:
   const Kernel& kernel_;

@@ -35,10 +35,6 @@ class Coverage {
     return sum != nullptr ? *a + *b : *a * *b;
   }
 
-  bool uses(const Instruction& instruction, Op access) const {
-    return buffersUsed(instruction, access).contains(buffer_);
-  }
-
   bool trace(const Instruction& instruction) {
     if (isComplete()) return true;
     if (isAccess(instruction) && bufferOf(instruction) == buffer_) {
@@ -48,7 +44,7 @@ class Coverage {
     }
     if (instruction.blocks.empty()) return true;
     const auto trips = definitions_.fixedTrips(instruction);
-    if (!trips || !uses(instruction, Op::Store)) return traceUncertain(instruction);
+    if (!trips || !buffersUsed(instruction, Op::Store).contains(buffer_)) return traceUncertain(instruction);
     const Block& body = instruction.blocks[0];
     for (int64_t index = 0; index < *trips; ++index) {
       indices_[body.parameters[0]] = index;

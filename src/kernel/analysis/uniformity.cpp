@@ -44,9 +44,6 @@ bool Uniformity::diverges(const Instruction& instruction) const {
 
 bool Uniformity::isUniform(const Instruction& instruction) const {
   bool uniform = true;
-  const auto anyVaries = [&](const std::vector<Value>& values) {
-    return std::ranges::any_of(values, [&](Value value) { return varies(value); });
-  };
   forEachWithin(instruction, [&](const Instruction& inner) {
     uniform &= !anyVaries(inner.operands) && !anyVaries(inner.results) && !diverges(inner) &&
                !(isAccess(inner) && bufferVaries(bufferOf(inner)));
@@ -65,7 +62,7 @@ void Uniformity::visit(const Block& block, std::vector<const Block*> sinceDiverg
   for (const Instruction& instruction : block.instructions) {
     const bool parts = diverges(instruction);
     for (const Block& inner : instruction.blocks) visit(inner, parts ? std::vector<const Block*>{} : sinceDivergence);
-    const bool operandVaries = std::ranges::any_of(instruction.operands, [&](Value value) { return varies(value); });
+    const bool operandVaries = anyVaries(instruction.operands);
     if (instruction.op == Op::Store) {
       const bool masked = std::ranges::count(sinceDivergence, homeOf(bufferOf(instruction))) == 0;
       mark(buffers_, instruction.immediate, operandVaries || masked);

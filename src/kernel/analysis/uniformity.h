@@ -1,10 +1,11 @@
 // What is the same for all the samples that run together, and so stays scalar.
 #pragma once
 
+#include <algorithm>
 #include <set>
 #include <vector>
 
-#include "kernel/analysis/definitions.h"
+#include "kernel/analysis/cost.h"
 
 namespace cfopt::kernel {
 
@@ -14,6 +15,11 @@ class Uniformity {
   Uniformity(const Kernel& kernel, const Definitions& definitions, const Instruction* packedLoop = nullptr);
 
   bool varies(Value value) const { return values_[value]; }
+  bool anyVaries(const std::vector<Value>& values) const {
+    return std::ranges::any_of(values, [&](Value value) { return varies(value); });
+  }
+  /// For each value, whether it varies.
+  const std::vector<bool>& varying() const { return values_; }
   bool bufferVaries(int buffer) const { return buffers_[buffer]; }
   /// Whether lanes may part at an If or a Loop.
   bool diverges(const Instruction& instruction) const;
@@ -36,6 +42,19 @@ class Uniformity {
   std::vector<const Block*> homes_;
   std::vector<bool> values_, buffers_;
   bool changed_ = true;
+};
+
+/// The Facts, and what varies between samples, given the top-level loop to refill.
+struct BatchFacts : Facts {
+  explicit BatchFacts(const Kernel& studied, std::optional<int> packedOrdinal = std::nullopt)
+      : Facts(studied),
+        kernel(studied),
+        packedLoop(topLevelLoop(studied, packedOrdinal)),
+        uniformity(studied, definitions, packedLoop) {}
+
+  const Kernel& kernel;
+  const Instruction* packedLoop;
+  Uniformity uniformity;
 };
 
 /// The values that the samples take from `setup`, but for constants.

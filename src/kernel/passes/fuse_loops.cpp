@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "kernel/analysis/cost.h"
 #include "kernel/analysis/uniformity.h"
 #include "kernel/passes/passes.h"
 
@@ -13,8 +12,7 @@ constexpr int kDeepestOffset = 6;
 
 class Fuser {
  public:
-  explicit Fuser(const Kernel& source)
-      : types_(source.types), facts_(source), uniformity_(source, facts_.definitions) {}
+  explicit Fuser(const Kernel& source) : facts_(source) {}
 
   void fuseIn(Block& block) const {
     std::vector<Instruction> done;
@@ -62,7 +60,7 @@ class Fuser {
       return opaque;
     }
     const Linear a = linearIn(indices, definition->operands.front(), depth + 1);
-    if (definition->op == Op::Cast) return isInteger(types_[value]) ? a : opaque;
+    if (definition->op == Op::Cast) return isInteger(facts_.kernel.types[value]) ? a : opaque;
     const Linear b = linearIn(indices, definition->operands.back(), depth + 1);
     if (definition->op == Op::Add) return {a.step + b.step, {a.rest.low + b.rest.low, a.rest.high + b.rest.high}};
     const auto factor = facts_.definitions.integerOf(definition->operands[1]);
@@ -92,7 +90,7 @@ class Fuser {
     };
     if (facts_.definitions.fixedTrips(first) != facts_.definitions.fixedTrips(second) || !isPlain(first) ||
         !isPlain(second) || usesResults(first, second) ||
-        uniformity_.isUniform(first) != uniformity_.isUniform(second) ||
+        facts_.uniformity.isUniform(first) != facts_.uniformity.isUniform(second) ||
         first.results.size() + second.results.size() > kMostFusedCarries) {
       return false;
     }
@@ -118,9 +116,7 @@ class Fuser {
   // Marks the Cast, to its own type, that gives a fused body its index. The next rewrite folds it away.
   static constexpr int64_t kIndexCopy = 1;
 
-  const std::vector<Type>& types_;
-  Facts facts_;
-  Uniformity uniformity_;
+  BatchFacts facts_;
 };
 
 }  // namespace

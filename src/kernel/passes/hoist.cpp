@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "kernel/analysis/cost.h"
 #include "kernel/analysis/uniformity.h"
 #include "kernel/passes/passes.h"
 
@@ -14,17 +13,13 @@ constexpr double kCostliestWasteForThread = 100'000;
 class Hoister {
  public:
   explicit Hoister(const Kernel& source)
-      : source_(source),
-        facts_(source),
-        uniformity_(source, facts_.definitions),
-        depths_(source.types.size()),
-        storeCounts_(source.buffers.size()) {
+      : facts_(source), depths_(source.types.size()), storeCounts_(source.buffers.size()) {
     forEachInstruction(source.body, [&](const Instruction& instruction) {
       if (instruction.op == Op::Store) ++storeCounts_[bufferOf(instruction)];
     });
   }
 
-  Kernel run() { return {source_.buffers, source_.types, rebuild(source_.body, Op::Constant, {})}; }
+  Kernel run() { return {facts_.kernel.buffers, facts_.kernel.types, rebuild(facts_.kernel.body, Op::Constant, {})}; }
 
  private:
   struct Level {
@@ -64,7 +59,7 @@ class Hoister {
       if (inner.op == Op::Store) ++stores[bufferOf(inner)];
     });
     for (const auto& [buffer, count] : stores) {
-      movable &= source_.buffers[buffer].role == Buffer::Role::Private && count == storeCounts_[buffer];
+      movable &= facts_.kernel.buffers[buffer].role == Buffer::Role::Private && count == storeCounts_[buffer];
     }
     return movable;
   }
@@ -79,7 +74,7 @@ class Hoister {
         if (levels_[level].written.contains(buffer)) earliest = level;
       }
     }
-    const bool forThread = earliest == 0 && uniformity_.isUniform(original);
+    const bool forThread = earliest == 0 && facts_.uniformity.isUniform(original);
     const bool mayBeWasted =
         facts_.costs.of(instruction) <= (forThread ? kCostliestWasteForThread : kCostliestWasteForSample);
     int destination = depth;
@@ -90,9 +85,7 @@ class Hoister {
     return destination;
   }
 
-  const Kernel& source_;
-  Facts facts_;
-  Uniformity uniformity_;
+  BatchFacts facts_;
   std::vector<int> depths_, storeCounts_;
   std::vector<Level> levels_;
 };

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "kernel/analysis/cost.h"
 #include "kernel/analysis/uniformity.h"
 #include "kernel/passes/passes.h"
 #include "kernel/rewriter.h"
@@ -14,12 +13,11 @@ constexpr int64_t kMostChoicesInPrivate = 16;
 
 class SelectIndexer : public Rewriter {
  public:
-  explicit SelectIndexer(const Kernel& source)
-      : Rewriter(source), facts_(source), uniformity_(source, facts_.definitions) {}
+  explicit SelectIndexer(const Kernel& source) : Rewriter(source), facts_(source) {}
 
  private:
   void rewrite(const Instruction& access) override {
-    if (!isAccess(access) || !uniformity_.varies(access.operands[0])) return copy(access);
+    if (!isAccess(access) || !facts_.uniformity.varies(access.operands[0])) return copy(access);
     const int number = bufferOf(access);
     const Buffer& buffer = source_.buffers[number];
     const bool isPrivate = buffer.role == Buffer::Role::Private;
@@ -43,8 +41,7 @@ class SelectIndexer : public Rewriter {
     if (access.op == Op::Load) bind(access.results[0], chosen);
   }
 
-  Facts facts_;
-  Uniformity uniformity_;
+  BatchFacts facts_;
 };
 
 }  // namespace

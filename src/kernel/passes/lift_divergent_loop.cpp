@@ -1,4 +1,3 @@
-#include "kernel/analysis/cost.h"
 #include "kernel/analysis/uniformity.h"
 #include "kernel/passes/passes.h"
 #include "kernel/rewriter.h"
@@ -52,19 +51,19 @@ class Lifter : public Rewriter {
 using Path = std::vector<const Instruction*>;
 
 /// The loop, after the Ifs around it.
-Path findDivergentLoop(const Block& block, const Costs& costs, const Uniformity& uniformity) {
+Path findDivergentLoop(const Block& block, const BatchFacts& facts) {
   Path best;
   const auto consider = [&](Path path) {
-    if (best.empty() || costs.of(*path.back()) > costs.of(*best.back())) best = std::move(path);
+    if (best.empty() || facts.costs.of(*path.back()) > facts.costs.of(*best.back())) best = std::move(path);
   };
   for (const Instruction& instruction : block.instructions) {
     if (instruction.op == Op::Loop &&
-        (uniformity.varies(instruction.operands[0]) || uniformity.varies(instruction.blocks[0].yields[0]))) {
+        facts.uniformity.anyVaries({instruction.operands[0], instruction.blocks[0].yields[0]})) {
       consider({&instruction});
     }
     if (instruction.op != Op::If) continue;
     for (const Block& side : instruction.blocks) {
-      Path path = findDivergentLoop(side, costs, uniformity);
+      Path path = findDivergentLoop(side, facts);
       if (path.empty()) continue;
       path.insert(path.begin(), &instruction);
       consider(std::move(path));
@@ -77,8 +76,7 @@ Path findDivergentLoop(const Block& block, const Costs& costs, const Uniformity&
 
 std::optional<LiftedLoop> liftDivergentLoop(Kernel kernel) {
   for (size_t lastDepth = SIZE_MAX;;) {
-    const Facts facts(kernel);
-    const Path path = findDivergentLoop(kernel.body, facts.costs, Uniformity(kernel, facts.definitions));
+    const Path path = findDivergentLoop(kernel.body, BatchFacts(kernel));
     if (path.empty() || path.size() >= lastDepth) return std::nullopt;
     lastDepth = path.size();
     if (path.size() == 1) {

@@ -1,4 +1,3 @@
-#include "kernel/analysis/cost.h"
 #include "kernel/analysis/uniformity.h"
 #include "kernel/passes/passes.h"
 #include "kernel/rewriter.h"
@@ -13,7 +12,7 @@ constexpr double kUnrollingBudget = 4000;
 
 class Unroller : public Rewriter {
  public:
-  explicit Unroller(const Kernel& source) : Rewriter(source), facts_(source), uniformity_(source, facts_.definitions) {}
+  explicit Unroller(const Kernel& source) : Rewriter(source), facts_(source) {}
 
  private:
   /// Leaves out the arithmetic on offsets, which folds away.
@@ -21,7 +20,7 @@ class Unroller : public Rewriter {
     if (instruction.blocks.empty()) {
       const bool isOffset = (instruction.op == Op::Add || instruction.op == Op::Mul || instruction.op == Op::Cast) &&
                             isInteger(source_.types[instruction.results[0]]) &&
-                            !uniformity_.varies(instruction.results[0]);
+                            !facts_.uniformity.varies(instruction.results[0]);
       return isOffset ? 0.1 : facts_.costs.ofItself(instruction);
     }
     double size = 1;
@@ -63,8 +62,7 @@ class Unroller : public Rewriter {
     bind(loop.results, carried);
   }
 
-  Facts facts_;
-  Uniformity uniformity_;
+  BatchFacts facts_;
   double budget_ = kUnrollingBudget;
   bool unrollsAll_ = false;
 };

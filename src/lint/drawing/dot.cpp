@@ -2,19 +2,14 @@
 #include <sstream>
 
 #include "lint/drawing/outline.h"
+#include "lint/text.h"
 
 namespace cfopt::linter {
 namespace {
 
 std::string dotLabel(const std::vector<std::string>& lines) {
   std::string label;
-  for (const std::string& line : lines) {
-    for (const char byte : line) {
-      if (byte == '"' || byte == '\\') label += '\\';
-      label += byte == '&' ? "&amp;" : std::string(1, byte);
-    }
-    label += "\\l";
-  }
+  for (const std::string& line : lines) label += escaped(line, {{'"', "\\\""}, {'\\', "\\\\"}, {'&', "&amp;"}}) + "\\l";
   return label;
 }
 

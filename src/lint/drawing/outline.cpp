@@ -47,7 +47,7 @@ class Outliner {
     for (const c10::Argument& argument : facts_.entry.function->getSchema().arguments()) {
       arguments.push_back(argument.name());
     }
-    Outline outline{{{shortened(facts_.entry.function->name() + '(' + joined(arguments) + ')')}}};
+    Outline outline{{{shortened(facts_.entry.function->name() + '(' + c10::Join(", ", arguments) + ')')}}};
     for (Box& box : outlineBlock(facts_.graph->block(), {})) outline.push_back(std::move(box));
     outline.push_back({{"end"}});
     return outline;

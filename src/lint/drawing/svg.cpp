@@ -25,14 +25,6 @@ Extent headExtent(const Box& box) {
   return extent;
 }
 
-std::string escapedForXml(std::string_view text) {
-  std::string escaped;
-  for (const char byte : text) {
-    escaped += byte == '&' ? "&amp;" : byte == '<' ? "&lt;" : byte == '>' ? "&gt;" : std::string(1, byte);
-  }
-  return escaped;
-}
-
 class SvgWriter {
  public:
   std::string run(const Outline& outline) {
@@ -131,7 +123,7 @@ class SvgWriter {
 
   void drawText(std::string_view text, int x, int y, const char* colour) {
     out_ << fmt::format(R"(<text x="{}" y="{}" fill="{}" xml:space="preserve">{}</text>)", x, y, colour,
-                        escapedForXml(text))
+                        escaped(text, {{'&', "&amp;"}, {'<', "&lt;"}, {'>', "&gt;"}}))
          << '\n';
   }
 

@@ -7,20 +7,13 @@
 namespace cfopt::linter {
 namespace {
 
-std::string escapedForGithub(std::string_view text, std::string_view special = "%\r\n") {
-  std::string escaped;
-  for (const char byte : text) {
-    escaped += special.find(byte) == std::string::npos ? std::string(1, byte) : fmt::format("%{:02X}", byte);
-  }
-  return escaped;
-}
-
 std::string githubProperty(std::string_view name, std::string_view value) {
-  return std::string(name) + '=' + escapedForGithub(printable(value), "%:,");
+  return std::string(name) + '=' + escaped(printable(value), {{'%', "%25"}, {':', "%3A"}, {',', "%2C"}});
 }
 
 std::string githubCommand(std::string_view level, const std::vector<std::string>& properties, std::string_view text) {
-  return fmt::format("::{} {}::{}\n", level, joined(properties, ","), escapedForGithub(text));
+  const std::string message = escaped(text, {{'%', "%25"}, {'\r', "%0D"}, {'\n', "%0A"}});
+  return fmt::format("::{} {}::{}\n", level, c10::Join(",", properties), message);
 }
 
 }  // namespace

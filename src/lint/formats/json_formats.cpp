@@ -53,12 +53,7 @@ Json jsonOf(const std::vector<FileMessage>& messages) {
 
 /// SARIF reads brackets as links and braces as placeholders.
 Json sarifMessage(std::string_view text) {
-  std::string escaped;
-  for (const char byte : text) {
-    if (byte == '[' || byte == ']' || byte == '\\') escaped += '\\';
-    escaped.append(byte == '{' || byte == '}' ? 2 : 1, byte);
-  }
-  return {{"text", escaped}};
+  return {{"text", escaped(text, {{'[', "\\["}, {']', "\\]"}, {'\\', "\\\\"}, {'{', "{{"}, {'}', "}}"}})}};
 }
 
 std::string percentEncoded(std::string_view path) {

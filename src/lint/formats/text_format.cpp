@@ -16,7 +16,7 @@ std::string shortList(std::vector<std::string> names) {
   constexpr size_t kShown = 3;
   const size_t hidden = names.size() - std::min(names.size(), kShown);
   names.resize(names.size() - hidden);
-  return printable(joined(names)) + (hidden > 0 ? " and " + std::to_string(hidden) + " more" : "");
+  return printable(c10::Join(", ", names)) + (hidden > 0 ? " and " + std::to_string(hidden) + " more" : "");
 }
 
 /// The text before the marked part, and that part.
@@ -67,7 +67,7 @@ std::vector<std::pair<std::string, std::string>> detailsOf(const Finding& findin
           "via", printable(repository.portableName(place.file) + ':' + std::to_string(place.line) + "  " + text));
     }
   }
-  details.emplace_back("breaks", joined(finding.breaks) + ": " + std::string(requireRule(finding.rule).harm));
+  details.emplace_back("breaks", c10::Join(", ", finding.breaks) + ": " + std::string(requireRule(finding.rule).harm));
   details.emplace_back("help", printable(finding.help));
   return details;
 }
