@@ -6,10 +6,16 @@
 #include "passes/pipeline.h"
 
 namespace cfopt {
+namespace {
 
 bool isHidden(const torch::jit::Function& function) {
-  return function.name() == "__getstate__" || function.name() == "__setstate__" ||
-         function.name().starts_with(kOriginalPrefix);
+  return onlyPickles(function) || function.name().starts_with(kOriginalPrefix);
+}
+
+}  // namespace
+
+bool onlyPickles(const torch::jit::Function& function) {
+  return function.name() == "__getstate__" || function.name() == "__setstate__";
 }
 
 torch::jit::Method findMethod(const torch::jit::Module& module, const std::string& name) {
