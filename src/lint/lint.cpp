@@ -16,7 +16,7 @@ struct Draft {
   Finding finding;
   Targets breaks = 0;
   Targets left = 0;  // Those that lowering does not cure.
-  Remark obstacle;
+  Remark refusal;
 };
 
 std::string helpFor(const Draft& draft, const Rule& rule) {
@@ -29,8 +29,8 @@ std::string helpFor(const Draft& draft, const Rule& rule) {
   if (cured != 0 && (draft.left & ~kCudaGraph) == 0) {
     return cure + (draft.left != 0 ? ", but not for cuda-graph" : "") + "; by hand, " + std::string(rule.rewrite);
   }
-  const std::string remedy = draft.obstacle.remedy.empty() ? std::string(rule.rewrite) : draft.obstacle.remedy;
-  const std::string reason = draft.obstacle.reason.empty() ? "" : ", as " + draft.obstacle.reason;
+  const std::string remedy = draft.refusal.remedy.empty() ? std::string(rule.rewrite) : draft.refusal.remedy;
+  const std::string reason = draft.refusal.reason.empty() ? "" : ", as " + draft.refusal.reason;
   if (cured == 0) return "`cf-opt lower` cannot cure this" + reason + "; " + remedy;
   return cure + ", but not for " + c10::Join(", ", targetNames(draft.left)) + reason + "; " + remedy;
 }
@@ -112,7 +112,7 @@ class Linter {
     const std::optional<Remark> remark = (targets & ~draft.left) != 0 ? leftovers.whyLeft(hazard) : std::nullopt;
     if (!remark) return;
     draft.left |= targets;
-    if (draft.obstacle.reason.empty()) draft.obstacle = *remark;
+    if (draft.refusal.reason.empty()) draft.refusal = *remark;
   }
 
   void noteTracing(const Facts& facts) {
