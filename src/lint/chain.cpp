@@ -42,9 +42,12 @@ std::string describeOrigin(const Facts& facts, const Value* value) {
   return "the " + kindOfAttribute(node) + " `" + path + '`';
 }
 
-std::vector<ChainStep> explainChain(const Facts& facts, const Dependence& dependence, const Value* value,
-                                    Source source) {
-  std::vector<const Value*> values = dependence.chain(value, source);
+std::vector<ChainStep> explainChain(const Facts& facts, const Value* value, Source source) {
+  const Dependence& dependence = facts.recorded;
+  const bool fromInput = dependence.follows(value) ? dependence.follows(value, Source::Input)
+                                                   : dependence.elementsFollow(value, Source::Input);
+  std::vector<const Value*> values =
+      dependence.chain(value, source == Source::Data && fromInput ? Source::Input : source);
   if (values.empty()) return {};
   // In a row of branches each chain holds all the earlier ones, so whole chains would grow with the square.
   constexpr size_t kLinksAtEachEnd = 40;
@@ -62,13 +65,6 @@ std::vector<ChainStep> explainChain(const Facts& facts, const Dependence& depend
     steps.push_back({std::string(codeOf(place.text)), std::move(place)});
   }
   return steps;
-}
-
-std::vector<ChainStep> explainData(const Facts& facts, const Value* value) {
-  const Dependence& dependence = facts.recorded;
-  const bool fromInput = dependence.follows(value) ? dependence.follows(value, Source::Input)
-                                                   : dependence.elementsFollow(value, Source::Input);
-  return explainChain(facts, dependence, value, fromInput ? Source::Input : Source::Data);
 }
 
 }  // namespace cfopt::linter

@@ -6,12 +6,9 @@
 
 namespace cfopt::linter {
 
-/// Where `value` gets `source` from, then each line on the way to it.
-std::vector<ChainStep> explainChain(const Facts& facts, const Dependence& dependence, const Value* value,
-                                    Source source);
-
-/// The same for tensor data, from an argument where one is behind it, rather than from the nearest weight.
-std::vector<ChainStep> explainData(const Facts& facts, const Value* value);
+/// Where `value` gets `source` from, then each line on the way to it. Tensor data is told from an argument where one is
+/// behind it, rather than from the nearest weight.
+std::vector<ChainStep> explainChain(const Facts& facts, const Value* value, Source source);
 
 /// "the argument `x`", "the buffer `norm.mean`", "the result of `randn`".
 std::string describeOrigin(const Facts& facts, const Value* value);

@@ -13,8 +13,7 @@ void checkControlFlow(const Facts& facts, const Node* node, Hazards& hazards) {
   const bool isLoop = node->kind() == prim::Loop;
   hazards.push_back(
       {isLoop ? RuleId::DataLoop : RuleId::DataBranch, node, facts.brokenByControl(node),
-       isLoop ? "the number of trips of this loop follows tensor data" : "this branch follows tensor data",
-       [&facts, condition] { return explainData(facts, condition); }});
+       isLoop ? "the number of trips of this loop follows tensor data" : "this branch follows tensor data", condition});
 }
 
 /// A tracer records these whole, but each still reads its predicate back from the device.
@@ -27,8 +26,7 @@ void checkFunctionalOperator(const Facts& facts, const Node* node, Hazards& haza
   const auto data = std::ranges::find_if(inputs, holdsData);
   if (rule == rules.end() || data == inputs.end()) return;
   hazards.push_back({rule->second, node, kCudaGraph,
-                     "this line was lowered to " + quotedName(node) + ", which still decides on the host",
-                     [&facts, value = *data] { return explainData(facts, value); }});
+                     "this line was lowered to " + quotedName(node) + ", which still decides on the host", *data});
 }
 
 void checkRead(const Facts& facts, const Node* node, Hazards& hazards) {
@@ -39,7 +37,7 @@ void checkRead(const Facts& facts, const Node* node, Hazards& hazards) {
     hazards.push_back({RuleId::DataRead, node, facts.brokenBy(result),
                        isOpaque ? quotedName(node) + " turns a tensor into a Python value, perhaps from its data"
                                 : "tensor data becomes a Python value here",
-                       [&facts, result] { return explainData(facts, result); }});
+                       result});
   }
 }
 
@@ -70,21 +68,18 @@ void checkShapes(const Facts& facts, Hazards& hazards) {
   const auto perhapsMeasured = findMeasured(facts, doubtful);
   for (const Node* node : facts.nodes) {
     if (!doubtful.sizesByData(node)) continue;
-    const auto explainOperand = [&facts, node] {
-      const std::vector<Value*> sure = sizingOperands(node);
-      return explainData(facts, sure.empty() ? sizingOperands(node, IsMask::Unknown).front() : sure.front());
-    };
+    const std::vector<Value*> sure = sizingOperands(node);
+    const Value* operand = sure.empty() ? sizingOperands(node, IsMask::Unknown).front() : sure.front();
     if (facts.recorded.sizesByData(node)) {
       const Targets targets = kCudaGraph | (facts.batched.sizesByData(node) ? kVmap : 0) |
                               (surelyMeasured.contains(node) ? kTrace | kExport : 0);
       const std::string what =
           node->kind() == aten::index ? "this mask's selection" : "the result of " + quotedName(node);
-      hazards.push_back(
-          {RuleId::DataShape, node, targets, "the size of " + what + " follows tensor data", explainOperand});
+      hazards.push_back({RuleId::DataShape, node, targets, "the size of " + what + " follows tensor data", operand});
     } else if (perhapsMeasured.contains(node) && !isInHelper(node)) {
       hazards.push_back({RuleId::DataShape, node, kRecorders,
                          "if this index is a mask, a size that Python reads follows tensor data; if not, add .long()",
-                         explainOperand});
+                         operand});
     }
   }
 }
@@ -109,7 +104,7 @@ void checkSizes(const Facts& facts, Hazards& hazards) {
     hazards.push_back(
         {RuleId::ShapeBranch, node, kRecorders,
          std::string(node->kind() == prim::If ? "this branch" : "this loop") + " follows the size of an input",
-         [&facts, condition] { return explainChain(facts, facts.recorded, condition, Source::Size); }});
+         condition, Source::Size});
   }
 }
 

@@ -24,8 +24,8 @@ void reportIfConditional(const Facts& facts, RuleId rule, const Node* node, cons
   const Value* condition = Facts::conditionWhere(control, [&](const Value* v) { return facts.brokenBy(v) != 0; });
   const bool isCheck = rule == RuleId::ConditionalRaise && onlyGuardsRaise(control) && !followsExitFlag(control);
   hazards.push_back({rule, isCheck ? control : node, facts.brokenByControl(control),
-                     isCheck ? "this check follows tensor data" : "tensor data decides whether " + deed,
-                     [&facts, condition] { return explainData(facts, condition); }, control});
+                     isCheck ? "this check follows tensor data" : "tensor data decides whether " + deed, condition,
+                     Source::Data, control});
 }
 
 bool onlyRaisesOrComputes(const Block* block) {

@@ -38,10 +38,9 @@ class StateCheck {
     const Value* attribute = facts_.aliases.attribute(origin->node());
     if (assignments_.contains(attribute) && !carriesOver(attribute) && !facts_.recorded.follows(value)) return;
     reported_.insert(attribute);
-    hazards_.push_back(
-        {RuleId::ModuleState, node, kRecorders,
-         subject + " follows " + describeOrigin(facts_, origin) + ", which the module changes",
-         [&facts = facts_, value] { return explainChain(facts, facts.recorded, value, Source::State); }});
+    hazards_.push_back({RuleId::ModuleState, node, kRecorders,
+                        subject + " follows " + describeOrigin(facts_, origin) + ", which the module changes", value,
+                        Source::State});
   }
 
   /// Whether some read of the attribute may see what an earlier call assigned.

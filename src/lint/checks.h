@@ -11,8 +11,9 @@ struct Hazard {
   const Node* node;
   Targets targets;
   std::string message;
-  std::function<std::vector<ChainStep>()> chain;  // Made on demand, as most hazards repeat a line. May be empty.
-  const Node* control = nullptr;                  // The If or Loop that makes an effect conditional.
+  const Value* cause = nullptr;   // Where its chain ends, if it has one. Made on demand, as most hazards repeat a line.
+  Source source = Source::Data;   // What the chain starts from.
+  const Node* control = nullptr;  // The If or Loop that makes an effect conditional.
 };
 using Hazards = std::vector<Hazard>;
 

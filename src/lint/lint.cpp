@@ -2,6 +2,7 @@
 #include "cfopt/lint.h"
 
 #include "lint/callers.h"
+#include "lint/chain.h"
 #include "lint/cures.h"
 #include "lint/selection.h"
 #include "lint/skeleton.h"
@@ -64,7 +65,7 @@ class Linter {
     Leftovers forVmap(entry, Target::Vmap);
     Leftovers forTrace(entry, Target::Trace);
     for (const Hazard& hazard : hazards) {
-      Draft* draft = selection_.includes(hazard.rule) ? draftFor(hazard) : nullptr;
+      Draft* draft = selection_.includes(hazard.rule) ? draftFor(facts, hazard) : nullptr;
       if (draft == nullptr) continue;
       const Targets targets = hazard.targets & selection_.targets();
       draft->breaks |= targets;
@@ -91,7 +92,7 @@ class Linter {
   }
 
   /// Null if a comment silences the hazard.
-  Draft* draftFor(const Hazard& hazard) {
+  Draft* draftFor(const Facts& facts, const Hazard& hazard) {
     const Rule& rule = ruleOf(hazard.rule);
     const Location place = placeOf(hazard.node);
     for (const std::string& word : ignoredOn(place.text)) {
@@ -102,7 +103,7 @@ class Linter {
     const auto [entry, isNew] = drafts_.try_emplace({place.file, place.line, hazard.rule});
     Finding& finding = entry->second.finding;
     if (isNew) finding = {std::string(rule.code), hazard.message, place};
-    if (isNew && hazard.chain) finding.chain = hazard.chain();
+    if (isNew && hazard.cause != nullptr) finding.chain = explainChain(facts, hazard.cause, hazard.source);
     const std::string module = moduleOf(hazard.node);
     if (!module.empty() && std::ranges::count(finding.modules, module) == 0) finding.modules.push_back(module);
     return &entry->second;
