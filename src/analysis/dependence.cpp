@@ -74,7 +74,7 @@ std::optional<std::vector<Value*>> conditionsOfLength(const Node* node, const Al
     if (use.user->kind() != aten::append) return std::nullopt;
     for (const Node* inner = use.user; inner->owningBlock() != list->node()->owningBlock();) {
       inner = inner->owningBlock()->owningNode();
-      if (isControlFlow(inner)) std::ranges::copy(conditionsOf(inner), std::back_inserter(conditions));
+      std::ranges::copy(conditionsOf(inner), std::back_inserter(conditions));
     }
   }
   return conditions;
@@ -254,7 +254,7 @@ void Dependence::connectWrite(const Aliases::Write& write, const Aliases& aliase
   for (const Block* block = node->owningBlock(); block->owningNode() != nullptr;) {
     if (aliases.isLocalTo(write.target, block)) break;
     const Node* owner = block->owningNode();
-    for (const Value* condition : isControlFlow(owner) ? conditionsOf(owner) : std::vector<Value*>()) {
+    for (const Value* condition : conditionsOf(owner)) {
       flow(condition, kHost, target, elements);
       if (changesContainer && !replacesTensor) flow(condition, kHost, target, host);
     }
@@ -324,8 +324,7 @@ bool Dependence::elementsFollow(const Value* value, Source source) const {
 }
 
 bool Dependence::controlFollows(const Node* node, Source source) const {
-  return isControlFlow(node) &&
-         std::ranges::any_of(conditionsOf(node), [&](const Value* condition) { return follows(condition, source); });
+  return std::ranges::any_of(conditionsOf(node), [&](const Value* condition) { return follows(condition, source); });
 }
 
 bool Dependence::readsData(const Node* node) const {

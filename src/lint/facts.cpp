@@ -47,14 +47,12 @@ Targets Facts::brokenBy(const Value* value) const {
 }
 
 Targets Facts::brokenByControl(const Node* node) const {
-  if (!isControlFlow(node)) return 0;
   Targets targets = 0;
   for (const Value* condition : conditionsOf(node)) targets |= brokenBy(condition);
   return targets;
 }
 
 const Value* Facts::conditionWhere(const Node* node, const std::function<bool(const Value*)>& accepts) {
-  if (!isControlFlow(node)) return nullptr;
   const std::vector<Value*> conditions = conditionsOf(node);
   const auto found = std::ranges::find_if(conditions, accepts);
   return found == conditions.end() ? nullptr : *found;
@@ -64,7 +62,7 @@ Location placeOf(const Node* node) {
   Location place = locate(node);
   if (holdsStackFrame(place)) return {place.file, place.line, 1};
   if (Location call = isInPyTorch(place) ? locateCall(node) : Location(); call.line > 0) place = std::move(call);
-  for (const Value* condition : isControlFlow(node) ? conditionsOf(node) : std::vector<Value*>()) {
+  for (const Value* condition : conditionsOf(node)) {
     if (condition->node()->kind() == prim::Constant) continue;
     Location inner = locateExactly(condition->node());
     if (inner.line != place.line || inner.file != place.file) continue;

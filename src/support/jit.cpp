@@ -72,6 +72,7 @@ Carry carryOf(Node* loop, size_t slot) {
 
 std::vector<Value*> conditionsOf(const Node* node) {
   if (node->kind() == prim::If) return {node->input(0)};
+  if (node->kind() != prim::Loop) return {};
   return {node->input(1), node->blocks()[0]->return_node()->input(0), node->input(0)};
 }
 

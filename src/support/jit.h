@@ -72,7 +72,7 @@ struct Carry {
 };
 Carry carryOf(Node* loop, size_t slot);
 
-/// What decides the path through an If, or the number of trips of a Loop.
+/// What decides the path through an If, or the number of trips of a Loop. Nothing for any other node.
 std::vector<Value*> conditionsOf(const Node* node);
 
 /// Python's int, float or bool, or a number that may be any of them.
