@@ -7,6 +7,7 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "kernel/ir.h"
 
@@ -45,11 +46,23 @@ struct Outcome {
 /// Machine code in this process. Several threads may run it at once.
 class CpuKernel {
  public:
-  virtual ~CpuKernel() = default;
+  /// Loads the `object` file that was compiled from `kernel`, given the `notes` that were cached with it.
+  CpuKernel(const kernel::Kernel& kernel, const std::string& object, const std::string& notes);
 
-  virtual Outcome run(const CpuLaunch& launch) const = 0;
+  Outcome run(const CpuLaunch& launch) const;
   /// The decisions taken, one to a line.
-  virtual const std::string& explanation() const = 0;
+  const std::string& explanation() const { return explanation_; }
+
+ private:
+  std::vector<void*> buffersFrom(int64_t sample, const CpuLaunch& launch) const;
+  /// Gives the final Control::stop.
+  int64_t runTeam(const CpuLaunch& launch, void* const* buffers, int64_t samples) const;
+
+  std::vector<kernel::Buffer> buffers_;
+  std::shared_ptr<void> entry_;
+  int lanes_ = 1;
+  double sampleCost_ = 0;  // See Plan.
+  std::string explanation_;
 };
 
 /// Optimises and compiles `kernel`, or finds it in the cache. CFOPT_CACHE_DIR moves the cache; empty, it disables it.

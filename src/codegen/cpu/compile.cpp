@@ -10,7 +10,6 @@
 #include "codegen/cache.h"
 #include "codegen/cpu/c_function.h"
 #include "codegen/cpu/control.h"
-#include "codegen/cpu/launch.h"
 #include "codegen/loader.h"
 #include "codegen/target.h"
 #include "kernel/print.h"
@@ -44,15 +43,14 @@ std::string describe(const CpuOptions& options) {
                      choice(options.maskRegisters), choice(options.packSurvivors));
 }
 
-LaunchTraits readTraits(const std::string& notes) {
-  LaunchTraits traits;
-  std::istringstream stream(notes);
-  stream >> traits.lanes >> traits.sampleCost >> std::ws;
-  std::getline(stream, traits.explanation, '\0');
-  return traits;
-}
-
 }  // namespace
+
+CpuKernel::CpuKernel(const kernel::Kernel& kernel, const std::string& object, const std::string& notes)
+    : buffers_(callersBuffers(kernel)), entry_(loadObject(object, kEntryName)) {
+  std::istringstream stream(notes);
+  stream >> lanes_ >> sampleCost_ >> std::ws;
+  std::getline(stream, explanation_, '\0');
+}
 
 std::shared_ptr<const CpuKernel> compileForCpu(const kernel::Kernel& kernel, const CpuOptions& options) {
   auto& loaded = perProcess<MemoryCache<CpuKernel>>();
@@ -71,7 +69,7 @@ std::shared_ptr<const CpuKernel> compileForCpu(const kernel::Kernel& kernel, con
       return {target.object(built.module),
               fmt::format("{} {}\n{}", plan.shape.lanes(), plan.sampleCost, plan.explanation)};
     });
-    return makeCpuKernel(kernel, loadObject(artifact.code, kEntryName), readTraits(artifact.notes));
+    return std::make_shared<const CpuKernel>(kernel, artifact.code, artifact.notes);
   });
 }
 

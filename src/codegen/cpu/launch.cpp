@@ -1,5 +1,4 @@
-#include "codegen/cpu/launch.h"
-
+// The part of CpuKernel that shares a batch among threads.
 #include <algorithm>
 #include <chrono>
 #include <condition_variable>
@@ -7,6 +6,7 @@
 #include <thread>
 
 #include "cfopt/error.h"
+#include "codegen/cpu.h"
 #include "codegen/cpu/control.h"
 
 namespace cfopt::codegen {
@@ -71,71 +71,51 @@ class Team : public Control {
   std::condition_variable done_;
 };
 
-class LoadedKernel : public CpuKernel {
- public:
-  LoadedKernel(const kernel::Kernel& kernel, std::shared_ptr<void> entry, LaunchTraits traits)
-      : buffers_(callersBuffers(kernel)), entry_(std::move(entry)), traits_(std::move(traits)) {}
-
-  const std::string& explanation() const override { return traits_.explanation; }
-
-  Outcome run(const CpuLaunch& launch) const override {
-    if (launch.buffers.size() != buffers_.size() || launch.sampleStrides.size() != buffers_.size()) {
-      throw std::logic_error("a launch needs one pointer and one stride for each buffer of its kernel");
-    }
-    std::vector<void*> moved;
-    for (int64_t first = 0; first < launch.samples; first += kMostSamplesInLaunch) {
-      if (first > 0) moved = buffersFrom(first, launch);
-      const int64_t samples = std::min(launch.samples - first, kMostSamplesInLaunch);
-      const int64_t stop = runTeam(launch, first > 0 ? moved.data() : launch.buffers.data(), samples);
-      if (stop == kStopForMemory)
-        throw Error("not enough memory for the tensors of one sample; use smaller ones or fewer threads");
-      if (stop == kStopForInterrupt) return {.interrupted = true};
-      if (stop < samples) return {.failedSample = first + stop};
-    }
-    return {};
-  }
-
- private:
-  std::vector<void*> buffersFrom(int64_t sample, const CpuLaunch& launch) const {
-    std::vector<void*> starts;
-    for (size_t i = 0; i < buffers_.size(); ++i) {
-      const kernel::Buffer& buffer = buffers_[i];
-      const bool isShared = buffer.role == kernel::Buffer::Role::Shared;
-      const int64_t stride = isShared ? 0 : buffer.sampleStride.value_or(launch.sampleStrides[i]);
-      starts.push_back(static_cast<char*>(launch.buffers[i]) + sample * stride * bytesOf(buffer.storage));
-    }
-    return starts;
-  }
-
-  /// Gives the final Control::stop.
-  int64_t runTeam(const CpuLaunch& launch, void* const* buffers, int64_t samples) const {
-    const int64_t vectors = (samples + traits_.lanes - 1) / traits_.lanes;
-    const double vectorCost = std::max(traits_.sampleCost, kLeastWorkForSample) * traits_.lanes;
-    const double worthwhile = static_cast<double>(vectors) * std::min(vectorCost / kLeastWorkForThread, 1.0);
-    const int threads =
-        launch.parallel ? std::max(1, static_cast<int>(std::min<double>(launch.threads, worthwhile))) : 1;
-    const int64_t vectorsInChunk = std::min(static_cast<int64_t>(kWorkInChunk / vectorCost),
-                                            threads == 1 ? vectors : vectors / (threads * kLeastChunksForThread));
-    Team team(launch, samples, std::max<int64_t>(vectorsInChunk, 1) * traits_.lanes);
-    const auto work = [&] { team.work(reinterpret_cast<Entry>(entry_.get()), buffers); };
-    if (threads == 1) {
-      work();
-    } else {
-      launch.parallel(threads, work);
-    }
-    return team.stop;
-  }
-
-  std::vector<kernel::Buffer> buffers_;
-  std::shared_ptr<void> entry_;
-  LaunchTraits traits_;
-};
-
 }  // namespace
 
-std::shared_ptr<const CpuKernel> makeCpuKernel(const kernel::Kernel& kernel, std::shared_ptr<void> entry,
-                                               LaunchTraits traits) {
-  return std::make_shared<LoadedKernel>(kernel, std::move(entry), std::move(traits));
+Outcome CpuKernel::run(const CpuLaunch& launch) const {
+  if (launch.buffers.size() != buffers_.size() || launch.sampleStrides.size() != buffers_.size()) {
+    throw std::logic_error("a launch needs one pointer and one stride for each buffer of its kernel");
+  }
+  std::vector<void*> moved;
+  for (int64_t first = 0; first < launch.samples; first += kMostSamplesInLaunch) {
+    if (first > 0) moved = buffersFrom(first, launch);
+    const int64_t samples = std::min(launch.samples - first, kMostSamplesInLaunch);
+    const int64_t stop = runTeam(launch, first > 0 ? moved.data() : launch.buffers.data(), samples);
+    if (stop == kStopForMemory)
+      throw Error("not enough memory for the tensors of one sample; use smaller ones or fewer threads");
+    if (stop == kStopForInterrupt) return {.interrupted = true};
+    if (stop < samples) return {.failedSample = first + stop};
+  }
+  return {};
+}
+
+std::vector<void*> CpuKernel::buffersFrom(int64_t sample, const CpuLaunch& launch) const {
+  std::vector<void*> starts;
+  for (size_t i = 0; i < buffers_.size(); ++i) {
+    const kernel::Buffer& buffer = buffers_[i];
+    const bool isShared = buffer.role == kernel::Buffer::Role::Shared;
+    const int64_t stride = isShared ? 0 : buffer.sampleStride.value_or(launch.sampleStrides[i]);
+    starts.push_back(static_cast<char*>(launch.buffers[i]) + sample * stride * bytesOf(buffer.storage));
+  }
+  return starts;
+}
+
+int64_t CpuKernel::runTeam(const CpuLaunch& launch, void* const* buffers, int64_t samples) const {
+  const int64_t vectors = (samples + lanes_ - 1) / lanes_;
+  const double vectorCost = std::max(sampleCost_, kLeastWorkForSample) * lanes_;
+  const double worthwhile = static_cast<double>(vectors) * std::min(vectorCost / kLeastWorkForThread, 1.0);
+  const int threads = launch.parallel ? std::max(1, static_cast<int>(std::min<double>(launch.threads, worthwhile))) : 1;
+  const int64_t vectorsInChunk = std::min(static_cast<int64_t>(kWorkInChunk / vectorCost),
+                                          threads == 1 ? vectors : vectors / (threads * kLeastChunksForThread));
+  Team team(launch, samples, std::max<int64_t>(vectorsInChunk, 1) * lanes_);
+  const auto work = [&] { team.work(reinterpret_cast<Entry>(entry_.get()), buffers); };
+  if (threads == 1) {
+    work();
+  } else {
+    launch.parallel(threads, work);
+  }
+  return team.stop;
 }
 
 }  // namespace cfopt::codegen
