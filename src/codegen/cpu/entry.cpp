@@ -1,7 +1,6 @@
 #include "codegen/cpu/entry.h"
 
 #include <llvm/IR/Dominators.h>
-#include <llvm/IR/Module.h>
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
 #include "codegen/cpu/control.h"
@@ -142,18 +141,11 @@ class EntryEmitter {
     return flat;
   }
 
-  void unflatten(Bundle flat, Crew& crew, const Baggage& baggage) {
-    const auto last = [&] {
-      Wide value = flat.back();
-      flat.pop_back();
-      return value;
-    };
-    crew.present = last();
-    crew.samples.isRun = last()[0];
-    crew.samples.first = last()[0];
-    crew.samples.ids = last();
-    for (const kernel::Value value : llvm::reverse(baggage.values)) vectoriser_.valueOf(value) = last();
-    crew.state.unflatten(flat);
+  void unflatten(const Bundle& flat, Crew& crew, const Baggage& baggage) {
+    auto next = crew.state.unflatten(flat);
+    for (const kernel::Value value : baggage.values) vectoriser_.valueOf(value) = *next++;
+    crew.samples = {.ids = next[0], .first = next[1][0], .isRun = next[2][0]};
+    crew.present = next[3];
   }
 
   /// Fills the lanes from the queue if it has enough, or if nothing else is left, and else with new samples.

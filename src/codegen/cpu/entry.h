@@ -1,11 +1,8 @@
 #pragma once
 
-#include "codegen/cpu/plan.h"
+#include <llvm/IR/Module.h>
 
-namespace llvm {
-class Function;
-class Module;
-}  // namespace llvm
+#include "codegen/cpu/plan.h"
 
 namespace cfopt::codegen {
 

@@ -20,11 +20,12 @@ Bundle LoopState::flatten() const {
   return flat;
 }
 
-void LoopState::unflatten(const Bundle& flat) {
+Bundle::const_iterator LoopState::unflatten(const Bundle& flat) {
   auto next = flat.begin();
   live = *next++;
   tripsDone = *next++;
   for (Wide& value : llvm::concat<Wide>(carried, kept)) value = *next++;
+  return next;
 }
 
 double Vectoriser::longestRun(const kernel::Block& block) const {

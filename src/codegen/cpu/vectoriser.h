@@ -16,7 +16,8 @@ struct LoopState {
   Bundle kept;
 
   Bundle flatten() const;
-  void unflatten(const Bundle& flat);
+  /// Gives what follows its own values in `flat`.
+  Bundle::const_iterator unflatten(const Bundle& flat);
 };
 
 class Vectoriser {

@@ -1,7 +1,6 @@
 #include "codegen/cuda/grid.h"
 
 #include <llvm/IR/IntrinsicsNVPTX.h>
-#include <llvm/IR/Module.h>
 
 #include "codegen/cuda/thread.h"
 #include "kernel/analysis/uniformity.h"

@@ -1,11 +1,8 @@
 #pragma once
 
-#include "codegen/cuda/plan.h"
+#include <llvm/IR/Module.h>
 
-namespace llvm {
-class Function;
-class Module;
-}  // namespace llvm
+#include "codegen/cuda/plan.h"
 
 namespace cfopt::codegen {
 

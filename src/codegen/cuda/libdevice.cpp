@@ -1,6 +1,5 @@
 #include "codegen/cuda/libdevice.h"
 
-#include <llvm/IR/Module.h>
 #include <llvm/IRReader/IRReader.h>
 #include <llvm/Linker/Linker.h>
 #include <llvm/Support/Program.h>

@@ -1,11 +1,9 @@
 #pragma once
 
+#include <llvm/IR/Module.h>
+
 #include <filesystem>
 #include <vector>
-
-namespace llvm {
-class Module;
-}  // namespace llvm
 
 namespace cfopt::codegen {
 
