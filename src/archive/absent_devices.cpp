@@ -51,8 +51,7 @@ at::DataPtr displace(at::DataPtr bytes, size_t size, c10::Device device, bool is
   // Shared with the archive, so that the address stays this storage's own. An empty one needs an address too.
   const auto memory = std::make_shared<at::DataPtr>(size > 0 ? std::move(bytes) : c10::GetCPUAllocator()->allocate(1));
   displaced.push_back({memory, device, isAttribute});
-  using Share = std::shared_ptr<at::DataPtr>;
-  return {memory->get(), new Share(memory), [](void* share) { delete static_cast<Share*>(share); }, at::kCPU};
+  return c10::InefficientStdFunctionContext::makeDataPtr(memory->get(), [keptAlive = memory](void*) {}, at::kCPU);
 }
 
 std::optional<Archive> readWithoutDevices(ZipReader& zip) {

@@ -63,12 +63,9 @@ void writeBaseline(const std::filesystem::path& path, const std::vector<Finding>
 
 void applyBaseline(const std::filesystem::path& path, Run& run, const Repository& repository) {
   std::multiset<Known> known = readBaseline(path);
-  std::vector<Finding> fresh;
-  for (Finding& finding : run.findings) {
-    if (!known.extract(withoutSpaces(knownAs(finding, repository)))) fresh.push_back(std::move(finding));
-  }
-  run.known = run.findings.size() - fresh.size();
-  run.findings = std::move(fresh);
+  run.known = std::erase_if(run.findings, [&](const Finding& finding) {
+    return !known.extract(withoutSpaces(knownAs(finding, repository))).empty();
+  });
 }
 
 }  // namespace cfopt::linter

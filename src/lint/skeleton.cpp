@@ -16,15 +16,11 @@ namespace {
 
 /// Zeros that the system backs with memory only if they are written.
 at::DataPtr untouchedZeros(size_t size) {
-  using Mapping = std::span<char>;
   size = std::max<size_t>(size, 1);
   void* start = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) throw std::bad_alloc();
-  const auto release = [](void* context) {
-    const std::unique_ptr<Mapping> mapping(static_cast<Mapping*>(context));
-    munmap(mapping->data(), mapping->size());
-  };
-  return {start, new Mapping(static_cast<char*>(start), size), release, at::kCPU};
+  const auto release = [size](void* mapped) { munmap(mapped, size); };
+  return c10::InefficientStdFunctionContext::makeDataPtr(start, release, at::kCPU);
 }
 
 c10::intrusive_ptr<c10::ivalue::Object> objectWithoutSetState(const c10::StrongTypePtr& type, const IValue& state) {

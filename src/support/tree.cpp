@@ -1,5 +1,6 @@
 #include "support/tree.h"
 
+#include <algorithm>
 #include <bit>
 
 namespace cfopt {
@@ -41,12 +42,8 @@ bool haveSameForm(const IValue& a, const IValue& b) {
   if (!a.isGenericDict() || !b.isGenericDict()) return false;
   const auto first = a.toGenericDict();
   const auto second = b.toGenericDict();
-  if (first.size() != second.size()) return false;
-  auto other = second.begin();
-  for (const auto& entry : first) {
-    if (!isSameLeaf(entry.key(), (other++)->key())) return false;
-  }
-  return true;
+  const auto haveSameKey = [](const auto& x, const auto& y) { return isSameLeaf(x.key(), y.key()); };
+  return first.size() == second.size() && std::equal(first.begin(), first.end(), second.begin(), haveSameKey);
 }
 
 bool isSameLeaf(const IValue& a, const IValue& b) {

@@ -111,22 +111,22 @@ class Guard {
 
   /// The wanted registers, or None if a check fails.
   py::object check(const py::tuple& arguments, const py::dict& keywords) const {
-    Registers registers(arguments, keywords, steps_.size());
+    Registers registers = firstRegisters(arguments, keywords);
     for (const Step& step : steps_) {
       if (!run(step, registers)) return py::none();
     }
     py::tuple found(wanted_.size());
-    for (size_t i = 0; i < wanted_.size(); ++i) found[i] = py::handle(registers.values[wanted_[i]]);
+    for (size_t i = 0; i < wanted_.size(); ++i) found[i] = registers[wanted_[i]];
     return found;
   }
 
   /// The checks that fail, each with what it found. It goes on past a changed value, on which no load depends.
   std::vector<std::pair<size_t, py::object>> failures(const py::tuple& arguments, const py::dict& keywords) const {
-    Registers registers(arguments, keywords, steps_.size());
+    Registers registers = firstRegisters(arguments, keywords);
     std::vector<std::pair<size_t, py::object>> found;
     for (const Step& step : steps_) {
       if (run(step, registers)) continue;
-      found.emplace_back(&step - steps_.data(), py::reinterpret_borrow<py::object>(registers.values[step.source]));
+      found.emplace_back(&step - steps_.data(), registers[step.source]);
       if (step.action != Action::Equals) break;
     }
     return found;
@@ -141,24 +141,20 @@ class Guard {
     const TensorForm* form;  // Kept alive by `operand`.
   };
 
-  struct Registers {
-    Registers(const py::tuple& arguments, const py::dict& keywords, size_t steps) {
-      values.reserve(steps + 2);
-      values.insert(values.end(), {arguments.ptr(), keywords.ptr()});
-    }
-    Registers(const Registers&) = delete;
-    // A load may run Python, during which another thread may drop what an earlier one found.
-    ~Registers() {
-      std::for_each(values.begin() + 2, values.end(), [](PyObject* value) { Py_XDECREF(value); });
-    }
+  /// They own what they hold: a load may run Python, during which another thread may drop what an earlier one found.
+  using Registers = std::vector<py::object>;
 
-    std::vector<PyObject*> values;
-  };
+  Registers firstRegisters(const py::tuple& arguments, const py::dict& keywords) const {
+    Registers registers;
+    registers.reserve(steps_.size() + 2);
+    registers.insert(registers.end(), {arguments, keywords});
+    return registers;
+  }
 
   bool run(const Step& step, Registers& registers) const {
-    PyObject* source = registers.values[step.source];
+    PyObject* source = registers[step.source].ptr();
     if (step.action >= Action::Is) {
-      registers.values.push_back(nullptr);
+      registers.emplace_back();
       return holds(step, source, registers);
     }
     PyObject* found = load(step, source);
@@ -167,7 +163,7 @@ class Guard {
       PyErr_Clear();
       found = Py_NewRef(absent_.ptr());
     }
-    registers.values.push_back(found);
+    registers.push_back(py::reinterpret_steal<py::object>(found));
     return true;
   }
 
@@ -208,9 +204,9 @@ class Guard {
       case Action::HasKeys:
         return hasKeys(source, operand);
       case Action::Same:
-        return source == registers.values[step.number];
+        return source == registers[step.number].ptr();
       case Action::Distinct:
-        return source != registers.values[step.number];
+        return source != registers[step.number].ptr();
       default:
         return THPVariable_Check(source) && step.form->fits(THPVariable_Unpack(source));
     }
