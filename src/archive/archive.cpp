@@ -7,7 +7,6 @@
 
 #include "archive/absent_devices.h"
 #include "archive/exported/program.h"
-#include "archive/file_kind.h"
 #include "archive/load_errors.h"
 #include "cfopt/error.h"
 #include "support/errors.h"
@@ -34,17 +33,25 @@ std::string usesMissingOperator(const std::string& name) {
                                      : "pass the library that defines it with --load-library FILE.so");
 }
 
-void throwLoadError(const std::filesystem::path& path, const std::exception& error) {
-  const std::string message = messageOf(error);
-  static const std::regex missing(
-      R"((?:Unknown builtin op: |Unknown type name '__torch__\.torch\.classes\.)([\w:.]*\w))");
-  if (std::smatch match; std::regex_search(message, match, missing)) {
-    throw Error(path.string() + " " + usesMissingOperator(match[1]));
+Archive readModelFile(const std::filesystem::path& path, const std::function<Archive(ZipReader&, ModelFormat)>& read) {
+  const ModelFormat format = requireModel(path);
+  try {
+    ZipReader zip(path.string());
+    return read(zip, format);
+  } catch (const Error&) {
+    throw;
+  } catch (const std::exception& error) {
+    const std::string message = messageOf(error);
+    static const std::regex missing(
+        R"((?:Unknown builtin op: |Unknown type name '__torch__\.torch\.classes\.)([\w:.]*\w))");
+    if (std::smatch match; std::regex_search(message, match, missing)) {
+      throw Error(path.string() + " " + usesMissingOperator(match[1]));
+    }
+    const bool hasTraceback = message.starts_with("The following operation failed");
+    throw Error(path.string() +
+                " cannot be loaded: " + (hasTraceback ? lastLineOf(error) : message.substr(0, message.find('\n'))) +
+                "; if PyTorch fails to load it too, save the model again");
   }
-  const bool hasTraceback = message.starts_with("The following operation failed");
-  throw Error(path.string() +
-              " cannot be loaded: " + (hasTraceback ? lastLineOf(error) : message.substr(0, message.find('\n'))) +
-              "; if PyTorch fails to load it too, save the model again");
 }
 
 Archive loadExported(ZipReader& zip, const std::string& name) {
@@ -59,20 +66,14 @@ Archive loadExported(ZipReader& zip, const std::string& name) {
 }
 
 Archive loadArchive(const std::filesystem::path& path) {
-  const ModelFormat format = requireModel(path);
-  try {
-    ZipReader zip(path.string());
+  return readModelFile(path, [&](ZipReader& zip, ModelFormat format) {
     if (format == ModelFormat::Exported) return loadExported(zip, path.string());
     torch::jit::ExtraFilesMap extraFiles = readExtraFiles(zip);
     std::optional<Archive> archive = readWithoutDevices(zip);
     if (!archive) archive = Archive{torch::jit::load(path.string())};
     archive->extraFiles = std::move(extraFiles);
     return std::move(*archive);
-  } catch (const Error&) {
-    throw;
-  } catch (const std::exception& error) {
-    throwLoadError(path, error);
-  }
+  });
 }
 
 void saveArchive(const Archive& archive, const std::filesystem::path& path) {

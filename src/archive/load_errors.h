@@ -1,15 +1,15 @@
 #pragma once
 
-#include <exception>
-#include <filesystem>
-#include <string>
+#include "archive/file_kind.h"
+#include "archive/module_reader.h"
+#include "cfopt/archive.h"
 
 namespace cfopt {
 
 /// "uses NAME, which is not loaded", and the remedy.
 std::string usesMissingOperator(const std::string& name);
 
-/// Throws an Error of one line for what libtorch threw while reading the archive, such as a missing operator.
-[[noreturn]] void throwLoadError(const std::filesystem::path& path, const std::exception& error);
+/// Opens the model for `read`. What libtorch throws, such as for a missing operator, becomes an Error of one line.
+Archive readModelFile(const std::filesystem::path& path, const std::function<Archive(ZipReader&, ModelFormat)>& read);
 
 }  // namespace cfopt

@@ -5,10 +5,7 @@
 #include <algorithm>
 
 #include "archive/exported/program.h"
-#include "archive/file_kind.h"
 #include "archive/load_errors.h"
-#include "archive/module_reader.h"
-#include "cfopt/error.h"
 #include "support/jit.h"
 
 namespace cfopt::linter {
@@ -37,22 +34,14 @@ c10::intrusive_ptr<c10::ivalue::Object> objectWithoutSetState(const c10::StrongT
 }  // namespace
 
 torch::jit::Module loadSkeleton(const std::filesystem::path& path) {
-  const ModelFormat format = requireModel(path);
-  try {
-    ZipReader zip(path.string());
-    if (format == ModelFormat::Exported) {
-      return exported::readProgram(zip, path.string(), [&](const std::string& record, c10::Device /*device*/) {
-        const size_t size = zip.getRecordSize(record);
-        return storageOf(untouchedZeros(size), size);
-      });
-    }
-    return readModule(zip, objectWithoutSetState,
-                      [&](const std::string& record) { return untouchedZeros(zip.getRecordSize(record)); });
-  } catch (const Error&) {
-    throw;
-  } catch (const std::exception& error) {
-    throwLoadError(path, error);
-  }
+  const auto read = [&](ZipReader& zip, ModelFormat format) -> Archive {
+    const auto zerosFor = [&](const std::string& record) { return untouchedZeros(zip.getRecordSize(record)); };
+    if (format == ModelFormat::TorchScript) return {readModule(zip, objectWithoutSetState, zerosFor)};
+    return {exported::readProgram(zip, path.string(), [&](const std::string& record, c10::Device /*device*/) {
+      return storageOf(zerosFor(record), zip.getRecordSize(record));
+    })};
+  };
+  return readModelFile(path, read).module;
 }
 
 }  // namespace cfopt::linter
