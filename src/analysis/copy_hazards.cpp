@@ -50,27 +50,7 @@ std::unordered_map<Value*, Node*> findVisibleCopies(const Aliases& aliases,
   return hazards;
 }
 
-}  // namespace
-
-bool canFollow(const Node* later, const Node* earlier, const Value* value) {
-  for (const Node* node = earlier; node->owningBlock() != value->node()->owningBlock();) {
-    node = node->owningBlock()->owningNode();
-    if (node->kind() == prim::Loop && isWithin(later, node)) return true;
-  }
-  return later->isAfter(earlier);
-}
-
-bool isLiveAfter(const Value* value, const Node* node) {
-  return isInside(node, value->node()->owningBlock()) && value->node()->isBefore(node) &&
-         std::ranges::any_of(value->uses(), [&](const auto& use) { return canFollow(use.user, node, value); });
-}
-
-Node* mergingNode(Value* value) {
-  Node* node = value->node();
-  if (node->kind() == prim::Param) node = node->owningBlock()->owningNode();
-  return node != nullptr && isControlFlow(node) ? node : nullptr;
-}
-
+/// The hazards that may be an expanded tensor: in a copy, a write to one element no longer sets several.
 std::unordered_map<Value*, Node*> findWrittenBroadcasts(const Aliases& aliases,
                                                         const std::function<bool(Value*)>& becomesCopy) {
   std::unordered_map<Value*, Node*> writeThrough;
@@ -95,6 +75,27 @@ std::unordered_map<Value*, Node*> findWrittenBroadcasts(const Aliases& aliases,
   std::erase_if(writeThrough,
                 [&](const auto& entry) { return !names.contains(entry.first) || !becomesCopy(entry.first); });
   return writeThrough;
+}
+
+}  // namespace
+
+bool canFollow(const Node* later, const Node* earlier, const Value* value) {
+  for (const Node* node = earlier; node->owningBlock() != value->node()->owningBlock();) {
+    node = node->owningBlock()->owningNode();
+    if (node->kind() == prim::Loop && isWithin(later, node)) return true;
+  }
+  return later->isAfter(earlier);
+}
+
+bool isLiveAfter(const Value* value, const Node* node) {
+  return isInside(node, value->node()->owningBlock()) && value->node()->isBefore(node) &&
+         std::ranges::any_of(value->uses(), [&](const auto& use) { return canFollow(use.user, node, value); });
+}
+
+Node* mergingNode(Value* value) {
+  Node* node = value->node();
+  if (node->kind() == prim::Param) node = node->owningBlock()->owningNode();
+  return node != nullptr && isControlFlow(node) ? node : nullptr;
 }
 
 std::unordered_map<Value*, Node*> findCopyHazards(const Aliases& aliases,

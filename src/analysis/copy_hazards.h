@@ -11,10 +11,6 @@ namespace cfopt {
 std::unordered_map<Value*, Node*> findCopyHazards(const Aliases& aliases,
                                                   const std::function<bool(Value*)>& becomesCopy);
 
-/// Those among the hazards that may be an expanded tensor: in a copy, a write to one element no longer sets several.
-std::unordered_map<Value*, Node*> findWrittenBroadcasts(const Aliases& aliases,
-                                                        const std::function<bool(Value*)>& becomesCopy);
-
 /// Whether `later` can run after `earlier` while `value`, which is in scope at both, stays the same.
 bool canFollow(const Node* later, const Node* earlier, const Value* value);
 

@@ -41,7 +41,6 @@ inline const c10::Symbol foreseen = c10::Symbol::attr("cfopt_foreseen");
 inline const c10::Symbol reuses = c10::Symbol::attr("reuses");
 /// In a typed graph: which node of the source this one stands for.
 inline const c10::Symbol origin = c10::Symbol::attr("cfopt_origin");
-/// On a raise: the original words this error differently.
 
 inline bool isOurs(c10::Symbol kind) {
   return std::string_view(kind.toQualString()).starts_with("cf::");

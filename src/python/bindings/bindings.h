@@ -5,10 +5,12 @@
 
 namespace cfopt::python {
 
-void bindBuilding(pybind11::module_& module);
-void bindCompiled(pybind11::module_& module);
-void bindGuards(pybind11::module_& module);
-void bindLint(pybind11::module_& module);
-void bindLowering(pybind11::module_& module);
+namespace py = pybind11;
+
+void bindBuilding(py::module_& module);
+void bindCompiled(py::module_& module);
+void bindGuards(py::module_& module);
+void bindLint(py::module_& module);
+void bindLowering(py::module_& module);
 
 }  // namespace cfopt::python

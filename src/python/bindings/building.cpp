@@ -10,7 +10,6 @@
 namespace cfopt::python {
 namespace {
 
-namespace py = pybind11;
 using torch::jit::Module;
 
 struct Place {

@@ -12,8 +12,6 @@
 namespace cfopt::python {
 namespace {
 
-namespace py = pybind11;
-
 enum class Action : uint8_t {
   // Loads. What does not exist is the guard's `absent`.
   Constant,

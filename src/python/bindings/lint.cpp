@@ -8,8 +8,6 @@
 namespace cfopt::python {
 namespace {
 
-namespace py = pybind11;
-
 LintReport lintAnyModel(const py::object& model, const LintOptions& options) {
   if (py::isinstance<py::bytes>(model)) return lintFile(model.cast<std::string>(), options);
   if (py::isinstance<torch::jit::Module>(model)) return lint(model.cast<torch::jit::Module>(), options);

@@ -12,7 +12,6 @@
 namespace cfopt::python {
 namespace {
 
-namespace py = pybind11;
 using torch::jit::Module;
 using torch::jit::StrongFunctionPtr;
 
