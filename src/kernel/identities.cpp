@@ -1,6 +1,5 @@
 #include "kernel/identities.h"
 
-#include <bit>
 #include <cmath>
 
 namespace cfopt::kernel {

@@ -4,7 +4,6 @@
 #include <torch/csrc/jit/ir/constants.h>
 
 #include "analysis/calls.h"
-#include "analysis/effects.h"
 #include "operators/script_library.h"
 #include "passes/pipeline.h"
 #include "support/location.h"

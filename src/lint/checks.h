@@ -1,7 +1,6 @@
 // The rules themselves. Each function adds a hazard for every node at fault, however many share a line.
 #pragma once
 
-#include "cfopt/lint.h"
 #include "lint/facts.h"
 
 namespace cfopt::linter {

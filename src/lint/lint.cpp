@@ -6,8 +6,6 @@
 #include "lint/cures.h"
 #include "lint/selection.h"
 #include "lint/skeleton.h"
-#include "lint/text.h"
-#include "passes/pipeline.h"
 
 namespace cfopt {
 namespace linter {

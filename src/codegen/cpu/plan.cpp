@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 #include <algorithm>
-#include <cmath>
 #include <utility>
 
 #include "codegen/cpu/layout.h"

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "kernel/analysis/cost.h"
 #include "kernel/passes/passes.h"
 #include "kernel/rewriter.h"

@@ -5,7 +5,6 @@
 #include "lint/callers.h"
 #include "lint/cures.h"
 #include "lint/text.h"
-#include "passes/pipeline.h"
 #include "support/location.h"
 #include "support/symbols.h"
 
@@ -43,10 +42,8 @@ class Outliner {
   Outliner(const Entry& entry, Target target) : facts_(entry), leftovers_(entry, target) {}
 
   Outline run() {
-    std::vector<std::string> arguments;
-    for (const c10::Argument& argument : facts_.entry.function->getSchema().arguments()) {
-      arguments.push_back(argument.name());
-    }
+    const auto nameOf = [](const c10::Argument& argument) { return argument.name(); };
+    const auto arguments = c10::fmap(facts_.entry.function->getSchema().arguments(), nameOf);
     Outline outline{{{shortened(facts_.entry.function->name() + '(' + c10::Join(", ", arguments) + ')')}}};
     for (Box& box : outlineBlock(facts_.graph->block(), {})) outline.push_back(std::move(box));
     outline.push_back({{"end"}});
