@@ -18,6 +18,11 @@ enum ExitCode : uint8_t {
 CLI::App* addCommand(CLI::App& app, const std::string& name, const std::string& summary, const std::string& example,
                      std::function<ExitCode(const std::string& method)> run);
 
+/// An option that must be given. The help shows its value as `shownAs`.
+void addRequired(CLI::App* command, const char* name, const char* shownAs, std::string& value, const char* help);
+/// An option whose default is what `value` holds now.
+void addChoice(CLI::App* command, const char* name, const CLI::IsMember& choices, std::string& value, const char* help);
+
 void addLintCommand(CLI::App& app);
 void addExplainCommand(CLI::App& app);
 void addGraphCommand(CLI::App& app);

@@ -84,26 +84,18 @@ void addEmitCommand(CLI::App& app) {
   CLI::App* command = addCommand(app, "emit", "Write the generated code for a model",
                                  "cf-opt emit model.pt --spec 'f32[8],i64[]' --format object -o model.o",
                                  [flags](const std::string& method) { return runEmit(*flags, method); });
-  command->add_option("model", flags->model, "A TorchScript or .pt2 file, written for one sample")
-      ->required()
-      ->type_name("MODEL.pt");
-  command
-      ->add_option("--spec", flags->spec,
-                   "Each argument's dtype and shape for one sample, or its value if it is a number")
-      ->required()
-      ->type_name("f32[8],i64[]");
+  addRequired(command, "model", "MODEL.pt", flags->model, "A TorchScript or .pt2 file, written for one sample");
+  addRequired(command, "--spec", "f32[8],i64[]", flags->spec,
+              "Each argument's dtype and shape for one sample, or its value if it is a number");
   command->add_option("--in-dims", flags->inDims, "0 for an argument with a part per sample, none for a shared one")
       ->type_name("0,none");
-  command->add_option("--target", flags->target, "The kind of device")
-      ->check(CLI::IsMember({"cpu", "cuda"}))
-      ->capture_default_str();
+  addChoice(command, "--target", CLI::IsMember({"cpu", "cuda"}), flags->target, "The kind of device");
   command
       ->add_option("--arch", flags->architecture,
                    "The processor, as LLVM names it; by default this machine's, or sm_75")
       ->type_name("NAME");
-  command->add_option("--format", flags->format, "object also writes a C header beside the file")
-      ->check(CLI::IsMember({"graph", "kernel", "llvm", "asm", "ptx", "object", "simulation"}))
-      ->capture_default_str();
+  addChoice(command, "--format", CLI::IsMember({"graph", "kernel", "llvm", "asm", "ptx", "object", "simulation"}),
+            flags->format, "object also writes a C header beside the file");
   command->add_option("--name", flags->name, "The name of the function")->capture_default_str();
   command->add_flag("--fastmath", flags->fastmath, "Let the kernel fuse and reassociate arithmetic");
   command->add_option("-o,--output", flags->output, "The file to write; standard output by default")->type_name("FILE");

@@ -34,13 +34,11 @@ void addGraphCommand(CLI::App& app) {
   CLI::App* command = addCommand(app, "graph", "Draw the control flow, coloured by what each branch and loop follows",
                                  "cf-opt graph model.pt -o flow.svg",
                                  [flags](const std::string& method) { return runGraph(*flags, method); });
-  command->add_option("model", flags->input, "A TorchScript or .pt2 file")->required()->type_name("MODEL.pt");
-  command->add_option("-o,--output", flags->output, "The .svg or .dot file to write")->required()->type_name("FILE");
+  addRequired(command, "model", "MODEL.pt", flags->input, "A TorchScript or .pt2 file");
+  addRequired(command, "-o,--output", "FILE", flags->output, "The .svg or .dot file to write");
   command->add_option("--format", flags->format, "Rather than by the file's name")
       ->check(CLI::IsMember({"svg", "dot"}));
-  command->add_option("--for", flags->target, "The lowering whose outcome is shown")
-      ->check(CLI::IsMember({"vmap", "trace"}))
-      ->capture_default_str();
+  addChoice(command, "--for", CLI::IsMember({"vmap", "trace"}), flags->target, "The lowering whose outcome is shown");
 }
 
 }  // namespace cfopt::tool

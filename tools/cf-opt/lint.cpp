@@ -81,9 +81,8 @@ void addLintCommand(CLI::App& app) {
       ->required()
       ->type_name("PATH");
   addList("--for", flags->targets, "Among trace, vmap, export and cuda-graph; all by default");
-  command->add_option("--format", flags->format, "How to print the findings")
-      ->check(CLI::IsMember({"text", "json", "sarif", "github"}))
-      ->capture_default_str();
+  addChoice(command, "--format", CLI::IsMember({"text", "json", "sarif", "github"}), flags->format,
+            "How to print the findings");
   addList("--select", flags->select, "Only these rules, by code or name; `cf-opt explain` lists them");
   addList("--ignore", flags->ignore, "Not these rules");
   addList("--exclude", flags->exclude, "Patterns of paths to pass over in folders");

@@ -59,14 +59,11 @@ void addLowerCommand(CLI::App& app) {
   CLI::App* command = addCommand(app, "lower", "Rewrite data-dependent control flow, for vmap or for a tracer",
                                  "cf-opt lower model.pt -o batched.pt --strict",
                                  [flags](const std::string& method) { return runLower(*flags, method); });
-  command->add_option("model", flags->input, "A TorchScript or .pt2 file")->required()->type_name("MODEL.pt");
-  command->add_option("-o,--output", flags->output, "The file to write")->required()->type_name("OUT.pt");
-  command->add_option("--for", flags->target, "vmap writes stock operators only; trace may use cf:: operators")
-      ->check(CLI::IsMember(kTargetNames))
-      ->capture_default_str();
-  command->add_option("--strategy", flags->strategy, "How --for trace lowers a branch")
-      ->check(CLI::IsMember(kStrategyNames))
-      ->capture_default_str();
+  addRequired(command, "model", "MODEL.pt", flags->input, "A TorchScript or .pt2 file");
+  addRequired(command, "-o,--output", "OUT.pt", flags->output, "The file to write");
+  addChoice(command, "--for", CLI::IsMember(kTargetNames), flags->target,
+            "vmap writes stock operators only; trace may use cf:: operators");
+  addChoice(command, "--strategy", CLI::IsMember(kStrategyNames), flags->strategy, "How --for trace lowers a branch");
   auto* arguments =
       command
           ->add_option("--args", flags->arguments, "Lower for the dtypes and shapes of these arguments, of one sample")

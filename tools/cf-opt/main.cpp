@@ -89,6 +89,15 @@ CLI::App* addCommand(CLI::App& app, const std::string& name, const std::string& 
   return command;
 }
 
+void addRequired(CLI::App* command, const char* name, const char* shownAs, std::string& value, const char* help) {
+  command->add_option(name, value, help)->required()->type_name(shownAs);
+}
+
+void addChoice(CLI::App* command, const char* name, const CLI::IsMember& choices, std::string& value,
+               const char* help) {
+  command->add_option(name, value, help)->check(choices)->capture_default_str();
+}
+
 }  // namespace cfopt::tool
 
 int main(int argc, char** argv) {

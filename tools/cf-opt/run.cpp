@@ -87,23 +87,17 @@ void addRunCommand(CLI::App& app) {
   CLI::App* command = addCommand(app, "run", "Run a batch on generated code, each sample on its own path",
                                  "cf-opt run model.pt --args batch.pt --in-dims 0,none -o result.pt",
                                  [flags](const std::string& method) { return runBatches(*flags, method); });
-  command->add_option("model", flags->model, "A TorchScript or .pt2 file, written for one sample")
-      ->required()
-      ->type_name("MODEL.pt");
-  command->add_option("--args", flags->arguments, "torch.save of a tuple of arguments, or of a list of such tuples")
-      ->required()
-      ->type_name("ARGS.pt");
-  command->add_option("-o,--output", flags->output, "The result, or a tuple of them for several tuples, for torch.load")
-      ->required()
-      ->type_name("RESULT.pt");
+  addRequired(command, "model", "MODEL.pt", flags->model, "A TorchScript or .pt2 file, written for one sample");
+  addRequired(command, "--args", "ARGS.pt", flags->arguments,
+              "torch.save of a tuple of arguments, or of a list of such tuples");
+  addRequired(command, "-o,--output", "RESULT.pt", flags->output,
+              "The result, or a tuple of them for several tuples, for torch.load");
   command->add_option("--in-dims", flags->inDims, "The batch dimension of each argument, or none; 0 by default")
       ->type_name("0,none");
   command
       ->add_option("--device", flags->device, "Where to move the model and the arguments; results come back to the CPU")
       ->type_name("cuda");
-  command->add_option("--randomness", flags->randomness, "As for torch.vmap")
-      ->check(CLI::IsMember(kRandomnessNames))
-      ->capture_default_str();
+  addChoice(command, "--randomness", CLI::IsMember(kRandomnessNames), flags->randomness, "As for torch.vmap");
   command->add_flag("--fullkernel", flags->fullkernel, "Fail rather than run any part outside generated code");
   command->add_flag("--fastmath", flags->fastmath, "Let kernels fuse and reassociate arithmetic");
   command->add_flag("--explain", flags->explain, "Print what ran where, and why");

@@ -67,11 +67,10 @@ void addVerifyCommand(CLI::App& app) {
   CLI::App* command = addCommand(app, "verify", "Compare two models: results, writes, errors and gradients",
                                  "cf-opt verify model.pt batched.pt --args args.pt",
                                  [flags](const std::string& method) { return runVerify(*flags, method); });
-  command->add_option("first", flags->first, "The model that defines the answer")->required()->type_name("A.pt");
-  command->add_option("second", flags->second, "The model to check")->required()->type_name("B.pt");
-  command->add_option("--args", flags->arguments, "torch.save of a tuple of arguments, or of a list of such tuples")
-      ->required()
-      ->type_name("ARGS.pt");
+  addRequired(command, "first", "A.pt", flags->first, "The model that defines the answer");
+  addRequired(command, "second", "B.pt", flags->second, "The model to check");
+  addRequired(command, "--args", "ARGS.pt", flags->arguments,
+              "torch.save of a tuple of arguments, or of a list of such tuples");
   command->add_option("--rtol", flags->tolerance.relative, "Relative tolerance for floats")
       ->check(CLI::NonNegativeNumber)
       ->capture_default_str();
