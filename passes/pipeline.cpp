@@ -8,7 +8,6 @@
 #include <span>
 
 #include "cfopt/error.h"
-#include "passes/normalise.h"
 #include "passes/passes.h"
 #include "passes/support/cleanup.h"
 #include "passes/support/emitter.h"

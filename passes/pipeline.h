@@ -17,6 +17,12 @@ struct LoweredGraph {
   bool changed = false;  // If not, the original serves as well.
 };
 
+enum class Operators : uint8_t { Expand, Keep };
+
+/// A copy of the function's graph, after the pipeline's first passes. It means what the original does, and is what
+/// analysis, lowering and kernels all start from. Unless kept, cf:: operators become prim::If, prim::Loop and raises.
+GraphPtr normalisedGraph(torch::jit::Function& function, Operators operators = Operators::Expand);
+
 using PassTimes = std::map<std::string, std::chrono::duration<double>>;
 
 /// A lowered copy of the graph. Adds the time in each pass to `times`, if given. `refine` replaces the graph once no

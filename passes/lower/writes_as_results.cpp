@@ -13,12 +13,6 @@
 namespace cfopt {
 namespace {
 
-Value* sameViewOf(const Emitter& emit, Value* name, Value* copy, const Aliases& aliases) {
-  Node* view = name->node();
-  if (!isPlainView(view, aliases)) return copy;
-  return emit.clone(view, {{view->input(0), sameViewOf(emit, view->input(0), copy, aliases)}})->output();
-}
-
 /// Makes the block work on a copy of `source`, which holds the root's values, and returns the copy.
 Value* redirectToCopy(Block* block, const OuterWrite& write, Value* source, const Aliases& aliases) {
   const Emitter emit = Emitter::atStart(block, block->owningNode());

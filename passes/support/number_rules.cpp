@@ -53,12 +53,6 @@ Value* fillArgument(const Node* node) {
   return requiresGrad == nullptr || torch::jit::constant_as<bool>(requiresGrad) == false ? node->input(0) : nullptr;
 }
 
-bool isScalarOperand(const c10::Argument& argument) {
-  const TypePtr& type = argument.type();
-  const bool isOptional = type->kind() == c10::TypeKind::OptionalType;
-  return (isOptional ? type->containedType(0) : type)->kind() == c10::TypeKind::NumberType;
-}
-
 Value* liftArithmetic(const Emitter& emit, Node* node, const TensorOf& tensorOf) {
   const NumberRule rule = *numberRuleOf(pureName(node));
   Arguments operands;
@@ -122,7 +116,7 @@ Value* liftScalarOperands(const Emitter& emit, Node* node, const IsLifted& isLif
       positional[name == "rsub" ? 0 : 1] = emit.op(aten::mul, {other, factor});
     } else if (declared[i].name() == "alpha" || declared[i].kwarg_only()) {
       keywords.emplace_back(declared[i].name(), input);
-    } else if (isScalarOperand(declared[i]) && !input->mustBeNone()) {
+    } else if (takesScalar(declared[i]) && !input->mustBeNone()) {
       const char* cast = divides ? "weak_divisor" : name == "pow" && i == 1 ? "weak_exponent" : "weak";
       positional.emplace_back(emit.helper(cast, {tensorOf(input), partner}));
     } else {
@@ -177,7 +171,7 @@ bool canLiftUse(const Node* node, const IsLifted& isLifted) {
   size_t fills = 0;
   for (size_t i = 0; i < node->inputs().size(); ++i) {
     Value* input = node->input(i);
-    const bool isOperand = has(node, kTensorOverload) && isScalarOperand(schema->arguments()[i]);
+    const bool isOperand = has(node, kTensorOverload) && takesScalar(schema->arguments()[i]);
     if (isOperand && !isPythonNumber(input) && !input->mustBeNone()) return false;
     if (isLifted(input) && !isOperand && (input != fill || ++fills > 1)) return false;
   }

@@ -5,11 +5,6 @@
 namespace cfopt {
 namespace {
 
-Value* rootOf(Value* name, const Aliases& aliases) {
-  while (isPlainView(name->node(), aliases)) name = name->node()->input(0);
-  return name;
-}
-
 /// Two reads of one attribute are one tensor.
 bool isSameRoot(Value* a, Value* b, const Aliases& aliases) {
   const auto isAttribute = [](const Value* value) { return value->node()->kind() == prim::GetAttr; };

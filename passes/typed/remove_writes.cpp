@@ -7,20 +7,13 @@
 // A branch or loop gives the new contents of the tensors that it writes as further results. Nothing reads the old
 // contents again, which `reuses` tells to whoever would rather store than copy. The only write left by now is copy_.
 #include "analysis/copy_hazards.h"
-#include "passes/support/emitter.h"
+#include "passes/support/views.h"
 #include "passes/typed/typed.h"
 #include "support/refusal.h"
 #include "support/symbols.h"
 
 namespace cfopt {
 namespace {
-
-/// The tensor that `view` is surely a view of, or null.
-Value* viewedBy(const Value* view, const Aliases& aliases) {
-  const auto links = aliases.sources(view);
-  const bool isView = links.size() == 1 && links[0].route == Aliases::Route::View && !isControlFlow(view->node());
-  return isView ? links[0].value : nullptr;
-}
 
 /// A result that only one side gives is another name for what that side made, and so are its views. They are taken
 /// again after the branch, which leaves it only the tensors themselves to give.
@@ -36,7 +29,7 @@ class ViewSinker {
         if (!isAbsent(branch_->blocks()[1 - side]->outputs()[result->offset()])) continue;
         Value* given = branch_->blocks()[side]->outputs()[result->offset()];
         if (isAbsent(given) || !result->hasUses()) continue;
-        if (viewedBy(given, aliases_) == nullptr && outside_.try_emplace(given, result).second) continue;
+        if (!isPlainView(given->node(), aliases_) && outside_.try_emplace(given, result).second) continue;
         result->replaceAllUsesWith(outside(given, side));
         for (Block* block : branch_->blocks())
           block->replaceOutput(result->offset(), Emitter::atEnd(block, branch_).absent(result->type()));
@@ -51,7 +44,7 @@ class ViewSinker {
     if (!isInside(value->node(), branch_->blocks()[side])) return value;
     if (outside_.contains(value)) return outside_.at(value);
     Node* node = value->node();
-    if (viewedBy(value, aliases_) != nullptr || isConstant(value) || node->kind() == prim::ListConstruct) {
+    if (isPlainView(node, aliases_) || isConstant(value) || node->kind() == prim::ListConstruct) {
       std::unordered_map<Value*, Value*> operands;
       for (Value* input : node->inputs()) operands[input] = outside(input, side);
       return outside_[value] = after_.clone(node, operands)->output();
@@ -78,7 +71,7 @@ class WriteRemover {
 
   explicit WriteRemover(const Aliases& aliases) : aliases_(aliases) {
     for (const auto& [write, target] : aliases.tensorWrites()) {
-      Value* root = rootOf(target);
+      Value* root = rootOf(target, aliases_);
       for (Node* owner = write; (owner = owner->owningBlock()->owningNode()) != nullptr;) {
         if (!isInside(root->node(), owner->blocks()[0])) writtenIn_[owner].insert(root);
       }
@@ -91,8 +84,7 @@ class WriteRemover {
         replaceWrite(node, contents);
         continue;
       }
-      if (node->outputs().size() == 1 && viewedBy(node->output(), aliases_) != nullptr)
-        takenFrom_[node->output()] = held(rootOf(node->output()), contents);
+      if (isPlainView(node, aliases_)) takenFrom_[node->output()] = held(rootOf(node->output(), aliases_), contents);
       update(node, contents);
       if (node->kind() == prim::If) visitIf(node, contents);
       if (node->kind() == prim::Loop) visitLoop(node, contents);
@@ -101,30 +93,14 @@ class WriteRemover {
   }
 
  private:
-  Value* rootOf(Value* value) const {
-    while (Value* viewed = viewedBy(value, aliases_)) value = viewed;
-    return value;
-  }
-
   static Value* held(Value* root, const Contents& contents) {
     return contents.contains(root) ? contents.at(root) : root;
   }
 
-  /// The same view as `name` is of its root, but of `whole`.
-  Value* viewOf(const Emitter& emit, Value* name, Value* whole) const {
-    Value* viewed = viewedBy(name, aliases_);
-    if (viewed == nullptr) return whole;
-    Value* operand = viewOf(emit, viewed, whole);
-    const auto dtype = whole->type()->expectRef<c10::TensorType>().scalarType();
-    return emit.clone(name->node(), {{name->node()->input(0), operand}})
-        ->output()
-        ->setType(name->type()->expect<c10::TensorType>()->withScalarType(dtype));
-  }
-
   Value* current(Node* user, Value* name, const Contents& contents) const {
-    Value* whole = held(rootOf(name), contents);
+    Value* whole = held(rootOf(name, aliases_), contents);
     const bool isCurrent = takenFrom_.contains(name) && takenFrom_.at(name) == whole;
-    return isCurrent ? name : viewOf(Emitter::before(user), name, whole);
+    return isCurrent ? name : sameViewOf(Emitter::before(user), name, whole, aliases_);
   }
 
   void update(Node* user, const Contents& contents) const {
@@ -134,7 +110,7 @@ class WriteRemover {
   void replaceWrite(Node* write, Contents& contents) {
     const Emitter emit = Emitter::before(write);
     Value* target = write->input(0);
-    Value* root = rootOf(target);
+    Value* root = rootOf(target, aliases_);
     Value* old = held(root, contents);
     Value* elements = current(write, write->input(1), contents);
     if (target != root) {
@@ -142,7 +118,8 @@ class WriteRemover {
       const std::vector<int64_t> sizes = *type.sizes().concrete_sizes();
       Value* positions = emit.op(cf::positions, {IValue(sizes), IValue(*type.device())});
       positions->setType(c10::TensorType::createContiguous(at::kLong, *type.device(), sizes));
-      elements = reusing(emit.op(cf::store, {old, viewOf(emit, target, positions), elements}), "cf::store_", root);
+      elements = reusing(emit.op(cf::store, {old, sameViewOf(emit, target, positions, aliases_), elements}),
+                         "cf::store_", root);
     } else if (!elements->node()->hasAttribute(cf::reuses) || elements->node()->input(0) != old) {
       elements = reusing(emit.op(aten::copy, {old, elements}), "aten::copy_", root);
     }
@@ -194,7 +171,8 @@ std::vector<size_t> removeWrites(Graph& graph) {
       if (node->kind() == prim::If && ViewSinker(node, *aliases).run()) aliases.emplace(graph);
     }
     const auto becomesCopy = [&](Value* value) {
-      return isTensor(value) && !aliases->sources(value).empty() && viewedBy(value, *aliases) == nullptr;
+      const bool isOwn = aliases->sources(value).empty() || value->node()->kind() == aten::copy_;
+      return isTensor(value) && !isOwn && !isPlainView(value->node(), *aliases);
     };
     const auto hazards = findCopyHazards(*aliases, becomesCopy);
     const auto first =

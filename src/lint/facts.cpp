@@ -4,7 +4,6 @@
 
 #include "lint/callers.h"
 #include "lint/text.h"
-#include "passes/normalise.h"
 #include "passes/pipeline.h"
 #include "support/location.h"
 

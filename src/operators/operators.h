@@ -88,6 +88,11 @@ inline std::string_view pureName(const Node* node) {
 /// The input that the schema calls `name`, or null.
 Value* argumentNamed(const Node* node, std::string_view name);
 
+inline bool takesScalar(const c10::Argument& formal) {
+  const TypePtr& type = formal.type();
+  return (type->cast<c10::OptionalType>() ? type->containedType(0) : type)->kind() == c10::TypeKind::NumberType;
+}
+
 /// The indices of the inputs that the row's Guard names.
 std::vector<size_t> guardedInputs(const Node* node);
 

@@ -20,15 +20,6 @@ IValue mapWithDims(const IValue& tree, const BatchDims& dims, const char* option
   return withChildren(tree, std::move(children));
 }
 
-Stack mapBatched(c10::ArrayRef<IValue> arguments, c10::function_ref<IValue(const Batched&)> change) {
-  const auto isBatched = [](const IValue& leaf) { return unbox<Batched>(leaf) != nullptr; };
-  return c10::fmap(arguments, [&](const IValue& argument) {
-    if (!anyLeaf(argument, isBatched)) return argument;
-    return mapLeaves(argument,
-                     [&](const IValue& leaf) { return isBatched(leaf) ? change(*unbox<Batched>(leaf)) : leaf; });
-  });
-}
-
 bool canStack(const IValue& a, const IValue& b) {
   if (a.isTensor() && b.isTensor())
     return a.toTensor().sizes() == b.toTensor().sizes() && a.toTensor().dtype() == b.toTensor().dtype();
@@ -36,8 +27,8 @@ bool canStack(const IValue& a, const IValue& b) {
   return isBranch(a) ? haveSameForm(a, b) : isSameLeaf(a, b);
 }
 
-at::Tensor tensorOfNumber(const IValue& number) {
-  return at::scalar_tensor(number.toScalar(), number.toScalar().type());
+at::Tensor asTensor(const IValue& leaf) {
+  return leaf.isTensor() ? leaf.toTensor() : at::scalar_tensor(leaf.toScalar(), leaf.toScalar().type());
 }
 
 }  // namespace
@@ -79,12 +70,12 @@ int64_t markBatched(Stack& arguments, size_t positional, const BatchDims& dims, 
 }
 
 Stack sampleOf(c10::ArrayRef<IValue> arguments, int64_t sample) {
-  return mapBatched(arguments, [&](const Batched& batched) { return batched.samples.select(0, sample); });
+  return mapLeavesOf(arguments, isBatchedLeaf, [&](const IValue& leaf) { return tensorOf(leaf)->select(0, sample); });
 }
 
 Stack samplesOf(c10::ArrayRef<IValue> arguments, int64_t first, int64_t count) {
-  return mapBatched(arguments,
-                    [&](const Batched& batched) { return box(Batched{batched.samples.narrow(0, first, count)}); });
+  return mapLeavesOf(arguments, isBatchedLeaf,
+                     [&](const IValue& leaf) { return box(Batched{tensorOf(leaf)->narrow(0, first, count)}); });
 }
 
 IValue stackResults(c10::ArrayRef<IValue> results) {
@@ -103,12 +94,11 @@ IValue stackResults(c10::ArrayRef<IValue> results) {
     return withChildren(first, std::move(columns));
   }
   if (!first.isTensor() && !isNumber(first)) return first;
-  const auto asTensor = [](const IValue& leaf) { return leaf.isTensor() ? leaf.toTensor() : tensorOfNumber(leaf); };
   return box(Batched{at::stack(c10::fmap(results, asTensor)), isNumber(first)});
 }
 
 Batched repeated(const IValue& leaf, int64_t samples) {
-  const at::Tensor one = leaf.isTensor() ? leaf.toTensor() : tensorOfNumber(leaf);
+  const at::Tensor one = asTensor(leaf);
   at::DimVector sizes{samples};
   sizes.append(one.sizes().begin(), one.sizes().end());
   return {one.expand(sizes), !leaf.isTensor()};

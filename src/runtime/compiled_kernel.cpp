@@ -2,8 +2,6 @@
 
 #include <sys/mman.h>
 
-#include <numeric>
-
 #include "runtime/interpreter.h"
 #include "runtime/process.h"
 
@@ -17,19 +15,6 @@ std::pair<const char*, const char*> spanOf(const at::Tensor& tensor) {
   const auto* first = static_cast<const char*>(tensor.const_data_ptr());
   const Layout layout{.sizes = at::DimVector(tensor.sizes()), .strides = at::DimVector(tensor.strides())};
   return {first, first + layout.extent() * tensor.element_size()};
-}
-
-bool overlapsItself(const at::Tensor& tensor) {
-  if (tensor.is_non_overlapping_and_dense()) return false;
-  at::DimVector dims(tensor.dim());
-  std::iota(dims.begin(), dims.end(), 0);
-  std::ranges::sort(dims, {}, [&](int64_t dim) { return tensor.stride(dim); });
-  int64_t reach = 0;
-  for (const int64_t dim : dims) {
-    if (tensor.size(dim) > 1 && tensor.stride(dim) <= reach) return true;
-    reach += (tensor.size(dim) - 1) * tensor.stride(dim);
-  }
-  return false;
 }
 
 /// Faulting a large new result in 4 KiB at a time can take longer than computing it.

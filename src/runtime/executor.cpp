@@ -12,26 +12,19 @@ namespace {
 /// An integer that differs by sample, and that ATen needs, may take this many values.
 constexpr int64_t kMaxGroups = 256;
 
-bool isSpread(const IValue& leaf) {
-  return unbox<Spread>(leaf) != nullptr;
-}
+constexpr auto isSpread = isBoxed<Spread>;
 
 bool isSpreadNumber(const IValue& leaf) {
   return isSpread(leaf) && unbox<Spread>(leaf)->isNumber();
 }
 
-/// mapLeaves, but a container with nothing to change keeps its identity.
-IValue mapLeavesOf(const IValue& tree, bool (*changes)(const IValue&),
-                   c10::function_ref<IValue(const IValue&)> change) {
-  return anyLeaf(tree, changes)
-             ? mapLeaves(tree, [&](const IValue& leaf) { return changes(leaf) ? change(leaf) : leaf; })
-             : tree;
+Stack spreadOver(const Rows& rows, c10::ArrayRef<IValue> trees) {
+  return mapLeavesOf(trees, isBatchedLeaf,
+                     [&](const IValue& leaf) { return box(Spread(rows, *unbox<Batched>(leaf))); });
 }
 
-IValue spreadOver(const Rows& rows, const IValue& tree) {
-  return mapLeavesOf(
-      tree, [](const IValue& leaf) { return unbox<Batched>(leaf) != nullptr; },
-      [&](const IValue& leaf) { return box(Spread(rows, *unbox<Batched>(leaf))); });
+Stack gatherAt(const Rows& rows, const Stack& trees) {
+  return mapLeavesOf(trees, isSpread, [&](const IValue& leaf) { return box(unbox<Spread>(leaf)->at(rows)); });
 }
 
 /// What some rows made of the outputs of a block.
@@ -49,10 +42,6 @@ class Execution {
     return runSteps(plan_.stepsOf(block), block->outputs(), rows);
   }
 
-  IValue gather(const IValue& tree, const Rows& rows) const {
-    return mapLeavesOf(tree, isSpread, [&](const IValue& leaf) { return box(unbox<Spread>(leaf)->at(rows)); });
-  }
-
  private:
   IValue valueOf(const Value* value) const {
     return value->node()->kind() == prim::Constant ? *torch::jit::toIValue(value) : values_.at(value);
@@ -60,14 +49,6 @@ class Execution {
 
   Stack valuesOf(c10::ArrayRef<Value*> values) const {
     return c10::fmap(values, [&](const Value* value) { return valueOf(value); });
-  }
-
-  Stack gatherAll(const Stack& trees, const Rows& rows) const {
-    return c10::fmap(trees, [&](const IValue& tree) { return gather(tree, rows); });
-  }
-
-  static Stack spreadAll(const Rows& rows, const Stack& trees) {
-    return c10::fmap(trees, [&](const IValue& tree) { return spreadOver(rows, tree); });
   }
 
   static Stack mergePaths(const Rows& rows, const std::vector<Path>& paths, const Node* node) {
@@ -162,11 +143,11 @@ class Execution {
     const Spread* viewed =
         step.kind == Step::Kind::View && !isShared ? unbox<Spread>(valueOf(step.nodes[0]->input(0))) : nullptr;
     const Rows rows = viewed != nullptr ? viewed->rows() : live;
-    const Stack arguments = gatherAll(inputs, rows);
+    const Stack arguments = gatherAt(rows, inputs);
     const auto run = [&](Stack operands) { return step.interpreter->run(std::move(operands)); };
     const Stack outputs = isShared ? run(arguments) : runUnderVmap(arguments, rows->count(), Randomness::Error, run);
     requireTypesOfOneSample(step, arguments, outputs);
-    return spreadAll(rows, outputs);
+    return spreadOver(rows, outputs);
   }
 
   /// Some batching rules promote a sample's 0-d tensor as if it had dimensions, and a slice may have been cut short.
@@ -202,14 +183,13 @@ class Execution {
   Stack runKernel(const Step& step, const Rows& rows) {
     const Stack inputs = valuesOf(step.inputs);
     // The kernel is chosen before anything is gathered, since a kernel that is refused may need little of its inputs.
-    const Stack models = c10::fmap(inputs, [&](const IValue& input) {
-      return mapLeavesOf(input, isSpread, [&](const IValue& leaf) { return box(unbox<Spread>(leaf)->modelAt(rows)); });
-    });
+    const Stack models =
+        mapLeavesOf(inputs, isSpread, [&](const IValue& leaf) { return box(unbox<Spread>(leaf)->modelAt(rows)); });
     auto kernel = step.kernels->find(models, Signature(models));
     std::optional<Refusal> refusal =
         kernel->refusal ? kernel->refusal : refusalOfCopies(step, kernel->product->typed());
     if (!refusal) {
-      const Stack arguments = gatherAll(inputs, rows);
+      const Stack arguments = gatherAt(rows, inputs);
       const Signature signature(arguments);
       if (!kernel->pattern.matches(signature)) kernel = step.kernels->find(arguments, signature);
       refusal = kernel->refusal ? kernel->refusal : kernel->product->refusalFor(signature);
@@ -233,7 +213,7 @@ class Execution {
                const Rows& rows) {
     trace_.add(step, rows->count());
     try {
-      return spreadAll(rows, kernel.run(signature, rows->count()));
+      return spreadOver(rows, kernel.run(signature, rows->count()));
     } catch (const SampleFailed& failure) {
       if (plan_.isSingle()) return step.interpreter->run(inputs);
       throw SampleFailed(rows->sampleAt(failure.sample));
@@ -268,11 +248,9 @@ class Execution {
   Path detach(const Rows& some, const Stack& carried, const Rows& live, const Rows& loopRows) const {
     if (live == loopRows || some == live) return {some, carried};
     const Rows rows = std::make_shared<RowSet>(loopRows, some->positionsIn(*loopRows));
-    return {rows, c10::fmap(carried, [&](const IValue& value) {
-              return mapLeavesOf(value, isSpread, [&](const IValue& leaf) {
-                Spread* spread = unbox<Spread>(leaf);
-                return spread->rows() == live ? box(Spread(rows, spread->at(some))) : leaf;
-              });
+    return {rows, mapLeavesOf(carried, isSpread, [&](const IValue& leaf) {
+              Spread* spread = unbox<Spread>(leaf);
+              return spread->rows() == live ? box(Spread(rows, spread->at(some))) : leaf;
             })};
   }
 
@@ -349,10 +327,7 @@ std::string Trace::str(bool isSingle) const {
 
 Stack execute(const Plan& plan, c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace) {
   const Rows all = std::make_shared<RowSet>(samples);
-  Execution execution(plan, trace);
-  const Stack parameters = c10::fmap(arguments, [&](const IValue& argument) { return spreadOver(all, argument); });
-  const Stack outputs = execution.runBlock(plan.graph().block(), parameters, all);
-  return c10::fmap(outputs, [&](const IValue& output) { return execution.gather(output, all); });
+  return gatherAt(all, Execution(plan, trace).runBlock(plan.graph().block(), spreadOver(all, arguments), all));
 }
 
 Stack execute(const TypedPlan& plan, c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace) {
@@ -362,11 +337,8 @@ Stack execute(const TypedPlan& plan, c10::ArrayRef<IValue> arguments, int64_t sa
       execute(plan.plan, c10::fmap(typed.inputLeaves, [&](size_t leaf) { return leaves[leaf]; }), samples, trace);
   for (size_t output = outputs.size() - typed.writtenLeaves.size(); const size_t leaf : typed.writtenLeaves)
     tensorOf(leaves[leaf])->copy_(*tensorOf(outputs[output++]));
-  return c10::fmap(typed.results, [&](const IValue& result) {
-    return mapLeaves(result, [&](const IValue& leaf) {
-      return unbox<ResultLeaf>(leaf) != nullptr ? outputs[unbox<ResultLeaf>(leaf)->index] : leaf;
-    });
-  });
+  return mapLeavesOf(typed.results, isBoxed<ResultLeaf>,
+                     [&](const IValue& leaf) { return outputs[unbox<ResultLeaf>(leaf)->index]; });
 }
 
 }  // namespace cfopt

@@ -13,10 +13,6 @@
 namespace cfopt {
 namespace {
 
-bool isBatchedLeaf(const IValue& leaf) {
-  return unbox<Batched>(leaf) != nullptr;
-}
-
 bool isSharedTensor(const IValue& leaf) {
   return leaf.isTensor();
 }
@@ -121,11 +117,9 @@ std::optional<std::string> Fallback::needsOrder(c10::ArrayRef<IValue> arguments)
 
 Stack Fallback::withScratchCopies(c10::ArrayRef<IValue> arguments) const {
   Stack copies = arguments.vec();
+  const auto clone = [](const IValue& leaf) { return box(Batched{tensorOf(leaf)->clone()}); };
   for (size_t i = 0; i < copies.size(); ++i) {
-    if (!isWritten_[i]) continue;
-    copies[i] = mapLeaves(copies[i], [](const IValue& leaf) {
-      return isBatchedLeaf(leaf) ? box(Batched{tensorOf(leaf)->clone()}) : leaf;
-    });
+    if (isWritten_[i]) copies[i] = mapLeavesOf(copies[i], isBatchedLeaf, clone)[0];
   }
   return copies;
 }

@@ -13,15 +13,6 @@ namespace {
 constexpr size_t kMinBatchedOperators = 2;
 constexpr size_t kMinSingleOperators = 4;
 
-/// The node, and all inside it.
-std::vector<Node*> nodesWithin(Node* node) {
-  std::vector<Node*> nodes{node};
-  for (Block* block : node->blocks()) {
-    std::ranges::copy(allNodes(block), std::back_inserter(nodes));
-  }
-  return nodes;
-}
-
 bool isAmong(const Node* node, const std::unordered_set<const Node*>& nodes) {
   for (; node != nullptr; node = node->owningBlock()->owningNode()) {
     if (nodes.contains(node)) return true;
@@ -31,21 +22,13 @@ bool isAmong(const Node* node, const std::unordered_set<const Node*>& nodes) {
 
 /// What the nodes use from outside, but for constants.
 std::vector<Value*> freeValuesOf(const std::vector<Node*>& nodes) {
-  const std::unordered_set<const Node*> own(nodes.begin(), nodes.end());
   std::vector<Value*> free;
   ValueSet seen;
-  const auto add = [&](c10::ArrayRef<Value*> values) {
-    for (Value* value : values) {
-      if (value->node()->kind() != prim::Constant && !isAmong(value->node(), own) && seen.insert(value).second) {
-        free.push_back(value);
-      }
+  for (Node* node : nodes) {
+    for (Value* value : capturedBy(node)) {
+      if (!isConstant(value) && seen.insert(value).second) free.push_back(value);
     }
-  };
-  for (Node* outer : nodes) {
-    for (Node* node : nodesWithin(outer)) {
-      add(node->inputs());
-      for (Block* block : node->blocks()) add(block->outputs());
-    }
+    seen.insert(node->outputs().begin(), node->outputs().end());
   }
   return free;
 }
@@ -232,17 +215,18 @@ bool Plan::canGoFirst(Node* node, const std::vector<Node*>& kernel) const {
   return std::ranges::none_of(used, differs) && std::ranges::none_of(node->outputs(), differs);
 }
 
-bool Plan::isWorthKernel(const std::vector<Node*>& nodes) const {
+bool Plan::isWorthKernel(const std::vector<Node*>& outer) const {
+  std::vector<Node*> nodes = outer;
+  for (Node* node : outer) {
+    for (Block* block : node->blocks()) std::ranges::copy(allNodes(block), std::back_inserter(nodes));
+  }
   size_t operators = 0;
-  for (Node* outer : nodes) {
-    for (Node* node : nodesWithin(outer)) {
-      const auto isVaryingNumber = [&](const Value* value) { return isPythonNumber(value) && varies(value); };
-      const bool needsKernel =
-          std::ranges::any_of(node->inputs(), isVaryingNumber) || std::ranges::any_of(node->outputs(), isVaryingNumber);
-      if (node->kind() == prim::Loop || (needsKernel && !isSingle_)) return true;
-      if (kindOutsideKernels(node) == Step::Kind::Operator && std::ranges::any_of(node->inputs(), isTensor))
-        ++operators;
-    }
+  for (Node* node : nodes) {
+    const auto isVaryingNumber = [&](const Value* value) { return isPythonNumber(value) && varies(value); };
+    const bool needsKernel =
+        std::ranges::any_of(node->inputs(), isVaryingNumber) || std::ranges::any_of(node->outputs(), isVaryingNumber);
+    if (node->kind() == prim::Loop || (needsKernel && !isSingle_)) return true;
+    if (kindOutsideKernels(node) == Step::Kind::Operator && std::ranges::any_of(node->inputs(), isTensor)) ++operators;
   }
   return operators >= (isSingle_ ? kMinSingleOperators : kMinBatchedOperators);
 }
@@ -302,8 +286,8 @@ TypedPlan::TypedPlan(const Graph& graph, c10::ArrayRef<IValue> arguments, const 
     : typed(unrollingIfNeeded(
           [&](bool unrollsEagerly) { return specialise(graph, arguments, settings, unrollsEagerly); })),
       plan(typed.graph,
-           c10::fmap(typed.inputLeaves, [leaves = Signature(arguments).leaves](
-                                            size_t leaf) { return unbox<Batched>(leaves[leaf]) != nullptr; }),
+           c10::fmap(typed.inputLeaves,
+                     [leaves = Signature(arguments).leaves](size_t leaf) { return isBatchedLeaf(leaves[leaf]); }),
            settings.fastmath, false) {}
 
 }  // namespace cfopt

@@ -64,7 +64,7 @@ class Plan {
   Steps cut(const std::vector<Node*>& nodes, const Node* culprit) const;
   bool fitsKernel(Node* node) const;
   bool canGoFirst(Node* node, const std::vector<Node*>& kernel) const;
-  bool isWorthKernel(const std::vector<Node*>& nodes) const;
+  bool isWorthKernel(const std::vector<Node*>& outer) const;
   void complete(Step& step) const;
 
   GraphPtr graph_;

@@ -15,7 +15,7 @@ bool holdsNumbers(const IValue& leaf) {
 }
 
 bool canSpread(const IValue& leaf) {
-  return leaf.isTensor() || isNumber(leaf) || unbox<Spread>(leaf) != nullptr;
+  return leaf.isTensor() || isNumber(leaf) || isBoxed<Spread>(leaf);
 }
 
 bool haveSameType(const IValue& a, const IValue& b) {
@@ -97,7 +97,7 @@ Batched Spread::at(const Rows& wanted) {
 }
 
 IValue mergeParts(const Rows& rows, std::vector<Spread::Part> parts) {
-  std::erase_if(parts, [](const Spread::Part& part) { return unbox<Absent>(part.value) != nullptr; });
+  std::erase_if(parts, [](const Spread::Part& part) { return isBoxed<Absent>(part.value); });
   if (parts.empty()) return box(Absent());
   IValue first = parts[0].value;
   const auto allParts = [&](bool (*relation)(const IValue&, const IValue&)) {

@@ -25,8 +25,8 @@ class Evaluator::Merge {
       : evaluator_(evaluator), branch_(branch), changedLists_(changedLists) {}
 
   IValue of(const IValue& a, const IValue& b) {
-    if (isSameLeaf(a, b) || unbox<Refusal>(a) != nullptr) return a;
-    if (unbox<Refusal>(b) != nullptr) return b;
+    if (isSameLeaf(a, b) || isBoxed<Refusal>(a)) return a;
+    if (isBoxed<Refusal>(b)) return b;
     if (haveOneType(a, b)) {
       Variable merged{.model = modelOf(a)};
       if (const Variable* first = tensorIn(a)) {
@@ -38,7 +38,7 @@ class Evaluator::Merge {
       }
       return addResult(merged, a, b);
     }
-    if (unbox<Absent>(a) != nullptr || (isAbsent(a) && !isAbsent(b))) return alone(b, 1);
+    if (isBoxed<Absent>(a) || (isAbsent(a) && !isAbsent(b))) return alone(b, 1);
     if (isAbsent(b) && !haveSameForm(a, b)) return alone(a, 0);
     if (!haveSameForm(a, b) || isChanged(a) || isChanged(b)) {
       return box(
@@ -88,8 +88,7 @@ class Evaluator::Merge {
     for (const size_t side : {0, 1}) {
       const IValue& value = side == 0 ? a : b;
       residue.block = branch_->blocks()[side];
-      residue.block->registerOutput(unbox<Absent>(value) != nullptr ? residue.absentLike(box(merged))
-                                                                    : residue.valueOf(value));
+      residue.block->registerOutput(isBoxed<Absent>(value) ? residue.absentLike(box(merged)) : residue.valueOf(value));
     }
     residue.block = outer;
     return Residue::declare(branch_->addOutput(), merged);

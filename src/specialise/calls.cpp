@@ -26,12 +26,9 @@ bool isPosition(const c10::Argument& formal) {
 
 /// Whether the result's type is the same whatever number is passed.
 bool takesAnyNumber(const Node* node, const c10::Argument& formal) {
-  const TypePtr& type = formal.type();
-  const bool isScalar =
-      (type->cast<c10::OptionalType>() ? type->containedType(0) : type)->kind() == c10::TypeKind::NumberType;
   const bool isData = &formal == node->schema().arguments().data();
-  return (isScalar && !has(node, kShapeFromNumbers)) || (has(node, kTakesNumbers) && (isPosition(formal) || isData)) ||
-         formal.name() == "pin_memory";
+  return (takesScalar(formal) && !has(node, kShapeFromNumbers)) ||
+         (has(node, kTakesNumbers) && (isPosition(formal) || isData)) || formal.name() == "pin_memory";
 }
 
 c10::Device deviceOfResult(const Node* node, const Stack& inputs, c10::Device device) {

@@ -125,7 +125,7 @@ void Evaluator::receive(const Variable& argument, bool isShared) {
 
 void Evaluator::requireUsable(const IValue& leaf) {
   if (const Refusal* refusal = unbox<Refusal>(leaf)) throw *refusal;
-  if (unbox<Absent>(leaf) != nullptr) raise("a variable is read before it has a value");  // No sample gets here.
+  if (isBoxed<Absent>(leaf)) raise("a variable is read before it has a value");  // No sample gets here.
 }
 
 void Evaluator::raise(const std::string& message) {

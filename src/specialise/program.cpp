@@ -4,7 +4,6 @@
 
 #include "analysis/effects.h"
 #include "cfopt/error.h"
-#include "passes/normalise.h"
 #include "passes/pipeline.h"
 #include "support/errors.h"
 

@@ -45,7 +45,7 @@ bool hasStridesOf(const Variable& tensor, const at::Tensor& standIn) {
 bool isAbsent(const IValue& value) {
   if (value.isList())
     return value.toListRef().size() == 1 && tensorIn(value.toListRef()[0]) != nullptr && isAbsent(value.toListRef()[0]);
-  return unbox<Absent>(value) != nullptr || (tensorIn(value) != nullptr && isAbsent(modelOf(value).toTensor()));
+  return isBoxed<Absent>(value) || (tensorIn(value) != nullptr && isAbsent(modelOf(value).toTensor()));
 }
 
 Residue::Residue(TypedGraph& typed) : block(typed.graph->block()), typed_(typed) {
@@ -87,7 +87,7 @@ IValue Residue::declare(Value* value, Variable variable) {
 
 Value* Residue::valueOf(const IValue& value, TypePtr type) {
   if (const Refusal* refusal = unbox<Refusal>(value)) throw *refusal;
-  if (unbox<Absent>(value) != nullptr) return append(prim::Uninitialized, {}, 1)->output()->setType(type);
+  if (isBoxed<Absent>(value)) return append(prim::Uninitialized, {}, 1)->output()->setType(type);
   if (type && type->kind() == c10::TypeKind::OptionalType && !value.isNone()) type = type->containedType(0);
   if (type && type->kind() == c10::TypeKind::NumberType &&
       modelOf(value).isBool()) {  // A bool is no Scalar by its type.

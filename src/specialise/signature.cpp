@@ -89,6 +89,19 @@ bool isPlainMemory(const at::Tensor& tensor) {
          !tensor.is_nested() && !tensor.is_quantized() && tensor.has_storage();
 }
 
+bool overlapsItself(const at::Tensor& tensor) {
+  if (tensor.is_non_overlapping_and_dense()) return false;
+  at::DimVector dims(tensor.dim());
+  std::iota(dims.begin(), dims.end(), 0);
+  std::ranges::sort(dims, {}, [&](int64_t dim) { return tensor.stride(dim); });
+  int64_t reach = 0;
+  for (const int64_t dim : dims) {
+    if (tensor.size(dim) > 1 && tensor.stride(dim) <= reach) return true;
+    reach += (tensor.size(dim) - 1) * tensor.stride(dim);
+  }
+  return false;
+}
+
 Signature::Signature(c10::ArrayRef<IValue> arguments) {
   leaves.reserve(arguments.size());
   layouts.reserve(arguments.size());

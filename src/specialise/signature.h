@@ -10,6 +10,7 @@ struct Batched {
   at::Tensor samples;     // One to an index of dimension 0.
   bool isNumber = false;  // Each sample is a Python number.
 };
+inline constexpr auto isBatchedLeaf = isBoxed<Batched>;
 
 /// Where the elements of one sample's tensor lie.
 struct Layout {
@@ -34,6 +35,9 @@ const at::Tensor* tensorOf(const IValue& leaf);
 
 /// Whether `tensor` is ordinary strided memory: not sparse, lazily negated, a subclass or the wrapper of a transform.
 bool isPlainMemory(const at::Tensor& tensor);
+
+/// Whether several elements may be one place in memory.
+bool overlapsItself(const at::Tensor& tensor);
 
 /// A list of arguments, flattened.
 struct Signature {

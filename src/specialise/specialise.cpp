@@ -69,7 +69,7 @@ class Specialiser {
           continue;
         }
         typed_.results.push_back(mapLeaves(outputs[i], [&](const IValue& leaf) {
-          if (!leaf.isCapsule() || unbox<Absent>(leaf) != nullptr) return leaf;
+          if (!leaf.isCapsule() || isBoxed<Absent>(leaf)) return leaf;
           return box(ResultLeaf{graph.registerOutput(residue_.valueOf(leaf))});
         }));
       } catch (Refusal& refusal) {
@@ -95,8 +95,7 @@ void findAliasedResults(TypedGraph& typed) {
   }
   for (const IValue& result : typed.results) {
     typed.isAlias.push_back(anyLeaf(result, [&](const IValue& leaf) {
-      Value* output =
-          unbox<ResultLeaf>(leaf) != nullptr ? typed.graph->outputs()[unbox<ResultLeaf>(leaf)->index] : nullptr;
+      Value* output = isBoxed<ResultLeaf>(leaf) ? typed.graph->outputs()[unbox<ResultLeaf>(leaf)->index] : nullptr;
       return output != nullptr && isTensor(output) &&
              (!standInFor(output).is_non_overlapping_and_dense() ||
               std::ranges::any_of(aliases.upstream({output}), [&](const Value* name) { return holders[name] > 1; }));

@@ -33,11 +33,6 @@ at::Tensor reachOf(const Variable& tensor) {
   return offsetsOf(bound->model.toTensor());
 }
 
-bool overlapsItself(const at::Tensor& standIn) {
-  return !standIn.is_non_overlapping_and_dense() &&
-         std::get<0>(at::_unique(offsetsOf(standIn))).numel() != standIn.numel();
-}
-
 /// Whether two views of one tensor differ at most in which rows they select, and so are one or else lie apart.
 bool differOnlyInRows(const Variable& a, const Variable& b) {
   if (a.value == b.value || a.base.isNone() || b.base.isNone()) return a.value == b.value;

@@ -75,6 +75,12 @@ IValue mapLeaves(const IValue& tree, c10::function_ref<IValue(const IValue&)> ch
   return withChildren(tree, std::move(children));
 }
 
+Stack mapLeavesOf(c10::ArrayRef<IValue> trees, bool (*test)(const IValue&),
+                  c10::function_ref<IValue(const IValue&)> change) {
+  const auto changeIf = [&](const IValue& leaf) { return test(leaf) ? change(leaf) : leaf; };
+  return c10::fmap(trees, [&](const IValue& tree) { return anyLeaf(tree, test) ? mapLeaves(tree, changeIf) : tree; });
+}
+
 std::string describe(const IValue& value) {
   if (value.isTensor() && value.toTensor().defined()) {
     return c10::str("a tensor of dtype ", value.toTensor().scalar_type(), " and shape ", value.toTensor().sizes());

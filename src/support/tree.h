@@ -29,6 +29,11 @@ T* unbox(const IValue& value) {
   return found != nullptr ? &found->contents : nullptr;
 }
 
+template <typename T>
+bool isBoxed(const IValue& value) {
+  return unbox<T>(value) != nullptr;
+}
+
 inline bool isBranch(const IValue& value) {
   return value.isTuple() || value.isList() || value.isGenericDict();
 }
@@ -50,6 +55,9 @@ bool isSameLeaf(const IValue& a, const IValue& b);
 void forEachLeaf(const IValue& tree, c10::function_ref<void(const IValue&)> visit);
 bool anyLeaf(const IValue& tree, c10::function_ref<bool(const IValue&)> test);
 IValue mapLeaves(const IValue& tree, c10::function_ref<IValue(const IValue&)> change);
+/// Changes only the leaves that pass `test`. A tree with none keeps its identity.
+Stack mapLeavesOf(c10::ArrayRef<IValue> trees, bool (*test)(const IValue&),
+                  c10::function_ref<IValue(const IValue&)> change);
 
 /// "a tensor of dtype Float and shape [3]", "a list of length 2" and the like.
 std::string describe(const IValue& value);

@@ -1,7 +1,7 @@
 #include "analysis/dependence.h"
 
 #include "analysis/copy_hazards.h"
-#include "passes/normalise.h"
+#include "passes/pipeline.h"
 #include "test/passes/script.h"
 
 namespace cfopt::test {

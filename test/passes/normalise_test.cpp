@@ -1,5 +1,5 @@
 // The passes that normalise: the shape of what each writes, and its meaning.
-#include "passes/normalise.h"
+#include "passes/pipeline.h"
 #include "passes/support/cleanup.h"
 #include "test/passes/script.h"
 

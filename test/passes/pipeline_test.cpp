@@ -1,7 +1,7 @@
 // The pipeline as a whole.
+#include "passes/pipeline.h"
 #include "cfopt/error.h"
 #include "cfopt/jit_pass.h"
-#include "passes/normalise.h"
 #include "support/location.h"
 #include "test/passes/script.h"
 

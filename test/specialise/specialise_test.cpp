@@ -3,7 +3,7 @@
 
 #include <torch/csrc/jit/ir/irparser.h>
 
-#include "passes/normalise.h"
+#include "passes/pipeline.h"
 #include "passes/typed/typed.h"
 #include "support/location.h"
 #include "test/passes/script.h"

@@ -36,14 +36,14 @@ Expr floorDivide(X x) {
   const Expr quotient = select((rest != 0) & ((b < 0) != (rest < 0)), exact - 1, exact);
   const Expr below = floor(quotient);
   const Expr nearest = select(quotient - below > 0.5, below + 1, below);
-  return select(b == 0, a / b, select(quotient == 0, apply(Op::CopySign, 0, a / b), nearest));
+  return select(b == 0, a / b, select(quotient == 0, copySign(0, a / b), nearest));
 }
 
 Expr divide(X x) {
   if (!x.call.has("rounding_mode")) return x[0] / x[1];
   if (x.call["rounding_mode"].toStringRef() == "floor") return floorDivide(x);
   if (at::isReducedFloatingType(x.dtype)) throw Refusal("ATen rounds this differently from one size to another");
-  return x[0].isFloat() ? apply(Op::Trunc, x[0] / x[1]) : x[0] / nonZeroDivisor(x);
+  return x[0].isFloat() ? trunc(x[0] / x[1]) : x[0] / nonZeroDivisor(x);
 }
 
 Expr bySquaring(Code& code, Expr base, Expr exponent, int64_t bits, int64_t weight) {
@@ -197,7 +197,7 @@ Rows arithmeticRows() {
       {"ceil", kSimple, rounding(Op::Ceil)},
       {"trunc", kSimple, rounding(Op::Trunc)},
       {"round", kSimple, rounding(Op::RoundEven)},
-      {"frac", kElementwise, unary([](Expr x) { return x - apply(Op::Trunc, x); })},
+      {"frac", kElementwise, unary([](Expr x) { return x - trunc(x); })},
       {"copysign", kElementwise, binary(Op::CopySign)},
       {"maximum", kSimple, binary(Op::Max)},
       {"minimum", kSimple, binary(Op::Min)},

@@ -51,7 +51,7 @@ Rows logicRows() {
       {"isfinite", kTest, unary(isFinite)},
       {"isposinf", kTest, unary([](Expr x) { return isInfinite(x) & (x > 0); })},
       {"isneginf", kTest, unary([](Expr x) { return isInfinite(x) & (x < 0); })},
-      {"signbit", kTest, unary([](Expr x) { return (x.isFloat() ? apply(Op::CopySign, 1, x) : x) < 0; })},
+      {"signbit", kTest, unary([](Expr x) { return (x.isFloat() ? copySign(1, x) : x) < 0; })},
       {"logical_not", kTest, unary([](Expr x) { return !x.to(Type::Bool); })},
       {"logical_and", kTest, logical(Op::And)},
       {"logical_or", kTest, logical(Op::Or)},

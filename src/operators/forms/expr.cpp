@@ -40,30 +40,7 @@ bool isNarrow(at::ScalarType dtype) {
   return dtype != at::kBool && c10::elementSize(dtype) < sizeof(int32_t);
 }
 
-bool takesBools(Op op) {
-  return op == Op::And || op == Op::Or || op == Op::Xor || op == Op::Min || op == Op::Max || op == Op::Eq ||
-         op == Op::Ne;
-}
-
 }  // namespace
-
-Expr Expr::to(Type type) const {
-  return type == this->type() ? *this : Expr(*builder_, builder_->cast(type, value_));
-}
-
-Expr Expr::to(at::ScalarType dtype) const {
-  const DtypeRow& row = rowOf(dtype);
-  // ATen takes a float to uint8 by way of int64.
-  const Expr wide = (dtype == at::kByte && isFloat() ? to(Type::I64) : *this).to(row.type);
-  return isNarrow(dtype) ? Expr(*builder_, builder_->narrow(row.storage, wide.value_)) : wide;
-}
-
-Expr Term::like(const Expr& other) const {
-  if (const Expr* own = expr()) return *own;
-  kernel::Builder& builder = other.builder();
-  if (const auto* integer = std::get_if<int64_t>(&value_)) return {builder, builder.integer(other.type(), *integer)};
-  return {builder, builder.real(other.type(), std::get<double>(value_))};
-}
 
 bool isKernelDtype(at::ScalarType dtype) {
   return std::ranges::find(kDtypes, dtype, &DtypeRow::dtype) != std::end(kDtypes);
@@ -75,37 +52,6 @@ Storage storageOf(at::ScalarType dtype) {
 
 Type arithmeticTypeOf(at::ScalarType dtype) {
   return rowOf(dtype).type;
-}
-
-Expr apply(Op op, Expr x) {
-  return {x.builder(), x.builder().apply(op, x.value())};
-}
-
-Expr apply(Op op, Term a, Term b) {
-  const Expr model = a.expr() != nullptr ? *a.expr() : *b.expr();
-  Expr left = a.like(model);
-  Expr right = b.like(model);
-  const bool widens = model.type() == Type::Bool && !takesBools(op);
-  if (widens) {
-    left = left.to(Type::I32);
-    right = right.to(Type::I32);
-  }
-  const Expr result(model.builder(), model.builder().apply(op, left.value(), right.value()));
-  return widens ? result.to(Type::Bool) : result;
-}
-
-Expr select(Expr condition, Term ifTrue, Term ifFalse) {
-  const Expr model = ifTrue.expr() != nullptr ? *ifTrue.expr() : *ifFalse.expr();
-  const Expr first = ifTrue.like(model);
-  const Expr second = ifFalse.like(model);
-  return {model.builder(), model.builder().select(condition.value(), first.value(), second.value())};
-}
-
-Expr fma(Expr a, Term b, Term c) {
-  const Expr factor = b.like(a);
-  const Expr addend = c.like(a);
-  if (!a.isFloat()) return a * factor + addend;
-  return {a.builder(), a.builder().apply(Op::Fma, a.value(), factor.value(), addend.value())};
 }
 
 Expr isNan(Expr x) {
@@ -150,3 +96,11 @@ Expr fitsIn(Expr x, at::ScalarType dtype) {
 }
 
 }  // namespace cfopt::forms
+
+template <>
+cfopt::kernel::Expr cfopt::kernel::Expr::to(at::ScalarType dtype) const {
+  const forms::DtypeRow& row = forms::rowOf(dtype);
+  // ATen takes a float to uint8 by way of int64.
+  const Expr wide = (dtype == at::kByte && isFloat() ? to(Type::I64) : *this).to(row.type);
+  return forms::isNarrow(dtype) ? Expr(*builder_, builder_->narrow(row.storage, wide.value_)) : wide;
+}

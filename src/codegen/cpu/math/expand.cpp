@@ -11,48 +11,48 @@ namespace cfopt::codegen {
 namespace math {
 namespace {
 
-const std::map<Op, Term (*)(Term)> kUnaryFunctions{
+const std::map<Op, Expr (*)(Expr)> kUnaryFunctions{
     {Op::Exp, exp},     {Op::Exp2, exp2},   {Op::Expm1, expm1}, {Op::Log, log},   {Op::Log2, log2},
     {Op::Log10, log10}, {Op::Log1p, log1p}, {Op::Sinh, sinh},   {Op::Cosh, cosh}, {Op::Tanh, tanh},
     {Op::Asinh, asinh}, {Op::Acosh, acosh}, {Op::Atanh, atanh}, {Op::Erf, erf},   {Op::Sin, sin},
     {Op::Cos, cos},     {Op::Tan, tan},     {Op::Asin, asin},   {Op::Acos, acos}, {Op::Atan, atan}};
-const std::map<Op, Term (*)(Term, Term)> kBinaryFunctions{{Op::Pow, pow}, {Op::Atan2, atan2}, {Op::Hypot, hypot}};
+const std::map<Op, Expr (*)(Expr, Expr)> kBinaryFunctions{{Op::Pow, pow}, {Op::Atan2, atan2}, {Op::Hypot, hypot}};
 
 // Exact: the rounded quotient is at most one too large, and the product is fused.
-Term floatRemainder(Term a, Term b) {
-  const Term divisor = abs(b), quotient = (abs(a) / divisor).apply(Op::Trunc), rest = fma(-quotient, divisor, abs(a));
-  const Term isUsual = (quotient < std::ldexp(1.0L, a.fractionBits())) & (divisor < HUGE_VALL);
-  return unless(!isUsual, [&] { return a.apply(Op::Rem, b); }, copySign(select(rest < 0, rest + divisor, rest), a));
+Expr floatRemainder(Expr a, Expr b) {
+  const Expr divisor = abs(b), quotient = trunc(abs(a) / divisor), rest = fma(-quotient, divisor, abs(a));
+  const Expr isUsual = (quotient < std::ldexp(1.0L, a.fractionBits())) & (divisor < HUGE_VALL);
+  return unless(!isUsual, [&] { return apply(Op::Rem, a, b); }, copySign(select(rest < 0, rest + divisor, rest), a));
 }
 
 /// Integers below 2^51 pass to and from the low bits of an F64, which takes no conversion.
 struct SmallIntegers {
-  explicit SmallIntegers(Term integer) : shift(integer.bitcast().constant(roundingShift(integer))) {}
+  explicit SmallIntegers(Expr integer) : shift(integer.bitcast().constant(roundingShift(integer))) {}
 
-  static Term exclude(Term x) { return !equal((x + 0x1p51L) & -0x1p52L, 0); }
-  Term toReal(Term x) const { return (x + shift.bitcast()).bitcast() - shift; }
-  Term toInteger(Term x) const { return (x + shift).bitcast() - shift.bitcast(); }
+  static Expr exclude(Expr x) { return !(((x + 0x1p51L) & -0x1p52L) == 0); }
+  Expr toReal(Expr x) const { return (x + shift.bitcast()).bitcast() - shift; }
+  Expr toInteger(Expr x) const { return (x + shift).bitcast() - shift.bitcast(); }
 
-  Term shift;
+  Expr shift;
 };
 
 // The quotient of two integers that an F64 holds never rounds up to the next integer.
-Term integerDivision(Op op, Term a, Term b) {
+Expr integerDivision(Op op, Expr a, Expr b) {
   if (!a.isDouble()) {
-    const Term quotient = (a.as(Type::F64) / b.as(Type::F64)).as(Type::I32);
+    const Expr quotient = (a.to(Type::F64) / b.to(Type::F64)).to(Type::I32);
     return op == Op::Div ? quotient : a - quotient * b;
   }
   const SmallIntegers small(a);
-  const Term x = small.toReal(a), y = small.toReal(b), quotient = (x / y).apply(Op::Trunc);
+  const Expr x = small.toReal(a), y = small.toReal(b), quotient = trunc(x / y);
   return unless(
-      SmallIntegers::exclude(a) | SmallIntegers::exclude(b), [&] { return a.apply(op, b); },
+      SmallIntegers::exclude(a) | SmallIntegers::exclude(b), [&] { return apply(op, a, b); },
       small.toInteger(op == Op::Div ? quotient : fma(-quotient, y, x)));
 }
 
-Term convertI64(Term x, Type to) {
-  const auto exactly = [&] { return x.as(to); };
-  if (to == Type::I64) return unless(!(abs(x) < 0x1p31L), exactly, x.as(Type::I32).as(Type::I64));
-  return unless(SmallIntegers::exclude(x), exactly, SmallIntegers(x).toReal(x).as(to));
+Expr convertI64(Expr x, Type to) {
+  const auto exactly = [&] { return x.to(to); };
+  if (to == Type::I64) return unless(!(abs(x) < 0x1p31L), exactly, x.to(Type::I32).to(Type::I64));
+  return unless(SmallIntegers::exclude(x), exactly, SmallIntegers(x).toReal(x).to(to));
 }
 
 class Expander : public kernel::Rewriter {
@@ -64,20 +64,20 @@ class Expander : public kernel::Rewriter {
   void rewrite(const kernel::Instruction& instruction) override {
     const bool isOperation = isPure(instruction.op) && instruction.op != Op::Constant;
     if (const auto expansion = isOperation ? expand(instruction) : std::nullopt) {
-      return bind(instruction.results[0], expansion->value);
+      return bind(instruction.results[0], expansion->value());
     }
     copy(instruction);
   }
 
-  std::optional<Term> expand(const kernel::Instruction& instruction) {
+  std::optional<Expr> expand(const kernel::Instruction& instruction) {
     const Op op = instruction.op;
-    const Term a{&build_, mapped(instruction.operands.front())}, b{&build_, mapped(instruction.operands.back())};
+    const Expr a{build_, mapped(instruction.operands.front())}, b{build_, mapped(instruction.operands.back())};
     const Type type = source_.types[instruction.results[0]];
     if (kUnaryFunctions.contains(op)) return kUnaryFunctions.at(op)(a);
     if (kBinaryFunctions.contains(op)) return kBinaryFunctions.at(op)(a, b);
     if (op == Op::Rem && isFloat(type)) return floatRemainder(a, b);
     if (!varying_[instruction.results[0]]) return std::nullopt;
-    if ((op == Op::Div || op == Op::Rem) && isInteger(type) && !build_.isConstant(b.value)) {
+    if ((op == Op::Div || op == Op::Rem) && isInteger(type) && !build_.isConstant(b.value())) {
       return integerDivision(op, a, b);
     }
     const bool isWideConversion = (type == Type::I64 && isFloat(a.type())) || (isFloat(type) && a.type() == Type::I64);

@@ -14,107 +14,107 @@ constexpr long double kLargestSquare = 0.0295;  // Of f / (2 + f), for 1 + f wit
 
 /// A number to twice the precision.
 struct Sum {
-  Term high, low;
+  Expr high, low;
 };
 
 /// Exact if `larger` is zero, or is not smaller in magnitude.
-Sum addExactly(Term larger, Term smaller) {
-  const Term high = larger + smaller;
+Sum addExactly(Expr larger, Expr smaller) {
+  const Expr high = larger + smaller;
   return {high, (larger - high) + smaller};
 }
 
 Sum multiply(Sum a, long double factor) {
-  const Term high = a.high * factor;
+  const Expr high = a.high * factor;
   return {high, fma(a.low, factor, fma(a.high, a.high.remainderOf(factor), fma(a.high, factor, -high)))};
 }
 
 /// ln 2 less its rounded value, which for F64 takes more digits than a long double has.
-long double lowPartOfLn2(Term like) {
+long double lowPartOfLn2(Expr like) {
   return like.by(like.remainderOf(kLn2), 0x1.abc9e3b39803fp-56L);
 }
 
 /// An integer n, and 2^n as two factors, so that denormal and infinite results round as they should.
 struct PowerOfTwo {
   /// n is the nearest to x * factor.
-  PowerOfTwo(Term x, long double factor) {
+  PowerOfTwo(Expr x, long double factor) {
     const long double shift = roundingShift(x);
-    const Term shifted = fma(x, factor, shift + 2 * x.bias());
+    const Expr shifted = fma(x, factor, shift + 2 * x.bias());
     n = shifted - (shift + 2 * x.bias());
-    const Term half = fma(n, 0.5, shift + x.bias()).bitcast();
+    const Expr half = fma(n, 0.5, shift + x.bias()).bitcast();
     first = (half << x.fractionBits()).bitcast();
     second = ((shifted.bitcast() - half) << x.fractionBits()).bitcast();
   }
-  Term scale(Term x) const { return x * first * second; }
+  Expr scale(Expr x) const { return x * first * second; }
 
-  Term n{}, first{}, second{};
+  Expr n, first, second;
 };
 
 /// (e^r - 1 - r) / r^2, for |r| up to half of ln 2.
-Term expTail(Term r, int extraTerms = 0) {
+Expr expTail(Expr r, int extraTerms = 0) {
   return polynomial(r, series([](int k) { return 1 / factorial(k + 2); }), -0.347, 0.347, r.by(5, 10) + extraTerms);
 }
 
-Term clampForExp(Term x) {
+Expr clampForExp(Expr x) {
   return clamp(x, x.by(-105, -750), x.by(90, 711));
 }
 
-Term lessMultipleOfLn2(Term x, Term n) {
+Expr lessMultipleOfLn2(Expr x, Expr n) {
   return fma(n, -lowPartOfLn2(x), fma(n, -kLn2, x));
 }
 
 /// A positive x as 2^exponent * (1 + fraction), with 1 + fraction within a factor of root 2 from 1.
 struct Decomposed {
-  explicit Decomposed(Term x) {
+  explicit Decomposed(Expr x) {
     const int bits = x.fractionBits();
-    const Term isDenormal = x < std::ldexp(1.0L, 1 - x.bias());
-    const Term normal = select(isDenormal, x * std::ldexp(1.0L, bits), x).bitcast();
-    const Term lowest = x.constant(kRoot2 / 2).bitcast();
-    const Term moved = normal + (x.constant(1).bitcast() - lowest);
+    const Expr isDenormal = x < std::ldexp(1.0L, 1 - x.bias());
+    const Expr normal = select(isDenormal, x * std::ldexp(1.0L, bits), x).bitcast();
+    const Expr lowest = x.constant(kRoot2 / 2).bitcast();
+    const Expr moved = normal + (x.constant(1).bitcast() - lowest);
     fraction = ((moved & (std::ldexp(1.0L, bits) - 1)) + lowest).bitcast() - 1;
-    const Term field = (moved >> bits) & (2 * x.bias() + 1);
+    const Expr field = (moved >> bits) & (2 * x.bias() + 1);
     const long double shift = roundingShift(x);
     exponent = (field | x.constant(shift).bitcast()).bitcast() -
                select(isDenormal, x.constant(shift + x.bias() + bits), shift + x.bias());
   }
 
-  Term exponent{}, fraction{};
+  Expr exponent, fraction;
 };
 
 /// log(1 + f) - f.
-Term logTail(Term f) {
+Expr logTail(Expr f) {
   if (!f.isDouble()) {
     const Function tail = series([](int k) { return (k % 2 == 0 ? -1.0L : 1.0L) / (k + 2); });
     return f * f * polynomial(f, tail, kRoot2 / 2 - 1, kRoot2 - 1, 9);
   }
-  const Term s = f / (f + 2), z = s * s;
+  const Expr s = f / (f + 2), z = s * s;
   return s * fma(z, polynomial(z, series([](int k) { return 2.0L / (2 * k + 3); }), 0, kLargestSquare, 7), -f);
 }
 
 /// `result` for a positive and finite x, and else what any logarithm gives.
-Term withLogLimits(Term x, Term result) {
-  const Term limit = select(x < 0, NAN, select(equal(x, 0), -kInfinity, x));
+Expr withLogLimits(Expr x, Expr result) {
+  const Expr limit = select(x < 0, NAN, select(x == 0, -kInfinity, x));
   return select((x > 0) & (x < kInfinity), result, limit);
 }
 
 /// The series 2s + 2s^3/3 + ... in s = f / (2 + f), with its first two terms to twice the precision.
-Sum preciseLog(Term x) {
+Sum preciseLog(Expr x) {
   const Decomposed parts(x);
-  const Term f = parts.fraction, e = parts.exponent;
+  const Expr f = parts.fraction, e = parts.exponent;
   const Sum divisor = addExactly(x.constant(2), f);
-  const Term s = f / divisor.high, z = s * s, cube = s * z;
-  const Term twiceLowOfS = fma(-s, divisor.low, fma(-s, divisor.high, f)) * (1 - s);
+  const Expr s = f / divisor.high, z = s * s, cube = s * z;
+  const Expr twiceLowOfS = fma(-s, divisor.low, fma(-s, divisor.high, f)) * (1 - s);
   const Sum cubic = multiply({cube, fma(s, fma(s, s, -z), fma(s, z, -cube))}, 2.0L / 3);
-  const Term higher = polynomial(z, series([](int k) { return 2.0L / (2 * k + 5); }), 0, kLargestSquare, x.by(3, 7));
-  const Term whole = e * kLn2, lowOfWhole = fma(e, lowPartOfLn2(x), fma(e, kLn2, -whole));
+  const Expr higher = polynomial(z, series([](int k) { return 2.0L / (2 * k + 5); }), 0, kLargestSquare, x.by(3, 7));
+  const Expr whole = e * kLn2, lowOfWhole = fma(e, lowPartOfLn2(x), fma(e, kLn2, -whole));
   const Sum linear = addExactly(whole, s + s), total = addExactly(linear.high, cubic.high);
-  const Term small = (lowOfWhole + cubic.low) + fma(twiceLowOfS, z, twiceLowOfS) + (linear.low + total.low);
+  const Expr small = (lowOfWhole + cubic.low) + fma(twiceLowOfS, z, twiceLowOfS) + (linear.low + total.low);
   return addExactly(total.high, fma(cube * z, higher, small));
 }
 
-Term preciseExp(Sum x) {
-  const Term high = clampForExp(x.high);
+Expr preciseExp(Sum x) {
+  const Expr high = clampForExp(x.high);
   const PowerOfTwo power(high, kLog2E);
-  const Term low = select(equal(high, x.high), x.low, 0);
+  const Expr low = select(high == x.high, x.low, 0);
   const Sum r = addExactly(fma(power.n, -kLn2, high), fma(power.n, -lowPartOfLn2(high), low));
   const Sum linear = addExactly(high.constant(1), r.high);
   return power.scale(linear.high + (linear.low + fma(r.high * r.high, expTail(r.high, 1), r.low)));
@@ -122,119 +122,119 @@ Term preciseExp(Sum x) {
 
 }  // namespace
 
-Term exp(Term x) {
+Expr exp(Expr x) {
   x = clampForExp(x);
   const PowerOfTwo power(x, kLog2E);
-  const Term r = lessMultipleOfLn2(x, power.n);
+  const Expr r = lessMultipleOfLn2(x, power.n);
   return power.scale(fma(fma(expTail(r), r, 1), r, 1));
 }
 
-Term exp2(Term x) {
+Expr exp2(Expr x) {
   x = clamp(x, x.by(-152, -1080), x.by(129, 1025));
   const PowerOfTwo power(x, 1);
-  const Term r = x - power.n;
+  const Expr r = x - power.n;
   const Function tail = series([](int k) { return std::pow(kLn2, k + 1) / factorial(k + 1); });
   return power.scale(fma(polynomial(r, tail, -0.5, 0.5, x.by(6, 12)), r, 1));
 }
 
-Term expm1(Term x) {
-  const Term bounded = clamp(x, -40, x.by(90, 711));
+Expr expm1(Expr x) {
+  const Expr bounded = clamp(x, -40, x.by(90, 711));
   const PowerOfTwo power(bounded, kLog2E);
-  const Term r = lessMultipleOfLn2(bounded, power.n), small = fma(r * r, expTail(r, 1), r);
-  const Term scale = power.first * power.second;
+  const Expr r = lessMultipleOfLn2(bounded, power.n), small = fma(r * r, expTail(r, 1), r);
+  const Expr scale = power.first * power.second;
   return select(power.n > 64, power.scale(small + 1), copySign(fma(small, scale, scale - 1), x));
 }
 
-Term log(Term x) {
+Expr log(Expr x) {
   const Decomposed parts(x);
-  const Term e = parts.exponent, f = parts.fraction;
+  const Expr e = parts.exponent, f = parts.fraction;
   return withLogLimits(x, fma(e, kLn2, f + fma(e, lowPartOfLn2(x), logTail(f))));
 }
 
-Term log2(Term x) {
+Expr log2(Expr x) {
   const Decomposed parts(x);
-  const Term f = parts.fraction;
+  const Expr f = parts.fraction;
   return withLogLimits(x, parts.exponent + fma(f, kLog2E, fma(f, x.remainderOf(kLog2E), logTail(f) * kLog2E)));
 }
 
 // Precise enough that a power of ten gives an integer.
-Term log10(Term x) {
+Expr log10(Expr x) {
   const Sum result = multiply(preciseLog(x), std::numbers::log10e_v<long double>);
   return withLogLimits(x, result.high + result.low);
 }
 
-Term log1p(Term x) {
-  const Term sum = x + 1, lost = (x - (sum - 1)) / sum;
+Expr log1p(Expr x) {
+  const Expr sum = x + 1, lost = (x - (sum - 1)) / sum;
   const Decomposed parts(sum);
-  const Term e = parts.exponent, f = parts.fraction;
-  const Term result = fma(e, kLn2, f + (fma(e, lowPartOfLn2(x), lost) + logTail(f)));
+  const Expr e = parts.exponent, f = parts.fraction;
+  const Expr result = fma(e, kLn2, f + (fma(e, lowPartOfLn2(x), lost) + logTail(f)));
   return withLogLimits(sum, copySign(result, x));
 }
 
-Term pow(Term x, Term y) {
-  const Term size = abs(x);
+Expr pow(Expr x, Expr y) {
+  const Expr size = abs(x);
   const Sum logarithm = preciseLog(size);
-  const Term high = logarithm.high * y;
-  const Term ofPositive = preciseExp({high, fma(logarithm.low, y, fma(logarithm.high, y, -high))});
-  const Term ofZero = select(y < 0, kInfinity, select(y > 0, 0, x.constant(1)));
-  const Term magnitude = select(equal(x, 0), ofZero, ofPositive);
-  const Term isWhole = equal(y.apply(Op::Trunc), y), half = y * 0.5;
-  const Term isOdd = isWhole & !equal(half.apply(Op::Trunc), half);
-  const Term result = select((x < 0) & !isWhole, NAN, select(isOdd, copySign(magnitude, x), magnitude));
-  return unless(!(size + abs(y) < kInfinity), [&] { return x.apply(Op::Pow, y); }, result);
+  const Expr high = logarithm.high * y;
+  const Expr ofPositive = preciseExp({high, fma(logarithm.low, y, fma(logarithm.high, y, -high))});
+  const Expr ofZero = select(y < 0, kInfinity, select(y > 0, 0, x.constant(1)));
+  const Expr magnitude = select(x == 0, ofZero, ofPositive);
+  const Expr isWhole = trunc(y) == y, half = y * 0.5;
+  const Expr isOdd = isWhole & !(trunc(half) == half);
+  const Expr result = select((x < 0) & !isWhole, NAN, select(isOdd, copySign(magnitude, x), magnitude));
+  return unless(!(size + abs(y) < kInfinity), [&] { return apply(Op::Pow, x, y); }, result);
 }
 
-Term sinh(Term x) {
-  const Term size = abs(x), grown = expm1(size);
+Expr sinh(Expr x) {
+  const Expr size = abs(x), grown = expm1(size);
   return unless(
-      size > x.by(88, 709), [&] { return x.apply(Op::Sinh); }, copySign((grown + grown / (grown + 1)) * 0.5, x));
+      size > x.by(88, 709), [&] { return apply(Op::Sinh, x); }, copySign((grown + grown / (grown + 1)) * 0.5, x));
 }
 
-Term cosh(Term x) {
-  const Term size = abs(x), grown = exp(size);
-  return unless(size > x.by(88, 709), [&] { return x.apply(Op::Cosh); }, fma(grown, 0.5, 0.5 / grown));
+Expr cosh(Expr x) {
+  const Expr size = abs(x), grown = exp(size);
+  return unless(size > x.by(88, 709), [&] { return apply(Op::Cosh, x); }, fma(grown, 0.5, 0.5 / grown));
 }
 
-Term tanh(Term x) {
-  const Term twice = combine(Op::Min, abs(x), 20) * 2;
+Expr tanh(Expr x) {
+  const Expr twice = min(abs(x), 20) * 2;
   const long double shift = roundingShift(x) + x.bias();
-  const Term shifted = fma(twice, kLog2E, shift), scale = (shifted.bitcast() << x.fractionBits()).bitcast();
-  const Term r = lessMultipleOfLn2(twice, shifted - shift);
-  const Term grown = fma(fma(r * r, expTail(r, 1), r), scale, scale - 1);
+  const Expr shifted = fma(twice, kLog2E, shift), scale = (shifted.bitcast() << x.fractionBits()).bitcast();
+  const Expr r = lessMultipleOfLn2(twice, shifted - shift);
+  const Expr grown = fma(fma(r * r, expTail(r, 1), r), scale, scale - 1);
   return copySign(grown / (grown + 2), x);
 }
 
-Term asinh(Term x) {
-  const Term size = abs(x), square = x * x;
-  const Term result = copySign(log1p(size + square / (1 + sqrt(square + 1))), x);
-  return unless(size > 1e18, [&] { return x.apply(Op::Asinh); }, result);
+Expr asinh(Expr x) {
+  const Expr size = abs(x), square = x * x;
+  const Expr result = copySign(log1p(size + square / (1 + sqrt(square + 1))), x);
+  return unless(size > 1e18, [&] { return apply(Op::Asinh, x); }, result);
 }
 
-Term acosh(Term x) {
-  const Term excess = x - 1;
-  const Term result = select(x < 1, NAN, log1p(excess + sqrt(fma(excess, excess, excess + excess))));
-  return unless(x > 1e18, [&] { return x.apply(Op::Acosh); }, result);
+Expr acosh(Expr x) {
+  const Expr excess = x - 1;
+  const Expr result = select(x < 1, NAN, log1p(excess + sqrt(fma(excess, excess, excess + excess))));
+  return unless(x > 1e18, [&] { return apply(Op::Acosh, x); }, result);
 }
 
-Term atanh(Term x) {
-  const Term size = abs(x);
+Expr atanh(Expr x) {
+  const Expr size = abs(x);
   return select(size > 1, NAN, copySign(log1p((size + size) / (1 - size)) * 0.5, x));
 }
 
-Term erf(Term x) {
+Expr erf(Expr x) {
   const long double saturated = x.by(4, 6);
-  const Term size = combine(Op::Min, abs(x), saturated), square = size * size;
+  const Expr size = min(abs(x), saturated), square = size * size;
   const Function nearZero = series([](int k) {
     const long double term = 2 * std::numbers::inv_sqrtpi_v<long double> / (factorial(k) * (2 * k + 1));
     return k == 0 ? term - 1 : (k % 2 == 0 ? term : -term);
   });
-  const Term small = fma(polynomial(square, nearZero, 0, 1, x.by(7, 13)), size, size);
+  const Expr small = fma(polynomial(square, nearZero, 0, 1, x.by(7, 13)), size, size);
   // Beyond 1, erfc(x) * e^(x^2) is nearly a straight line in 1 / (1 + x).
   const Function scaledComplement = [](long double t) {
     const long double argument = 1 / (t + 0.5L) - 1;
     return std::erfc(argument) * std::exp(argument * argument);
   };
-  const Term scaled = polynomial(1 / (size + 1) - 0.5, scaledComplement, 1 / (1 + saturated) - 0.5, 0, x.by(7, 18));
+  const Expr scaled = polynomial(1 / (size + 1) - 0.5, scaledComplement, 1 / (1 + saturated) - 0.5, 0, x.by(7, 18));
   return copySign(select(size < 1, small, fma(-exp(-square), scaled, 1)), x);
 }
 

@@ -2,34 +2,34 @@
 // kernel only for rare arguments, which then go to the C library.
 #pragma once
 
-#include "codegen/cpu/math/term.h"
+#include "codegen/cpu/math/fitting.h"
 
 namespace cfopt::codegen::math {
 
-Term exp(Term x);
-Term exp2(Term x);
-Term expm1(Term x);
-Term log(Term x);
-Term log2(Term x);
-Term log10(Term x);
-Term log1p(Term x);
-Term pow(Term x, Term y);
+Expr exp(Expr x);
+Expr exp2(Expr x);
+Expr expm1(Expr x);
+Expr log(Expr x);
+Expr log2(Expr x);
+Expr log10(Expr x);
+Expr log1p(Expr x);
+Expr pow(Expr x, Expr y);
 
-Term sinh(Term x);
-Term cosh(Term x);
-Term tanh(Term x);
-Term asinh(Term x);
-Term acosh(Term x);
-Term atanh(Term x);
-Term erf(Term x);
+Expr sinh(Expr x);
+Expr cosh(Expr x);
+Expr tanh(Expr x);
+Expr asinh(Expr x);
+Expr acosh(Expr x);
+Expr atanh(Expr x);
+Expr erf(Expr x);
 
-Term sin(Term x);
-Term cos(Term x);
-Term tan(Term x);
-Term asin(Term x);
-Term acos(Term x);
-Term atan(Term x);
-Term atan2(Term y, Term x);
-Term hypot(Term x, Term y);
+Expr sin(Expr x);
+Expr cos(Expr x);
+Expr tan(Expr x);
+Expr asin(Expr x);
+Expr acos(Expr x);
+Expr atan(Expr x);
+Expr atan2(Expr y, Expr x);
+Expr hypot(Expr x, Expr y);
 
 }  // namespace cfopt::codegen::math

@@ -10,7 +10,7 @@ namespace {
 constexpr long double kPi = std::numbers::pi_v<long double>;
 
 /// Three numbers of the type of `like` whose sum is a right angle.
-std::array<long double, 3> rightAngleParts(Term like) {
+std::array<long double, 3> rightAngleParts(Expr like) {
   constexpr std::array kDoubles{0x1.921fb54442d18p0L, 0x1.1a62633145c07p-54L, -0x1.f1976b7ed8fbcp-110L};
   if (like.isDouble()) return kDoubles;
   const long double rest = like.remainderOf(kDoubles[0]) + kDoubles[1];
@@ -19,13 +19,13 @@ std::array<long double, 3> rightAngleParts(Term like) {
 
 /// |x| as a count of right angles and a small rest. The builder shares all of this between a sine and a cosine.
 struct Quadrant {
-  explicit Quadrant(Term angle) : x(angle) {
-    const Term size = abs(x), shifted = fma(size, 2 / kPi, roundingShift(x)), n = shifted - roundingShift(x);
+  explicit Quadrant(Expr angle) : x(angle) {
+    const Expr size = abs(x), shifted = fma(size, 2 / kPi, roundingShift(x)), n = shifted - roundingShift(x);
     count = shifted.bitcast();
-    isEven = equal(count & 1, 0);
-    Term r = size;
+    isEven = (count & 1) == 0;
+    Expr r = size;
     for (const long double part : rightAngleParts(x)) r = fma(n, -part, r);
-    const Term z = r * r;
+    const Expr z = r * r;
     constexpr long double kLargestRestSquared = 0.625;
     const Function sineTail = series([](int k) { return (k % 2 == 0 ? -1 : 1) / factorial(2 * k + 3); });
     const Function cosineTail = series([](int k) { return (k % 2 == 0 ? 1 : -1) / factorial(2 * k + 4); });
@@ -34,88 +34,88 @@ struct Quadrant {
   }
 
   /// Moves the bit of `turns` that counts half turns to where the sign is.
-  Term halfTurnSign(Term turns) const { return turns << x.by(30, 62); }
+  Expr halfTurnSign(Expr turns) const { return turns << x.by(30, 62); }
 
   /// `result`, negated where `sign` is negative. Three parts of a right angle are too few for a huge angle.
-  Term finish(Op op, Term result, Term sign) const {
-    const Term withSign = (result.bitcast() ^ (sign & x.constant(-0.0L).bitcast())).bitcast();
-    return unless(abs(x) > x.by(5e4, 1e12), [&] { return x.apply(op); }, withSign);
+  Expr finish(Op op, Expr result, Expr sign) const {
+    const Expr withSign = (result.bitcast() ^ (sign & x.constant(-0.0L).bitcast())).bitcast();
+    return unless(abs(x) > x.by(5e4, 1e12), [&] { return apply(op, x); }, withSign);
   }
 
-  Term x, count{}, isEven{}, sine{}, cosine{};
+  Expr x, count, isEven, sine, cosine;
 };
 
 /// For 0 <= x <= 1.
-Term smallAtan(Term x) {
+Expr smallAtan(Expr x) {
   const Function nearZero = series([](int k) { return (k % 2 == 0 ? -1.0L : 1.0L) / (2 * k + 3); });
   const Function tail = [&](long double z) {
     return z < 0.4L ? nearZero(z) : (std::atan(std::sqrt(z)) / std::sqrt(z) - 1) / z;
   };
-  const Term z = x * x;
+  const Expr z = x * x;
   return fma(x * z, polynomial(z, tail, 0, 1, x.by(9, 21)), x);
 }
 
-Term subtractFrom(long double angle, Term x) {
+Expr subtractFrom(long double angle, Expr x) {
   return angle - (x - x.remainderOf(angle));
 }
 
 /// asin(|x|) up to one half, and beyond that half of acos(|x|).
-Term smallAsin(Term x) {
+Expr smallAsin(Expr x) {
   const Function tail = series([](int k) {
     return factorial(2 * k + 2) / (std::pow(4.0L, k + 1) * factorial(k + 1) * factorial(k + 1) * (2 * k + 3));
   });
-  const Term size = abs(x), isLarge = size > 0.5;
-  const Term z = select(isLarge, fma(size, -0.5, 0.5), x * x), root = select(isLarge, sqrt(z), size);
+  const Expr size = abs(x), isLarge = size > 0.5;
+  const Expr z = select(isLarge, fma(size, -0.5, 0.5), x * x), root = select(isLarge, sqrt(z), size);
   return fma(root * z, polynomial(z, tail, 0, 0.25, x.by(5, 13)), root);
 }
 
 }  // namespace
 
-Term sin(Term x) {
+Expr sin(Expr x) {
   const Quadrant q(x);
   return q.finish(Op::Sin, select(q.isEven, q.sine, q.cosine), q.halfTurnSign(q.count) ^ x.bitcast());
 }
 
-Term cos(Term x) {
+Expr cos(Expr x) {
   const Quadrant q(x);
   return q.finish(Op::Cos, select(q.isEven, q.cosine, q.sine), q.halfTurnSign(q.count + 1));
 }
 
-Term tan(Term x) {
+Expr tan(Expr x) {
   const Quadrant q(x);
   return q.finish(Op::Tan, select(q.isEven, q.sine, -q.cosine) / select(q.isEven, q.cosine, q.sine), x.bitcast());
 }
 
-Term asin(Term x) {
-  const Term angle = smallAsin(x);
+Expr asin(Expr x) {
+  const Expr angle = smallAsin(x);
   return copySign(select(abs(x) > 0.5, subtractFrom(kPi / 2, angle + angle), angle), x);
 }
 
-Term acos(Term x) {
-  const Term angle = smallAsin(x), twice = angle + angle;
+Expr acos(Expr x) {
+  const Expr angle = smallAsin(x), twice = angle + angle;
   return select(abs(x) > 0.5, select(x < 0, subtractFrom(kPi, twice), twice),
                 subtractFrom(kPi / 2, copySign(angle, x)));
 }
 
-Term atan(Term x) {
-  const Term size = abs(x), isLarge = size > 1, angle = smallAtan(select(isLarge, 1 / size, size));
+Expr atan(Expr x) {
+  const Expr size = abs(x), isLarge = size > 1, angle = smallAtan(select(isLarge, 1 / size, size));
   return copySign(select(isLarge, subtractFrom(kPi / 2, angle), angle), x);
 }
 
-Term atan2(Term y, Term x) {
-  const Term rise = abs(y), run = abs(x), isSteep = rise > run;
-  const Term ratio = select(isSteep, run, rise) / select(isSteep, rise, run);
+Expr atan2(Expr y, Expr x) {
+  const Expr rise = abs(y), run = abs(x), isSteep = rise > run;
+  const Expr ratio = select(isSteep, run, rise) / select(isSteep, rise, run);
   // Two zeros or two infinities have no ratio.
-  const Term angle = smallAtan(select(equal(rise, run), select(equal(rise, 0), rise, 1), ratio));
-  const Term acute = select(isSteep, subtractFrom(kPi / 2, angle), angle);
+  const Expr angle = smallAtan(select(rise == run, select(rise == 0, rise, 1), ratio));
+  const Expr acute = select(isSteep, subtractFrom(kPi / 2, angle), angle);
   return copySign(select(x.bitcast() < 0, subtractFrom(kPi, acute), acute), y);
 }
 
-Term hypot(Term x, Term y) {
-  const Term sum = abs(x) + abs(y);
+Expr hypot(Expr x, Expr y) {
+  const Expr sum = abs(x) + abs(y);
   const long double limit = x.by(1e15, 1e140);
-  const Term isExtreme = (!(sum < limit)) | ((sum < 1 / limit) & (sum > 0));
-  return unless(isExtreme, [&] { return x.apply(Op::Hypot, y); }, sqrt(fma(x, x, y * y)));
+  const Expr isExtreme = (!(sum < limit)) | ((sum < 1 / limit) & (sum > 0));
+  return unless(isExtreme, [&] { return apply(Op::Hypot, x, y); }, sqrt(fma(x, x, y * y)));
 }
 
 }  // namespace cfopt::codegen::math

@@ -1,4 +1,4 @@
-#include "codegen/cpu/math/term.h"
+#include "codegen/cpu/math/fitting.h"
 
 #include <cmath>
 #include <numbers>
@@ -30,51 +30,28 @@ std::vector<long double> interpolate(const Function& function, long double low, 
 }
 
 /// The sum of coefficients[first + k * step] * x^k.
-Term horner(Term x, const std::vector<long double>& coefficients, int first, int step) {
+Expr horner(Expr x, const std::vector<long double>& coefficients, int first, int step) {
   int position = first + (static_cast<int>(coefficients.size()) - 1 - first) / step * step;
-  Term sum = x.constant(coefficients[position]);
+  Expr sum = x.constant(coefficients[position]);
   while ((position -= step) >= first) sum = fma(sum, x, coefficients[position]);
   return sum;
 }
 
 }  // namespace
 
-Term Term::constant(long double number) const {
-  if (!isFloat(type())) return {builder, builder->integer(type(), static_cast<int64_t>(number))};
-  return {builder, builder->real(type(), isDouble() ? static_cast<double>(number) : static_cast<float>(number))};
+Expr clamp(Expr x, long double low, long double high) {
+  return min(max(x, low), high);
 }
 
-long double Term::remainderOf(long double number) const {
-  return number - (isDouble() ? static_cast<double>(number) : static_cast<float>(number));
-}
-
-Term combine(Op op, Operand a, Operand b) {
-  const Term model = a.orElse(b);
-  return a.like(model).apply(op, b.like(model));
-}
-
-Term fma(Term a, Operand b, Operand c) {
-  return {a.builder, a.builder->apply(Op::Fma, a.value, b.like(a).value, c.like(a).value)};
-}
-
-Term select(Term condition, Operand ifTrue, Operand ifFalse) {
-  const Term model = ifTrue.orElse(ifFalse);
-  return {model.builder, model.builder->select(condition.value, ifTrue.like(model).value, ifFalse.like(model).value)};
-}
-
-Term clamp(Term x, long double low, long double high) {
-  return combine(Op::Min, combine(Op::Max, x, low), high);
-}
-
-long double roundingShift(Term like) {
+long double roundingShift(Expr like) {
   return std::ldexp(1.5L, like.fractionBits());
 }
 
-Term unless(Term rare, const std::function<Term()>& exact, Term usual) {
-  kernel::Builder& builder = *rare.builder;
-  builder.beginIf(rare.value);
-  builder.beginElse({exact().value});
-  return {&builder, builder.endIf({usual.value})[0]};
+Expr unless(Expr rare, const std::function<Expr()>& exact, Expr usual) {
+  kernel::Builder& builder = rare.builder();
+  builder.beginIf(rare.value());
+  builder.beginElse({exact().value()});
+  return {builder, builder.endIf({usual.value()})[0]};
 }
 
 Function series(const std::function<long double(int)>& coefficient) {
@@ -93,10 +70,10 @@ long double factorial(int n) {
   return product;
 }
 
-Term polynomial(Term x, const Function& function, long double low, long double high, int terms) {
+Expr polynomial(Expr x, const Function& function, long double low, long double high, int terms) {
   const std::vector<long double> coefficients = interpolate(function, low, high, terms);
   if (terms < kFewestTermsToSplit) return horner(x, coefficients, 0, 1);
-  const Term square = x * x, odd = horner(square, coefficients, 1, 2), even = horner(square, coefficients, 2, 2);
+  const Expr square = x * x, odd = horner(square, coefficients, 1, 2), even = horner(square, coefficients, 2, 2);
   return fma(fma(even, x, odd), x, coefficients[0]);
 }
 
