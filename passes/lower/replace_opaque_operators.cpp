@@ -20,7 +20,7 @@
 namespace cfopt {
 namespace {
 
-/// Like stackNumbers, for lists that may have been built at run time.
+/// The numbers of a list, which may have been built at run time, as one tensor.
 Value* stackAtRunTime(const Emitter& emit, Value* data, const Aliases& aliases) {
   if (isPythonNumber(data)) return tensorOfPlainNumber(emit, data);
   Node* list = data->node();

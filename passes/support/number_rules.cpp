@@ -65,6 +65,14 @@ Value* liftArithmetic(const Emitter& emit, Node* node, const TensorOf& tensorOf)
   return isWholePower ? emit.helper("number_Int", {result}) : result;
 }
 
+/// The elements that torch.tensor takes, as one tensor of bool, int64 or float64.
+Value* stackNumbers(const Emitter& emit, Value* data, const TensorOf& tensorOf) {
+  if (isPythonNumber(data)) return tensorOf(data);
+  std::vector<Value*> parts;
+  for (Value* element : data->node()->inputs()) parts.push_back(stackNumbers(emit, element, tensorOf));
+  return emit.op(aten::stack, {emit.list(c10::TensorType::get(), parts)});
+}
+
 Value* liftFill(const Emitter& emit, Node* node, const TensorOf& tensorOf) {
   const std::string_view name = pureName(node);
   Value* number = fillArgument(node);
@@ -194,13 +202,6 @@ Value* tensorOfPlainNumber(const Emitter& emit, Value* number) {
                                                                   : at::kLong;
   Value* fill = isAbsent(number) ? emit.constant(0) : dtype == at::kBool ? emit.op(aten::Int, {number}) : number;
   return emit.op(aten::full, {emit.list(c10::IntType::get(), {}), fill}, {{"dtype", IValue(dtype)}});
-}
-
-Value* stackNumbers(const Emitter& emit, Value* data, const TensorOf& tensorOf) {
-  if (isPythonNumber(data)) return tensorOf(data);
-  std::vector<Value*> parts;
-  for (Value* element : data->node()->inputs()) parts.push_back(stackNumbers(emit, element, tensorOf));
-  return emit.op(aten::stack, {emit.list(c10::TensorType::get(), parts)});
 }
 
 }  // namespace cfopt

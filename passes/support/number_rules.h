@@ -25,7 +25,5 @@ Value* liftUse(const Emitter& emit, Node* node, const IsLifted& isLifted, const 
 
 /// The 0-d tensor of a number that is the same for every sample.
 Value* tensorOfPlainNumber(const Emitter& emit, Value* number);
-/// The elements that torch.tensor takes, as one tensor of bool, int64 or float64.
-Value* stackNumbers(const Emitter& emit, Value* data, const TensorOf& tensorOf);
 
 }  // namespace cfopt

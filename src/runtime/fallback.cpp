@@ -17,10 +17,6 @@ bool isSharedTensor(const IValue& leaf) {
   return leaf.isTensor();
 }
 
-std::string reasonAt(const Node* node, const char* reason) {
-  return Refusal(reason, node).describe();
-}
-
 /// Whether doing it once for the batch differs from doing it for each sample.
 bool isOrderedEffect(const Node* node) {
   const Effect effect = effectOf(node);
@@ -58,13 +54,13 @@ Fallback::Fallback(Graph& graph, c10::ArrayRef<IValue> arguments, size_t firstAt
 
   for (const Node* node : allNodes(graph_->block())) {
     drawsRandomNumbers_ |= effectOf(node) == Effect::Random || effectOf(node) == Effect::Unknown;
-    if (isOrderedEffect(node)) orderedEffect_ = reasonAt(node, "it has an effect for each sample");
+    if (isOrderedEffect(node)) orderedEffect_ = Refusal("it has an effect for each sample", node).describe();
   }
   const Aliases aliases(*graph_);
   for (const auto& [node, target] : aliases.containerWrites()) {
     const bool isOwnObject = target->node()->kind() == prim::CreateObject;
     if (!isOwnObject && !aliases.isLocalTo(target, graph_->block())) {
-      orderedEffect_ = reasonAt(node, "it changes an attribute or container that all samples share");
+      orderedEffect_ = Refusal("it changes an attribute or container that all samples share", node).describe();
     }
   }
   for (const auto& [node, target] : aliases.tensorWrites()) {
@@ -73,13 +69,14 @@ Fallback::Fallback(Graph& graph, c10::ArrayRef<IValue> arguments, size_t firstAt
       const bool isInput = source->node() == graph_->param_node();
       if (isInput) isWritten_[source->offset()] = true;
       if (!isInput || anyLeaf(arguments[source->offset()], isSharedTensor) || has(node, kChangesLayout)) {
-        orderedEffect_ = reasonAt(node, "it may write to a tensor that all samples share");
+        orderedEffect_ = Refusal("it may write to a tensor that all samples share", node).describe();
       }
     }
   }
   for (const auto& hazard : findCopyHazards(aliases, isViewByLayout)) {
     orderedEffect_ =
-        reasonAt(hazard.first->node(), "its result may be a view or a copy, and a write would show which; use view");
+        Refusal("its result may be a view or a copy, and a write would show which; use view", hazard.first->node())
+            .describe();
   }
   const auto isBatched = c10::fmap(arguments, [](const IValue& argument) { return anyLeaf(argument, isBatchedLeaf); });
   const GraphPtr stepped = withoutGradModes(*graph_);

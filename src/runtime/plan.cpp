@@ -155,31 +155,25 @@ bool Plan::spreadVariation(Block* block) {
 }
 
 std::optional<Refusal> Plan::findRefusal() const {
-  const auto because = [](const char* reason, const Node* node) { return Refusal(reason, node); };
   for (Node* node : allNodes(graph_->block())) {
     const bool hasOwnFrame = node->kind() == prim::Enter || (!node->blocks().empty() && !isControlFlow(node));
-    if (hasOwnFrame) return because("it cannot be run a step at a time", node);
-    if (isSingle_) continue;
-    if (effectOf(node) == Effect::Random) return because("it draws random numbers", node);
+    if (hasOwnFrame) return Refusal("it cannot be run a step at a time", node);
+    if (!isSingle_ && effectOf(node) == Effect::Random) return Refusal("it draws random numbers", node);
   }
   if (isSingle_) return std::nullopt;
-  if (!aliases_.tensorWrites().empty()) return because("it writes in place", aliases_.tensorWrites()[0].node);
+  if (!aliases_.tensorWrites().empty()) return Refusal("it writes in place", aliases_.tensorWrites()[0].node);
 
   for (const auto& [writer, container] : aliases_.containerWrites()) {
     for (const Block* block = writer->owningBlock(); block != graph_->block();
          block = block->owningNode()->owningBlock()) {
       if (controlVaries(block->owningNode()) && !aliases_.isLocalTo(container, block)) {
-        return because("it changes a list by the data", writer);
+        return Refusal("it changes a list by the data", writer);
       }
     }
   }
-  const auto isMergedByData = [&](Value* value) {
-    const Node* merge = mergingNode(value);
-    return merge != nullptr && controlVaries(merge);
-  };
   for (Value* container : changingContainers_) {
-    if (isMergedByData(container))
-      return because("it picks by the data a list that is changed", mergingNode(container));
+    const Node* merge = mergingNode(container);
+    if (merge != nullptr && controlVaries(merge)) return Refusal("it picks by the data a list that is changed", merge);
   }
   return std::nullopt;
 }

@@ -1,6 +1,7 @@
 #include "runtime/rows.h"
 
 #include "runtime/batch.h"
+
 namespace cfopt {
 namespace {
 

@@ -8,7 +8,6 @@
 #include "translate/translate.h"
 
 namespace cfopt {
-
 namespace {
 
 struct Subject {

@@ -165,15 +165,6 @@ void emitScatter(Call& call, bool accumulates) {
   });
 }
 
-void emitTake(Call& call) {
-  const View out = call.result();
-  const View self = call.view(0);
-  const View positions = call.view(1);
-  call.code().compute(out, kPlain, [&](const Index& index) {
-    return self.load(self.unravel(call.code().checkedIndex(positions.load(index), self.numel())));
-  });
-}
-
 void emitOneHot(Call& call) {
   const View out = call.result();
   const View labels = call.view(0).unsqueeze(out.rank() - 1);
@@ -251,7 +242,8 @@ Rows indexingRows() {
       {"gather", kRearranges | kSavesOperands, emitGather, kIndices},
       {"scatter", 0, [](Call& call) { emitScatter(call, false); }, kIndices},
       {"scatter_add", kRearranges, [](Call& call) { emitScatter(call, true); }, kIndices},
-      {"take", kRearranges | kSavesOperands, emitTake, kIndices},
+      {"take", kRearranges | kSavesOperands, "def take(x: Tensor, index: Tensor): return x.reshape(-1)[index]",
+       kIndices},
       {"embedding", kLinear, kEmbedding, kIndices},
       {"one_hot", kNoGradient | kShapeFromData, emitOneHot, {Guard::Index, "self"}},
       {"cf::positions", kNoGradient, emitPositions},

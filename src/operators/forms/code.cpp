@@ -10,15 +10,11 @@ namespace {
 constexpr int64_t kUnrolledWeight = 16;
 
 std::vector<kernel::Value> valuesOf(const Exprs& exprs) {
-  std::vector<kernel::Value> values;
-  for (const Expr& expr : exprs) values.push_back(expr.value());
-  return values;
+  return c10::fmap(exprs, [](const Expr& expr) { return expr.value(); });
 }
 
 Exprs exprsOf(kernel::Builder& builder, const std::vector<kernel::Value>& values) {
-  Exprs exprs;
-  for (const kernel::Value value : values) exprs.emplace_back(builder, value);
-  return exprs;
+  return c10::fmap(values, [&](kernel::Value value) { return Expr(builder, value); });
 }
 
 at::ScalarType widened(at::ScalarType dtype) {
@@ -71,10 +67,6 @@ Expr Code::checkedIndex(Expr position, int64_t size, bool countsFromEnd) {
 
 void Code::bind(const at::Tensor& standIn, int buffer, std::optional<Expr> value) {
   memories_[standIn.storage().unsafeGetStorageImpl()] = {standIn, buffer, index(0), value};
-}
-
-bool Code::isBound(const at::Tensor& tensor) const {
-  return tensor.has_storage() && memories_.contains(tensor.storage().unsafeGetStorageImpl());
 }
 
 View Code::adopt(const at::Tensor& standIn) {

@@ -64,7 +64,6 @@ class Code {
 
   /// Makes the storage of `standIn` stand for `buffer` from its start, or for the one `value`.
   void bind(const at::Tensor& standIn, int buffer, std::optional<Expr> value = std::nullopt);
-  bool isBound(const at::Tensor& tensor) const;
   /// Gives a new stand-in a private buffer.
   View adopt(const at::Tensor& standIn);
   View scratch(at::IntArrayRef sizes, at::ScalarType dtype);
