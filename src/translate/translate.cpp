@@ -38,7 +38,7 @@ class Frame {
     }
     const Stack outputs = Translator(code_, device_).translate(typed_.graph->block(), parameters);
 
-    if (settings_.diagnoses) result_.outputs = {deliver(numberFrom(code_.diagnosis()))};
+    if (settings_.diagnoses) result_.outputs = {deliver(forms::numberFrom(code_.diagnosis()))};
     for (const IValue& tree : settings_.diagnoses ? Stack() : typed_.results) {
       result_.outputs.push_back(mapLeaves(tree, [&](const IValue& leaf) {
         const ResultLeaf* result = unbox<ResultLeaf>(leaf);

@@ -118,7 +118,7 @@ Expr Translator::scalarOf(const IValue& value) {
 }
 
 IValue Translator::fromScalar(Expr scalar, const Value* typed) {
-  if (!isTensor(typed)) return numberFrom(scalar);
+  if (!isTensor(typed)) return forms::numberFrom(scalar);
   const at::Tensor standIn = standInFor(typed);
   code_.bind(standIn, forms::View::kOneValue, scalar);
   return standIn;
@@ -218,7 +218,7 @@ Stack Translator::translateLoop(const Node* node, const Stack& inputs) {
   const Exprs parameters =
       code_.beginLoop(code_.number(inputs[0]), code_.number(inputs[1]), assign(c10::ArrayRef(inputs).slice(2)));
   Stack current = variables(c10::ArrayRef(parameters).slice(1));
-  current.insert(current.begin(), numberFrom(parameters[0]));
+  current.insert(current.begin(), forms::numberFrom(parameters[0]));
   const Stack next = translate(node->blocks()[0], current);
   code_.setNode(node);
   return variables(code_.endLoop(code_.number(next[0]), assign(c10::ArrayRef(next).slice(1))));
