@@ -21,6 +21,8 @@ def read_float(x: Tensor) -> Tensor:
     return only_element(x).to(DOUBLE, False, True)
 
 def read_number(x: Tensor) -> Tensor:
+    if x.is_complex():
+        fail("a lowered model cannot read a complex Python number from a tensor; keep it in the tensor")
     x = only_element(x)
     return x.to(DOUBLE if is_floating(x) else BOOL if x.dtype == BOOL else INT64, False, True)
 

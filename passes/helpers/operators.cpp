@@ -74,7 +74,11 @@ def batchable_argmin(x: Tensor, dim: Optional[int], keepdim: bool) -> Tensor:
     return x.argmin().reshape([1] * x.dim()) if dim is None and keepdim else x.argmin(dim, keepdim)
 
 def require_like(x: Tensor, sizes: List[int], dtype: int, message: str) -> None:
-    if x.size() != sizes or x.dtype != dtype:
+    if x.size() != sizes or x.dtype != dtype or x.layout != STRIDED:
+        prim.RaiseException(message, "builtins.RuntimeError")
+
+def require_dtype_rules(default: int, autocasts: bool, message: str) -> None:
+    if torch.result_type(never(), 1.0) != default or (torch.is_autocast_enabled() or torch.is_autocast_cpu_enabled()) != autocasts:
         prim.RaiseException(message, "builtins.RuntimeError")
 
 def is_mask(x: Tensor) -> bool:

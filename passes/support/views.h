@@ -6,24 +6,31 @@
 
 namespace cfopt {
 
-/// Whether the node always gives a view of its first input, so that running it again gives the same memory.
-inline bool isPlainView(Node* node, const Aliases& aliases) {
-  if (isControlFlow(node) || node->outputs().size() != 1 || !isTensor(node->output())) return false;
-  const auto links = aliases.sources(node->output());
-  return links.size() == 1 && links[0].route == Aliases::Route::View && links[0].value == node->input(0) &&
-         writtenBy(node).empty();
+/// The tensor that `view` is always a view of, so that running its node again gives the same memory; or null. The
+/// node's operands may have been replaced since `aliases` was made.
+inline Value* viewedBy(const Value* view, const Aliases& aliases) {
+  const Node* node = view->node();
+  const auto links = aliases.sources(view);
+  const bool isView = links.size() == 1 && links[0].route == Aliases::Route::View && isTensor(view) &&
+                      !isControlFlow(node) && node->kind() != prim::GetAttr;
+  return isView && node->outputs().size() == 1 && writtenBy(node).empty() ? links[0].value : nullptr;
+}
+
+inline bool isPlainView(const Node* node, const Aliases& aliases) {
+  return !node->outputs().empty() && viewedBy(node->outputs()[0], aliases) != nullptr;
 }
 
 /// The tensor at the start of the chain of such views that gives `name`.
 inline Value* rootOf(Value* name, const Aliases& aliases) {
-  return aliases.base(name, [&](Value* view) { return !isPlainView(view->node(), aliases); });
+  return aliases.base(name, [&](Value* view) { return viewedBy(view, aliases) == nullptr; });
 }
 
 /// The same view of `whole` as `name` is of its root.
 inline Value* sameViewOf(const Emitter& emit, Value* name, Value* whole, const Aliases& aliases) {
-  Node* view = name->node();
-  if (!isPlainView(view, aliases)) return whole;
-  Value* made = emit.clone(view, {{view->input(0), sameViewOf(emit, view->input(0), whole, aliases)}})->output();
+  Value* viewed = viewedBy(name, aliases);
+  if (viewed == nullptr) return whole;
+  Value* made =
+      emit.clone(name->node(), {{name->node()->input(0), sameViewOf(emit, viewed, whole, aliases)}})->output();
   const auto dtype = whole->type()->expectRef<c10::TensorType>().scalarType();
   return dtype ? made->setType(name->type()->expect<c10::TensorType>()->withScalarType(dtype)) : made;
 }

@@ -18,6 +18,7 @@ bool isTyped(const Value* value) {
 }
 
 const char* faultOf(const Node* node, bool keepsWrites) {
+  if (keepsWrites && handlesNoGradContext(node)) return nullptr;
   const auto isResult = [](const Value* value) {
     return std::ranges::all_of(value->uses(),
                                [](const torch::jit::Use& use) { return use.user->maybeSchema() == nullptr; });

@@ -85,10 +85,10 @@ void Aliases::linkNode(Node* node) {
     if (owner->node()->kind() != prim::CreateObject) external_.insert(node->output());
   } else if (kind == prim::ListConstruct || kind == prim::TupleConstruct || kind == prim::DictConstruct) {
     linkAll(Route::Holds);
+  } else if (pureName(node) == "data") {
+    linkAll(Route::View);
   } else if (const auto* schema = node->maybeSchema(); schema != nullptr && !kind.is_prim()) {
     linkBySchema(node, *schema);
-  } else if (kind == kPrimData) {
-    linkAll(Route::View);
   } else {
     linkAll(Route::Opaque);
     if (effectOf(node) == Effect::Unknown) external_.insert(node->outputs().begin(), node->outputs().end());
@@ -122,7 +122,9 @@ void Aliases::linkBySchema(Node* node, const c10::FunctionSchema& schema) {
       Value* input = node->input(i);
       const c10::AliasInfo* argument = schema.arguments()[i].alias_info();
       const bool bothTensors = isTensor(input) && isTensor(output);
-      const bool maybeView = i == 0 && has(node, kMaybeView);
+      const bool holdsSeveral = input->node()->kind() == prim::ListConstruct && input->node()->inputs().size() > 1;
+      const bool maybeView =
+          (i == 0 && has(node, kMaybeView)) || (has(node, kViewsOnlyOperand) && isTensorList(input) && !holdsSeveral);
       if (!maybeView && result != nullptr && argument != nullptr) {
         const bool isSame = result->isWrite() && argument->isWrite() && *result == *argument;
         if (!result->isWrite() || isSame) link(output, input, bothTensors || isSame ? Route::View : Route::Opaque);

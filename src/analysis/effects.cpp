@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "operators/operators.h"
 #include "operators/script_library.h"
 #include "support/symbols.h"
 
@@ -55,7 +56,9 @@ Effect effectOf(const Node* node) {
   if (name == "aten::is_grad_enabled" || name.starts_with("aten::is_autocast")) return Effect::None;
   if (name == "aten::set_grad_enabled" && node->hasAttribute(cf::balanced)) return Effect::GradMode;
   if (kind == prim::fork || node->hasSideEffects()) return Effect::Unknown;
-  return node->maybeSchema() != nullptr && node->isNondeterministic() ? Effect::Random : Effect::None;
+  if (node->maybeSchema() == nullptr || !node->isNondeterministic()) return Effect::None;
+  const Value* dropped = argumentNamed(node, has(node, kMaybeView) ? "p" : "dropout_p");
+  return dropped != nullptr && torch::jit::constant_as<double>(dropped) == 0 ? Effect::None : Effect::Random;
 }
 
 std::vector<Value*> writtenBy(const Node* node) {

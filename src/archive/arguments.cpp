@@ -4,6 +4,7 @@
 #include <torch/csrc/jit/serialization/import_read.h>
 #include <torch/csrc/jit/serialization/pickle.h>
 
+#include "archive/exported/trees.h"
 #include "archive/file_kind.h"
 #include "cfopt/error.h"
 #include "support/errors.h"
@@ -31,6 +32,7 @@ IValue retyped(const IValue& value, const TypePtr& type) {
   if (const auto optional = type->cast<c10::OptionalType>()) {
     return value.isNone() ? value : retyped(value, optional->getElementType());
   }
+  if (type->cast<c10::AnyType>()) return exported::withInferredTypes(value);
   if (value.isInt() && type->cast<c10::FloatType>()) return static_cast<double>(value.toInt());
   const auto fitted = [](const IValue& element, const TypePtr& wanted) {
     IValue result = retyped(element, wanted);

@@ -33,7 +33,8 @@ void copyState(const torch::jit::Module& module) {
     c10::ivalue::Object& object = *submodule._ivalue();
     if (!seen.insert(&object).second) continue;
     for (size_t slot = 0; slot < object.slots().size(); ++slot) {
-      if (!object.getSlot(slot).isModule()) object.setSlot(slot, object.getSlot(slot).deepcopy(copies));
+      const IValue& value = object.getSlot(slot);
+      if (!value.isModule() && !value.isComplexDouble()) object.setSlot(slot, value.deepcopy(copies));
     }
   }
   for (const auto& [original, copy] : copies) {

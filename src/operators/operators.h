@@ -36,7 +36,8 @@ enum Trait : uint32_t {
   kSplits = 1U << 20,           // Gives a list of views that lie side by side along `dim`.
   kOverlapsItself = 1U << 21,   // Gives a view in which several elements may be one.
   kReshapes = 1U << 22,         // Gives the same elements in row-major order. Whether as a view depends on the strides.
-  kMisbatchesScalars = 1U << 23,  // Under vmap, it promotes a sample's 0-d tensor as if that had dimensions.
+  kViewsOnlyOperand = 1U << 23,   // Given a list of one tensor, it may give a view of that.
+  kMisbatchesScalars = 1U << 24,  // Under vmap, it promotes a sample's 0-d tensor as if that had dimensions.
 };
 
 /// Operands on which a stray value would raise an error. They get a harmless one in dead lanes, and as stand-ins.

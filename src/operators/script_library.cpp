@@ -23,6 +23,7 @@ struct LibraryResolver : torch::jit::Resolver {
                                                                       {"BFLOAT16", at::kBFloat16},
                                                                       {"FLOAT", at::kFloat},
                                                                       {"DOUBLE", at::kDouble},
+                                                                      {"STRIDED", at::kStrided},
                                                                       {"ABSENT_RANK", kAbsentRank},
                                                                       {"FLOAT8_E5M2", at::kFloat8_e5m2},
                                                                       {"FLOAT8_E4M3FN", at::kFloat8_e4m3fn}};

@@ -43,7 +43,8 @@ bool readsMetadata(const Node* node) {
 
 bool isView(const Node* node) {
   const c10::FunctionSchema* schema = node->maybeSchema();
-  if (schema == nullptr || node->inputs().empty() || !isTensor(node->input(0)) || has(node, kMaybeView)) return false;
+  if (schema == nullptr || schema->arguments().empty() || !isTensor(node->input(0)) || has(node, kMaybeView))
+    return false;
   const c10::AliasInfo* alias = schema->arguments()[0].alias_info();
   return alias != nullptr && !alias->isWrite() && std::ranges::count_if(node->inputs(), isTensor) == 1;
 }
@@ -263,7 +264,9 @@ void Plan::complete(Step& step) const {
   step.inputs = freeValuesOf(step.nodes);
   for (Node* node : step.nodes) {
     for (Value* output : node->outputs()) {
-      if (step.kind == Step::Kind::ControlFlow || isUsedOutside(output, own)) step.outputs.push_back(output);
+      // Even an unused view is checked against its type, since its sizes may have been used.
+      if (step.kind == Step::Kind::ControlFlow || step.kind == Step::Kind::View || isUsedOutside(output, own))
+        step.outputs.push_back(output);
     }
   }
   if (step.kind == Step::Kind::ControlFlow) return;

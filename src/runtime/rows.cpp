@@ -5,7 +5,7 @@
 namespace cfopt {
 namespace {
 
-at::Tensor modelOf(const IValue& leaf) {
+at::Tensor rowsLike(const IValue& leaf) {
   const Spread* spread = unbox<Spread>(leaf);
   return spread != nullptr ? spread->model() : repeated(leaf, 1).samples;
 }
@@ -21,8 +21,8 @@ bool canSpread(const IValue& leaf) {
 
 bool haveSameType(const IValue& a, const IValue& b) {
   if (!canSpread(a) || !canSpread(b) || holdsNumbers(a) != holdsNumbers(b)) return false;
-  const at::Tensor first = modelOf(a);
-  const at::Tensor second = modelOf(b);
+  const at::Tensor first = rowsLike(a);
+  const at::Tensor second = rowsLike(b);
   return first.sizes().slice(1) == second.sizes().slice(1) && first.dtype() == second.dtype() &&
          first.device() == second.device();
 }
@@ -55,7 +55,7 @@ Spread::Spread(Rows rows, std::vector<Part> parts)
     : rows_(std::move(rows)), values_{.isNumber = holdsNumbers(parts[0].value)}, parts_(std::move(parts)) {}
 
 at::Tensor Spread::model() const {
-  return parts_.empty() ? values_.samples : modelOf(parts_[0].value);
+  return parts_.empty() ? values_.samples : rowsLike(parts_[0].value);
 }
 
 void Spread::scatterInto(const at::Tensor& target, const RowSet& targetRows) const {

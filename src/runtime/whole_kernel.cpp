@@ -33,8 +33,7 @@ kernel::Kernel wholeKernel(const torch::jit::Module& module, const std::string& 
   const Subject subject(Program(module, method), std::move(arguments), inDims, device);
   try {
     translate::Translation translation = translate::translate(*subject.graph, subject.arguments, subject.settings);
-    if (translation.typed.alwaysRaises)
-      throw Error("the program raises for all arguments of these types; check their dtypes and shapes");
+    translation.typed.requireSomeResult();
     return std::move(translation.kernel);
   } catch (const Refusal& refusal) {
     throw Error("the program cannot be one kernel: " + refusal.describe());

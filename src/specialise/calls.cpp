@@ -52,6 +52,11 @@ IValue Evaluator::call(Symbol kind, Stack arguments) {
   return apply(node, arguments).at(0);
 }
 
+IValue Evaluator::readAs(const IValue& model, const IValue& tensor) {
+  if (!isNumber(model)) throw Refusal("it reads a complex number; keep that in a tensor");
+  return call(model.isBool() ? aten::Bool : model.isInt() ? aten::Int : aten::Float, {tensor});
+}
+
 void Evaluator::requireTypable(const Node* node, const Stack& inputs) const {
   const bool hasForm = operatorOf(node).fitsKernels() || (isArithmetic(node) && numberRuleOf(pureName(node)));
   const bool holdsUnknown =
@@ -64,9 +69,7 @@ void Evaluator::requireTypable(const Node* node, const Stack& inputs) const {
     throw Refusal("it has no translation to a kernel");
   }
   const Effect effect = effectOf(node);
-  const bool dropsNothing =
-      has(node, kMaybeView) && inputs.size() > 1 && inputs[1].isDouble() && inputs[1].toDouble() == 0;
-  if (effect == Effect::Random && !dropsNothing && !isFor(Reader::PyTorch)) throw Refusal("it draws random numbers");
+  if (effect == Effect::Random && !isFor(Reader::PyTorch)) throw Refusal("it draws random numbers");
   if (node->maybeOperator() == nullptr || effect > Effect::Random || node->kind() == cf::custom_backward)
     throw Refusal("the types of its results, or its effects, cannot be told");
   const bool isTagged = std::ranges::count(node->getOperator().getTags(), at::Tag::dynamic_output_shape) > 0;
@@ -188,7 +191,7 @@ Stack Evaluator::apply(Node* node, const Stack& inputs) {
   // Saved code would forget the type of a Scalar.
   if (has(node, kReadsData) && node->output(0)->type()->kind() == c10::TypeKind::NumberType) {
     node->destroy();
-    return {call(models[0].isBool() ? aten::Bool : models[0].isInt() ? aten::Int : aten::Float, {inputs[0]})};
+    return {readAs(models[0], inputs[0])};
   }
   const Variable* self = inputs.empty() ? nullptr : tensorIn(inputs[0]);
   if (self != nullptr && has(node, kSplits)) return {applySplit(node, inputs, models[0])};
@@ -233,7 +236,7 @@ Stack Evaluator::applyNumberRule(std::string_view name, const Stack& inputs, con
   }
   for (size_t i = 0; i < models.size(); ++i) {
     const IValue tensor = call(aten::to, {results[i], models[i].toScalar().type()});
-    results[i] = call(models[i].isBool() ? aten::Bool : models[i].isInt() ? aten::Int : aten::Float, {tensor});
+    results[i] = readAs(models[i], tensor);
     unbox<Variable>(results[i])->base = tensor;
   }
   return results;

@@ -272,7 +272,8 @@ Stack Evaluator::evaluateNode(const Node* node, Stack inputs) {
 Stack Evaluator::evaluateQuery(const Node* node, Stack inputs) {
   const std::string_view name = pureName(node);
   const Variable* tensor = inputs.empty() ? nullptr : tensorIn(inputs[0]);
-  const bool asksForDevice = name == "device" || name == "is_cuda" || name == "is_cpu" || name == "is_meta";
+  const bool asksForDevice =
+      tensor != nullptr && (name == "device" || name == "is_cuda" || name == "is_cpu" || name == "is_meta");
   if (isFor(Reader::PyTorch) && (asksForDevice || has(node, kReadsMode))) {
     const IValue model = name == "device" ? IValue(c10::Device(at::kCPU)) : IValue(false);
     return c10::fmap(keep(node, inputs)->outputs(), [&](Value* output) {

@@ -46,6 +46,8 @@ class Evaluator {
 
   // calls.cpp
   IValue call(Symbol kind, Stack arguments);
+  /// The one element of `tensor`, as a number of the type of `model`.
+  IValue readAs(const IValue& model, const IValue& tensor);
   /// Takes a new node of the residue, and gives it types or replaces it.
   Stack apply(Node* node, const Stack& inputs);
   void requireTypable(const Node* node, const Stack& inputs) const;

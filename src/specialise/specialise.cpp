@@ -112,6 +112,14 @@ const Node* TypedGraph::originOf(const Node* node) const {
   return node != nullptr ? origins[node->i(cf::origin)] : nullptr;
 }
 
+void TypedGraph::requireSomeResult() const {
+  if (!alwaysRaises) return;
+  const Node* raise = raiseIn(graph->block());
+  const auto words = torch::jit::constant_as<std::string>(raise->input(0));
+  throw Refusal("it raises for all arguments of these dtypes and shapes" + (words ? " (" + *words + ")" : ""),
+                originOf(raise));
+}
+
 std::string TypedGraph::str() const {
   const GraphPtr shown = graph->copy();
   for (Node* node : allNodes(shown->block())) {

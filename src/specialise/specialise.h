@@ -48,6 +48,8 @@ struct TypedGraph {
   std::vector<bool> isAlias;
   bool alwaysRaises = false;
 
+  /// Throws Refusal, with the program's own words, if it always raises.
+  void requireSomeResult() const;
   /// The graph, and below it what its last outputs are stored to.
   std::string str() const;
 

@@ -1,5 +1,6 @@
 #include "specialise/typed_body.h"
 
+#include <ATen/autocast_mode.h>
 #include <torch/csrc/jit/passes/shape_analysis.h>
 
 #include "passes/typed/typed.h"
@@ -11,6 +12,7 @@ namespace {
 
 /// A longer loop is better left for PyTorch to run than unrolled.
 constexpr int64_t kMaxTripsForPyTorch = 64;
+constexpr const char* kRemedy = "; lower it again for these, or for none in particular";
 
 /// Takes values apart as their examples are, and checks them on the way.
 class Unpacker {
@@ -24,44 +26,51 @@ class Unpacker {
       Emitter::atEnd(check->blocks()[1], check)
           .op(prim::RaiseException, {message + what + kRemedy, "builtins.RuntimeError"});
     };
-    if (value->type()->cast<c10::OptionalType>()) {
-      require(emit_.op(example.isNone() ? aten::__is__ : aten::__isnot__, {value, IValue()}), describe(example));
-      if (!example.isNone())
-        value = emit_.insert(emit_.graph().create(prim::unchecked_cast, {value}))
-                    ->output()
-                    ->setType(value->type()->containedType(0));
+    using enum c10::TypeKind;
+    const c10::TypeKind kind = value->type()->kind();
+    const bool isOpen = kind == OptionalType || kind == UnionType || kind == AnyType || kind == NumberType;
+    if (isOpen && example.isNone()) {
+      require(emit_.op(aten::__is__, {value, IValue()}), describe(example));
+    } else if (isOpen) {
+      const bool isPlainOptional = kind == OptionalType && value->type()->containedType(0)->kind() != NumberType;
+      const TypePtr type = isPlainOptional ? value->type()->containedType(0) : c10::unshapedType(example.type());
+      require(isPlainOptional ? emit_.op(aten::__isnot__, {value, IValue()})
+                              : emit_.insert(emit_.graph().createIsInstance(value, {type}))->output(),
+              describe(example));
+      value = emit_.insert(emit_.graph().create(prim::unchecked_cast, {value}))->output()->setType(type);
     }
-    if (value->type()->cast<c10::UnionType>() || value->type()->cast<c10::AnyType>() ||
-        value->type()->cast<c10::NumberType>())
-      throw Refusal("'" + name + "' may have one of several types");
     if (!isBranch(example)) {
       if (example.isTensor()) {
         const at::Tensor& tensor = example.toTensor();
         emit_.helper("require_like", {value, IValue(tensor.sizes()), IValue(tensor.scalar_type()),
                                       message + describe(example) + kRemedy});
       } else if (!example.isNone() && !example.isObject() && !isVariable_[leaves.size()]) {
-        require(emit_.op(aten::eq, {value, example}), c10::str(example));
+        // As text, since == takes -0.0 for 0.0, and no NaN for itself.
+        const auto exact = [&](const Emitter::Argument& x) {
+          return example.isDouble() ? Emitter::Argument(emit_.op(aten::str, {x})) : x;
+        };
+        require(emit_.op(aten::eq, {exact(value), exact(example)}), c10::str(example));
       }
       return leaves.push_back(value);
     }
     const Stack children = childrenOf(example);
     if (!example.isTuple())
       require(emit_.op(aten::eq, {emit_.op(aten::len, {value}), std::ssize(children)}), describe(example));
+    Stack keys;
     if (example.isGenericDict()) {
-      const auto keys = emit_.unpack(emit_.op(aten::keys, {value}), children.size());
-      for (size_t i = 0; const auto& entry : example.toGenericDict())
-        require(emit_.op(aten::eq, {keys[i++], entry.key()}), "a dict with the same keys, in the same order");
+      for (const auto& entry : example.toGenericDict()) keys.push_back(entry.key());
+      for (Value* key : emit_.unpack(emit_.op(aten::keys, {value}), keys.size()))
+        require(emit_.op(aten::eq, {key, keys[key->offset()]}), "a dict with the same keys, in the same order");
       value = emit_.op(aten::values, {value});
     }
     const auto parts = example.isTuple() ? emit_.unpack(value) : emit_.unpack(value, children.size());
-    for (size_t i = 0; i < parts.size(); ++i) add(parts[i], children[i], c10::str(name, "[", i, "]"));
+    for (size_t i = 0; i < parts.size(); ++i)
+      add(parts[i], children[i], c10::str(name, "[", keys.empty() ? IValue(static_cast<int64_t>(i)) : keys[i], "]"));
   }
 
   std::vector<Value*> leaves;
 
  private:
-  static constexpr const char* kRemedy = "; lower it again for these, or for none in particular";
-
   const Emitter& emit_;
   const std::vector<bool>& isVariable_;
 };
@@ -77,8 +86,7 @@ GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers
   options.variableNumbers.resize(Signature(arguments).leaves.size());
   const TypedGraph typed = unrollingIfNeeded(
       [&](bool unrollsEagerly) { return specialise(*program.graph(), arguments, options, unrollsEagerly); });
-  if (typed.alwaysRaises)
-    throw Refusal("it raises for all arguments of these types", typed.originOf(raiseIn(typed.graph->block())));
+  typed.requireSomeResult();
 
   const auto tensor = std::ranges::find_if(typed.graph->inputs(), isTensor);
   if (isLowered) fillAbsent(*typed.graph, tensor != typed.graph->inputs().end() ? *tensor : nullptr);
@@ -86,6 +94,12 @@ GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers
   auto body = std::make_shared<Graph>();
   for (Value* input : program.original().inputs()) body->addInput()->copyMetadata(input);
   const Emitter emit(body->return_node(), typed.graph->return_node()->prev());
+  if (isLowered) {
+    const bool autocasts = at::autocast::is_autocast_enabled(at::kCPU) || at::autocast::is_autocast_enabled(at::kCUDA);
+    emit.helper("require_dtype_rules",
+                {IValue(c10::get_default_dtype_as_scalartype()), autocasts,
+                 c10::str("this model was lowered for another default dtype or autocast mode", kRemedy)});
+  }
   Unpacker unpacker(emit, options.variableNumbers);
   const std::vector<Value*> values = program.readInputs(emit);
   for (size_t i = 0; i < values.size(); ++i)

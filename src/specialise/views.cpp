@@ -155,7 +155,7 @@ IValue Evaluator::evaluateMovingSlice(const Node* node, const Stack& inputs) {
 }
 
 IValue Evaluator::listOfElements(const IValue& tensor, const IValue& model) {
-  if (!model.isList()) return call(model.isBool() ? aten::Bool : model.isInt() ? aten::Int : aten::Float, {tensor});
+  if (!model.isList()) return readAs(model, tensor);
   if (modelOf(tensor).toTensor().numel() > kMaxListedElements) throw Refusal("its operand is large enough for ATen");
   Stack elements = childrenOf(model);
   for (int64_t i = 0; i < std::ssize(elements); ++i)

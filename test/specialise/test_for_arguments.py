@@ -63,7 +63,7 @@ def test_a_file_lowered_for_shapes_asks_for_none(saved, flag):
     assert done.returncode == 0, done.stderr
     lowered, original = torch.jit.load(out), torch.jit.load(saved)
     kinds, helpers = operators_after_the_checks(lowered)
-    assert not set(kinds) & set(DISPATCH) and helpers <= {"require_like", "wants_original"}
+    assert not set(kinds) & set(DISPATCH) and helpers <= {"require_like", "require_dtype_rules", "wants_original"}
     with torch.no_grad():
         assert_close(torch.vmap(lowered)(ROWS), one_by_one(original, ROWS))
         assert_close(lowered(ROWS[1], 3.0), original(ROWS[1], 3.0))
@@ -75,6 +75,8 @@ def test_a_file_lowered_for_shapes_asks_for_none(saved, flag):
     [
         (lambda model: model(ROWS), "'x' must be a tensor of dtype Float and shape \\[3\\]"),
         (lambda model: model(ROWS[0].double()), "'x' must be"),
+        (lambda model: model(ROWS[0].to_sparse()), "'x' must be"),
+        (lambda model: torch.autocast("cpu")(model)(ROWS[0]), "autocast mode"),
         (lambda model: model(ROWS[0], 1.0, ROWS[0]), "'bias' must be None"),
         (lambda model: model.eval()(ROWS[0]), "training' must be True"),
     ],
@@ -83,6 +85,96 @@ def test_it_raises_for_other_arguments_or_state(call, name):
     lowered = cfopt.lower(torch.jit.script(Settle()), strict=True, args=(ROWS[0],))
     with pytest.raises(torch.jit.Error, match=name):
         call(lowered)
+
+
+def test_it_raises_for_another_default_dtype():
+    lowered = cfopt.lower(torch.jit.script(Settle()), strict=True, args=(ROWS[0],))
+    for _ in range(3):  # The executor has then folded what it can.
+        lowered(ROWS[0])
+    torch.set_default_dtype(torch.float64)
+    try:
+        with pytest.raises(torch.jit.Error, match="default dtype"):
+            lowered(ROWS[0])
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
+class Scaled(nn.Module):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor, self.phase = factor, 1j
+
+    def forward(self, x):
+        return x / self.factor if x.sum() > 0 else x
+
+
+def test_a_float_attribute_is_compared_exactly():
+    lowered = cfopt.lower(torch.jit.script(Scaled(float("nan"))), strict=True, args=(ROWS[0],))
+    assert lowered(ROWS[0]).isnan().all()
+    lowered = cfopt.lower(torch.jit.script(Scaled(0.0)), strict=True, args=(ROWS[0],))
+    lowered.factor = -0.0
+    with pytest.raises(torch.jit.Error, match="factor' must be 0"):
+        lowered(ROWS[0])
+
+
+def test_no_grad_is_kept():
+    @torch.jit.script
+    def f(x):
+        with torch.no_grad():
+            scale = x * 2
+            if x.sum() > 0:
+                scale = scale + 1
+        return x * scale
+
+    def gradient(model):
+        return torch.autograd.grad(model(rows := ROWS.clone().requires_grad_()).sum(), rows)
+
+    want = gradient(lambda rows: one_by_one(f, rows))
+    assert_close(gradient(torch.vmap(cfopt.lower(f, strict=True, args=(ROWS[0],)))), want)
+    exported = cfopt.export(f, (ROWS[0],)).module()
+    assert_close(gradient(lambda rows: one_by_one(exported, rows)), want)
+
+
+def test_a_complex_number_is_not_read_as_a_real_one():
+    @torch.jit.script
+    def f(x):
+        return torch.ones(2) * x.item()
+
+    numbers = torch.tensor([1.5 + 2j, -3j])
+    assert_close(cfopt.vmap(f)(numbers), one_by_one(f, numbers))
+    with pytest.warns(cfopt.LoweringWarning, match="complex number"):
+        lowered = cfopt.lower(f, args=(numbers[0],))
+    with pytest.raises(RuntimeError, match="complex Python number"):
+        lowered(numbers[0])
+
+
+class Mixed(nn.Module):
+    def forward(self, parts, *, scale):
+        return (parts["list"][1] + parts["inner"]["x"] + parts["x"]) * parts["number"] * scale
+
+
+def mixed(x):
+    return {"list": [x, 2 * x], "inner": {"x": x + 1}, "x": x.sin(), "number": 2.0}
+
+
+def test_an_exported_program_with_mixed_containers_and_keywords(tmp_path):
+    x, other = ROWS[0], ROWS[1]
+    program = torch.export.export(Mixed(), (mixed(x),), {"scale": x.cos()})
+    want = Mixed()(mixed(other), scale=x)
+    assert_close(cfopt.lower(program, strict=True, args=(mixed(x), x.cos()))(mixed(other), scale=x), want)
+    assert_close(cfopt.export(program, (mixed(x), x.cos())).module()(mixed(other), x), want)
+    torch.export.save(program, tmp_path / "model.pt2")
+    torch.save((mixed(x), x), tmp_path / "args.pt")
+    done = cf_opt("lower", tmp_path / "model.pt2", "--args", tmp_path / "args.pt", "--strict", "-o", tmp_path / "o.pt")
+    assert done.returncode == 0, done.stderr
+    assert_close(torch.jit.load(tmp_path / "o.pt")(mixed(other), x), want)
+
+
+@pytest.mark.parametrize("command", [["lower"], ["emit", "--format", "object"]])
+def test_arguments_for_which_it_always_raises_get_its_own_words(tmp_path, command):
+    torch.export.save(torch.export.export(nn.Linear(3, 3), (ROWS[0],)), tmp_path / "model.pt2")
+    done = cf_opt(*command, tmp_path / "model.pt2", "--spec", "f32[5]", "-o", tmp_path / "out")
+    assert "must have shape [3]" in done.stderr
 
 
 def test_for_a_tracer(saved):

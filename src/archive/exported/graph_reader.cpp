@@ -29,7 +29,8 @@ std::optional<SourceRange> lineOf(const Json& node) {
   if (auto line = rangeInTraceback(node.at("metadata").value("stack_trace", ""))) return line;
   for (const Json& input : node.at("inputs")) {
     if (!input.at("arg").contains("as_graph")) continue;
-    for (const Json& inner : Argument(input.at("arg")).graph().at("nodes")) {
+    const Argument argument(input.at("arg"));
+    for (const Json& inner : argument.graph().at("nodes")) {
       if (auto line = lineOf(inner)) return line;
     }
   }

@@ -62,7 +62,8 @@ class ArgumentChecks {
     if (wanted.isNone()) return;  // Its type says so.
     const bool isNan = wanted.isDouble() && std::isnan(wanted.toDouble());
     require(emit_, isNan ? emit_.op(aten::isnan, {value}) : emit_.op(aten::eq, {value, literal(emit_, wanted)}),
-            c10::str(name, " must be ", wanted, kAsExported, "; pass a tensor for a number that varies"));
+            c10::str(name, " must be ", wanted, kAsExported,
+                     wanted.isString() ? "" : "; pass a tensor for a number that varies"));
   }
 
   void checkTensor(Value* tensor, const Json& facts, const std::string& name) {

@@ -2,6 +2,7 @@
 
 #include "archive/exported/numbers.h"
 #include "cfopt/error.h"
+#include "support/tree.h"
 
 namespace cfopt::exported {
 namespace {
@@ -86,6 +87,19 @@ Tree readTree(const std::string& spec, const std::vector<TypePtr>& leafTypes, co
   Tree tree = readSubtree(versioned.at(1), leafTypes, leavesRead, namedTuples);
   TORCH_CHECK(leavesRead == leafTypes.size(), "a pytree spec has too few leaves");
   return tree;
+}
+
+IValue withInferredTypes(const IValue& tree) {
+  if (!isBranch(tree)) return tree;
+  const Stack children = c10::fmap(childrenOf(tree), withInferredTypes);
+  if (tree.isTuple()) return withChildren(tree, children);
+  const auto typeOf = [](const IValue& child) { return c10::unshapedType(child.type()); };
+  const TypePtr common = commonType(c10::fmap(children, typeOf), c10::TensorType::get());
+  if (tree.isList()) return withChildren(c10::impl::GenericList(common), children);
+  const auto given = tree.toGenericDict();
+  c10::impl::GenericDict dict(given.empty() ? c10::StringType::get() : given.begin()->key().type(), common);
+  for (const auto& entry : given) dict.insert(entry.key(), children[dict.size()]);
+  return dict;
 }
 
 Value* buildTree(const Emitter& emit, const Tree& tree, const std::vector<Value*>& leaves) {

@@ -26,4 +26,7 @@ Value* buildTree(const Emitter& emit, const Tree& tree, const std::vector<Value*
 /// The leaves of `value`, with checks of whatever its type does not promise. `name` is for their messages.
 std::vector<Leaf> takeApart(const Emitter& emit, const Tree& tree, Value* value, const std::string& name);
 
+/// A value from a pickle, whose lists and dicts get the types that `readTree` gives to their like.
+IValue withInferredTypes(const IValue& tree);
+
 }  // namespace cfopt::exported

@@ -33,11 +33,16 @@ struct Callee {
       : module(torch::jit::as_module(script)),
         function(module ? findMethod(*module, method).function() : *script.cast<StrongFunctionPtr>().function_) {}
 
-  /// With the defaults, and without `self`.
+  /// With the defaults, and without `self`. Keyword-only arguments follow the others.
   std::optional<Stack> convert(const std::optional<py::tuple>& arguments) const {
     if (!arguments) return std::nullopt;
     const auto self = module ? std::optional<IValue>(module->_ivalue()) : std::nullopt;
-    const Stack stack = torch::jit::createStackForSchema(function.getSchema(), *arguments, py::kwargs(), self);
+    const auto positional = [](const c10::Argument& each) {
+      return c10::Argument(each.name(), each.type(), each.N(), each.default_value());
+    };
+    const auto schema =
+        function.getSchema().cloneWithArguments(c10::fmap(function.getSchema().arguments(), positional));
+    const Stack stack = torch::jit::createStackForSchema(schema, *arguments, py::kwargs(), self);
     return Stack(stack.begin() + (module ? 1 : 0), stack.end());
   }
 
