@@ -114,11 +114,5 @@ class CapturedFunction:
                 native = _native.compile(function, "forward", *self._options)
             else:
                 native = _native.vmap(function, "forward", *self._options, dims, 0, self._batching[2])
-            native = self._natives[fingerprint] = _Native(native, function)
+            self._natives[fingerprint] = native
         return native
-
-
-class _Native:
-    def __init__(self, compiled: Any, function: Any) -> None:
-        self.call_captured, self.explain = compiled.call_captured, compiled.explain
-        self._function = function  # The compiled form refers to it.

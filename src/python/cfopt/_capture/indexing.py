@@ -66,7 +66,7 @@ def _viewed(tensor: torch.Tensor, key: Any) -> tuple[torch.Tensor, list[Any]]:
                     if type(part) is bool
                     else calls.call(aten.unsqueeze.default, part, 0)
                 )
-            indices += [None] * (dim - sum(map(_dims_covered, indices)))
+            indices += [None] * (dim - sum(1 if each is None else _dims_taken(each) for each in indices))
             indices += _index_tensors(part, tensor, dim)
             dim += _dims_taken(part)
         else:
@@ -75,10 +75,6 @@ def _viewed(tensor: torch.Tensor, key: Any) -> tuple[torch.Tensor, list[Any]]:
                 f"(got {type(part).__name__})"
             )
     return tensor, indices
-
-
-def _dims_covered(index: Any) -> int:
-    return 1 if index is None else _dims_taken(index)
 
 
 def _index_tensors(index: torch.Tensor, tensor: torch.Tensor, dim: int) -> list[torch.Tensor]:

@@ -85,14 +85,14 @@ def in_steps(start: Any, step: Any, length: Any) -> Span:
 
 
 def make_range(*args: Any) -> Any:
-    def made(*bounds: Any) -> Any:
-        if not any(type(each) is Number for each in bounds):
-            return range(*bounds)
-        if type(bounds[-1]) is int and bounds[2:] == (0,):
-            raise ValueError("range() arg 3 must not be zero")
-        return ranged(*{1: (0, *bounds, 1), 2: (*bounds, 1), 3: bounds}[len(bounds)])
-
-    return made(*map(operators.index, args)) if 1 <= len(args) <= 3 else range(*args)
+    if not 1 <= len(args) <= 3:
+        return range(*args)
+    bounds = tuple(map(operators.index, args))
+    if not any(type(each) is Number for each in bounds):
+        return range(*bounds)
+    if type(bounds[-1]) is int and bounds[2:] == (0,):
+        raise ValueError("range() arg 3 must not be zero")
+    return ranged(*{1: (0, *bounds, 1), 2: (*bounds, 1), 3: bounds}[len(bounds)])
 
 
 def _over(span: Span) -> Cursor:

@@ -267,7 +267,9 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
                     symbolic[0].needed()
             raise
         _require_unchanged(arrays)
-        return _adopted(result, args)
+        if hasattr(type(result), "__next__") and not any(result is each for each in args):  # A new iterator.
+            now.scratch.setdefault(("hidden", id(result)), [None, None, _foreign_iterators(args)])
+        return result
 
     return (
         run(*args, **kwargs)
@@ -315,13 +317,8 @@ def _require_unchanged(arrays: list[tuple[Any, bytes]]) -> None:
 
 def _note_hidden_state(function: Any, args: tuple[Any, ...], is_method: bool) -> None:
     """Iterators and streams change as they are used, in a way that cannot be undone."""
-    users = [each for each in args if hasattr(type(each), "__next__") and not isinstance(each, Iterator)]
-    if (
-        is_method
-        and _module_of(function) in ("_io", "array", "_hashlib", "_blake2")
-        or is_method
-        and type(args[0]) is bytearray
-    ):
+    users = _foreign_iterators(args)
+    if is_method and (_module_of(function) in ("_io", "array", "_hashlib", "_blake2") or type(args[0]) is bytearray):
         users.append(args[0])
     while users:
         user = users.pop()
@@ -333,21 +330,13 @@ def _note_hidden_state(function: Any, args: tuple[Any, ...], is_method: bool) ->
             now.heap.born_with(cell, user)
         if cell.cell_contents is not latest:
             refuse(f"a {type(user).__name__} is used on some paths, and again on others", "Make a list of it first")
-        now.scratch["hidden", id(user)][1] = latest = now.heap.born(_Use())
+        now.scratch["hidden", id(user)][1] = latest = now.heap.born(object())
         now.heap.write(cell, 0, latest)
         users += inner
 
 
-class _Use:
-    __slots__ = ()
-
-
-def _adopted(result: Any, args: tuple[Any, ...]) -> Any:
-    """Notes what is new in a result. `result` has a holder in the caller too."""
-    if hasattr(type(result), "__next__") and not any(result is each for each in args):
-        inner = [each for each in args if hasattr(type(each), "__next__") and not isinstance(each, Iterator)]
-        now.scratch.setdefault(("hidden", id(result)), [None, None, inner])
-    return result
+def _foreign_iterators(args: tuple[Any, ...]) -> list[Any]:
+    return [each for each in args if hasattr(type(each), "__next__") and not isinstance(each, Iterator)]
 
 
 def outside_capture(function: Callable[..., Any], *args: Any) -> Any:

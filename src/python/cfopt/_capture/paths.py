@@ -263,11 +263,11 @@ class _Join:
 
     def __init__(self, arrivals: dict[Node, Path]) -> None:
         self.arrivals = arrivals
-        self.holders = {block.owner for node in arrivals for block in node.block.lineage()}
+        self.jumping = {*arrivals, *(block.owner for node in arrivals for block in node.block.lineage())}
 
     def seal(self, block: Block, start: int = 0) -> tuple[Any, Path | None]:
         """Keeps the code after a jump from running. Gives whether one was taken, and the state if so."""
-        position = next((i for i, each in enumerate(block.nodes[start:], start) if self._jumps(each)), None)
+        position = next((i for i, each in enumerate(block.nodes[start:], start) if each in self.jumping), None)
         if position is None:
             return False, None
         node, rest = block.nodes[position], block.nodes[position + 1 :]
@@ -278,7 +278,8 @@ class _Join:
         if node.kind == "prim::If" and not node.outputs and sum(ends := list(map(_never_ends, node.blocks))) == 1:
             node.blocks[ends[0]].adopt(rest)
             rest = []
-        has_jumped, path = self._seal_loop(node) if node.kind == "prim::Loop" else self._seal_sides(node)
+        is_loop = node.kind == "prim::Loop"
+        has_jumped, path = self._seal_loop(node) if is_loop else self._joined(node, *map(self.seal, node.blocks))
         if not rest:
             return has_jumped, path
         assert path is not None
@@ -287,12 +288,6 @@ class _Join:
         guard.place, now.scratch[guard] = node.place, (has_jumped, path.state.time)
         guard.blocks[1].adopt(rest)
         return self._joined(guard, (True, path), self.seal(guard.blocks[1]))
-
-    def _jumps(self, node: Node) -> bool:
-        return node in self.arrivals or node in self.holders
-
-    def _seal_sides(self, node: Node) -> tuple[Any, Path | None]:
-        return self._joined(node, self.seal(node.blocks[0]), self.seal(node.blocks[1]))
 
     @staticmethod
     def _joined(node: Node, first: tuple[Any, Path | None], second: tuple[Any, Path | None]) -> tuple[Any, Path | None]:

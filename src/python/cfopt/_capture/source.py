@@ -12,7 +12,6 @@ import sys
 import types
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 Definition = ast.FunctionDef | ast.Lambda
@@ -21,17 +20,19 @@ COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _FUTURE_FLAGS = __future__.annotations.compiler_flag
 
 
-@dataclass(eq=False)
 class Source:
-    node: Definition
-    class_name: str  # For private names.
-    locals: frozenset[str] = frozenset()
+    def __init__(self, node: Definition, class_name: str) -> None:
+        self.node = node
+        self.class_name = class_name  # For private names.
+        self.body = body_of(node)
+        declarations = [each for each in own_nodes(self.body) if isinstance(each, ast.Global | ast.Nonlocal)]
+        parameters = {each.arg for each in ast.iter_child_nodes(node.args) if isinstance(each, ast.arg)}
+        own = (names_bound_by(self.body) | parameters) - {name for each in declarations for name in each.names}
+        self.locals = frozenset(mangled(name, class_name) for name in own)
 
-    @functools.cached_property
-    def body(self) -> list[ast.stmt]:
-        if isinstance(self.node, ast.Lambda):
-            return [ast.copy_location(ast.Return(self.node.body), self.node.body)]
-        return self.node.body
+
+def body_of(node: Definition) -> list[ast.stmt]:
+    return [ast.copy_location(ast.Return(node.body), node.body)] if isinstance(node, ast.Lambda) else node.body
 
 
 def own_nodes(nodes: Any, skipped: tuple[type, ...] = SCOPES) -> Iterator[ast.AST]:
@@ -60,15 +61,6 @@ def names_bound_by(nodes: Any) -> set[str]:
 def mangled(name: str, class_name: str) -> str:
     is_private = name.startswith("__") and not name.endswith("__") and class_name.strip("_")
     return f"_{class_name.lstrip('_')}{name}" if is_private else name
-
-
-def analyse(node: Definition, class_name: str) -> Source:
-    source = Source(node, class_name)
-    declarations = [each for each in own_nodes(source.body) if isinstance(each, ast.Global | ast.Nonlocal)]
-    parameters = {each.arg for each in ast.iter_child_nodes(node.args) if isinstance(each, ast.arg)}
-    own = (names_bound_by(source.body) | parameters) - {name for each in declarations for name in each.names}
-    source.locals = frozenset(mangled(name, class_name) for name in own)
-    return source
 
 
 def first_line(node: Any) -> int:
@@ -122,7 +114,7 @@ _SOURCES: dict[tuple[types.CodeType, str], Source | None] = {}
 def remember(code: types.CodeType, node: Definition, class_name: str) -> None:
     """For a function that is defined inside one whose source has been found."""
     if (code, code.co_filename) not in _SOURCES:
-        _SOURCES[code, code.co_filename] = analyse(node, class_name)
+        _SOURCES[code, code.co_filename] = Source(node, class_name)
 
 
 def find(function: types.FunctionType) -> Source | None:
@@ -149,7 +141,7 @@ def _search(code: types.CodeType, names: dict[str, Any]) -> Source | None:
     for text in (_block_of(lines, code), "".join(lines)) if lines else ():
         for node, class_name in _definitions(text).get((code.co_firstlineno, code.co_name), ()):
             if compiles_to(node, class_name, code):
-                return analyse(node, class_name)
+                return Source(node, class_name)
     return None
 
 

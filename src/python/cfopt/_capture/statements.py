@@ -385,10 +385,6 @@ def _make_class(frame: Frame, node: ast.ClassDef, body: types.FunctionType) -> A
     return now.heap.born(made)
 
 
-def _nothing(frame: Frame, node: ast.stmt) -> None:
-    pass
-
-
 _STATEMENTS: dict[type, Callable[[Frame, Any], Any]] = {
     ast.Expr: lambda frame, node: expressions.evaluate(frame, node.value),
     ast.Assign: _assign,
@@ -410,7 +406,5 @@ _STATEMENTS: dict[type, Callable[[Frame, Any], Any]] = {
     ast.ImportFrom: _import,
     ast.FunctionDef: _define,
     ast.ClassDef: _define,
-    ast.Pass: _nothing,
-    ast.Global: _nothing,
-    ast.Nonlocal: _nothing,
+    **dict.fromkeys((ast.Pass, ast.Global, ast.Nonlocal), lambda frame, node: None),
 }

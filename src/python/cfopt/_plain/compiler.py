@@ -16,7 +16,7 @@ from .. import _torchscript
 from .._errors import Error, Refused
 from . import markers, modules, source
 from .explain import explain
-from .rewrite import rewrite
+from .rewrite import Rewriter
 from .source import Function
 from .units import Draft, Unit, is_static
 
@@ -234,7 +234,7 @@ class Compiler:
             node = unit.function.node
             raise unit.function.error(node.lineno, f"'{node.name}' calls itself", "Write the recursion as a loop.")
         if unit not in drafts:
-            draft = rewrite(unit, self)
+            draft = Rewriter(unit, self).run()
             for callee in draft.methods:
                 self._draft_with_callees(callee, drafts, [*callers, unit])
             drafts[unit] = draft

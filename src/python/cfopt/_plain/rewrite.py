@@ -1,20 +1,15 @@
 """Turns a function's syntax tree into one that TorchScript accepts. Every new node takes the place of an old one."""
 
-from __future__ import annotations
-
 import ast
 import copy
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._errors import Refused
 from . import aliases, markers, source
 from .expressions import Expressions
 from .repairs import NUMBERS, site_of
 from .syntax import annotation, at, call, literal_for, load
-from .units import Draft, Unit, lifted_of
-
-if TYPE_CHECKING:
-    from .compiler import Compiler
+from .units import Draft, lifted_of
 
 # TorchScript has no //=, takes %= for fmod, and does not run the others in place.
 _IN_PLACE: dict[type[ast.operator], str] = {
@@ -29,11 +24,7 @@ _IN_PLACE: dict[type[ast.operator], str] = {
 }
 
 
-def rewrite(unit: Unit, compiler: Compiler) -> Draft:
-    return _Rewriter(unit, compiler).run()
-
-
-class _Rewriter(Expressions):
+class Rewriter(Expressions):
     def run(self) -> Draft:
         node = copy.deepcopy(self.function.node)
         if node.args.vararg or node.args.kwarg:

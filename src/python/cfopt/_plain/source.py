@@ -16,7 +16,7 @@ import torch
 from torch import _jit_internal
 from torch._sources import SourceContext
 
-from .._capture.source import first_line, own_nodes
+from .._capture.source import body_of, first_line, own_nodes
 from .._errors import Error, Refused
 from . import scopes
 
@@ -118,7 +118,7 @@ def as_definition(node: ast.FunctionDef | ast.Lambda) -> ast.FunctionDef:
     if isinstance(node, ast.FunctionDef):
         return node
     definition: Any = ast.parse("def anonymous(): pass").body[0]
-    definition.args, definition.body = node.args, [ast.copy_location(ast.Return(node.body), node.body)]
+    definition.args, definition.body = node.args, body_of(node)
     return ast.copy_location(definition, node)
 
 
