@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from .graph import Block, Place
     from .heap import Heap
     from .inputs import Inputs
-    from .paths import Exit, Facts
+    from .paths import Exit, Facts, Thunk
     from .tensors import Tensors
 
 
@@ -52,7 +52,7 @@ class Session:
     block: Block
     facts: Facts
     exits: list[Exit]  # Paths that have left early, and wait for the end of their function, loop or `try`.
-    handlers: list[Any]  # What the enclosing `except` clauses would catch, and not raise again.
+    handlers: list[Thunk]  # Each gives what an enclosing `except` clause would catch, and not raise again.
     heap: Heap
     inputs: Inputs
     tensors: Tensors

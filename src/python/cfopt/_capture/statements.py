@@ -245,19 +245,14 @@ def _unwinds(signal: BaseException) -> bool:
 def _try_except(frame: Frame, node: ast.Try) -> None:
     def handler_for(error: BaseException) -> ast.ExceptHandler | None:
         for handler in node.handlers:
-            if (
-                handler.type is None
-                or isinstance(error, kinds := expressions.evaluate(frame, handler.type))
-                and not isinstance(error, Closing)
-            ):
-                return handler
-            if isinstance(error, Closing) and issubclass(GeneratorExit, kinds):
+            kinds = _caught_by(frame, handler)
+            if issubclass(GeneratorExit, kinds) if isinstance(error, Closing) else isinstance(error, kinds):
                 return handler
         return None
 
     def body() -> None:
         catching = [each for each in node.handlers if not _only_passes_on(each)]
-        now.handlers += [(frame, each) for each in catching]
+        now.handlers += [functools.partial(_caught_by, frame, each) for each in catching]
         try:
             run_block(frame, node.body)
         finally:
@@ -283,6 +278,10 @@ def _try_except(frame: Frame, node: ast.Try) -> None:
     )
 
 
+def _caught_by(frame: Frame, handler: ast.ExceptHandler) -> Any:
+    return BaseException if handler.type is None else expressions.evaluate(frame, handler.type)
+
+
 def _only_passes_on(handler: ast.ExceptHandler) -> bool:
     last = handler.body[-1]
     leaves = any(isinstance(each, ast.Return | ast.Break | ast.Continue) for each in sources.own_nodes(handler.body))
@@ -291,17 +290,8 @@ def _only_passes_on(handler: ast.ExceptHandler) -> bool:
 
 def would_catch(kinds: tuple[type[Exception], ...]) -> bool:
     """Whether an `except` around this point takes one of these, and goes on."""
-    for frame, handler in now.handlers:
-        caught = (
-            handler
-            if frame is None
-            else BaseException
-            if handler.type is None
-            else expressions.evaluate(frame, handler.type)
-        )
-        if any(issubclass(each, caught) for each in kinds):
-            return True
-    return False
+    caught = (handler() for handler in now.handlers)
+    return any(issubclass(kind, classes) for classes in caught for kind in kinds)
 
 
 def _with(frame: Frame, node: ast.With, position: int = 0) -> None:
@@ -341,7 +331,7 @@ def _inside_context(frame: Frame, node: ast.With, position: int, finish: Any) ->
 
     suppressed = getattr(getattr(finish, "__self__", None), "_exceptions", None)
     is_suppress = type(getattr(finish, "__self__", None)).__module__ == "contextlib" and suppressed is not None
-    now.handlers += [(None, suppressed)] * is_suppress
+    now.handlers += [lambda: suppressed] * is_suppress
     try:
         paths.intercept(lambda: _with(frame, node, position + 1), react, _unwinds)
     finally:
