@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import graph, paths
-from .symbols import WORLDS, Number, bounds_of, examples_of, kind_of, operand, origins_of
+from .symbols import DTYPES, WORLDS, Number, bounds_of, examples_of, kind_of, operand, origins_of
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _ORDER = (bool, int, float)
@@ -45,6 +45,11 @@ def promote(number: Any, kind: type) -> Any:
         return compare("ne", number, 0)
     bounds = (0, 1) if kind is int and kind_of(number) is bool else None
     return compute("aten::Int" if kind is int else "aten::Float", kind, kind, number, bounds=bounds)
+
+
+def as_tensor(number: Any) -> graph.Value:
+    filler = operand(promote(number, widest(kind_of(number), int)))
+    return graph.emit("aten::scalar_tensor", "Tensor", filler, DTYPES[kind_of(number)], None, None, None)
 
 
 def negate(flag: Any) -> Any:

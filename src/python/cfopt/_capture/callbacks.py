@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from . import graph, results
+from . import arithmetic, graph, results
 from .session import now, refuse
-from .symbols import DTYPES, KINDS
+from .symbols import Number
 
 _KEYS = itertools.count()
 _REGISTERED: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -39,22 +39,8 @@ def as_tensors(value: Any) -> tuple[list[graph.Operand], Callable[[list[torch.Te
     if any(kind.endswith("[]") for kind in kinds):
         refuse("a list whose length depends on data is handed to Python in the midst of a run", "Stack it")
 
-    def as_tensor(output: graph.Operand, kind: str) -> graph.Operand:
-        number = graph.emit("aten::Int", "int", output) if kind == "bool" else output
-        return (
-            output
-            if kind == "Tensor"
-            else graph.emit("aten::scalar_tensor", "Tensor", number, DTYPES[KINDS[kind]], None, None, None)
-        )
-
-    def rebuild(values: list[torch.Tensor]) -> Any:
-        return build(
-            results.Run(
-                [each if kind == "Tensor" else each.item() for each, kind in zip(values, kinds, strict=True)], ()
-            )
-        )
-
-    return list(map(as_tensor, packer.outputs, kinds)), rebuild
+    values = [each if each.type == "Tensor" else arithmetic.as_tensor(Number(each)) for each in packer.outputs]
+    return values, lambda given: build(results.Run(results.with_numbers(given, kinds), ()))
 
 
 def call_on_each_run(function: Callable[..., None], *args: Any) -> None:

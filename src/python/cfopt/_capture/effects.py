@@ -9,9 +9,9 @@ from typing import Any
 import torch
 
 from . import containers, heap, merging, paths
-from .results import Builder, Packer, Run
+from .results import Builder, Packer, Run, with_numbers
 from .session import now
-from .symbols import ABSENT, KINDS, Choice, is_immutable, operand
+from .symbols import ABSENT, Choice, is_immutable, operand
 
 WHOLE: Any = object()
 
@@ -130,7 +130,4 @@ class Effects:
                 None if kind.endswith("[]") else each[sample]
                 for each, kind in zip(run.outputs, self._types, strict=True)
             ]
-            yield Run(
-                [each.item() if kind in KINDS else each for each, kind in zip(rows, self._types, strict=True)],
-                run.found,
-            )
+            yield Run(with_numbers(rows, self._types), run.found)

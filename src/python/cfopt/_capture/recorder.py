@@ -18,7 +18,7 @@ from . import arithmetic, forms, graph, probing, statements, tensors
 from .graph import Node, Operand
 from .probing import leaves_of, mapped, name_of
 from .session import now, refuse
-from .symbols import DTYPES, MEMORY_FORMATS, Growing, Number, kind_of, operand, prefer_known
+from .symbols import MEMORY_FORMATS, Growing, Number, kind_of, operand, prefer_known
 from .tensors import Entry, Gradient
 
 aten = torch.ops.aten
@@ -444,8 +444,7 @@ def _element(name: str, kind: str, value: Any) -> Operand:
     number = kind_of(value)
     is_wrapped = kind == "Tensor" and name.removesuffix("_") not in _TAKE_NUMBERS
     if is_wrapped or (number is bool and kind in ("Tensor", "Scalar") and name in _KEEP_BOOLS):
-        filler = operand(arithmetic.promote(value, int) if number is bool else value)
-        return graph.emit("aten::scalar_tensor", "Tensor", filler, DTYPES[number], None, None, None)
+        return arithmetic.as_tensor(value)
     if kind == "float" or (number is bool and kind != "bool"):
         value = arithmetic.promote(value, float if kind == "float" else int)
     return operand(value)

@@ -19,6 +19,7 @@ from .symbols import (
     ABSENT,
     DATA,
     DTYPES,
+    KINDS,
     VALUE_TYPES,
     Choice,
     Growing,
@@ -44,6 +45,11 @@ class Run:
 
 
 Builder = Callable[[Run], Any]
+
+
+def with_numbers(outputs: Sequence[Any], types: list[str]) -> list[Any]:
+    """For outputs among which the numbers have come as 0-d tensors."""
+    return [each.item() if kind in KINDS else each for each, kind in zip(outputs, types, strict=True)]
 
 
 class Packer:
