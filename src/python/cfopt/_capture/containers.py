@@ -64,11 +64,10 @@ def by_contents(sequence: Any, fixed: Callable[[], Any], growing: Callable[[Grow
 
     def use(option: Any) -> Any:
         now.heap.require_fresh(sequence)
+        if option is not contents:
+            now.heap.overwrite(sequence, option)
         if type(option) is Growing:
-            if option is not contents:
-                now.heap.overwrite(sequence, option)
             return growing(option) if growing else option.needed()
-        now.heap.overwrite(sequence, option)
         return fixed()
 
     if type(contents) is not Choice:
@@ -303,11 +302,8 @@ def operate(name: str, a: Any, b: Any) -> Any:
     if are_alike and name == "add":
         if isinstance(a, list):
             return calls.call(plain.joined, a, b)
-        return (
-            tensor_facts.sizes(items_of(a) + items_of(b))
-            if isinstance(a, Sizes | torch.Size)
-            else items_of(a) + items_of(b)
-        )
+        items = items_of(a) + items_of(b)
+        return tensor_facts.sizes(items) if isinstance(a, Sizes | torch.Size) else items
     if name == "mul" and isinstance(b, list | tuple) and is_number(a):
         a, b = b, a
     if name == "mul" and isinstance(a, list | tuple) and is_number(b):

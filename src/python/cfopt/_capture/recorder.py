@@ -327,17 +327,9 @@ def _reshape_in_place(operator: Any, given: list[Any], entry: Entry, varies: boo
 
 def _is_as_new(entry: Entry) -> bool:
     """Whether every path that holds the tensor comes by here, and only once."""
-    jumps = [
-        each
-        for each in now.exits
-        if not isinstance(each.signal, Exception) and each.path.state.time > entry.memory.born
-    ]
-    return (
-        entry.value.block is now.block
-        and not jumps
-        or now.block is now.top
-        and not any(not isinstance(each.signal, Exception) for each in now.exits)
-    )
+    jump_times = [each.path.state.time for each in now.exits if not isinstance(each.signal, Exception)]
+    is_local = entry.value.block is now.block and all(time <= entry.memory.born for time in jump_times)
+    return is_local or (now.block is now.top and not jump_times)
 
 
 class _Facts:

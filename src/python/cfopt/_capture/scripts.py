@@ -200,18 +200,14 @@ _EVEN_FOR_TENSORS: dict[str, Any] = {
     **dict.fromkeys(
         ("aten::item", "aten::ScalarImplicit", "aten::IntImplicit", "aten::FloatImplicit"), torch.Tensor.item
     ),
-    **{
-        "aten::size": _size,
-        "aten::dim": torch.Tensor.dim,
-        "aten::numel": torch.Tensor.numel,
-        "aten::format": str.format,
-    },
+    "aten::size": _size,
+    "aten::dim": torch.Tensor.dim,
+    "aten::numel": torch.Tensor.numel,
+    "aten::format": str.format,
     **{"aten::__is__": operator.is_, "aten::__isnot__": operator.is_not, "aten::append": list.append},
-    **{
-        "aten::__getitem__": operator.getitem,
-        "prim::TupleIndex": operator.getitem,
-        "aten::_set_item": operator.setitem,
-    },
+    "aten::__getitem__": operator.getitem,
+    "prim::TupleIndex": operator.getitem,
+    "aten::_set_item": operator.setitem,
     "prim::ListConstruct": lambda *items: now.heap.born(list(items)),
     "prim::TupleConstruct": lambda *items: items,
     "prim::DictConstruct": lambda *items: calls.call(dict, tuple(zip(items[::2], items[1::2], strict=True))),
@@ -228,20 +224,16 @@ _AS_PYTHON: dict[str, Any] = {
         f"aten::{name}": getattr(operator, name)
         for name in "add sub mul neg floordiv eq ne lt le gt ge __and__ __or__ __xor__".split()
     },
-    **{
-        "aten::div": operator.truediv,
-        "aten::remainder": operator.mod,
-        "aten::__not__": operator.not_,
-        "aten::add_": operator.iadd,
-    },
-    **{
-        "aten::pow": math.pow,
-        "aten::__contains__": operator.contains,
-        "aten::list": list,
-        "prim::abs": abs,
-        "prim::min": min,
-        "prim::max": max,
-    },
+    "aten::div": operator.truediv,
+    "aten::remainder": operator.mod,
+    "aten::__not__": operator.not_,
+    "aten::add_": operator.iadd,
+    "aten::pow": math.pow,
+    "aten::__contains__": operator.contains,
+    "aten::list": list,
+    "prim::abs": abs,
+    "prim::min": min,
+    "prim::max": max,
     "aten::slice": lambda items, *bounds: containers.get_item(items, slice(*bounds)),
     "aten::__range_length": lambda *bounds: iteration.ranged(*bounds).length,
     "aten::__derive_index": lambda index, start, step: operators.binary(

@@ -81,15 +81,12 @@ def watched(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 
 def call_without_source(function: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     now.scratch["function", function.__code__] = function
-    is_generated = function.__code__.co_name == "__init__"
-    for each in () if is_generated else natives.within((args, kwargs)):
+    if function.__code__.co_name == "__init__":  # A generated one.
+        return watched(function, args, kwargs)
+    for each in natives.within((args, kwargs)):
         if type(each) is Number:  # It could test its type.
             each.needed()
-    return (
-        watched(function, args, kwargs)
-        if is_generated
-        else natives.settled(args, kwargs, lambda *known, **named: watched(function, known, named))
-    )
+    return natives.settled(args, kwargs, lambda *known, **named: watched(function, known, named))
 
 
 def unseen_function() -> types.CodeType | None:

@@ -72,10 +72,6 @@ def _match(graph: Any, converted: Any, numbers: dict[Any, Any]) -> None:
     marker.moveBefore(functools.reduce(lambda a, b: a if a.isBefore(b) else b, users))
     last_old = marker.prev()
     with graph.insert_point_guard(marker):
-        if number.type().kind() == "BoolType":
-            value = graph.insert("aten::Int", [number])
-        else:
-            value = number
         group = _merged_with(converted)
         templates = _Templates(graph, marker, numbers)
         try:
@@ -88,10 +84,10 @@ def _match(graph: Any, converted: Any, numbers: dict[Any, Any]) -> None:
                 template = _widened(graph, template, templates, _operands_met(converted))
         elif _shape_would_show(group, template):
             template = graph.insert("aten::new_ones", [template, _int_list(graph)])
-        if value is number:
-            result = graph.insert("aten::mul", [graph.insert("aten::ones_like", [template]), number])
+        if number.type().kind() == "BoolType":
+            result = graph.insert("aten::full_like", [template, graph.insert("aten::Int", [number])])
         else:
-            result = graph.insert("aten::full_like", [template, value])
+            result = graph.insert("aten::mul", [graph.insert("aten::ones_like", [template]), number])
         _check_range(graph, marker, number, result)
     node = marker.prev()
     while node != last_old:
