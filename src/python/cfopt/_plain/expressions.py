@@ -105,14 +105,8 @@ class Expressions(Names):
                 first.lineno, first.col_offset = node.args[0].lineno, node.args[0].col_offset
                 node.args[:-1] = [first]
             return self._extremum(node, ast.Gt() if callee is min else ast.Lt())
-        if count == 1 and callee is sum:
-            return self._sum(node)
-        if count == 1 and (callee is min or callee is max):
-            return self._extremum_of_items(node, callee.__name__)
-        if count == 1 and callee is round:
-            node.args = [self.visit(node.args[0])]
-            types, probe = self._probe(site_of(node), node.args, node)
-            return at(node, call(load("int"), node)) if types in (["float"], ["int"]) else probe
+        if count == 1 and any(callee is each for each in (sum, min, max, round)):
+            return self._of_one_argument(node, callee.__name__)
         if count == 2 and callee is pow:
             return self.visit(at(node, ast.BinOp(node.args[0], ast.Pow(), node.args[1])))
         return super().visit_Call(node)
@@ -140,23 +134,20 @@ class Expressions(Names):
             node.args[index : index + 1] = items
         return None
 
-    def _extremum_of_items(self, node: ast.Call, name: str) -> ast.expr:
+    def _of_one_argument(self, node: ast.Call, name: str) -> ast.expr:
         node.args = [self.visit(node.args[0])]
         types, probe = self._probe(site_of(node), node.args, node)
-        if types and "Tensor" in types[0]:
+        if name == "round" and types in (["float"], ["int"]):
+            return at(node, call(load("int"), node))
+        # Python adds up a tensor's rows, where TorchScript would add up all of its elements.
+        if name == "sum" and types == ["Tensor"]:
+            return at(node, call(ast.Attribute(node.args[0], "sum", ast.Load()), ast.Constant(0)))
+        if name in ("min", "max") and types and "Tensor" in types[0]:
             reason = f"TorchScript has no `{name}` over a tensor, or over a list of them"
             raise self.function.error(
                 node.lineno, reason, f"Write x.{name}(), or torch.stack(items).{name}().", Refused
             )
         return probe
-
-    def _sum(self, node: ast.Call) -> ast.expr:
-        """Python adds up a tensor's rows, where TorchScript would add up all of its elements."""
-        node.args = [self.visit(node.args[0])]
-        types, probe = self._probe(site_of(node), node.args, node)
-        if types != ["Tensor"]:
-            return probe
-        return at(node, call(ast.Attribute(node.args[0], "sum", ast.Load()), ast.Constant(0)))
 
     def _extremum(self, node: ast.Call, replaces: ast.cmpop) -> ast.expr:
         node.args = [self.visit(each) for each in node.args]
