@@ -39,7 +39,8 @@ def as_tensors(value: Any) -> tuple[list[graph.Operand], Callable[[list[torch.Te
     if any(kind.endswith("[]") for kind in kinds):
         refuse("a list whose length depends on data is handed to Python in the midst of a run", "Stack it")
 
-    values = [each if each.type == "Tensor" else arithmetic.as_tensor(Number(each)) for each in packer.outputs]
+    pairs = zip(packer.outputs, kinds, strict=True)
+    values = [each if kind == "Tensor" else arithmetic.as_tensor(Number(each)) for each, kind in pairs]
     return values, lambda given: build(results.Run(results.with_numbers(given, kinds), ()))
 
 
