@@ -14,14 +14,6 @@ from .symbols import Number
 from .tensors import Gradient
 
 
-def with_lost_history(stand_in: torch.Tensor) -> torch.Tensor:
-    """For a tensor that a loop on data has handed on, which autograd cannot follow back."""
-    with torch.enable_grad():
-        made = stand_in.requires_grad_().clone()
-    now.scratch["lost history", made.grad_fn] = len(now.tensors.entries), made
-    return made
-
-
 def _nodes_behind(outputs: list[torch.Tensor]) -> Iterator[Any]:
     return natives.within(
         tuple(each.grad_fn for each in outputs),

@@ -14,7 +14,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import _native
-from . import arithmetic, forms, graph, probing, statements, tensors
+from . import arithmetic, decompositions, forms, graph, probing, statements, tensors
 from .graph import Node, Operand
 from .probing import leaves_of, mapped, name_of
 from .session import now, refuse
@@ -149,8 +149,6 @@ def _decomposition_of(operator: Any) -> Any:
         return None
     if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CompositeImplicitAutograd"):
         return functools.partial(operator._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd)
-    from . import decompositions
-
     return decompositions.RULES.get(name_of(operator))
 
 

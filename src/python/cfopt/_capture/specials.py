@@ -351,11 +351,8 @@ def _view(name: str) -> Callable[..., Any]:
     return lambda mapping: containers.by_keys(mapping, lambda: getattr(containers.entries_of(mapping), name)())
 
 
-def _from_iterable(kind: type) -> Callable[..., Any]:
-    def make(iterable: Any = (), *rest: Any, **options: Any) -> Any:
-        return iteration.as_items(iterable, lambda items: natives.call(kind, (items, *rest), options))
-
-    return make
+def _from_iterable(kind: type, /, iterable: Any = (), *rest: Any, **options: Any) -> Any:
+    return iteration.as_items(iterable, lambda items: natives.call(kind, (items, *rest), options))
 
 
 def _size(iterable: Any = ()) -> Any:
@@ -368,7 +365,7 @@ def _containers() -> dict[Any, Callable[..., Any]]:
         list: lambda iterable=(): paths.split(iterable, _list),
         tuple: lambda iterable=(): paths.split(iterable, _tuple),
         dict: lambda *args, **more: calls.call(plain.update, now.heap.born({}), *args, **more),
-        **{kind: _from_iterable(kind) for kind in (set, frozenset)},
+        **{kind: functools.partial(_from_iterable, kind) for kind in (set, frozenset)},
         torch.Size: _size,
         set.add: _add,
         list.append: containers.append,
@@ -441,21 +438,18 @@ def _slice_of_iterator(iterable: Any, *bounds: Any) -> Any:
     return natives.settled(bounds, {}, lambda *known: calls.call(plain.sliced, iterable, *known), counts=True)
 
 
-def _asked(method: Any) -> Callable[..., Any]:
+def _ask(method: Any, /, *args: Any) -> Any:
     """For a method without effects that reads what no guard can see."""
-
-    def ask(*args: Any) -> Any:
-        natives.as_key(args)
-        return now.inputs.answer(method, args, method(*args), f"{method.__qualname__}()")
-
-    return ask
+    natives.as_key(args)
+    return now.inputs.answer(method, args, method(*args), f"{method.__qualname__}()")
 
 
 def _text() -> dict[Any, Callable[..., Any]]:
     return {
         **{function: functools.partial(messages.convert, function) for function in (str, repr, ascii, format)},
         str.format: messages.format_method,
-        **{method: _asked(method) for method in (logging.Logger.isEnabledFor, logging.Logger.getEffectiveLevel)},
+        logging.Logger.isEnabledFor: functools.partial(_ask, logging.Logger.isEnabledFor),
+        logging.Logger.getEffectiveLevel: functools.partial(_ask, logging.Logger.getEffectiveLevel),
         print: messages.print_later,
         warnings.warn: messages.warn,
     }

@@ -370,8 +370,6 @@ class Outline:
         return graph.emit("aten::zeros", "Tensor", sizes, self.model.dtype, None, self.model.device, None)
 
     def build(self, value: Value) -> torch.Tensor:
-        from .gradients import with_lost_history
-
         with torch.no_grad():
             if self.model.is_quantized or self.model.layout != torch.strided:
                 stand_in = self.model.clone()
@@ -379,8 +377,10 @@ class Outline:
                 stand_in = filled(torch.empty_like(self.model))
             else:
                 stand_in = filled(self.model.new_empty(self.shapes[0]))
-        if self.has_history:
-            stand_in = with_lost_history(stand_in)
+        if self.has_history:  # Autograd cannot follow it back, and gradients.py refuses to try.
+            with torch.enable_grad():
+                stand_in = stand_in.requires_grad_().clone()
+            now.scratch["lost history", stand_in.grad_fn] = len(now.tensors.entries), stand_in
         least, most = self.gradients
         entry = bind(stand_in, value, gradient=most if least == most else Gradient.MAYBE, is_merged=True)
         entry.shapes, entry.has_loose_rank = None if self.is_sized else self.shapes, self.has_loose_rank
