@@ -125,10 +125,10 @@ def _with_caches_filled(request: Request, hints: Hints, finish: Finish[Result], 
     return _settled(request, hints, finish, fixed)
 
 
-def _empty(filled: list[tuple[Any, Any, Any]]) -> None:
-    for mapping, key, old in reversed(filled):
-        if old is not ABSENT or key in mapping:
-            heap.write_entry(mapping, key, old)
+def _empty(filled: list[tuple[Any, Any]]) -> None:
+    for mapping, key in reversed(filled):
+        if key in mapping:
+            heap.write_entry(mapping, key, ABSENT)
 
 
 def _settled(request: Request, hints: Hints, finish: Finish[Result], fixed: dict[Any, Any]) -> Result:

@@ -398,7 +398,7 @@ def store(mapping: dict[Any, Any], key: Any, value: Any, is_attribute: bool = Fa
         if known is ABSENT:
             key.needed()
         if _fills_a_cache(mapping, known, value, is_attribute):
-            now.inputs.filled.append((mapping, known, dict.get(mapping, known, ABSENT)))
+            now.inputs.filled.append((mapping, known))
             heap.write_entry(mapping, known, value)
             return
         was_read = (id(mapping), known) in now.inputs.read

@@ -78,7 +78,7 @@ class Inputs:
         self.samples = {id(each.tensor): each for each in samples}
         self.reads_strides = False
         self.read: set[tuple[int, Any]] = set()  # The entries of outer containers whose old values matter.
-        self.filled: list[tuple[Any, Any, Any]] = []  # The caches' new entries, each with what was there before.
+        self.filled: list[tuple[Any, Any]] = []  # The caches, each with a new key.
         self.tails: dict[int, tuple[list[Any], list[Any]]] = {}  # What was appended to outer lists that are not read.
         self._homes: dict[int, tuple[int, Any]] = {}  # By id, the register of each outer object.
         self._owner_types: dict[int, type] = {}  # By the id of an object's `__dict__`.
@@ -126,7 +126,7 @@ class Inputs:
         """The program reads `value` from a cell, a dict, a class or a slot. Gives what it is to see."""
         if not now.heap.is_outer(container) or not now.heap.is_original(container, key, value):
             return value
-        if any(container is mapping and key == filled for mapping, filled, _ in self.filled):
+        if any(container is mapping and key == filled for mapping, filled in self.filled):
             return value
         source = self.register_of(container)
         self.read.add((id(container), key))
