@@ -52,10 +52,11 @@ def truth(value: Any) -> Any:
     return natives.call(bool, (value,), {})
 
 
-@paths.by_option
 def unary(name: str, value: Any) -> Any:
     if type(value) in VALUE_TYPES:
         return getattr(operator, name)(value)
+    if type(value) in (Choice, Lost):
+        return paths.split(value, lambda each: unary(name, each))
     if type(value) is Number:
         if name == "invert" and value.kind is float:
             raise TypeError("bad operand type for unary ~: 'float'")
@@ -147,8 +148,9 @@ def _natively(name: str, a: Any, b: Any, tried: list[tuple[Any, Any]]) -> Any:
     return natives.call(_builtin(name), (a, b), {})
 
 
-@paths.by_option
 def in_place(name: str, a: Any, b: Any) -> Any:
+    if type(a) in (Choice, Lost):
+        return paths.split(a, lambda each: in_place(name, each, b))
     if type(a) in VALUE_TYPES or isinstance(a, Symbolic):
         return binary(name, a, b)
     found = attributes.of_class(type(a), f"__i{name}__")
