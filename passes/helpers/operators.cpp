@@ -77,9 +77,14 @@ def require_like(x: Tensor, sizes: List[int], dtype: int, message: str) -> None:
     if x.size() != sizes or x.dtype != dtype or x.layout != STRIDED:
         prim.RaiseException(message, "builtins.RuntimeError")
 
-def require_dtype_rules(default: int, autocasts: bool, message: str) -> None:
-    if torch.result_type(never(), 1.0) != default or (torch.is_autocast_enabled() or torch.is_autocast_cpu_enabled()) != autocasts:
+# Asking whether autocast is on crashes libtorch's autocast pass, so this tries a product.
+def require_dtype_rules(near: Tensor, default: int, of_products: int, message: str) -> None:
+    empty = torch.zeros([0, 0], dtype=FLOAT, device=near.device)
+    if torch.result_type(never(), 1.0) != default or torch.mm(empty, empty).dtype != of_products:
         prim.RaiseException(message, "builtins.RuntimeError")
+
+def is_same_float(a: float, b: float) -> bool:
+    return torch.copysign(1.0, a) == torch.copysign(1.0, b) if a == b else torch.isnan(a) and torch.isnan(b)
 
 def is_mask(x: Tensor) -> bool:
     return x.dtype == BOOL or x.dtype == UINT8

@@ -23,9 +23,10 @@ bool isOrderedEffect(const Node* node) {
   return effect == Effect::Print || effect == Effect::Collective || effect == Effect::Unknown;
 }
 
-/// A batch may have other strides than a sample, and so get a view from these where the sample gets a copy.
+/// A batch may get a view from these where a sample gets a copy, or the reverse: it has other strides, and vmap may run
+/// a rare operator on each sample and stack the results.
 bool isViewByLayout(Value* value) {
-  return has(value->node(), kMaybeView) && has(value->node(), kReshapes);
+  return has(value->node(), kMaybeView) && (has(value->node(), kReshapes) || !operatorOf(value->node()).fitsKernels());
 }
 
 }  // namespace

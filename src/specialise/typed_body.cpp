@@ -1,6 +1,5 @@
 #include "specialise/typed_body.h"
 
-#include <ATen/autocast_mode.h>
 #include <torch/csrc/jit/passes/shape_analysis.h>
 
 #include "passes/typed/typed.h"
@@ -45,11 +44,9 @@ class Unpacker {
         emit_.helper("require_like", {value, IValue(tensor.sizes()), IValue(tensor.scalar_type()),
                                       message + describe(example) + kRemedy});
       } else if (!example.isNone() && !example.isObject() && !isVariable_[leaves.size()]) {
-        // As text, since == takes -0.0 for 0.0, and no NaN for itself.
-        const auto exact = [&](const Emitter::Argument& x) {
-          return example.isDouble() ? Emitter::Argument(emit_.op(aten::str, {x})) : x;
-        };
-        require(emit_.op(aten::eq, {exact(value), exact(example)}), c10::str(example));
+        require(
+            example.isDouble() ? emit_.helper("is_same_float", {value, example}) : emit_.op(aten::eq, {value, example}),
+            c10::str(example));
       }
       return leaves.push_back(value);
     }
@@ -94,17 +91,18 @@ GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers
   auto body = std::make_shared<Graph>();
   for (Value* input : program.original().inputs()) body->addInput()->copyMetadata(input);
   const Emitter emit(body->return_node(), typed.graph->return_node()->prev());
-  if (isLowered) {
-    const bool autocasts = at::autocast::is_autocast_enabled(at::kCPU) || at::autocast::is_autocast_enabled(at::kCUDA);
-    emit.helper("require_dtype_rules",
-                {IValue(c10::get_default_dtype_as_scalartype()), autocasts,
-                 c10::str("this model was lowered for another default dtype or autocast mode", kRemedy)});
-  }
   Unpacker unpacker(emit, options.variableNumbers);
   const std::vector<Value*> values = program.readInputs(emit);
   for (size_t i = 0; i < values.size(); ++i)
     unpacker.add(values[i], arguments[i], program.graph()->inputs()[i]->debugNameBase());
   const auto inputs = c10::fmap(typed.inputLeaves, [&](size_t leaf) { return unpacker.leaves[leaf]; });
+  if (isLowered && tensor != typed.graph->inputs().end()) {
+    const at::Tensor empty = at::zeros({0, 0}, at::kFloat);
+    emit.helper("require_dtype_rules",
+                {inputs[(*tensor)->offset()], IValue(c10::get_default_dtype_as_scalartype()),
+                 IValue(empty.mm(empty).scalar_type()),
+                 c10::str("this model was lowered for another default dtype or autocast mode", kRemedy)});
+  }
   for (Value* output : torch::jit::insertGraph(*body, *typed.graph, inputs)) body->registerOutput(output);
   for (Node* node : allNodes(body->block())) {
     if (node->hasAttribute(cf::origin)) node->removeAttribute(cf::origin);

@@ -36,7 +36,7 @@ from .values import (
 _FORESEEN = "cfopt_foreseen"  # See support/symbols.h.
 _CLASSES: dict[str, Any] = {"TensorType": torch.Tensor, "NoneType": type(None), "StringType": str | Message}
 _CLASSES |= {"BoolType": bool, "IntType": int | torch.SymInt, "FloatType": float | torch.SymFloat}
-_CLASSES |= {"TupleType": tuple, "ListType": ScriptList}
+_CLASSES |= {"TupleType": tuple, "ListType": ScriptList, "DictType": dict}
 _APPENDS = ("aten::append", "aten::extend", "aten::add_")
 
 
@@ -275,5 +275,5 @@ def _is_on_container(schema: Any, inputs: list[Any]) -> bool:
 def _is_instance(value: Any, node: Any) -> bool:
     kinds = [each.kind() for each in node.tys("types")]
     if not all(kind in _CLASSES for kind in kinds):
-        raise Refusal("isinstance is only exported for tensors, numbers, tuples and lists")
+        raise Refusal("isinstance is only exported for tensors, numbers, tuples, lists and dicts")
     return any(isinstance(value, _CLASSES[kind]) for kind in kinds)

@@ -114,8 +114,8 @@ def copied_by(layout: Any, value: Any) -> list[torch.Tensor]:
     """The tensors of `value` that `pack` copies."""
     if isinstance(layout, Slot):
         return [value] if isinstance(value, torch.Tensor) else []
-    if isinstance(layout, ScriptList) and layout.rows is not None and value is not UNSET:
-        return copied_by(layout.rows, value.rows)
+    if isinstance(layout, ScriptList) and layout.rows is not None:
+        return [] if value is UNSET else copied_by(layout.rows, value.rows)
     parts = zip(_parts(layout), _parts(value), strict=False)
     return [tensor for part, each in parts for tensor in copied_by(part, each)]
 
