@@ -83,8 +83,9 @@ def require_dtype_rules(near: Tensor, default: int, of_products: int, message: s
     if torch.result_type(never(), 1.0) != default or torch.mm(empty, empty).dtype != of_products:
         prim.RaiseException(message, "builtins.RuntimeError")
 
+# The executor folds `a != a`, and in some builds of libtorch isnan gives an int.
 def is_same_float(a: float, b: float) -> bool:
-    return torch.copysign(1.0, a) == torch.copysign(1.0, b) if a == b else torch.isnan(a) and torch.isnan(b)
+    return torch.copysign(1.0, a) == torch.copysign(1.0, b) if a == b else not (a <= 0 or a > 0 or b <= 0 or b > 0)
 
 def is_mask(x: Tensor) -> bool:
     return x.dtype == BOOL or x.dtype == UINT8

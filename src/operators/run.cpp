@@ -17,6 +17,8 @@ Stack runOperator(const Node* node, Stack arguments) {
   if (isIntegerDivision(node)) requireSafeDivision(arguments[0], arguments[1], node->kind() == aten::remainder);
   if (node->kind() == aten::format) arguments.emplace_back(static_cast<int64_t>(arguments.size()));
   node->getOperation()(arguments);
+  const bool givesBool = node->outputs().size() == 1 && node->output()->type()->cast<c10::BoolType>();
+  if (givesBool && arguments.back().isInt()) arguments.back() = arguments.back().toInt() != 0;  // As isnan may.
   return arguments;
 }
 

@@ -99,7 +99,12 @@ IValue Fallback::runSteps(c10::ArrayRef<IValue> arguments, int64_t samples, Trac
 }
 
 std::optional<std::string> Fallback::needsOrder(c10::ArrayRef<IValue> arguments) const {
-  if (orderedEffect_ || std::ranges::count(isWritten_, true) == 0) return orderedEffect_;
+  if (orderedEffect_ || !writesOverlap(arguments)) return orderedEffect_;
+  return "it may write to an argument that shares memory with itself or another";
+}
+
+bool Fallback::writesOverlap(c10::ArrayRef<IValue> arguments) const {
+  if (std::ranges::count(isWritten_, true) == 0) return false;
   const Signature signature(arguments);
   size_t leaf = 0;
   bool overlaps = false;
@@ -109,8 +114,7 @@ std::optional<std::string> Fallback::needsOrder(c10::ArrayRef<IValue> arguments)
       ++leaf;
     });
   }
-  if (overlaps) return "it may write to an argument that shares memory with itself or another";
-  return std::nullopt;
+  return overlaps;
 }
 
 Stack Fallback::withScratchCopies(c10::ArrayRef<IValue> arguments) const {

@@ -16,6 +16,7 @@ class Fallback {
 
   /// Why the samples must run one after another, if they must.
   std::optional<std::string> needsOrder(c10::ArrayRef<IValue> arguments) const;
+  bool writesOverlap(c10::ArrayRef<IValue> arguments) const;
   bool drawsRandomNumbers() const { return drawsRandomNumbers_; }
 
   /// Of the normalised graph.

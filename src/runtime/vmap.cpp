@@ -235,9 +235,11 @@ class Compiled::Dispatcher {
     }
   }
 
-  IValue runSample(const Stack& arguments, int64_t sample) {
+  IValue runSample(const Stack& batch, int64_t sample) { return runOriginal(sampleOf(batch, sample), sample); }
+
+  IValue runOriginal(const Stack& arguments, int64_t sample) {
     if (const auto lock = lockCaches(); !original_) original_.emplace(program_.original(), schema().name());
-    return runAs(sample, *original_, program_.withSelf(sampleOf(arguments, sample)))[0];
+    return runAs(sample, *original_, program_.withSelf(arguments))[0];
   }
 
   const Fallback& fallbackFor(const Stack& arguments) {
@@ -278,7 +280,7 @@ class Compiled::Dispatcher {
       if (auto result = trySelectForm(request, fallback)) return std::move(*result);
       random.restore();
     }
-    return runSampleBySample(request, random);
+    return runSampleBySample(request, fallback, random);
   }
 
   std::optional<IValue> tryExecutor(Request& request, const Fallback& fallback) {
@@ -336,18 +338,23 @@ class Compiled::Dispatcher {
     return result;
   }
 
-  IValue runSampleBySample(const Request& request, RandomState& random) {
+  IValue runSampleBySample(const Request& request, const Fallback& fallback, RandomState& random) {
     record(request, "Sample by sample, in the interpreter.");
     if (request.samples == 0) {
       throw Error("the batch is empty, so the shape of the result cannot be told: " + request.reasons.back());
     }
+    // Autograd counts the writes to a batch as a whole, and would take one sample's for a change to what another saved.
+    const bool writesCopies = request.refusal != nullptr && !fallback.writesOverlap(request.arguments);
     Stack results;
     for (int64_t sample = 0; sample < request.samples; ++sample) {
       pollInterrupt();
       if (options_.randomness == Randomness::Same) random.restore();
+      const Stack own = samplesOf(request.arguments, sample, 1);
+      const Stack copies = writesCopies ? fallback.withScratchCopies(own) : own;
       // A result may be state that the next sample changes.
-      results.push_back(mapLeaves(runSample(request.arguments, sample),
+      results.push_back(mapLeaves(runOriginal(sampleOf(copies, 0), sample),
                                   [](const IValue& leaf) { return leaf.isTensor() ? leaf.toTensor().clone() : leaf; }));
+      if (writesCopies) fallback.copyBack(own, copies);
       if (options_.randomness == Randomness::Error && random.hasChanged()) {
         throw Error("the program draws random numbers under vmap; pass randomness=\"different\" or \"same\"");
       }

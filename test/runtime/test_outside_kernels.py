@@ -1,5 +1,7 @@
 """Steps that ATen runs have the typed graph's meaning too, though they do not store in place as kernels do."""
 
+import math
+
 import pytest
 import torch
 
@@ -84,3 +86,27 @@ def test_a_list_from_tolist(use):
 def test_attention_without_dropout_draws_nothing():
     f = script("def f(x):\n    return torch.scaled_dot_product_attention(x, x, x) if x.sum() > 0 else x")
     assert_batches(f, MATRICES, way="Kernels and ATen")
+
+
+def test_samples_in_turn_write_their_arguments_and_keep_their_gradients():
+    f = script("def f(x):\n    print('')\n    x[0] = 0.5\n    return x.sin()")
+    batched = cfopt.vmap(f)
+
+    def outcome(model):
+        leaf = MATRICES.clone().requires_grad_()
+        result = model(written := leaf.clone())
+        return result, written, torch.autograd.grad(result.sum() + written.square().sum(), leaf)
+
+    def in_one_step(x):
+        x[:, 0] = 0.5
+        return x.sin()
+
+    assert_same(outcome(batched), outcome(in_one_step))
+    assert batched.explain().startswith("Sample by sample")
+
+
+def test_isnan_of_a_python_number():
+    def f(x, factor: float):
+        return x + 1 if math.isnan(factor) or math.isinf(x[0, 0].item()) else x
+
+    assert_same(cfopt.vmap(torch.jit.script(f), (0, None), fullkernel=True)(MATRICES, math.nan), MATRICES + 1)

@@ -61,9 +61,11 @@ class ArgumentChecks {
   void checkConstant(Value* value, const IValue& wanted, const std::string& name) const {
     if (wanted.isNone()) return;  // Its type says so.
     const bool isNan = wanted.isDouble() && std::isnan(wanted.toDouble());
-    require(emit_, isNan ? emit_.op(aten::isnan, {value}) : emit_.op(aten::eq, {value, literal(emit_, wanted)}),
-            c10::str(name, " must be ", wanted, kAsExported,
-                     wanted.isString() ? "" : "; pass a tensor for a number that varies"));
+    require(
+        emit_,
+        isNan ? emit_.helper("is_same_float", {value, wanted}) : emit_.op(aten::eq, {value, literal(emit_, wanted)}),
+        c10::str(name, " must be ", wanted, kAsExported,
+                 wanted.isString() ? "" : "; pass a tensor for a number that varies"));
   }
 
   void checkTensor(Value* tensor, const Json& facts, const std::string& name) {
