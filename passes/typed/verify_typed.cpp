@@ -24,10 +24,11 @@ const char* faultOf(const Node* node, bool keepsWrites) {
                                [](const torch::jit::Use& use) { return use.user->maybeSchema() == nullptr; });
   };
   for (const Value* output : node->outputs()) {
-    // For PyTorch, the results are put back into their containers, and a raise gets what it needs for its message.
+    // For PyTorch, the results are put back into their containers, and may be absent there.
     const bool isContainer =
         !output->type()->containedTypes().empty() && node->maybeSchema() == nullptr && node->blocks().empty();
-    if (!isTyped(output) && !(keepsWrites && isContainer && isResult(output))) return "a result has no complete type";
+    if (!isTyped(output) && !(keepsWrites && (isContainer || isAbsent(output)) && isResult(output)))
+      return "a result has no complete type";
   }
   if (!keepsWrites && !writtenBy(node).empty()) return "it writes in place";
   if (!keepsWrites && node->kind() == prim::Uninitialized) return "a value is absent";

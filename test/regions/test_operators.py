@@ -126,6 +126,16 @@ def test_sides_that_differ_in_shape_are_refused_with_the_line(strategy):
         traced(cfopt.lower(is_ragged, "trace", strategy), BATCH[0])
 
 
+def test_a_result_that_no_path_sets_for_these_shapes():
+    def returns_early_if_long(x):
+        if x.sum() > 0:
+            if x.size(0) >= 4:
+                return x * 2
+        return x + 1
+
+    assert_close(one_by_one(traced(functional(returns_early_if_long), BATCH[0]), BATCH), BATCH + 1)
+
+
 def test_a_trace_checks_shapes_that_could_not_be_checked_before():
     module = functional(is_ragged)
     with torch.inference_mode():

@@ -126,6 +126,7 @@ TENSORS = {
         m.movedim(0, 1); m.moveaxis(0, 1); a.expand(2, -1)
         a.expand_as(m); a.broadcast_to([2, a.size(0)]); a.unfold(0, 2, 1)
         torch.broadcast_tensors([a, m])[0]; m.unbind(1)[1]; a.split(2)[1]; a.split_with_sizes([1, a.size(0) - 1])[1]
+        torch.unsafe_split(a, 2)[1]; torch.unsafe_split_with_sizes(a, [1, len(a) - 1])[1]
         a.chunk(2)[1]; a.unsafe_chunk(2)[0]; a.unflatten(0, [1, -1]); torch.meshgrid([a, b], indexing="ij")[1]
         torch._unsafe_view(m, [-1]); a.tensor_split(3)[1]; torch.atleast_3d(a); a.resolve_conj()
         m.view(-1); m.view_as(m); m.t().reshape(-1); m.t().reshape_as(m); m.t().contiguous(); m.narrow(1, 1, 2)

@@ -9,7 +9,8 @@ import cfopt
 from runtime.helpers import assert_batches, assert_raises_alike, assert_same, one_by_one, script
 
 X = torch.tensor([[1.0, 2, 3, 4], [-1, -2, -3, -4], [2, 1, 0, 5]])
-SINGULAR = torch.tensor([[[3, 6], [1, 2]]], dtype=torch.float64)
+# Whether LAPACK finds the first to be singular depends on the processor.
+SINGULAR = torch.tensor([[[3, 6], [1, 2]], [[2, 4], [1, 2]]], dtype=torch.float64)
 ANY_WAY = ""
 
 

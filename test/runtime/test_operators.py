@@ -87,6 +87,7 @@ def test_python_numbers():
     results = cfopt.vmap(function_of(NUMBER_HEADER, expressions.NUMBERS), fullkernel=True)(wholes, reals)
     wanted = one_by_one(function_of(NUMBER_HEADER, expressions.NUMBERS), (wholes, reals))
     for use, got, want in zip(expressions.NUMBERS, results, wanted, strict=True):
+        want = want.bool() if use.startswith(("torch.isnan", "torch.isinf")) else want  # Some builds give an int.
         tolerance = {torch.float64: 1e-14, torch.float32: 1e-6}.get(want.dtype, 0)
         assert_same(got, want, rtol=tolerance, atol=0, msg=lambda text, use=use: f"{use}: {text}")
 
