@@ -93,7 +93,9 @@ bool isAmongCodeOfFile(const Node* node) {
   constexpr int kReach = 4;
   const Node *before = node, *after = node;
   for (int step = 0; step < kReach; ++step) {
-    if (isOfSameCallInFile(before = before->prev()) || isOfSameCallInFile(after = after->next())) return true;
+    before = before->prev();
+    after = after->next();
+    if (isOfSameCallInFile(before) || isOfSameCallInFile(after)) return true;
   }
   const Node* owner = node->owningBlock()->owningNode();
   return owner != nullptr && isOfSameCallInFile(owner);
