@@ -2,6 +2,8 @@
 
 #include <torch/csrc/jit/passes/shape_analysis.h>
 
+#include "passes/passes.h"
+#include "passes/support/cleanup.h"
 #include "passes/typed/typed.h"
 #include "specialise/specialise.h"
 #include "support/symbols.h"
@@ -108,6 +110,10 @@ GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers
     if (node->hasAttribute(cf::origin)) node->removeAttribute(cf::origin);
   }
   torch::jit::EraseShapeInformation(body);
+  // Unrolling and folding leave draws without a use, which the original makes all the same.
+  PassContext context;
+  removeDeadCode(*body);
+  keepUnusedDraws(body, context);
   return body;
 }
 

@@ -13,6 +13,9 @@ from .forms import FORMS, Subject
 from .oracle import Difference, NotApplicable, message_of, oracle_for
 
 RIGHT, REFUSED, SKIPPED, KNIFE_EDGE, WRONG = "right", "refused", "not applicable", "knife edge", "WRONG"
+MERGES_TWO_DTYPES = re.compile(
+    r"differ in dtype|cannot be stacked|dtype (Int|Long) and shape (\[[^]]*\]).* dtype (?!\1)(Int|Long) and shape \2"
+)
 
 
 class IllTyped(RuntimeError):
@@ -44,10 +47,7 @@ def _check(form, subject):
     except Difference as difference:
         return Verdict(WRONG, difference.aspect, str(difference))
     except Exception as error:
-        if (
-            re.search("differ in dtype|cannot be stacked", message_of(error))
-            and subject.program.may_merge_two_int_dtypes
-        ):
+        if MERGES_TWO_DTYPES.search(message_of(error)) and subject.program.may_merge_two_int_dtypes:
             return Verdict(REFUSED, "the paths give tensors that differ in dtype", message_of(error))
         return Verdict(WRONG, _without_particulars(message_of(error)), f"raised {message_of(error)}")
     return Verdict(RIGHT)

@@ -117,6 +117,22 @@ def test_a_float_attribute_is_compared_exactly():
         lowered(ROWS[0])
 
 
+@pytest.mark.parametrize("target", ["vmap", "trace"])
+def test_an_unrolled_loop_makes_every_draw(target):
+    @torch.jit.script
+    def f(x):
+        y = x
+        for _ in x:
+            y = torch.randn_like(x) * 2
+        return y
+
+    def seeded(model):
+        torch.manual_seed(0)
+        return model(ROWS[0]), torch.rand(1)
+
+    assert_close(seeded(cfopt.lower(f, target, strict=True, args=(ROWS[0],))), seeded(f))
+
+
 def test_no_grad_is_kept():
     @torch.jit.script
     def f(x):
