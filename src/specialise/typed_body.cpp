@@ -1,9 +1,10 @@
 #include "specialise/typed_body.h"
 
+#include <torch/csrc/jit/passes/dead_code_elimination.h>
 #include <torch/csrc/jit/passes/shape_analysis.h>
 
+#include "analysis/effects.h"
 #include "passes/passes.h"
-#include "passes/support/cleanup.h"
 #include "passes/typed/typed.h"
 #include "specialise/specialise.h"
 #include "support/symbols.h"
@@ -14,6 +15,18 @@ namespace {
 /// A longer loop is better left for PyTorch to run than unrolled.
 constexpr int64_t kMaxTripsForPyTorch = 64;
 constexpr const char* kRemedy = "; lower it again for these, or for none in particular";
+
+bool drawsTensor(const Node* node) {
+  return effectOf(node) == Effect::Random && !node->outputs().empty() && isTensor(node->outputs()[0]);
+}
+
+/// Leaves just the draws that PyTorch's executor would make.
+void settleDraws(const GraphPtr& graph) {
+  if (std::ranges::none_of(allNodes(graph->block()), drawsTensor)) return;
+  PassContext context;
+  keepUnusedDraws(graph, context);
+  torch::jit::EliminateDeadCode(graph);
+}
 
 /// Takes values apart as their examples are, and checks them on the way.
 class Unpacker {
@@ -83,6 +96,7 @@ GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers
     options.variableNumbers.push_back(takesAnyNumbers && (leaf.isInt() || leaf.isDouble() || leaf.isBool()));
   program.appendState(arguments);
   options.variableNumbers.resize(Signature(arguments).leaves.size());
+  settleDraws(program.graph());
   const TypedGraph typed = unrollingIfNeeded(
       [&](bool unrollsEagerly) { return specialise(*program.graph(), arguments, options, unrollsEagerly); });
   typed.requireSomeResult();
@@ -110,10 +124,9 @@ GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers
     if (node->hasAttribute(cf::origin)) node->removeAttribute(cf::origin);
   }
   torch::jit::EraseShapeInformation(body);
-  // Unrolling and folding leave draws without a use, which the original makes all the same.
-  PassContext context;
-  removeDeadCode(*body);
-  keepUnusedDraws(body, context);
+  // Unrolling and folding leave draws that nothing needs, which the original makes all the same.
+  for (Node* draw : allNodes(body->block()) | std::views::filter(drawsTensor))
+    Emitter::after(draw).helper("keep", {draw->outputs()[0]});
   return body;
 }
 

@@ -118,17 +118,21 @@ def test_a_float_attribute_is_compared_exactly():
 
 
 @pytest.mark.parametrize("target", ["vmap", "trace"])
-def test_an_unrolled_loop_makes_every_draw(target):
+def test_it_makes_the_draws_that_the_original_makes(target):
     @torch.jit.script
     def f(x):
+        skipped = torch.randn_like(x)
+        skipped[0] = 1.0
         y = x
         for _ in x:
             y = torch.randn_like(x) * 2
+            y[0] = 1.0
         return y
 
     def seeded(model):
         torch.manual_seed(0)
-        return model(ROWS[0]), torch.rand(1)
+        with torch.jit.optimized_execution(False):
+            return model(ROWS[0]), torch.rand(1)
 
     assert_close(seeded(cfopt.lower(f, target, strict=True, args=(ROWS[0],))), seeded(f))
 
