@@ -30,7 +30,7 @@ void prepareFunction(Graph& graph, PassContext& context) {
       end->prev()->destroy();
     context.changed = true;
   }
-  dropDrawsAsExecutorWould(graph);
+  if (context.dropsDraws) dropDrawsAsExecutorWould(graph);
 }
 
 /// An inlined node points to its callee, whose name a traceback reads when the callee may be long gone.
@@ -87,8 +87,8 @@ void inlineCalls(const GraphPtr& graph, PassContext& context) {
   removeDeadCode(*graph);
 }
 
-void inlineAllCalls(Graph& graph) {
-  PassContext context{.takesOriginals = false};
+void inlineAllCalls(Graph& graph, bool dropsDraws) {
+  PassContext context{.takesOriginals = false, .dropsDraws = dropsDraws};
   inlineCalls(graph.shared_from_this(), context);
 }
 

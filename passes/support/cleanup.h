@@ -5,7 +5,7 @@
 namespace cfopt {
 
 /// Inlines the code that a stock executor runs, helpers included. Throws Error past the limits on size and nesting.
-void inlineAllCalls(Graph& graph);
+void inlineAllCalls(Graph& graph, bool dropsDraws = false);
 
 /// Removes unused nodes, results and loop variables, keeping every write and random draw.
 void removeDeadCode(Graph& graph);

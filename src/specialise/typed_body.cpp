@@ -96,7 +96,7 @@ GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers
     options.variableNumbers.push_back(takesAnyNumbers && (leaf.isInt() || leaf.isDouble() || leaf.isBool()));
   program.appendState(arguments);
   options.variableNumbers.resize(Signature(arguments).leaves.size());
-  settleDraws(program.graph());
+  if (!isLowered) settleDraws(program.graph());
   const TypedGraph typed = unrollingIfNeeded(
       [&](bool unrollsEagerly) { return specialise(*program.graph(), arguments, options, unrollsEagerly); });
   typed.requireSomeResult();

@@ -15,7 +15,7 @@ namespace cfopt {
 std::vector<Unreached> findUnreached(const torch::jit::Module& module, const std::string& method,
                                      const std::vector<torch::jit::Stack>& calls) {
   const GraphPtr graph = graphOf(findMethod(module, method).function()).copy();
-  inlineAllCalls(*graph);
+  inlineAllCalls(*graph, /*dropsDraws=*/true);
   const Dependence dependence(*graph, Aliases(*graph), true);
 
   // Each block sets its entry in a list that is one more argument. Inlined copies of a line share an entry.

@@ -117,7 +117,7 @@ def test_a_float_attribute_is_compared_exactly():
         lowered(ROWS[0])
 
 
-@pytest.mark.parametrize("target", ["vmap", "trace"])
+@pytest.mark.parametrize("target", ["vmap", "trace", "export"])
 def test_it_makes_the_draws_that_the_original_makes(target):
     @torch.jit.script
     def f(x):
@@ -134,7 +134,9 @@ def test_it_makes_the_draws_that_the_original_makes(target):
         with torch.jit.optimized_execution(False):
             return model(ROWS[0]), torch.rand(1)
 
-    assert_close(seeded(cfopt.lower(f, target, strict=True, args=(ROWS[0],))), seeded(f))
+    args = (ROWS[0],)
+    made = cfopt.export(f, args).module() if target == "export" else cfopt.lower(f, target, strict=True, args=args)
+    assert_close(seeded(made), seeded(f))
 
 
 def test_no_grad_is_kept():
