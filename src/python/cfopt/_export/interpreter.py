@@ -27,9 +27,11 @@ from .values import (
     as_tensor,
     containers_of,
     dict_key,
+    inputs_of,
     is_concrete,
     leaves_of,
     map_leaves,
+    outputs_of,
     storage_of,
 )
 
@@ -71,7 +73,7 @@ class Interpreter:
         for node in block.nodes():
             try:
                 with _recording_line_of(node):
-                    self.values.update(zip(node.outputs(), self.evaluate(node), strict=True))
+                    self.values.update(zip(outputs_of(node), self.evaluate(node), strict=True))
             except (Raised, Error):
                 raise
             except Refusal as problem:
@@ -93,7 +95,7 @@ class Interpreter:
         kind = node.kind()
         if kind in HOISTED and self.in_subgraph and node.output() in self.values:
             return [self.values[node.output()]]
-        inputs = [self.values[each] for each in node.inputs()]
+        inputs = [self.values[each] for each in inputs_of(node)]
         self.effects.read |= {id(each): each for each in inputs[kind in _APPENDS :] if isinstance(each, ScriptList)}
         match kind:
             case "prim::If":

@@ -25,8 +25,10 @@ from .values import (
     as_number,
     as_tensor,
     containers_of,
+    inputs_of,
     leaves_of,
     map_leaves,
+    outputs_of,
     storage_of,
 )
 
@@ -102,14 +104,15 @@ class Subgraph:
         for block in owner.blocks():
             defined.update(block.inputs())
             for node in [*block.nodes(), block.returnNode()]:
-                for value in node.inputs():
+                for value in inputs_of(node):
                     if value not in defined and value not in self.captured:
                         self.captured[value] = self.outer.values[value]
-                self._capture(node, defined)
-                if node.kind() in HOISTED and all(each in self.captured for each in node.inputs()):
+                if node.kind() in ("prim::If", "prim::Loop"):
+                    self._capture(node, defined)
+                if node.kind() in HOISTED and all(each in self.captured for each in inputs_of(node)):
                     self.outer.values[node.output()] = self.captured[node.output()] = self.outer.evaluate(node)[0]
                 else:
-                    defined.update(node.outputs())
+                    defined.update(outputs_of(node))
 
     def operands(self) -> list[Any]:
         return [each if _passes_as_is(each) else as_tensor(each) for each in self.leaves]

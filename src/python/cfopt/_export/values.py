@@ -61,6 +61,15 @@ class ScriptList:
         return len(self.items) if self.rows is None else self.rows.size(0)
 
 
+def inputs_of(node: Any) -> list[Any]:
+    """By index, as the node's own iterators end in a C++ exception, which costs more than most nodes do."""
+    return [node.inputsAt(i) for i in range(node.inputsSize())]
+
+
+def outputs_of(node: Any) -> list[Any]:
+    return [node.outputsAt(i) for i in range(node.outputsSize())]
+
+
 def is_concrete(number: Any) -> bool:
     return not isinstance(number, SYMBOLS) or bool(number.node.expr.is_number)
 
