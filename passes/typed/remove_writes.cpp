@@ -120,12 +120,21 @@ class WriteRemover {
       positions->setType(c10::TensorType::createContiguous(at::kLong, *type.device(), sizes));
       elements = reusing(emit.op(cf::store, {old, sameViewOf(emit, target, positions, aliases_), elements}),
                          "cf::store_", root);
+      markIfUnrecorded(elements->node(), target);
     } else if (!elements->node()->hasAttribute(cf::reuses) || elements->node()->input(0) != old) {
       elements = reusing(emit.op(aten::copy, {old, elements}), "aten::copy_", root);
     }
     if (elements->node()->kind() == cf::store || elements->node()->kind() == aten::copy)
       elements->node()->i_(cf::origin, write->i(cf::origin));
     contents[root] = elements;
+  }
+
+  void markIfUnrecorded(Node* store, const Value* target) const {
+    for (; const Value* viewed = viewedBy(target, aliases_); target = viewed) {
+      const Symbol kind = target->node()->kind();
+      if (kind == kPrimData || (kind == aten::detach && !store->hasAttribute(cf::unrecorded)))
+        store->s_(cf::unrecorded, kind.toUnqualString());
+    }
   }
 
   static Value* reusing(Value* result, const char* inPlace, const Value* root) {

@@ -15,6 +15,10 @@ namespace cfopt {
 /// Gives the inputs that were written. What they end up holding is added to the outputs. Throws Refusal.
 std::vector<size_t> removeWrites(Graph& graph);
 
+/// Throws Refusal unless autograd, run on the graph, would give the gradients that it gives in the original. The writes
+/// have been removed, and `written` is what that gave.
+void requireRecordable(const Graph& graph, const std::vector<bool>& isTrained, const std::vector<size_t>& written);
+
 /// Gives zeros to a path that has no value for a tensor, on the device of `neighbour` if one is given.
 void fillAbsent(Graph& graph, Value* neighbour = nullptr);
 

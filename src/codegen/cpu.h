@@ -50,13 +50,17 @@ class CpuKernel {
   CpuKernel(const kernel::Kernel& kernel, const std::string& object, const std::string& notes);
 
   Outcome run(const CpuLaunch& launch) const;
+  /// The copies of each Sum that a launch needs. Each gets a fixed share of the batch, whatever the threads do, so that
+  /// the sums are the same on every run.
+  int64_t copiesOfSums(int64_t samples) const;
   /// The decisions taken, one to a line.
   const std::string& explanation() const { return explanation_; }
 
  private:
-  std::vector<void*> buffersFrom(int64_t sample, const CpuLaunch& launch) const;
+  std::vector<void*> buffersFrom(int64_t sample, int64_t copy, const CpuLaunch& launch) const;
+  double vectorCost() const;
   /// Gives the final Control::stop.
-  int64_t runTeam(const CpuLaunch& launch, void* const* buffers, int64_t samples) const;
+  int64_t runTeam(const CpuLaunch& launch, int64_t first, int64_t samples) const;
 
   std::vector<kernel::Buffer> buffers_;
   std::shared_ptr<void> entry_;

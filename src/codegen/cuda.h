@@ -12,6 +12,9 @@
 
 namespace cfopt::codegen {
 
+/// One for each thread of a warp, so that their atomic additions do not meet. With a stride of 0, one copy serves.
+inline constexpr int64_t kCudaCopiesOfSums = 32;
+
 struct CudaOptions {
   /// The oldest GPU to run on. A driver compiles the PTX for the one it has.
   std::string architecture = "sm_75";

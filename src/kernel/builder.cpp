@@ -104,6 +104,14 @@ void Builder::check(Value condition) {
   if (integerOf(condition) != 1) append({.op = Op::Check, .operands = {condition}});
 }
 
+Value Builder::highest(Value number) {
+  requireOfCaller(typeOf(number) == Type::I64, "Highest takes an I64");
+  if (isConstant(number)) return number;
+  const Value result = newValue({.op = Op::Highest, .type = Type::I64});
+  append({.op = Op::Highest, .operands = {number}, .results = {result}});
+  return result;
+}
+
 void Builder::beginIf(Value condition) {
   requireOfCaller(typeOf(condition) == Type::Bool, "a condition must be a Bool");
   scopes_.push_back({.owner = {.op = Op::If, .operands = {condition}, .line = line_}});

@@ -47,6 +47,7 @@ class Builder {
   Value load(int buffer, Value offset);
   void store(int buffer, Value offset, Value value);
   void check(Value condition);
+  Value highest(Value number);
 
   // beginIf, the first side, beginElse, the second side, endIf.
   void beginIf(Value condition);
@@ -64,7 +65,7 @@ class Builder {
   /// The value of a constant of type F32 or F64.
   std::optional<double> realOf(Value value) const;
 
-  /// How a value was computed. For one that is not pure, `op` is Load, If or Loop and there are no operands.
+  /// How a value was computed. For one that is not pure, `op` is Load, Highest, If or Loop and there are no operands.
   struct Expression {
     Op op;
     Type type;

@@ -51,13 +51,13 @@ std::string_view nameOf(Op op) {
       "bitcast",  "narrow", "fma",   "sqrt",  "floor", "ceil", "trunc", "roundeven", "copysign", "exp",    "exp2",
       "expm1",    "log",    "log2",  "log10", "log1p", "pow",  "hypot", "sin",       "cos",      "tan",    "asin",
       "acos",     "atan",   "atan2", "sinh",  "cosh",  "tanh", "asinh", "acosh",     "atanh",    "erf",    "erfc",
-      "lgamma",   "load",   "store", "check", "if",    "loop"};
+      "lgamma",   "load",   "store", "check", "highest", "if",    "loop"};
   static_assert(kNames.size() == static_cast<size_t>(Op::Loop) + 1);
   return kNames.at(static_cast<size_t>(op));
 }
 
 std::string_view nameOf(Buffer::Role role) {
-  constexpr std::array kNames{"shared", "input", "output", "inout", "private"};
+  constexpr std::array kNames{"shared", "input", "output", "inout", "sum", "private"};
   return kNames.at(static_cast<size_t>(role));
 }
 

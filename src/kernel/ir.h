@@ -44,6 +44,9 @@ enum class Op : uint8_t {
   // (condition). If it is false the sample fails: the launch reports the lowest such sample, whose outputs are
   // unspecified. A failed sample may run on, but never stores to an InOut buffer and never hangs the launch.
   Check,
+  // (number: I64). The highest operand among the samples that run it together, which a back end is free to choose. So
+  // they can count down in step, each joining in at its own number.
+  Highest,
   // (condition). Two blocks without parameters, which yield the results.
   If,
   // (trips: I64, condition, carried...). One block, with the parameters (index: I64, carried...), which yields
@@ -78,13 +81,14 @@ struct Buffer {
     Input,    // Read only, a part per sample.
     Output,   // Written only, a part per sample, after the last Check.
     InOut,    // An Input that is also stored to, after the last Check.
+    Sum,      // Floats that a Store adds to, for all samples. A launch has several copies, which its caller adds up.
     Private,  // The sample's own scratch array, with no initial value. Its Storage is that of a Type.
   };
 
   Role role;
   Storage storage;
   int64_t size;  // Elements for one sample.
-  /// Elements from one sample's part to the next. Without it, the launch gives the stride.
+  /// Elements from one sample's part, or one copy of a Sum, to the next. Without it, the launch gives the stride.
   std::optional<int64_t> sampleStride;
   std::string name;
 };

@@ -21,6 +21,8 @@ void Rewriter::copy(const Instruction& instruction) {
       return build_.store(buffer, operands[0], operands[1]);
     case Op::Check:
       return build_.check(operands[0]);
+    case Op::Highest:
+      return bind(instruction.results[0], build_.highest(operands[0]));
     case Op::If:
       build_.beginIf(operands[0]);
       build_.beginElse(inlineBlock(instruction.blocks[0]));

@@ -35,6 +35,7 @@ class Verifier {
       require(buffer.size >= 0, "a buffer has a negative size");
       require(buffer.role != Buffer::Role::Private || buffer.storage == storageOf(loadedType(buffer.storage)),
               "a private buffer has a narrow storage");
+      require(buffer.role != Buffer::Role::Sum || buffer.storage >= Storage::F32, "a sum is not of F32 or F64");
     }
     visit(kernel_.body, {}, {});
   }
@@ -92,6 +93,8 @@ class Verifier {
       verifyPure(op, instruction.operands, results[0], instruction.immediate, kernel_.types);
     } else if (op == Op::Load || op == Op::Store) {
       visitAccess(instruction, operands, results);
+    } else if (op == Op::Highest) {
+      require(operands == std::vector{Type::I64} && results == operands, "wrong operands or results");
     } else if (op == Op::Loop) {
       const auto before = [&](std::vector<Type> first) {
         first.insert(first.end(), results.begin(), results.end());
@@ -112,7 +115,7 @@ class Verifier {
     require(!operands.empty() && isInteger(operands[0]), "an offset is no integer");
     if (access.op == Op::Load) {
       require(operands.size() == 1 && results == std::vector{element}, "wrong operands or results");
-      require(buffer.role != Buffer::Role::Output, "an output is read");
+      require(buffer.role != Buffer::Role::Output && buffer.role != Buffer::Role::Sum, "an output is read");
     } else {
       require(operands.size() == 2 && operands[1] == element && results.empty(), "wrong operands or results");
       require(buffer.role != Buffer::Role::Shared && buffer.role != Buffer::Role::Input, "an input is written");

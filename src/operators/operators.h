@@ -10,7 +10,8 @@
 namespace cfopt {
 namespace forms {
 class Call;
-}
+class Pullback;
+}  // namespace forms
 
 enum Trait : uint32_t {
   kReadsData = 1U << 0,         // Gives a Python value made from a tensor's elements.
@@ -38,6 +39,8 @@ enum Trait : uint32_t {
   kReshapes = 1U << 22,         // Gives the same elements in row-major order. Whether as a view depends on the strides.
   kViewsOnlyOperand = 1U << 23,   // Given a list of one tensor, it may give a view of that.
   kMisbatchesScalars = 1U << 24,  // Under vmap, it promotes a sample's 0-d tensor as if that had dimensions.
+  kViews = 1U << 25,              // In a typed graph, it gives a view where the strides allow one.
+  kUpdates = 1U << 26,            // Gives its first operand, with some elements replaced or added to.
 };
 
 /// Operands on which a stray value would raise an error. They get a harmless one in dead lanes, and as stand-ins.
@@ -49,6 +52,8 @@ struct Guard {
 
 /// Writes the kernel code of one call.
 using KernelForm = std::function<void(forms::Call&)>;
+/// Writes the kernel code that adds the gradients of one call's operands, as autograd computes them.
+using Derivative = std::function<void(forms::Pullback&)>;
 
 /// A row serves every overload of its operators, and their in-place forms. An operator with no row is taken to be
 /// costly and nonlinear, and to accept any values.
@@ -58,9 +63,9 @@ struct Operator {
   /// How a kernel holds it, if one can: by a form of its own, or by a TorchScript function of other operators. That
   /// takes the schema's arguments, and raises to refuse them.
   std::variant<std::monostate, KernelForm, const char*> kernel;
+  /// For a kernel form. A view needs none, since its gradient is the same view of its operand's.
+  Derivative derivative;
   Guard guard;
-  /// A TorchScript function from the result's gradient, the result and the arguments to the arguments' gradients.
-  const char* derivative = nullptr;
 
   bool fitsKernels() const { return kernel.index() != 0; }
   /// Null unless `kernel` is such a function.

@@ -1,7 +1,7 @@
 // A graph's kernel for one signature, ready to launch.
 #pragma once
 
-#include "runtime/launcher.h"
+#include "runtime/backward_kernels.h"
 #include "runtime/signature_cache.h"
 
 namespace cfopt {
@@ -9,24 +9,27 @@ namespace cfopt {
 class CompiledKernel {
  public:
   /// Throws Refusal.
-  CompiledKernel(const Graph& graph, c10::ArrayRef<IValue> arguments, const translate::Settings& settings);
+  CompiledKernel(const Graph& graph, c10::ArrayRef<IValue> arguments, translate::Settings settings);
 
+  /// Without its Routine.
   const translate::Translation& translation() const { return translation_; }
   const TypedGraph& typed() const { return translation_.typed; }
-  std::string explanation() const { return launcher_->explanation(); }
+  std::string explanation() const;
 
   /// Why it cannot take these very tensors, if it cannot.
   std::optional<Refusal> refusalFor(const Signature& signature) const;
 
-  /// Gives the graph's outputs, with Batched leaves unless the kernel is for a single sample. Throws SampleFailed.
-  Stack run(const Signature& signature, int64_t samples) const;
+  /// Gives the graph's outputs, with Batched leaves unless the kernel is for a single sample. Autograd records the call
+  /// if the signature needs that. Throws SampleFailed.
+  Stack run(const Stack& arguments, const Signature& signature, int64_t samples) const;
 
  private:
-  IValue wrapResult(at::Tensor result, const Layout& layout) const;
+  Stack launch(const Signature& signature, int64_t samples) const;
 
   bool isSingle_;
   translate::Translation translation_;
-  std::unique_ptr<Launcher> launcher_;
+  std::optional<LoadedRoutine> routine_;
+  std::shared_ptr<const BackwardKernels> backward_;
 };
 
 using KernelCache = SignatureCache<CompiledKernel>;

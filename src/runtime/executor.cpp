@@ -193,7 +193,10 @@ class Execution {
       const Signature signature(arguments);
       if (!kernel->pattern.matches(signature)) kernel = step.kernels->find(arguments, signature);
       refusal = kernel->refusal ? kernel->refusal : kernel->product->refusalFor(signature);
-      if (!refusal) return launch(step, *kernel->product, inputs, signature, rows);
+      // The program may have asked for them itself, just before this step.
+      if (!refusal && signature.needsGradients() && !plan_.mayRecordKernels())
+        refusal.emplace("an operand requires gradients, and may be written before the backward pass");
+      if (!refusal) return launch(step, *kernel->product, arguments, signature, rows);
     }
     trace_.addRefusal(step, *refusal);
     return runSteps(plan_.split(step, step.originalOf(refusal->node)), step.outputs, rows);
@@ -213,7 +216,7 @@ class Execution {
                const Rows& rows) {
     trace_.add(step, rows->count());
     try {
-      return spreadOver(rows, kernel.run(signature, rows->count()));
+      return spreadOver(rows, kernel.run(inputs, signature, rows->count()));
     } catch (const SampleFailed& failure) {
       if (plan_.isSingle()) return step.interpreter->run(inputs);
       throw SampleFailed(rows->sampleAt(failure.sample));
@@ -332,13 +335,13 @@ Stack execute(const Plan& plan, c10::ArrayRef<IValue> arguments, int64_t samples
 
 Stack execute(const TypedPlan& plan, c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace) {
   const TypedGraph& typed = plan.typed;
-  const Stack leaves = Signature(arguments).leaves;
+  const Stack leaves = leavesOf(arguments);
   const Stack outputs =
       execute(plan.plan, c10::fmap(typed.inputLeaves, [&](size_t leaf) { return leaves[leaf]; }), samples, trace);
-  for (size_t output = outputs.size() - typed.writtenLeaves.size(); const size_t leaf : typed.writtenLeaves)
-    tensorOf(leaves[leaf])->copy_(*tensorOf(outputs[output++]));
-  return mapLeavesOf(typed.results, isBoxed<ResultLeaf>,
-                     [&](const IValue& leaf) { return outputs[unbox<ResultLeaf>(leaf)->index]; });
+  Stack results = mapLeavesOf(typed.results, isBoxed<ResultLeaf>,
+                              [&](const IValue& leaf) { return outputs[unbox<ResultLeaf>(leaf)->index]; });
+  results.insert(results.end(), outputs.end() - std::ssize(typed.writtenLeaves), outputs.end());
+  return results;
 }
 
 }  // namespace cfopt

@@ -32,7 +32,7 @@ class Trace {
 /// For a batch, it throws Refusal, or SampleFailed for some sample that fails, which need not be the lowest. For a
 /// single sample it throws the program's own errors.
 Stack execute(const Plan& plan, c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace);
-/// It stores to the arguments that the program writes.
+/// What is to be stored to the arguments that the program writes follows its outputs.
 Stack execute(const TypedPlan& plan, c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace);
 
 }  // namespace cfopt

@@ -87,15 +87,25 @@ Fallback::Fallback(Graph& graph, c10::ArrayRef<IValue> arguments, size_t firstAt
   translate::Settings settings{
       {.reader = Reader::Executor, .maxUnrolledTrips = plan_->refusal() ? INT64_MAX : kMaxPlannedTrips}};
   settings.fastmath = fastmath;
-  typedPlans_.emplace(stepped, settings);
+  typedPlans_.emplace(graph_, settings);
+  hasLostGradModes_ = std::ranges::any_of(allNodes(graph_->block()), handlesNoGradContext);
+  rerun_ = std::make_shared<Rerun>(*graph_);
 }
 
 IValue Fallback::runSteps(c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace) const {
-  const auto typed = typedPlans_->find(arguments, Signature(arguments));
+  const Signature signature(arguments);
+  const auto typed = typedPlans_->find(arguments, signature);
   trace.planOwner = typed;
-  if (typed->product) return execute(*typed->product, arguments, samples, trace)[0];
-  if (plan_->refusal()) throw Refusal(*typed->refusal);
-  return execute(*plan_, arguments, samples, trace)[0];
+  if (!typed->product && (plan_->refusal() || (signature.needsGradients() && !planKeepsGradients())))
+    throw Refusal(*typed->refusal);
+  const auto run = [&](const Stack& given) {
+    return typed->product ? execute(*typed->product, given, samples, trace) : execute(*plan_, given, samples, trace);
+  };
+  const std::vector<size_t> written = typed->product ? typed->product->typed.writtenLeaves : std::vector<size_t>();
+  if (signature.needsGradients()) return recordSteps({arguments.vec(), samples, written}, run, rerun_)[0];
+  const Stack outputs = run(arguments.vec());
+  for (size_t output = 1; const size_t leaf : written) tensorOf(signature.leaves[leaf])->copy_(*tensorOf(outputs[output++]));
+  return outputs[0];
 }
 
 std::optional<std::string> Fallback::needsOrder(c10::ArrayRef<IValue> arguments) const {

@@ -21,6 +21,9 @@ class Fallback {
 
   /// Of the normalised graph.
   const Plan& plan() const { return *plan_; }
+  /// Whether autograd may record its steps.
+  bool planKeepsGradients() const { return !hasLostGradModes_ && plan_->mayRecordKernels(); }
+  const Rerun& rerun() const { return *rerun_; }
   /// Runs a batch by the plan of its typed graph, or else by that one. Throws as `execute` does.
   IValue runSteps(c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace) const;
 
@@ -41,6 +44,8 @@ class Fallback {
   std::vector<bool> isWritten_;  // By input.
   std::optional<std::string> orderedEffect_;
   bool drawsRandomNumbers_ = false;
+  bool hasLostGradModes_ = false;  // In the plan.
+  std::shared_ptr<const Rerun> rerun_;
   std::optional<Plan> plan_;
   std::optional<SignatureCache<TypedPlan>> typedPlans_;
   mutable std::unique_ptr<const SelectForm> selectForm_;

@@ -23,7 +23,8 @@ class CpuLauncher final : public Launcher {
       : kernel_(kernel), fastmath_(fastmath), wide_(codegen::compileForCpu(kernel, {.fastmath = fastmath})) {}
 
   std::optional<int64_t> run(const Launch& launch) const override {
-    if (launch.samples > kTinyBatch) return runOn(*wide_, launch);
+    // A second kernel would add in another order.
+    if (launch.samples > kTinyBatch || wide_->copiesOfSums(launch.samples) > 0) return runOn(*wide_, launch);
     if (slowTinyLaunches_ >= kSlowLaunchesBeforeNarrow) {
       std::call_once(narrowOnce_,
                      [&] { narrow_ = codegen::compileForCpu(kernel_, {.fastmath = fastmath_, .lanes = kTinyBatch}); });
@@ -35,6 +36,7 @@ class CpuLauncher final : public Launcher {
     return failed;
   }
 
+  int64_t copiesOfSums(int64_t samples, int64_t /*elements*/) const override { return wide_->copiesOfSums(samples); }
   std::string explanation() const override { return wide_->explanation(); }
 
  private:

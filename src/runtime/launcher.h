@@ -24,6 +24,8 @@ class Launcher {
 
   /// Gives the lowest sample that failed a Check. Throws Interrupted.
   virtual std::optional<int64_t> run(const Launch& launch) const = 0;
+  /// The copies of each Sum that a launch needs, if they have this many elements in all.
+  virtual int64_t copiesOfSums(int64_t samples, int64_t elements) const = 0;
   /// The back end's decisions, one to a line.
   virtual std::string explanation() const = 0;
 };

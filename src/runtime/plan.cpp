@@ -2,6 +2,7 @@
 
 #include "analysis/copy_hazards.h"
 #include "analysis/effects.h"
+#include "analysis/gradient_flow.h"
 #include "operators/operators.h"
 #include "passes/pipeline.h"
 #include "runtime/process.h"
@@ -97,6 +98,20 @@ void markDying(Steps& steps, const std::vector<Node*>& nodes) {
         step.dying.push_back(input);
     }
   }
+}
+
+TypedGraph typedForPlan(const Graph& graph, c10::ArrayRef<IValue> arguments, SpecialiseOptions options) {
+  options.differentiates = Signature(arguments).needsGradients();
+  TypedGraph typed =
+      unrollingIfNeeded([&](bool unrollsEagerly) { return specialise(graph, arguments, options, unrollsEagerly); });
+  if (!options.differentiates) return typed;
+  const ActiveValues active = findActive(*typed.graph, typed.isTrained);
+  for (Node* node : allNodes(typed.graph->block())) {
+    if (node->hasAttribute(cf::unrecorded) && active.contains(node->output()))
+      throw Refusal("it writes to a tensor that requires gradients, without recording that", typed.originOf(node));
+    if (node->hasAttribute(cf::reuses)) node->removeAttribute(cf::reuses);  // Autograd may have saved the old elements.
+  }
+  return typed;
 }
 
 }  // namespace
@@ -280,8 +295,7 @@ void Plan::complete(Step& step) const {
 }
 
 TypedPlan::TypedPlan(const Graph& graph, c10::ArrayRef<IValue> arguments, const translate::Settings& settings)
-    : typed(unrollingIfNeeded(
-          [&](bool unrollsEagerly) { return specialise(graph, arguments, settings, unrollsEagerly); })),
+    : typed(typedForPlan(graph, arguments, settings)),
       plan(typed.graph,
            c10::fmap(typed.inputLeaves,
                      [leaves = Signature(arguments).leaves](size_t leaf) { return isBatchedLeaf(leaves[leaf]); }),

@@ -49,6 +49,8 @@ class Plan {
   bool isSingle() const { return isSingle_; }
   /// Whether the value may differ from sample to sample.
   bool varies(const Value* value) const { return varying_.contains(value); }
+  /// A kernel saves all its operands for the backward pass, which nothing may then write.
+  bool mayRecordKernels() const { return aliases_.tensorWrites().empty(); }
   /// Why the executor cannot run the graph faithfully, if it cannot.
   const std::optional<Refusal>& refusal() const { return refusal_; }
 

@@ -49,6 +49,14 @@ void runOnThreads(int count, const std::function<void()>& work) {
                                                            1);
 }
 
+bool isUnderTransform() {
+  using c10::DispatchKey;
+  constexpr c10::DispatchKeySet kTransforms{DispatchKey::FuncTorchDynamicLayerFrontMode, DispatchKey::Python,
+                                            DispatchKey::Tracer,    DispatchKey::Functionalize, DispatchKey::PreDispatch,
+                                            DispatchKey::VmapMode};
+  return c10::impl::tls_local_dispatch_key_set().included_.has_any(kTransforms);
+}
+
 InterruptScope::InterruptScope(const std::function<bool()>& interrupted) : outer_(polling.question) {
   polling.question = interrupted ? &interrupted : nullptr;
 }

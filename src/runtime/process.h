@@ -1,4 +1,4 @@
-// What the runtime needs of the process: a lock, threads and interrupts, all of which survive fork().
+// What the runtime needs of the process: its modes; and a lock, threads and interrupts, all of which survive fork().
 #pragma once
 
 #include <functional>
@@ -13,6 +13,9 @@ std::unique_lock<std::mutex> lockCaches();
 int threadCount();
 /// Calls `work` on up to `count` of ATen's threads.
 void runOnThreads(int count, const std::function<void()>& work);
+
+/// Whether this thread is under a transform of torch.func, a tracer or a dispatch mode.
+bool isUnderTransform();
 
 /// Makes `interrupted` the question that this thread asks while the scope lasts.
 class InterruptScope {

@@ -29,22 +29,18 @@ bool holdsTrainableTensor(const IValue& object) {
 
 /// What keeps a call out of generated code, whatever the program is; null if nothing does.
 const char* refusalOfCall(const Signature& signature) {
-  using c10::DispatchKey;
-  constexpr c10::DispatchKeySet kTransforms{DispatchKey::FuncTorchDynamicLayerFrontMode, DispatchKey::Python,
-                                            DispatchKey::Tracer, DispatchKey::Functionalize, DispatchKey::PreDispatch};
-  const c10::impl::LocalDispatchKeySet keys = c10::impl::tls_local_dispatch_key_set();
-  if (keys.included_.has_any(kTransforms)) return "it is called under a transform, a tracer or a dispatch mode";
-  if (!keys.excluded_.has_all(c10::autocast_dispatch_keyset)) return "it is called under autocast";
-  const bool records = at::GradMode::is_enabled();
-  bool needsGradients = false;
+  if (isUnderTransform()) return "it is called under a transform, a tracer or a dispatch mode";
+  if (!c10::impl::tls_local_dispatch_key_set().excluded_.has_all(c10::autocast_dispatch_keyset))
+    return "it is called under autocast";
   for (const IValue& leaf : signature.leaves) {
-    needsGradients |= records && leaf.isObject() && holdsTrainableTensor(leaf);
+    if (at::GradMode::is_enabled() && leaf.isObject() && holdsTrainableTensor(leaf))
+      return "gradients are needed of a module that it assigns to or passes on (under torch.no_grad() they are not)";
     const at::Tensor* tensor = tensorOf(leaf);
     if (tensor == nullptr || !tensor->defined()) continue;
-    if (tensor->key_set().has(DispatchKey::Python)) return "an argument is a tensor subclass";
-    needsGradients |= (records && tensor->requires_grad()) || tensor->_fw_grad(0).defined();
+    if (tensor->key_set().has(c10::DispatchKey::Python)) return "an argument is a tensor subclass";
+    if (tensor->_fw_grad(0).defined()) return "an argument has a forward-mode gradient";
   }
-  return needsGradients ? "gradients are needed (under torch.no_grad() they are not)" : nullptr;
+  return nullptr;
 }
 
 bool isUnderVmap() {
@@ -113,9 +109,8 @@ class Compiled::Dispatcher {
       : program_(std::move(program)),
         options_(std::move(options)),
         isSingle_(isSingle),
-        graph_(withoutGradModes(*program_.graph())),
-        kernels_(graph_, settings(false)),
-        diagnoses_(graph_, settings(true)) {}
+        kernels_(program_.graph(), settings(false)),
+        diagnoses_(program_.graph(), settings(true)) {}
 
   const c10::FunctionSchema& schema() const { return program_.schema(); }
 
@@ -186,7 +181,7 @@ class Compiled::Dispatcher {
     }
     record([found] { return "One kernel.\n" + indented(found->product->explanation()); });
     try {
-      return kernel->run(request.signature, request.samples)[0];
+      return kernel->run(request.arguments, request.signature, request.samples)[0];
     } catch (const SampleFailed& failure) {
       return recover(request, *kernel, failure.sample);
     }
@@ -195,6 +190,12 @@ class Compiled::Dispatcher {
   /// Throws the sample's error. If it has none, it only did what the kernel does not cover, such as cut a slice short.
   std::optional<IValue> recover(Request& request, const CompiledKernel& kernel, int64_t sample) {
     const bool writes = !kernel.typed().writtenLeaves.empty();
+    // A recorded kernel has written nothing, and the slower ways will find the error.
+    if (writes && !isSingle_ && request.signature.needsGradients()) {
+      if (options_.fullkernel) runSample(fallbackFor(request.arguments).withScratchCopies(request.arguments), sample);
+      request.reasons.push_back(c10::str("sample ", sample, " fails a check in the kernel"));
+      return std::nullopt;
+    }
     if (!writes && !kernel.translation().raiseStatements.empty()) raiseIfStatementIsReached(request, sample);
     IValue result = runSample(request.arguments, sample);
     request.reasons.push_back(c10::str("sample ", sample, " fails a check in the kernel, but not in the interpreter"));
@@ -214,7 +215,7 @@ class Compiled::Dispatcher {
     const auto entry = diagnoses_.find(arguments, signature);
     const auto& kernel = entry->product;
     if (!kernel) return;
-    const IValue found = kernel->run(signature, 1)[0];
+    const IValue found = kernel->run(arguments, signature, 1)[0];
     const int64_t site = found.isInt() ? found.toInt() : *tensorOf(found)->const_data_ptr<int64_t>();
     if (site < 1) return;
     Graph statement;
@@ -253,14 +254,17 @@ class Compiled::Dispatcher {
 
   IValue runSingle(Request& request) {
     if (request.refusal == nullptr) {
-      const Plan& plan = fallbackFor(request.arguments).plan();
-      if (!plan.refusal()) {
+      const Fallback& fallback = fallbackFor(request.arguments);
+      const Plan& plan = fallback.plan();
+      const bool losesGradients = request.signature.needsGradients() && !fallback.planKeepsGradients();
+      if (!plan.refusal() && !losesGradients) {
         Trace trace;
         IValue result = execute(plan, request.arguments, 1, trace)[0];
         record(request, "Kernels and ATen.", [trace = std::move(trace)] { return trace.str(true); });
         return result;
       }
-      request.reasons.push_back(plan.refusal()->describe());
+      request.reasons.push_back(plan.refusal() ? plan.refusal()->describe()
+                                               : "gradients are needed, and it writes in place or uses no_grad");
     } else if (isUnderVmap()) {
       const Fallback::SelectForm& form = fallbackFor(request.arguments).selectForm();
       record(request, "The select form, in the interpreter.", [&form] { return form.remarks; });
@@ -290,7 +294,10 @@ class Compiled::Dispatcher {
       const Stack copies = fallback.withScratchCopies(request.arguments);
       IValue result = fallback.runSteps(copies, request.samples, trace);
       fallback.copyBack(request.arguments, copies);
-      record(request, "Kernels and ATen.", [trace = std::move(trace)] { return trace.str(false); });
+      record(request, "Kernels and ATen.", [trace = std::move(trace), &fallback, isRecorded = request.signature.needsGradients()] {
+        if (!isRecorded) return trace.str(false);
+        return trace.str(false) + "The backward pass goes back through these steps, each on the same samples.\n" + fallback.rerun().explanation();
+      });
       return result;
     } catch (const Refusal& refusal) {
       request.reasons.push_back(refusal.describe());
@@ -344,7 +351,7 @@ class Compiled::Dispatcher {
       throw Error("the batch is empty, so the shape of the result cannot be told: " + request.reasons.back());
     }
     // Autograd counts the writes to a batch as a whole, and would take one sample's for a change to what another saved.
-    const bool writesCopies = request.refusal != nullptr && !fallback.writesOverlap(request.arguments);
+    const bool writesCopies = (request.refusal != nullptr || request.signature.needsGradients()) && !fallback.writesOverlap(request.arguments);
     Stack results;
     for (int64_t sample = 0; sample < request.samples; ++sample) {
       pollInterrupt();
@@ -365,7 +372,6 @@ class Compiled::Dispatcher {
   const Program program_;
   const VmapOptions options_;
   const bool isSingle_;
-  const GraphPtr graph_;
   const KernelCache kernels_;
   const KernelCache diagnoses_;
 

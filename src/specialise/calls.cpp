@@ -174,11 +174,17 @@ IValue Evaluator::declareResult(Value* value, const IValue& model, const Stack& 
   return Residue::declare(value, std::move(result));
 }
 
-Stack Evaluator::apply(Node* node, const Stack& inputs) {
-  requireTypable(node, inputs);
+Stack Evaluator::apply(Node* node, const Stack& given) {
+  requireTypable(node, given);
   if (node->outputs().empty()) return {};
-  const Stack models = probe(node, inputs);
-  if (!writtenBy(node).empty()) return {applyWrite(node, inputs)};
+  const Stack models = probe(node, given);
+  if (!writtenBy(node).empty()) {
+    applyWrite(node, detachOperands(node, given));
+    return {given[0]};
+  }
+  // An operator that gives its very operand leaves that its history.
+  const bool givesOperand = models[0].isTensor() && !given.empty() && models[0].isSameIdentity(modelOf(given[0]));
+  const Stack inputs = givesOperand ? given : detachOperands(node, given);
   const std::string_view name = pureName(node);
   if (isFor(Reader::Kernel) && isArithmetic(node)) {
     node->destroy();

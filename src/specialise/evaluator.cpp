@@ -248,10 +248,7 @@ Stack Evaluator::evaluateNode(const Node* node, Stack inputs) {
     return {constructContainer(node, {elements.begin() + node->i(attr::beg), elements.begin() + node->i(attr::end)})};
   }
   if (isContainerOperator(node)) return evaluateContainerOperator(node, std::move(inputs));
-  if (isFor(Reader::PyTorch) && handlesNoGradContext(node)) {
-    Node* made = keep(node, inputs);
-    return c10::fmap(made->outputs(), [](Value* output) { return box(Variable{output}); });
-  }
+  if (handlesNoGradContext(node)) return evaluateNoGradContext(node, inputs);
 
   for (const IValue& input : inputs) forEachLeaf(input, [&](const IValue& leaf) { requireUsable(leaf); });
   if (kind == prim::isinstance) return {isInstance(node, inputs[0])};
@@ -286,13 +283,7 @@ Stack Evaluator::evaluateQuery(const Node* node, Stack inputs) {
   }
   if (std::ranges::any_of(inputs, [](const IValue& input) { return input.isCapsule() && tensorIn(input) == nullptr; }))
     refuseUnknownNumber("an operand");
-  if (!has(node, kReadsMode)) return evaluateKnown(node, c10::fmap(inputs, modelOf));
-  // The mode changes nothing, since no gradients are needed, but the program may ask for it.
-  if (tensor != nullptr && tensor->mayRequireGrad) throw Refusal("the tensor may require gradients");
-  if (inputs.empty() || tensor != nullptr) return {tensor != nullptr ? name == "is_leaf" : isGradEnabled_};
-  if (inputs[0].toBool() && !callerRecords_) throw Refusal("it turns gradients on");
-  isGradEnabled_ = inputs[0].toBool();
-  return {IValue()};
+  return has(node, kReadsMode) ? evaluateModeQuery(node, inputs) : evaluateKnown(node, c10::fmap(inputs, modelOf));
 }
 
 Stack Evaluator::evaluateKnown(const Node* node, Stack inputs) {
@@ -332,6 +323,8 @@ IValue Evaluator::elementAt(const Stack& elements, const IValue& position) {
   };
   if (first != nullptr && first->row && modelOf(first->base).toTensor().size(first->row->first) == count &&
       std::ranges::all_of(std::views::iota(int64_t{0}, count), isRow)) {
+    // The rows were taken earlier, whatever the grad mode is now.
+    const auto restore = c10::make_scope_exit([&, was = std::exchange(isGradEnabled_, true)] { isGradEnabled_ = was; });
     return call(aten::select, {first->base, first->row->first, position});
   }
 

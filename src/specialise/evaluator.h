@@ -49,18 +49,24 @@ class Evaluator {
   /// The one element of `tensor`, as a number of the type of `model`.
   IValue readAs(const IValue& model, const IValue& tensor);
   /// Takes a new node of the residue, and gives it types or replaces it.
-  Stack apply(Node* node, const Stack& inputs);
+  Stack apply(Node* node, const Stack& given);
   void requireTypable(const Node* node, const Stack& inputs) const;
   Stack probe(Node* node, const Stack& inputs);
   IValue declareResult(Value* value, const IValue& model, const Stack& inputs);
   Stack decompose(torch::jit::Function& function, const Stack& inputs, const Stack& models);
   Stack applyNumberRule(std::string_view name, const Stack& inputs, const Stack& models);
 
+  // grad_modes.cpp
+  Stack evaluateNoGradContext(const Node* node, const Stack& inputs);
+  Stack evaluateModeQuery(const Node* node, const Stack& inputs);
+  /// Under no_grad, gives the new node detached operands, and gives those.
+  Stack detachOperands(Node* node, const Stack& inputs);
+
   // views.cpp
   IValue applyView(Node* node, const Stack& inputs, const at::Tensor& model);
   IValue applySplit(Node* node, const Stack& inputs, const IValue& models);
   IValue evaluateMovingSlice(const Node* node, const Stack& inputs);
-  IValue applyWrite(Node* node, const Stack& inputs);
+  void applyWrite(Node* node, const Stack& inputs);
   IValue listOfElements(const IValue& tensor, const IValue& model);
 
   // branches.cpp

@@ -79,6 +79,17 @@ const at::Tensor* tensorOf(const IValue& leaf) {
   return batched != nullptr ? &batched->samples : nullptr;
 }
 
+Stack mapTensors(c10::ArrayRef<IValue> trees, c10::function_ref<at::Tensor(const at::Tensor&, size_t)> change) {
+  size_t count = 0;
+  const auto changeLeaf = [&](const IValue& leaf) -> IValue {
+    const size_t number = count++;
+    if (leaf.isTensor()) return change(leaf.toTensor(), number);
+    const Batched* batched = unbox<Batched>(leaf);
+    return batched != nullptr ? box(Batched{change(batched->samples, number), batched->isNumber}) : leaf;
+  };
+  return c10::fmap(trees, [&](const IValue& tree) { return mapLeaves(tree, changeLeaf); });
+}
+
 bool isPlainMemory(const at::Tensor& tensor) {
   using c10::DispatchKey;
   constexpr c10::DispatchKeySet kSpecial{DispatchKey::Python,           DispatchKey::Functionalize,
@@ -102,6 +113,15 @@ bool overlapsItself(const at::Tensor& tensor) {
   return false;
 }
 
+at::Tensor copyWithStrides(const at::Tensor& tensor, at::IntArrayRef strides) {
+  at::Tensor distinct = tensor;
+  for (int64_t dim = 0; dim < tensor.dim(); ++dim) {
+    if (strides[dim] == 0 && tensor.size(dim) > 1) distinct = distinct.narrow(dim, 0, 1);
+  }
+  const at::Tensor copy = at::empty_strided(distinct.sizes(), strides, tensor.options()).copy_(distinct);
+  return distinct.is_same(tensor) ? copy : copy.expand(tensor.sizes());
+}
+
 Signature::Signature(c10::ArrayRef<IValue> arguments) {
   leaves.reserve(arguments.size());
   layouts.reserve(arguments.size());
@@ -117,6 +137,12 @@ std::optional<c10::Device> Signature::device() const {
     found = layout->device;
   }
   return found.value_or(c10::Device(c10::kCPU));
+}
+
+bool Signature::needsGradients() const {
+  return at::GradMode::is_enabled() && std::ranges::any_of(leaves, [](const IValue& leaf) {
+           return tensorOf(leaf) != nullptr && tensorOf(leaf)->requires_grad();
+         });
 }
 
 SignaturePattern::SignaturePattern(Signature signature, std::vector<bool> variableNumbers)

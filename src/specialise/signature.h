@@ -33,11 +33,17 @@ struct Layout {
 /// The tensor behind a leaf, batched or shared; null if there is none.
 const at::Tensor* tensorOf(const IValue& leaf);
 
+/// Replaces the tensor behind each such leaf. `change` also gets the number of the leaf, among all of them.
+Stack mapTensors(c10::ArrayRef<IValue> trees, c10::function_ref<at::Tensor(const at::Tensor&, size_t)> change);
+
 /// Whether `tensor` is ordinary strided memory: not sparse, lazily negated, a subclass or the wrapper of a transform.
 bool isPlainMemory(const at::Tensor& tensor);
 
 /// Whether several elements may be one place in memory.
 bool overlapsItself(const at::Tensor& tensor);
+
+/// A copy whose elements lie at these strides, some of which may be 0.
+at::Tensor copyWithStrides(const at::Tensor& tensor, at::IntArrayRef strides);
 
 /// A list of arguments, flattened.
 struct Signature {
@@ -45,6 +51,8 @@ struct Signature {
 
   /// That of the tensors, or nothing if they are on several.
   std::optional<c10::Device> device() const;
+  /// Whether autograd records what is done to some leaf.
+  bool needsGradients() const;
 
   Stack leaves;
   std::vector<std::optional<Layout>> layouts;  // For each leaf that is plain memory.

@@ -55,6 +55,7 @@ class Specialiser {
       return given;
     }
     typed_.inputLeaves.push_back(leaf);
+    typed_.isTrained.push_back(options_.differentiates && variable.mayRequireGrad);
     return Residue::declare(residue_.graph().addInput(name), std::move(variable));
   }
 
@@ -140,7 +141,9 @@ TypedGraph specialise(const Graph& source, c10::ArrayRef<IValue> arguments, cons
   if (!keepsWrites) {
     if (options.isSingle) findAliasedResults(typed);
     try {
-      for (const size_t input : removeWrites(*typed.graph)) typed.writtenLeaves.push_back(typed.inputLeaves[input]);
+      const std::vector<size_t> written = removeWrites(*typed.graph);
+      for (const size_t input : written) typed.writtenLeaves.push_back(typed.inputLeaves[input]);
+      if (options.differentiates) requireRecordable(*typed.graph, typed.isTrained, written);
     } catch (Refusal& refusal) {
       refusal.node = typed.originOf(refusal.node);
       throw;

@@ -25,6 +25,8 @@ struct SpecialiseOptions {
   std::vector<bool> variableNumbers;
   /// Takes each argument to be there, wherever it is, and makes it the default.
   std::optional<c10::Device> device;
+  /// Gradients will be taken of the graph, so it detaches the operands of whatever runs under no_grad.
+  bool differentiates = false;
 };
 
 /// A boxed leaf that stands for an output of the typed graph.
@@ -39,6 +41,8 @@ struct TypedGraph {
   GraphPtr graph;
   /// The leaf of the arguments that each input stands for.
   std::vector<size_t> inputLeaves;
+  /// By input: whether it needs a gradient.
+  std::vector<bool> isTrained;
   /// The source's outputs, with a ResultLeaf for whatever is not known now. For PyTorch they are the graph's own.
   Stack results;
   /// The leaves that the last outputs are to be stored to.

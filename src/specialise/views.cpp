@@ -151,7 +151,8 @@ IValue Evaluator::evaluateMovingSlice(const Node* node, const Stack& inputs) {
   if (std::ranges::any_of(terms, [](const auto& term) { return term.second != 0; }) || length < 1 ||
       length > self.size(inputs[1].toInt()))
     refuseUnknownNumber("the length of the slice");
-  return declareResult(keep(node, inputs)->output(), self.narrow(inputs[1].toInt(), 0, length), inputs);
+  Node* slice = keep(node, inputs);
+  return declareResult(slice->output(), self.narrow(inputs[1].toInt(), 0, length), detachOperands(slice, inputs));
 }
 
 IValue Evaluator::listOfElements(const IValue& tensor, const IValue& model) {
@@ -165,15 +166,15 @@ IValue Evaluator::listOfElements(const IValue& tensor, const IValue& model) {
   return list;
 }
 
-IValue Evaluator::applyWrite(Node* node, const Stack& inputs) {
+void Evaluator::applyWrite(Node* node, const Stack& inputs) {
   const Variable& target = *tensorIn(inputs[0]);
   if (node->outputs().size() != 1) throw Refusal("it both writes and gives other results");
   node->output()->setType(target.value->type());
-  if (isFor(Reader::PyTorch)) return inputs[0];
+  if (isFor(Reader::PyTorch)) return;
   for (const IValue& input : inputs | std::views::drop(1))
     forEachLeaf(input, [&](const IValue& leaf) { requireNoOverlap(node, target, leaf); });
   if (overlapsItself(target.model.toTensor())) throw Refusal("it writes to a tensor whose elements share memory");
-  if (node->kind() == aten::copy_ && tensorIn(inputs[1]) != nullptr) return inputs[0];
+  if (node->kind() == aten::copy_ && tensorIn(inputs[1]) != nullptr) return;
 
   const Symbol inPlace = node->kind();
   const std::string name(pureName(node));
@@ -182,13 +183,12 @@ IValue Evaluator::applyWrite(Node* node, const Stack& inputs) {
   Node* computing = residue_.append(pure, node->inputs(), 1);
   node->destroy();
   const IValue elements = apply(computing, inputs)[0];
-  if (elements.isSameIdentity(inputs[0])) return inputs[0];
+  if (elements.isSameIdentity(inputs[0])) return;
   // Unless it was decomposed, or gives another dtype.
   computing = tensorIn(elements)->value->node();
   if (computing->kind() == pure && computing->input(0) == target.value && haveOneType(elements, inputs[0]))
     computing->s_(cf::reuses, inPlace.toQualString());
   residue_.match(aten::copy_, {inputs[0], elements})->output()->setType(target.value->type());
-  return inputs[0];
 }
 
 }  // namespace cfopt

@@ -39,6 +39,9 @@ inline const c10::Symbol foreseen = c10::Symbol::attr("cfopt_foreseen");
 /// In a typed graph: nothing reads the old elements of the first operand afterwards, so the result may take their
 /// memory. It names the operator that does so.
 inline const c10::Symbol reuses = c10::Symbol::attr("reuses");
+/// In a typed graph, on a cf::store: autograd does not see the write, so the old elements keep the gradient. It
+/// names the view that hides it.
+inline const c10::Symbol unrecorded = c10::Symbol::attr("unrecorded");
 /// In a typed graph: which node of the source this one stands for.
 inline const c10::Symbol origin = c10::Symbol::attr("cfopt_origin");
 

@@ -62,6 +62,12 @@ void forEachLeaf(const IValue& tree, c10::function_ref<void(const IValue&)> visi
   for (const IValue& child : childrenOf(tree)) forEachLeaf(child, visit);
 }
 
+Stack leavesOf(c10::ArrayRef<IValue> trees) {
+  Stack leaves;
+  for (const IValue& tree : trees) forEachLeaf(tree, [&](const IValue& leaf) { leaves.push_back(leaf); });
+  return leaves;
+}
+
 bool anyLeaf(const IValue& tree, c10::function_ref<bool(const IValue&)> test) {
   bool found = false;
   forEachLeaf(tree, [&](const IValue& leaf) { found = found || test(leaf); });

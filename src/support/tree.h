@@ -53,6 +53,7 @@ bool haveSameForm(const IValue& a, const IValue& b);
 bool isSameLeaf(const IValue& a, const IValue& b);
 
 void forEachLeaf(const IValue& tree, c10::function_ref<void(const IValue&)> visit);
+Stack leavesOf(c10::ArrayRef<IValue> trees);
 bool anyLeaf(const IValue& tree, c10::function_ref<bool(const IValue&)> test);
 IValue mapLeaves(const IValue& tree, c10::function_ref<IValue(const IValue&)> change);
 /// Changes only the leaves that pass `test`. A tree with none keeps its identity.

@@ -26,19 +26,26 @@ struct Settings : SpecialiseOptions {
 struct Binding {
   enum class Source : uint8_t {
     Argument,  // The memory of leaf `index`.
+    Written,   // The same, to be stored to.
     Number,    // Leaf `index`, as one int64, double or bool.
     Strides,   // The strides of one sample of leaf `index`, as int64.
-    Result,    // A new tensor, as Translation::results[index] describes it.
+    Result,    // A new tensor, as Routine::results[index] describes it.
+    Sum,       // The same, for the whole batch.
   };
   Source source;
   size_t index;
 };
 
-struct Translation {
-  TypedGraph typed;
+/// A kernel, and how to call it.
+struct Routine {
   kernel::Kernel kernel;
   std::vector<Binding> bindings;  // For each buffer that is not Private.
   std::vector<Layout> results;
+};
+
+/// If it is to be differentiated, it writes to no argument, and its first results are the outputs of the typed graph.
+struct Translation : Routine {
+  TypedGraph typed;
   Stack outputs;  // As typed.results, but each ResultLeaf names one of `results`.
   /// The `raise` statements that need no operands. A diagnosis of n > 0 means the nth of them.
   std::vector<const Node*> raiseStatements;

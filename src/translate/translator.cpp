@@ -13,14 +13,8 @@ using forms::Expr;
 using forms::Exprs;
 using kernel::Op;
 
-/// This bounds the time that compiling takes.
-constexpr size_t kMaxKernelValues = 60'000;
 /// Two views of one buffer with more elements than this are merged by their offsets rather than copied.
 constexpr int64_t kMaxCopiedView = 16;
-
-bool isScalar(const Value* value) {
-  return !isTensor(value) || value->type()->expectRef<c10::TensorType>().numel() == 1;
-}
 
 /// The node, if it is a `raise` that gives the program's error when it is run alone.
 const Node* statementOf(const Node* raise) {
@@ -64,31 +58,47 @@ kernel::Kernel finish(forms::Code& code) {
 }
 
 Stack Translator::translate(const Block* block, const Stack& parameters) {
-  for (size_t i = 0; i < parameters.size(); ++i) values_[block->inputs()[i]] = parameters[i];
-  const auto valuesOf = [&](c10::ArrayRef<const Value*> names) {
-    return c10::fmap(
-        names, [&](const Value* name) { return isConstant(name) ? *torch::jit::toIValue(name) : values_.at(name); });
-  };
-  for (const Node* node : block->nodes()) {
-    if (node->kind() == prim::Constant) continue;
-    try {
-      if (code_.builder().valueCount() > kMaxKernelValues)
-        throw Refusal("the code up to here is too long for one kernel");
-      Stack outputs = translateNode(node, valuesOf(node->inputs()));
-      for (size_t i = 0; i < node->outputs().size(); ++i) values_[node->output(i)] = std::move(outputs.at(i));
-    } catch (Refusal& refusal) {
-      if (refusal.node == nullptr) refusal.node = node;
-      throw;
-    } catch (const c10::Error& error) {
-      throw Refusal("kernels do not have this form of it (" + lastLineOf(error) + ")", node);
-    } catch (const std::out_of_range&) {
-      throw Refusal("kernels do not have this form of it", node);
-    }
-  }
+  bind(block, parameters);
+  for (const Node* node : block->nodes()) translate(node);
   return valuesOf(block->outputs());
 }
 
-Stack Translator::translateNode(const Node* node, Stack inputs) {
+void Translator::bind(const Block* block, const Stack& parameters) {
+  for (size_t i = 0; i < parameters.size(); ++i) values_[block->inputs()[i]] = parameters[i];
+}
+
+void Translator::translate(const Node* node, const Trips& trips) {
+  if (node->kind() == prim::Constant) return;
+  writeFor(node, [&] {
+    Stack outputs = translateNode(node, valuesOf(node->inputs()), trips);
+    for (size_t i = 0; i < node->outputs().size(); ++i) values_[node->output(i)] = std::move(outputs.at(i));
+  });
+}
+
+void Translator::writeFor(const Node* node, c10::function_ref<void()> write) {
+  try {
+    if (std::cmp_greater(code_.builder().valueCount(), code_.limits().values))
+      throw Refusal("the code up to here is too long for one kernel");
+    write();
+  } catch (Refusal& refusal) {
+    if (refusal.node == nullptr) refusal.node = node;
+    throw;
+  } catch (const c10::Error& error) {
+    throw Refusal("kernels do not have this form of it (" + lastLineOf(error) + ")", node);
+  } catch (const std::out_of_range&) {
+    throw Refusal("kernels do not have this form of it", node);
+  }
+}
+
+IValue Translator::valueOf(const Value* name) const {
+  return isConstant(name) ? *torch::jit::toIValue(name) : values_.at(name);
+}
+
+Stack Translator::valuesOf(c10::ArrayRef<const Value*> names) const {
+  return c10::fmap(names, [&](const Value* name) { return valueOf(name); });
+}
+
+Stack Translator::translateNode(const Node* node, Stack inputs, const Trips& trips) {
   if (node->kind() == prim::ListUnpack) return childrenOf(inputs[0]);
   if (node->kind() == prim::ListConstruct) {
     c10::impl::GenericList list(node->output()->type()->containedType(0));
@@ -97,7 +107,7 @@ Stack Translator::translateNode(const Node* node, Stack inputs) {
   }
   code_.setNode(node);
   if (node->kind() == prim::If) return translateIf(node, code_.number(inputs[0]));
-  if (node->kind() == prim::Loop) return translateLoop(node, inputs);
+  if (node->kind() == prim::Loop) return translateLoop(node, inputs, trips);
   if (node->kind() == prim::RaiseException) {
     code_.require(code_.number(false), statementOf(node));
     return {};
@@ -110,6 +120,10 @@ Stack Translator::translateNode(const Node* node, Stack inputs) {
   forms::Call call(code_, node, std::move(inputs));
   std::get<KernelForm>(operatorOf(node).kernel)(call);
   return std::move(call.results());
+}
+
+bool Translator::isScalar(const Value* typed) {
+  return !isTensor(typed) || typed->type()->expectRef<c10::TensorType>().numel() == 1;
 }
 
 Expr Translator::scalarOf(const IValue& value) {
@@ -180,7 +194,7 @@ Stack Translator::translateIf(const Node* node, Expr condition) {
 }
 
 // The kernel's loop carries the scalars. Each other variable has a buffer for its home.
-Stack Translator::translateLoop(const Node* node, const Stack& inputs) {
+Stack Translator::translateLoop(const Node* node, const Stack& inputs, const Trips& trips) {
   Stack homes;
   for (const Value* result : node->outputs()) {
     const size_t position = result->offset() + 2;
@@ -218,10 +232,16 @@ Stack Translator::translateLoop(const Node* node, const Stack& inputs) {
   const Exprs parameters =
       code_.beginLoop(code_.number(inputs[0]), code_.number(inputs[1]), assign(c10::ArrayRef(inputs).slice(2)));
   Stack current = variables(c10::ArrayRef(parameters).slice(1));
-  current.insert(current.begin(), forms::numberFrom(parameters[0]));
+  const Expr trip = trips.resumedAt ? parameters[0] + *trips.resumedAt : parameters[0];
+  if (trips.watch) trips.watch(trip, current);
+  current.insert(current.begin(), forms::numberFrom(trip));
+  // All that a trip can overwrite is the loop's own.
+  const bool overwrote = std::exchange(code_.overwrites, true);
   const Stack next = translate(node->blocks()[0], current);
+  code_.overwrites = overwrote;
   code_.setNode(node);
-  return variables(code_.endLoop(code_.number(next[0]), assign(c10::ArrayRef(next).slice(1))));
+  const Expr goesOn = code_.number(trips.resumedAt ? IValue(true) : next[0]);
+  return variables(code_.endLoop(goesOn, assign(c10::ArrayRef(next).slice(1))));
 }
 
 }  // namespace cfopt::translate

@@ -5,22 +5,43 @@
 
 namespace cfopt::translate {
 
+/// What a backward pass asks of a loop.
+struct Trips {
+  /// Called at the start of each trip, with its number and the loop's variables.
+  c10::function_ref<void(forms::Expr, const Stack&)> watch;
+  /// The number of the first trip, if these have been run before. Their conditions are then known to hold.
+  std::optional<forms::Expr> resumedAt;
+};
+
 class Translator {
  public:
   /// Every tensor with dimensions must be on a device of this type.
   Translator(forms::Code& code, c10::DeviceType device) : code_(code), device_(device) {}
 
+  forms::Code& code() const { return code_; }
+
   /// Throws Refusal.
   Stack translate(const Block* block, const Stack& parameters);
 
- private:
-  Stack translateNode(const Node* node, Stack inputs);
-  Stack translateIf(const Node* node, forms::Expr condition);
-  Stack translateLoop(const Node* node, const Stack& inputs);
+  // The steps of that.
+  void bind(const Block* block, const Stack& parameters);
+  void translate(const Node* node, const Trips& trips = {});
+  Stack translateLoop(const Node* node, const Stack& inputs, const Trips& trips);
+  /// Writes code on behalf of `node`, which takes the blame for a failure.
+  void writeFor(const Node* node, c10::function_ref<void()> write);
+
+  /// As the latest translation of their nodes gave them.
+  IValue valueOf(const Value* name) const;
+  Stack valuesOf(c10::ArrayRef<const Value*> names) const;
 
   /// A number or a tensor of one element, which needs no buffer, as one value.
+  static bool isScalar(const Value* typed);
   forms::Expr scalarOf(const IValue& value);
   IValue fromScalar(forms::Expr scalar, const Value* typed);
+
+ private:
+  Stack translateNode(const Node* node, Stack inputs, const Trips& trips);
+  Stack translateIf(const Node* node, forms::Expr condition);
 
   forms::Code& code_;
   c10::DeviceType device_;

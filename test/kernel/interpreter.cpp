@@ -125,6 +125,8 @@ class Interpreter {
       values_[instruction.results[0]] = evaluate(instruction, operands);
     } else if (instruction.op == Op::Check) {
       if (operands[0].integer == 0) throw CheckFailed();
+    } else if (instruction.op == Op::Highest) {
+      assign(instruction.results, operands);
     } else if (instruction.op == Op::If) {
       assign(instruction.results, run(instruction.blocks[operands[0].integer != 0 ? 0 : 1]));
     } else if (instruction.op == Op::Loop) {

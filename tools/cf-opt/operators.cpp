@@ -37,8 +37,10 @@ void printOperators() {
   for (const auto& [name, row] : rows) {
     const bool isKnown = (row->traits & (kReadsMetadata | kReadsMode)) != 0;
     const char* kernel = std::array{isKnown ? "known" : "", "form", "decomposed"}.at(row->kernel.index());
+    const bool hasDerivative = (row->derivative || (row->traits & kViews) != 0 || row->kernel.index() == 2) &&
+                               (row->traits & kNoGradient) == 0;
     std::cout << "| `" << name << "` | " << kernel << " | " << (onNumbers.contains(name) ? "yes" : "") << " | "
-              << (row->derivative != nullptr ? "yes" : "") << " | " << kGuards.at(row->guard.kind) << " |\n";
+              << (hasDerivative ? "yes" : "") << " | " << kGuards.at(row->guard.kind) << " |\n";
   }
 }
 

@@ -43,8 +43,10 @@ class EntryEmitter {
     if (const auto shared = setupResults(kernel_, setup_); shared.size() > kMostSetupValuesInRegisters) {
       for (const kernel::Value value : shared) vectoriser_.leaveInMemory(value);
     }
+    memory_.beginSums();
     emitDoWhile(ir_, "samples", {},
                 [&](Bundle&) { return facts_.packedLoop != nullptr ? emitPackedStep() : emitPlainStep(); });
+    memory_.endSums();
     frame_.finish();
   }
 

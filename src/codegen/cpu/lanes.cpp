@@ -1,5 +1,6 @@
 #include "codegen/cpu/lanes.h"
 
+#include <llvm/Analysis/VectorUtils.h>
 #include <llvm/IR/PatternMatch.h>
 
 namespace cfopt::codegen {
@@ -91,6 +92,18 @@ Wide Lanes::addWhere(const Wide& mask, const Wide& value, const Wide& step) cons
   }
   const Wide taken = select(masks, steps, zeroLike(steps));
   return eachPart([&](int part) { return ir.CreateAdd(values[part], taken[part]); });
+}
+
+llvm::Value* Lanes::reduce(Op op, Type type, const Wide& value) const {
+  if (!varies(value)) return value[0];
+  llvm::Value* total = value[0];
+  for (llvm::Value* part : llvm::drop_begin(value)) total = emitArithmetic(ir, op, {total, part}, type, 0);
+  for (unsigned half = shape.partLanes / 2; half > 0; half /= 2) {
+    llvm::Value* lower = ir.CreateShuffleVector(total, llvm::createSequentialMask(0, half, 0));
+    llvm::Value* upper = ir.CreateShuffleVector(total, llvm::createSequentialMask(half, half, 0));
+    total = emitArithmetic(ir, op, {lower, upper}, type, 0);
+  }
+  return ir.CreateExtractElement(total, uint64_t{0});
 }
 
 Wide Lanes::both(const Wide& a, const Wide& b) const {

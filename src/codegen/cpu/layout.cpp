@@ -12,11 +12,15 @@ using Role = kernel::Buffer::Role;
 // A caller's buffer is transposed into rows if it is small, and a fair part of it is used.
 constexpr int64_t kMostStagedElements = 4096;
 constexpr double kLeastUsedShare = 0.25;
+// Each lane has its own copy of a Sum of this size. Those of a larger one are added up for each store.
+constexpr int64_t kMostSummedRows = 16384;
+constexpr int64_t kMostRarelySummedRows = 64;
 
 struct Usage {
   std::set<int64_t> offsets, storedOffsets;  // The constant ones.
   bool isIndexed = false, isStored = false;
   double rowAccesses = 0;  // At a uniform offset, for one sample.
+  double accesses = 0;
 };
 
 std::vector<Usage> measureUsage(const kernel::BatchFacts& facts) {
@@ -29,6 +33,7 @@ std::vector<Usage> measureUsage(const kernel::BatchFacts& facts) {
     usage.isStored |= stores;
     usage.isIndexed |= !offset || !facts.ranges.isInBounds(instruction);
     if (!facts.uniformity.varies(instruction.operands[0])) usage.rowAccesses += repeats;
+    usage.accesses += repeats;
     if (offset) usage.offsets.insert(*offset);
     if (offset && stores) usage.storedOffsets.insert(*offset);
   });
@@ -63,10 +68,15 @@ std::vector<Layout> chooseLayouts(const kernel::BatchFacts& facts, bool isScalar
     if (buffer.role == Role::Private) {
       const bool varies = !isScalar && facts.uniformity.bufferVaries(number);
       layouts[number] = {.place = varies ? Layout::Place::Rows : Layout::Place::Scalar, .rows = buffer.size};
+    } else if (buffer.role == Role::Sum) {
+      const bool isDense = usages[number].rowAccesses >= kLeastUsedShare * static_cast<double>(buffer.size);
+      if (!isScalar && buffer.size <= (isDense ? kMostSummedRows : kMostRarelySummedRows))
+        layouts[number] = {.place = Layout::Place::Rows, .rows = buffer.size};
     } else if (buffer.role != Role::Shared && !isScalar) {
       const bool isWhole = buffer.role != Role::Input && isFullyWritten(facts.kernel, facts.definitions, number);
       layouts[number] = stagedLayout(buffer, usages[number], isWhole);
     }
+    layouts[number].likelyRows = static_cast<int64_t>(std::min<double>(layouts[number].rows, usages[number].accesses));
   }
   return layouts;
 }

@@ -18,6 +18,7 @@ struct Layout {
 
   Place place = Place::Direct;
   int64_t rows = 0;
+  int64_t likelyRows = 0;  // Those that a sample likely touches, which of a tape are few.
   /// The row of each offset, if only some elements have one.
   std::map<int64_t, int64_t> sparseRows;
   bool isFilled = false, isFlushed = false;

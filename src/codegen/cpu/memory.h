@@ -22,6 +22,13 @@ class Memory {
   void store(int buffer, const Wide& offset, const Wide& value, const Samples& samples, const Wide& mask,
              bool keepsDeadLanes);
 
+  // In sums.cpp.
+  /// A store to a Sum.
+  void add(int buffer, const Wide& offset, const Wide& value, const Samples& samples, const Wide& mask);
+  /// Before the thread's first sample, and after its last.
+  void beginSums();
+  void endSums();
+
   /// Copies the caller's buffers into their rows.
   void fill(const Samples& samples, const Wide& mask);
   /// Copies rows back. Other lanes than those of `mask` may write to an Output, so they must be flushed again later.
@@ -45,6 +52,9 @@ class Memory {
   Wide addresses(const Array& array, const Wide& offset, const Samples& samples);
   Wide redirectDeadLanes(const Wide& pointers, const Wide& mask);
 
+  // In sums.cpp.
+  void addToCaller(const Array& array, llvm::Value* offset, llvm::Value* term);
+
   // In staging.cpp.
   void copyRows(const std::vector<const Array*>& arrays, Direction direction, const Samples& samples, const Wide& mask,
                 llvm::Value* mayCopyAllLanes);
@@ -56,6 +66,7 @@ class Memory {
   Frame& frame_;
   std::vector<Array> arrays_;
   llvm::Value *sink_, *idRow_;
+  llvm::Value* laneRows_ = nullptr;  // For offsets and terms that are taken lane by lane.
 };
 
 }  // namespace cfopt::codegen

@@ -89,12 +89,12 @@ int chooseLaneBits(const Study& study) {
   return balance > 0 ? 64 : 32;
 }
 
-int64_t laneScratchBytes(const Study& study) {
+int64_t laneScratchBytes(const Study& study, int64_t Layout::* rows) {
   int64_t bytes = 0;
   const std::vector<Layout> layouts = chooseLayouts(study, false);
   for (size_t number = 0; number < layouts.size(); ++number) {
     if (layouts[number].place != Layout::Place::Rows) continue;
-    bytes += std::min(layouts[number].rows, kMostLaneScratchBytes + 1) * bytesOf(study.kernel.buffers[number].storage);
+    bytes += std::min(layouts[number].*rows, kMostLaneScratchBytes + 1) * bytesOf(study.kernel.buffers[number].storage);
   }
   return bytes;
 }
@@ -115,13 +115,13 @@ int chooseParts(const Study& study, int partLanes) {
   });
   const double step = hottest != nullptr ? study.tripCost(*hottest) : size;
   double parts = std::max(kInterleavedStep / step, 2.0);
-  const auto scratch = static_cast<double>(laneScratchBytes(study) * partLanes + 1);
+  const auto scratch = static_cast<double>(laneScratchBytes(study, &Layout::likelyRows) * partLanes + 1);
   parts = std::min({parts, kLargestInterleavedCode / size, kMostScratchBytes / scratch});
   return std::clamp(static_cast<int>(parts), 1, kMostParts);
 }
 
 Shape chooseShape(const Study& study, const VectorUnit& unit, const CpuOptions& options) {
-  if (options.lanes == 1 || laneScratchBytes(study) > kMostLaneScratchBytes) return {};
+  if (options.lanes == 1 || laneScratchBytes(study, &Layout::rows) > kMostLaneScratchBytes) return {};
   Shape shape{.laneBits = chooseLaneBits(study),
               .bitMasks = options.maskRegisters.value_or(unit.isAvx512),
               .hasAvx2 = unit.hasAvx2};

@@ -32,6 +32,12 @@ void Vectoriser::emit(const Instruction& instruction) {
   if (isPure(instruction.op)) return emitPure(instruction);
   if (isAccess(instruction)) return emitAccess(instruction);
   if (instruction.op == Op::Check) return emitCheck(instruction);
+  if (instruction.op == Op::Highest) {
+    const Wide numbers = values_[instruction.operands[0]];
+    const Wide live = varies(numbers) ? lanes_.select(mask_, numbers, lanes_.integer(Type::I64, INT64_MIN)) : numbers;
+    values_[instruction.results[0]] = {lanes_.reduce(Op::Max, Type::I64, live)};
+    return;
+  }
   if (instruction.op == Op::Loop) return emitLoop(instruction);
   return isVarying(instruction.operands[0]) ? emitMaskedBranch(instruction) : emitBranch(instruction);
 }
@@ -83,6 +89,8 @@ void Vectoriser::emitPure(const Instruction& instruction) {
 void Vectoriser::emitAccess(const Instruction& access) {
   const int buffer = bufferOf(access);
   const Wide offset = values_[access.operands[0]];
+  if (kernel_.buffers[buffer].role == kernel::Buffer::Role::Sum)
+    return memory_.add(buffer, offset, values_[access.operands[1]], samples_, mask_);
   if (access.op == Op::Store) {
     const bool keepsDeadLanes = !llvm::is_contained(sinceDivergence_, facts_.uniformity.homeOf(buffer));
     return memory_.store(buffer, offset, values_[access.operands[1]], samples_, mask_, keepsDeadLanes);
@@ -98,10 +106,7 @@ void Vectoriser::emitCheck(const Instruction& check) {
   const Wide failed = lanes_.both(mask_, lanes_.negation(values_[check.operands[0]]));
   const auto report = [&] {
     const Wide ids = lanes_.select(failed, samples_.ids, lanes_.integer(Type::I32, INT32_MAX));
-    llvm::Value* lowest = ids[0];
-    for (llvm::Value* part : llvm::drop_begin(ids))
-      lowest = ir_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, lowest, part);
-    frame_.lowerStop(ir_.CreateSExt(varies(ids) ? ir_.CreateIntMinReduce(lowest, true) : lowest, ir_.getInt64Ty()));
+    frame_.lowerStop(ir_.CreateSExt(lanes_.reduce(Op::Min, Type::I32, ids), ir_.getInt64Ty()));
   };
   emitIf(ir_, lanes_.any(failed), "failed", report, Odds::Rare);
 }

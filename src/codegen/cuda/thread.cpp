@@ -110,6 +110,7 @@ void ThreadEmitter::emit(const Instruction& instruction) {
   if (isAccess(instruction)) return emitAccess(instruction);
   if (instruction.op == Op::Loop)
     return bindResults(instruction, emitTrips(instruction, startLoop(instruction), std::nullopt));
+  if (instruction.op == Op::Highest) return bind(instruction.results[0], valueOf(instruction.operands[0]));
   llvm::Value* condition = valueOf(instruction.operands[0]);
   if (instruction.op == Op::If) {
     const auto side = [&](int which) { return emitBlock(instruction.blocks[which]); };
@@ -143,9 +144,17 @@ void ThreadEmitter::emitAccess(const Instruction& access) {
   const DevicePlan::Space space = plan_.spaces[bufferOf(access)];
   llvm::Value *start = array.start, *offset = ir_.CreateSExt(valueOf(access.operands[0]), ir_.getInt64Ty());
   if (space == DevicePlan::Space::Scratch) offset = ir_.CreateMul(offset, threads_);
-  if (array.sampleStride != nullptr)
-    start = ir_.CreateGEP(array.element, start, ir_.CreateMul(sample_, array.sampleStride));
+  const bool adds = buffer.role == kernel::Buffer::Role::Sum;
+  if (array.sampleStride != nullptr) {
+    llvm::Value* part = adds ? ir_.CreateAnd(sample_, kCudaCopiesOfSums - 1) : sample_;
+    start = ir_.CreateGEP(array.element, start, ir_.CreateMul(part, array.sampleStride));
+  }
   llvm::Value* address = ir_.CreateGEP(array.element, start, offset);
+  if (adds) {
+    ir_.CreateAtomicRMW(llvm::AtomicRMWInst::FAdd, address, valueOf(access.operands[1]),
+                        llvm::Align(bytesOf(buffer.storage)), llvm::AtomicOrdering::Monotonic);
+    return;
+  }
   if (access.op == Op::Store) {
     ir_.CreateStore(toStorage(ir_, buffer.storage, valueOf(access.operands[1])), address);
     return;

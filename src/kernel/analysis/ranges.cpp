@@ -135,6 +135,7 @@ Range Ranges::evaluate(const Instruction& instruction) const {
   if (instruction.op == Op::Constant) return {instruction.immediate, instruction.immediate};
   if (instruction.op == Op::Load) return everythingIn(kernel_.buffers[bufferOf(instruction)].storage);
   if (instruction.op == Op::Narrow) return everythingIn(static_cast<Storage>(instruction.immediate));
+  if (instruction.op == Op::Highest) return of(operands[0]);
   if (instruction.op == Op::Select) return hull(of(operands[1]), of(operands[2]));
   if (isFloat(kernel_.types[operands[0]])) return everything(type);
   if (instruction.op == Op::Cast) return spanning(type, {of(operands[0]).low, of(operands[0]).high});

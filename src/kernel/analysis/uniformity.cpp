@@ -67,7 +67,7 @@ void Uniformity::visit(const Block& block, std::vector<const Block*> sinceDiverg
       const bool masked = std::ranges::count(sinceDivergence, homeOf(bufferOf(instruction))) == 0;
       mark(buffers_, instruction.immediate, operandVaries || masked);
     }
-    for (size_t i = 0; i < instruction.results.size(); ++i) {
+    for (size_t i = 0; i < instruction.results.size() && instruction.op != Op::Highest; ++i) {
       bool resultVaries = operandVaries || (instruction.op == Op::Load && bufferVaries(bufferOf(instruction)));
       if (instruction.op == Op::If) {
         resultVaries = parts || varies(instruction.blocks[0].yields[i]) || varies(instruction.blocks[1].yields[i]);

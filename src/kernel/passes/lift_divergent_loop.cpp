@@ -75,6 +75,9 @@ Path findDivergentLoop(const Block& block, const BatchFacts& facts) {
 }  // namespace
 
 std::optional<LiftedLoop> liftDivergentLoop(Kernel kernel) {
+  // Samples that count down in step must stay together.
+  const auto countsInStep = [](const Instruction& instruction) { return contains(instruction, Op::Highest); };
+  if (std::ranges::any_of(kernel.body.instructions, countsInStep)) return std::nullopt;
   for (size_t lastDepth = SIZE_MAX;;) {
     const Path path = findDivergentLoop(kernel.body, BatchFacts(kernel));
     if (path.empty() || path.size() >= lastDepth) return std::nullopt;

@@ -7,6 +7,8 @@
 namespace cfopt::forms {
 namespace {
 
+constexpr double kDegree = std::numbers::pi / 180;
+
 KernelForm rounding(Op op) {
   return elementwise(1, [=](X x) {
     if (x.call.has("decimals")) throw Refusal("kernels do not round to decimals");
@@ -26,11 +28,7 @@ Expr nonZeroDivisor(X x) {
   return x[1];
 }
 
-Expr floorDivide(X x) {
-  if (!x[0].isFloat()) return floorQuotient(x[0], nonZeroDivisor(x));
-  if (at::isReducedFloatingType(x.dtype)) throw Refusal("ATen rounds this differently from one size to another");
-  const Expr a = x[0];
-  const Expr b = x[1];
+Expr flooredRatio(Expr a, Expr b) {
   const Expr rest = a % b;
   const Expr exact = (a - rest) / b;
   const Expr quotient = select((rest != 0) & ((b < 0) != (rest < 0)), exact - 1, exact);
@@ -39,11 +37,22 @@ Expr floorDivide(X x) {
   return select(b == 0, a / b, select(quotient == 0, copySign(0, a / b), nearest));
 }
 
+Expr floorDivide(X x) {
+  if (!x[0].isFloat()) return floorQuotient(x[0], nonZeroDivisor(x));
+  if (at::isReducedFloatingType(x.dtype)) throw Refusal("ATen rounds this differently from one size to another");
+  return flooredRatio(x[0], x[1]);
+}
+
 Expr divide(X x) {
   if (!x.call.has("rounding_mode")) return x[0] / x[1];
   if (x.call["rounding_mode"].toStringRef() == "floor") return floorDivide(x);
   if (at::isReducedFloatingType(x.dtype)) throw Refusal("ATen rounds this differently from one size to another");
   return x[0].isFloat() ? trunc(x[0] / x[1]) : x[0] / nonZeroDivisor(x);
+}
+
+Exprs quotientSlopes(D x) {
+  if (x.call.has("rounding_mode")) return Exprs(2, x.g.constant(0));
+  return {x.g / x[1], -x.g * (x.y / x[1])};
 }
 
 Expr bySquaring(Code& code, Expr base, Expr exponent, int64_t bits, int64_t weight) {
@@ -78,25 +87,8 @@ Expr powerOfDoubles(Code& code, Expr base, Expr exponent) {
   return select((exponent == 0.5) & (base > 0), sqrt(base), general);
 }
 
-Expr power(X x) {
-  if (x.dtype == at::kBool) throw Refusal("kernels do not raise bools to a power");
-  const IValue& exponent = x.call.raw(1);
-  if (exponent.isCapsule() && !x[0].isFloat()) {
-    const Expr given = x.call.code().number(exponent);
-    x.call.code().require(fitsIn(given, x.dtype) & (given.to(Type::I64) >= 0));
-  }
-  if (!x[0].isFloat()) return integerPower(x);
-  const Expr base = x[0];
-  if (exponent.isTensor()) {
-    const bool isOneDouble = x.dtype == at::kDouble && x.call.view(0).rank() + exponent.toTensor().dim() == 0;
-    return isOneDouble ? powerOfDoubles(x.call.code(), base, x[1]) : apply(Op::Pow, base, x[1]);
-  }
-  if (isNumber(exponent) && x.dtype == at::kFloat) {
-    const double given = exponent.toScalar().toDouble();
-    const auto rounded = static_cast<float>(given);
-    if (rounded != given && rounded == std::trunc(rounded)) throw Refusal("its exponent is whole only as a float32");
-  }
-  // ATen has its own formulas for these exponents, which differ from pow in rounding and at infinity.
+/// ATen has its own formulas for some exponents that are numbers, which differ from pow in rounding and at infinity.
+Expr powerOfNumber(X x, Expr base, Expr exponent) {
   const std::pair<double, std::function<Expr()>> shortcuts[] = {
       {1, [&] { return base; }},
       {2, [&] { return base * base; }},
@@ -106,13 +98,40 @@ Expr power(X x) {
       {-1, [&] { return 1 / base; }},
       {-2, [&] { return 1 / (x.dtype == at::kBFloat16 ? x.rounded(base * base) : base * base); }},
   };
-  Expr result = apply(Op::Pow, base, x[1]);
+  Expr result = apply(Op::Pow, base, x.rounded(exponent));
   if (x.dtype == at::kHalf) return result;
-  const Expr given = x.call.code().number(exponent).to(Type::F64);
   for (const auto& [value, formula] : shortcuts) {
-    if (const Expr matches = given == value; matches.known() != 0) result = select(matches, formula(), result);
+    const Expr matches = exponent.to(Type::F64) == value;
+    if (matches.known() != 0) result = select(matches, formula(), result);
   }
   return result;
+}
+
+Expr power(X x) {
+  if (x.dtype == at::kBool) throw Refusal("kernels do not raise bools to a power");
+  const IValue& exponent = x.call.raw(1);
+  if (exponent.isCapsule() && !x[0].isFloat()) {
+    const Expr given = x.call.code().number(exponent);
+    x.call.code().require(fitsIn(given, x.dtype) & (given.to(Type::I64) >= 0));
+  }
+  if (!x[0].isFloat()) return integerPower(x);
+  if (exponent.isTensor()) {
+    const bool isOneDouble = x.dtype == at::kDouble && x.call.view(0).rank() + exponent.toTensor().dim() == 0;
+    return isOneDouble ? powerOfDoubles(x.call.code(), x[0], x[1]) : apply(Op::Pow, x[0], x[1]);
+  }
+  if (isNumber(exponent) && x.dtype == at::kFloat) {
+    const double given = exponent.toScalar().toDouble();
+    const auto rounded = static_cast<float>(given);
+    if (rounded != given && rounded == std::trunc(rounded)) throw Refusal("its exponent is whole only as a float32");
+  }
+  return powerOfNumber(x, x[0], x.call.code().number(exponent));
+}
+
+Exprs powerSlopes(D x) {
+  const IValue& exponent = x.call.raw(1);
+  const Expr lower = exponent.isTensor() ? apply(Op::Pow, x[0], x[1] - 1)
+                                         : powerOfNumber(x, x[0], x.call.code().number(exponent).to(Type::F64) - 1);
+  return {select(x[1] == 0, 0, x.g * (x[1] * lower)), x.g * select((x[0] == 0) & (x[1] >= 0), 0, x.y * log(x[0]))};
 }
 
 Expr clampBetween(X x) {
@@ -120,14 +139,15 @@ Expr clampBetween(X x) {
   return x.call.has(1) ? max(x[0], x[1]) : min(x[0], x[1]);
 }
 
-Expr sign(Expr x) {
-  return x.type() == Type::Bool ? x : (x > 0).to(x.type()) - (x < 0).to(x.type());
-}
-
 Expr lerp(X x) {
   const Expr weight = x.call.raw(2).isTensor() ? x[2] : x.parameter(2);
   const Expr isSmall = abs(weight) < 0.5;
   return fma(select(isSmall, weight, weight - 1), x[1] - x[0], select(isSmall, x[0], x[1]));
+}
+
+Exprs lerpSlopes(D x) {
+  const Expr weight = x.call.raw(2).isTensor() ? x[2] : x.parameter(2);
+  return {x.g * (1 - weight), x.g * weight, x.g * (x[1] - x[0])};
 }
 
 Expr nanToNumber(X x) {
@@ -162,6 +182,18 @@ void emitWhere(Call& call) {
   });
 }
 
+/// The argument `ifTrue` was chosen where the argument `mask` holds, and `ifFalse` elsewhere.
+Derivative ofChoice(int mask, int ifTrue, int ifFalse) {
+  return [=](Pullback& back) {
+    for (const int side : {ifTrue, ifFalse}) {
+      back.add(side, [&](const Index& index) {
+        const Expr holds = back.call.view(mask).load(index).to(Type::Bool);
+        return select(side == ifTrue ? holds : !holds, back.gradient.load(index), 0);
+      });
+    }
+  };
+}
+
 void emitMaskedFill(Call& call) {
   const Expr value = call.scalar(2, call.dtype());
   call.define(kPlain, [&](const Index& index) {
@@ -174,50 +206,68 @@ void emitMaskedFill(Call& call) {
 
 Rows arithmeticRows() {
   constexpr Guard kDivisor{Guard::Divisor, "other"};
+  constexpr uint32_t kSum = kSimple | kLinear | kTensorOverload;
+  const Derivative flat = slope([](D x) { return x.g.constant(0); });
+  const auto scaled = [](D x) { return x.g * x.parameter("alpha"); };
   return {
-      {"add", kSimple | kLinear | kTensorOverload, elementwise(2, [](X x) { return addScaled(x, x[0], x[1], false); })},
-      {"sub", kSimple | kLinear | kTensorOverload, elementwise(2, [](X x) { return addScaled(x, x[0], x[1], true); })},
-      {"rsub", kSimple | kLinear | kTensorOverload, elementwise(2, [](X x) { return addScaled(x, x[1], x[0], true); })},
-      {"mul", kSimple | kTensorOverload, binary(Op::Mul, kScaling)},
-      {"div true_divide", kElementwise | kSingular | kTensorOverload, elementwise(2, divide, kScaling), kDivisor},
-      {"floor_divide", kElementwise | kTensorOverload, elementwise(2, floorDivide, {.weight = kCostly}), kDivisor},
+      {"add", kSum, elementwise(2, [](X x) { return addScaled(x, x[0], x[1], false); }),
+       slopes(2, [=](D x) { return Exprs{x.g, scaled(x)}; })},
+      {"sub", kSum, elementwise(2, [](X x) { return addScaled(x, x[0], x[1], true); }),
+       slopes(2, [=](D x) { return Exprs{x.g, -scaled(x)}; })},
+      {"rsub", kSum, elementwise(2, [](X x) { return addScaled(x, x[1], x[0], true); }),
+       slopes(2, [=](D x) { return Exprs{-scaled(x), x.g}; })},
+      {"mul", kSimple | kTensorOverload, binary(Op::Mul, kScaling),
+       slopes(2, [](D x) { return Exprs{x.g * x[1], x.g * x[0]}; }, kScaling)},
+      {"div true_divide", kElementwise | kSingular | kTensorOverload, elementwise(2, divide, kScaling),
+       slopes(2, quotientSlopes, kScaling), kDivisor},
+      {"floor_divide", kElementwise | kTensorOverload, elementwise(2, floorDivide, {.weight = kCostly}), {}, kDivisor},
       {"remainder", kElementwise | kTensorOverload,
-       elementwise(2, [](X x) { return floorRemainder(x[0], x[0].isFloat() ? x[1] : nonZeroDivisor(x)); }), kDivisor},
+       elementwise(2, [](X x) { return floorRemainder(x[0], x[0].isFloat() ? x[1] : nonZeroDivisor(x)); }),
+       slopes(2, [](D x) { return Exprs{x.g, -x.g * flooredRatio(x[0], x[1])}; }), kDivisor},
       {"fmod", kElementwise | kTensorOverload,
-       elementwise(2, [](X x) { return x[0] % (x[0].isFloat() ? x[1] : nonZeroDivisor(x)); }), kDivisor},
-      {"pow", kElementwise | kSingular | kTensorOverload, elementwise(2, power)},
-      {"neg", kSimple | kLinear, unary(Op::Neg, {})},
-      {"abs", kSimple, unary(Op::Abs, {})},
-      {"sign sgn", kSimple, unary(sign)},
-      {"square", kSimple, unary([](Expr x) { return x * x; })},
-      {"reciprocal", kSimple | kSingular, unary([](Expr x) { return 1 / x; })},
-      {"sqrt", kSimple | kSingular, unary(Op::Sqrt, {})},
-      {"rsqrt", kSimple | kSingular, unary([](Expr x) { return 1 / sqrt(x); })},
-      {"floor", kSimple, rounding(Op::Floor)},
-      {"ceil", kSimple, rounding(Op::Ceil)},
-      {"trunc", kSimple, rounding(Op::Trunc)},
-      {"round", kSimple, rounding(Op::RoundEven)},
-      {"frac", kElementwise, unary([](Expr x) { return x - trunc(x); })},
-      {"copysign", kElementwise, binary(Op::CopySign)},
-      {"maximum", kSimple, binary(Op::Max)},
-      {"minimum", kSimple, binary(Op::Min)},
-      {"fmax", kElementwise, binary([](Expr a, Expr b) { return select(isNan(a) | (a < b), b, a); })},
-      {"fmin", kElementwise, binary([](Expr a, Expr b) { return select(isNan(a) | (b < a), b, a); })},
-      {"clamp clip", kSimple | kMisbatchesScalars | kTensorOverload, elementwise(3, clampBetween, kBounding)},
-      {"clamp_min", kSimple | kTensorOverload, binary(Op::Max, kBounding)},
-      {"clamp_max", kSimple | kTensorOverload, binary(Op::Min, kBounding)},
+       elementwise(2, [](X x) { return x[0] % (x[0].isFloat() ? x[1] : nonZeroDivisor(x)); }),
+       slopes(2, [](D x) { return Exprs{x.g, -x.g * trunc(x[0] / x[1])}; }), kDivisor},
+      {"pow", kElementwise | kSingular | kTensorOverload, elementwise(2, power), slopes(2, powerSlopes)},
+      {"neg", kSimple | kLinear, unary(Op::Neg, {}), slope([](D x) { return -x.g; })},
+      {"abs", kSimple, unary(Op::Abs, {}), slope([](D x) { return x.g * sign(x[0]); })},
+      {"sign sgn", kSimple, unary(sign), flat},
+      {"square", kSimple, unary([](Expr x) { return x * x; }), slope([](D x) { return x.g * (2 * x[0]); })},
+      {"reciprocal", kSimple | kSingular, unary([](Expr x) { return 1 / x; }),
+       slope([](D x) { return -x.g * (x.y * x.y); })},
+      {"sqrt", kSimple | kSingular, unary(Op::Sqrt, {}), slope([](D x) { return x.g / (2 * x.y); })},
+      {"rsqrt", kSimple | kSingular, unary([](Expr x) { return 1 / sqrt(x); }),
+       slope([](D x) { return -0.5 * x.g * (x.y * x.y * x.y); })},
+      {"floor", kSimple, rounding(Op::Floor), flat},
+      {"ceil", kSimple, rounding(Op::Ceil), flat},
+      {"trunc", kSimple, rounding(Op::Trunc), flat},
+      {"round", kSimple, rounding(Op::RoundEven), flat},
+      {"frac", kElementwise, unary([](Expr x) { return x - trunc(x); }), passGradientOn},
+      {"copysign", kElementwise, binary(Op::CopySign),
+       slopes(2, [](D x) { return Exprs{x.g * select(x[0] == 0, 0, x.y / x[0]), x.g.constant(0)}; })},
+      {"maximum", kSimple, binary(Op::Max), byOrder(2)},
+      {"minimum", kSimple, binary(Op::Min), byOrder(2)},
+      {"fmax", kElementwise, binary([](Expr a, Expr b) { return select(isNan(a) | (a < b), b, a); }), byOrder(2)},
+      {"fmin", kElementwise, binary([](Expr a, Expr b) { return select(isNan(a) | (b < a), b, a); }), byOrder(2)},
+      {"clamp clip", kSimple | kMisbatchesScalars | kTensorOverload, elementwise(3, clampBetween, kBounding),
+       byOrder(3)},
+      {"clamp_min", kSimple | kTensorOverload, binary(Op::Max, kBounding), byOrder(2)},
+      {"clamp_max", kSimple | kTensorOverload, binary(Op::Min, kBounding), byOrder(2)},
       {"addcmul", kElementwise | kMisbatchesScalars,
-       elementwise(3, [](X x) { return fma(x.parameter("value") * x[1], x[2], x[0]); })},
+       elementwise(3, [](X x) { return fma(x.parameter("value") * x[1], x[2], x[0]); }),
+       slopes(3, [](D x) { return Exprs{x.g, x.g * (x[2] * x.parameter(3)), x.g * (x[1] * x.parameter(3))}; })},
       {"addcdiv", kElementwise | kMisbatchesScalars,
-       elementwise(3, [](X x) { return x[0] + x.parameter("value") * x[1] / x[2]; })},
-      {"lerp", kSimple | kTensorOverload, elementwise(3, lerp)},
-      {"nan_to_num", kElementwise, elementwise(1, nanToNumber)},
+       elementwise(3, [](X x) { return x[0] + x.parameter("value") * x[1] / x[2]; }),
+       slopes(3, [](D x) { return Exprs{x.g, x.g * (x.parameter(3) / x[2]), -x.g * (x.parameter(3) * x[1] / (x[2] * x[2]))}; })},
+      {"lerp", kSimple | kTensorOverload, elementwise(3, lerp), slopes(3, lerpSlopes)},
+      {"nan_to_num", kElementwise, elementwise(1, nanToNumber),
+       slope([](D x) { return x.g * isFinite(x[0]).to(x.g.type()); })},
       {"heaviside", kElementwise,
        binary([](Expr x, Expr atZero) { return select(x == 0, atZero, (x > 0).to(x.type())); })},
-      {"deg2rad", kElementwise, unary([](Expr x) { return x * (std::numbers::pi / 180); })},
-      {"rad2deg", kElementwise, unary([](Expr x) { return x * (180 / std::numbers::pi); })},
-      {"where", kSimple | kMisbatchesScalars | kLinear | kTensorOverload | kShapeFromData, emitWhere},
-      {"masked_fill", kElementwise | kRearranges, emitMaskedFill},
+      {"deg2rad", kElementwise, unary([](Expr x) { return x * kDegree; }), slope([](D x) { return x.g * kDegree; })},
+      {"rad2deg", kElementwise, unary([](Expr x) { return x * (180 / std::numbers::pi); }),
+       slope([](D x) { return x.g * (180 / std::numbers::pi); })},
+      {"where", kSimple | kMisbatchesScalars | kLinear | kTensorOverload | kShapeFromData, emitWhere, ofChoice(0, 1, 2)},
+      {"masked_fill", kElementwise | kRearranges, emitMaskedFill, ofChoice(1, 2, 0)},
       {"gcd", kElementwise, elementwise(2, greatestCommonDivisor)},
   };
 }

@@ -63,8 +63,8 @@ Rows factoryRows() {
       {"ones_like", kFresh | kKeepsDtype, filled(1)},
       {"full_like", kFresh | kKeepsDtype, filledFrom("fill_value")},
       {"empty empty_like new_empty", kNoGradient, filled(0)},
-      {"zero", kElementwise | kRearranges, filled(0)},
-      {"fill", kElementwise | kRearranges, filledFrom("value")},
+      {"zero", kElementwise | kRearranges, filled(0), [](Pullback&) {}},
+      {"fill", kElementwise | kRearranges, filledFrom("value"), [](Pullback& back) { back.passOn("value"); }},
       {"scalar_tensor", kFresh, filledFrom("s")},
       {"tensor prim::NumToTensor", kFresh | kTakesNumbers, emitTensorOfNumbers},
       {"as_tensor", kLinear | kMaybeView | kTakesNumbers, emitTensorOfNumbers},
@@ -74,8 +74,8 @@ Rows factoryRows() {
        "upsample_bicubic2d upsample_trilinear3d",
        kShapeFromNumbers},
       {"rand_like randn_like", kNoGradient},
-      {"multinomial bernoulli poisson", 0, {}, {Guard::Probability, "self p"}},
-      {"normal", 0, {}, {Guard::Probability, "std"}},
+      {"multinomial bernoulli poisson", 0, {}, {}, {Guard::Probability, "self p"}},
+      {"normal", 0, {}, {}, {Guard::Probability, "std"}},
   };
 }
 

@@ -1,7 +1,7 @@
 // The rows of the operator table, a file for each family.
 #pragma once
 
-#include "operators/forms/call.h"
+#include "operators/forms/pullback.h"
 #include "operators/operators.h"
 
 namespace cfopt::forms {
@@ -11,6 +11,7 @@ using Rows = std::vector<Operator>;
 inline constexpr uint32_t kSimple = kElementwise | kCheap;
 inline constexpr uint32_t kPredicate = kGivesMask | kNoGradient | kCheap;
 inline constexpr uint32_t kRearranges = kLinear | kKeepsDtype;
+inline constexpr uint32_t kPlainView = kRearranges | kViews;
 
 /// The kernel form of a view.
 void emitView(Call& call);

@@ -1,9 +1,11 @@
 // Reads and writes at positions that the data gives. A position out of range fails the sample.
 
+#include <c10/util/strides.h>
 #include <torch/csrc/jit/runtime/custom_operator.h>
 
 #include "operators/families/families.h"
 #include "operators/run.h"
+#include "support/symbols.h"
 
 namespace cfopt::forms {
 namespace {
@@ -53,19 +55,25 @@ class Selection {
   int64_t firstDim_ = 0;
 };
 
-void addInto(Code& code, const View& target, const View& source) {
-  code.compute(target, kPlain, [&](const Index& index) {
-    const Expr old = target.load(index);
-    return old + source.load(index);
-  });
-}
-
 void emitIndex(Call& call) {
   const auto indices = call.raw("indices").toListRef();
   const View out = call.result();
   Selection(call.code(), call.view(0), indices).forEachPart(out, [&](const View& chosen, const View& part) {
     call.code().copy(part, chosen);
   });
+}
+
+void reverseIndex(Pullback& back) {
+  Selection(back.code(), *back.target(0), back.call.raw("indices").toListRef())
+      .forEachPart(back.gradient, [&](const View& chosen, const View& part) { back.code().add(chosen, part); });
+}
+
+/// The one index of a write, shaped so that it is broadcast to a tensor of this rank.
+View maskAmong(Code& code, c10::ArrayRef<IValue> indices, int64_t rank) {
+  const auto given = std::ranges::find_if(indices, isMaskIndex);
+  View mask = code.locate(given->toTensor());
+  while (mask.rank() < rank - (given - indices.begin())) mask = mask.unsqueeze(mask.rank());
+  return mask;
 }
 
 void emitMaskedPut(Call& call) {
@@ -75,9 +83,7 @@ void emitMaskedPut(Call& call) {
     throw Refusal("the number of elements that it writes depends on the data; use torch.where");
   }
   const View out = call.updatedSelf();
-  const auto given = std::ranges::find_if(indices, isMaskIndex);
-  View mask = call.code().locate(given->toTensor());
-  while (mask.rank() < out.rank() - (given - indices.begin())) mask = mask.unsqueeze(mask.rank());
+  const View mask = maskAmong(call.code(), indices, out.rank());
   const Expr value = values.dtype() == out.dtype ? call.view("values").load() : call.scalar("values", out.dtype);
   call.code().compute(out, kPlain, [&](const Index& index) {
     const Expr isChosen = mask.load(index).to(Type::Bool);
@@ -91,8 +97,29 @@ void emitIndexPut(Call& call) {
   const View out = call.updatedSelf();
   const bool accumulates = call.flag("accumulate");
   Selection(call.code(), out, indices).forEachPart(call.view("values"), [&](const View& chosen, const View& part) {
-    accumulates ? addInto(call.code(), chosen, part) : call.code().copy(chosen, part);
+    accumulates ? call.code().add(chosen, part) : call.code().copy(chosen, part);
   });
+}
+
+void reverseMaskedPut(Pullback& back) {
+  const View mask = maskAmong(back.code(), back.call.raw("indices").toListRef(), back.gradient.rank());
+  const auto isChosen = [&](const Index& index) { return mask.load(index).to(Type::Bool); };
+  back.add("values", [&](const Index& index) { return select(isChosen(index), back.gradient.load(index), 0); });
+  back.code().compute(back.gradient, kPlain,
+                      [&](const Index& index) { return select(isChosen(index), 0, back.gradient.load(index)); });
+  back.passOn();
+}
+
+// Autograd gives the gradient of a place to every value that was written there, so all are read before any is cleared.
+void reverseIndexPut(Pullback& back) {
+  const auto indices = back.call.raw("indices").toListRef();
+  if (std::ranges::any_of(indices, isMaskIndex)) return reverseMaskedPut(back);
+  const Selection selection(back.code(), back.gradient, indices);
+  if (const auto values = back.target("values"))
+    selection.forEachPart(*values, [&](const View& chosen, const View& part) { back.code().add(part, chosen); });
+  if (!back.call.flag("accumulate"))
+    selection.forEachPart(back.call.view("values"), [&](const View& chosen, const View&) { back.code().fill(chosen, 0); });
+  back.passOn();
 }
 
 /// Visits the slices of `self` that the 1-d argument "index" names, each with its place in that argument.
@@ -113,6 +140,12 @@ void emitIndexSelect(Call& call) {
   });
 }
 
+void reverseIndexSelect(Pullback& back) {
+  forEachIndexedSlice(back.call, *back.target(0), false, [&](const View& slice, int64_t dim, Expr place) {
+    back.code().add(slice, back.gradient.atLeast1d().select(dim, place));
+  });
+}
+
 void requireFullPrecisionSums(const View& out) {
   if (at::isReducedFloatingType(out.dtype)) throw Refusal("ATen rounds this differently from one size to another");
 }
@@ -123,9 +156,28 @@ void emitIndexUpdate(Call& call, bool accumulates) {
   if (accumulates && out.rank() > 1) requireFullPrecisionSums(out);
   const View source = call.view("source").atLeast1d();
   forEachIndexedSlice(call, out, false, [&](const View& slice, int64_t dim, Expr place) {
-    accumulates ? addInto(call.code(), slice, source.select(dim, place))
+    accumulates ? call.code().add(slice, source.select(dim, place))
                 : call.code().copy(slice, source.select(dim, place));
   });
+}
+
+void reverseIndexUpdate(Pullback& back, bool accumulates) {
+  if (const auto source = back.target("source")) {
+    forEachIndexedSlice(back.call, back.gradient, false, [&](const View& slice, int64_t dim, Expr place) {
+      back.code().add(source->atLeast1d().select(dim, place), slice);
+    });
+  }
+  if (!accumulates)
+    forEachIndexedSlice(back.call, back.gradient, false, [&](const View& slice, int64_t, Expr) { back.code().fill(slice, 0); });
+  back.passOn();
+}
+
+void reverseIndexFill(Pullback& back) {
+  forEachIndexedSlice(back.call, back.gradient, true, [&](const View& slice, int64_t, Expr) {
+    if (const auto value = back.target("value")) back.code().add(*value, slice);
+    back.code().fill(slice, 0);
+  });
+  back.passOn();
 }
 
 void emitIndexFill(Call& call) {
@@ -136,33 +188,48 @@ void emitIndexFill(Call& call) {
   });
 }
 
-/// `index`, with its entry for `dim` replaced by what `positions` holds there.
-Index redirected(Code& code, Index index, const View& positions, int64_t dim, const View& indexed) {
-  index[dim] = code.checkedIndex(positions.load(index), indexed.sizes[dim], false);
-  return index;
+/// Visits each place of the argument "index", with the place of `indexed` that it names.
+void forEachNamedPlace(Call& call, const View& indexed, c10::function_ref<void(const Index&, const Index&)> visit) {
+  const View positions = call.view("index").atLeast1d();
+  const int64_t dim = call.dim(indexed.rank());
+  call.code().forEach(positions.sizes, kPlain, [&](const Index& index) {
+    Index place = index;
+    place[dim] = call.code().checkedIndex(positions.load(index), indexed.sizes[dim], false);
+    visit(index, place);
+  });
 }
 
 void emitGather(Call& call) {
   const View out = call.result().atLeast1d();
   const View self = call.view(0).atLeast1d();
-  const View positions = call.view("index").atLeast1d();
-  const int64_t dim = call.dim(self.rank());
-  call.code().compute(out, kPlain,
-                      [&](const Index& i) { return self.load(redirected(call.code(), i, positions, dim, self)); });
+  forEachNamedPlace(call, self, [&](const Index& index, const Index& place) { out.store(index, self.load(place)); });
+}
+
+void reverseGather(Pullback& back) {
+  const View target = back.target(0)->atLeast1d();
+  forEachNamedPlace(back.call, target,
+                    [&](const Index& index, const Index& place) { target.add(place, back.gradient.load(index)); });
 }
 
 void emitScatter(Call& call, bool accumulates) {
   if (call.has("reduce")) throw Refusal("kernels do not take 'reduce' here");
   const View out = call.updatedSelf().atLeast1d();
   if (accumulates && out.rank() > 1) requireFullPrecisionSums(out);
-  const View positions = call.view("index").atLeast1d();
   const View source = call.has("src") ? call.view("src") : View::of(call.scalar("value", out.dtype));
-  const int64_t dim = call.dim(out.rank());
-  call.code().forEach(positions.sizes, kPlain, [&](const Index& index) {
-    const Index place = redirected(call.code(), index, positions, dim, out);
-    const Expr value = source.load(index);
-    out.store(place, accumulates ? out.load(place) + value : value);
+  forEachNamedPlace(call, out, [&](const Index& index, const Index& place) {
+    accumulates ? out.add(place, source.load(index)) : out.store(place, source.load(index));
   });
+}
+
+void reverseScatter(Pullback& back, bool accumulates) {
+  const View gradient = back.gradient.atLeast1d();
+  if (const auto source = back.target("src")) {
+    forEachNamedPlace(back.call, gradient,
+                      [&](const Index& index, const Index& place) { source->add(index, gradient.load(place)); });
+  }
+  if (!accumulates)
+    forEachNamedPlace(back.call, gradient, [&](const Index&, const Index& place) { gradient.store(place, back.code().index(0)); });
+  back.passOn();
 }
 
 void emitOneHot(Call& call) {
@@ -178,20 +245,46 @@ void emitPositions(Call& call) {
   call.code().bind(call.results()[0].toTensor(), View::kPositions);
 }
 
+/// The elements of `whole` that a view of its positions names, if they are a view of it too.
+std::optional<View> windowAt(const View& positions, const View& whole) {
+  const at::DimVector packed = c10::contiguous_strides(whole.sizes);
+  for (int64_t dim = 0; dim < whole.rank(); ++dim) {
+    if (whole.sizes[dim] > 1 && whole.strides[dim] != packed[dim]) return std::nullopt;
+  }
+  if (positions.buffer != View::kPositions) return std::nullopt;
+  return View{whole.buffer, whole.dtype, positions.sizes, positions.strides, whole.offset + positions.offset};
+}
+
 void emitStore(Call& call) {
   const View out = call.updatedSelf();
+  const View positions = call.view(1);
   const View values = call.view(2);
-  View place = call.view(1);
-  if (place.buffer != View::kPositions || !call.results()[0].toTensor().is_contiguous()) {
-    return call.code().forEach(place.sizes, kPlain, [&](const Index& index) {
-      out.store(out.unravel(place.load(index).to(Type::I32)), values.load(index));
+  const std::optional<View> place = windowAt(positions, out);
+  if (!place) {
+    return call.code().forEach(positions.sizes, kPlain, [&](const Index& index) {
+      out.store(out.unravel(positions.load(index).to(Type::I32)), values.load(index));
     });
   }
-  place = {out.buffer, out.dtype, place.sizes, place.strides, out.offset + place.offset};
   // An operator that reused the view has put them there already.
-  const bool isStored = values.buffer == place.buffer && values.sizes == place.sizes &&
-                        values.strides == place.strides && values.offset.value() == place.offset.value();
-  if (!isStored) call.code().copy(place, values);
+  const bool isStored = values.buffer == place->buffer && values.sizes == place->sizes &&
+                        values.strides == place->strides && values.offset.value() == place->offset.value();
+  if (!isStored) call.code().copy(*place, values);
+}
+
+// The values may be a view of the same tensor, so their gradient is added once the places are clear.
+void reverseStore(Pullback& back) {
+  if (back.call.node()->hasAttribute(cf::unrecorded)) return back.passOn();
+  const View positions = back.call.view(1);
+  const std::optional<View> window = windowAt(positions, back.gradient);
+  const View& whole = window ? *window : back.gradient;
+  const View taken = back.code().scratch(positions.sizes, whole.dtype);
+  back.code().forEach(positions.sizes, kPlain, [&](const Index& index) {
+    const Index place = window ? index : whole.unravel(positions.load(index).to(Type::I32));
+    taken.store(index, whole.load(place));
+    whole.store(place, back.code().index(0));
+  });
+  if (const auto values = back.target(2)) back.code().add(*values, taken);
+  back.passOn();
 }
 
 /// In place where the strides allow it, so it is the result that counts.
@@ -226,30 +319,40 @@ const torch::jit::RegisterOperators storeOperators({
 
 constexpr const char* kEmbedding = R"(
 def embedding(table: Tensor, indices: Tensor, padding: int, scales_gradient: bool, is_sparse: bool):
-    return table.index_select(0, indices.reshape(-1)).reshape(indices.size() + [table.size(1)]))";
+    rows = table.index_select(0, indices.reshape(-1)).reshape(indices.size() + [table.size(1)])
+    if not torch.is_grad_enabled():
+        return rows
+    if (scales_gradient or is_sparse) and table.requires_grad:
+        prim.RaiseException("kernels only give it a plain, dense gradient")
+    return rows if padding < 0 else torch.where(indices.unsqueeze(-1) == padding, rows.detach(), rows))";
 
 }  // namespace
 
 Rows indexingRows() {
   constexpr Guard kIndices{Guard::Index, "index indices"};
+  constexpr uint32_t kWrite = kRearranges | kUpdates;
   return {
-      {"index", kRearranges | kShapeFromData, emitIndex, kIndices},
-      {"index_put", kRearranges, emitIndexPut, kIndices},
-      {"index_select", kRearranges, emitIndexSelect, kIndices},
-      {"index_copy", kRearranges | kSavesOperands, [](Call& call) { emitIndexUpdate(call, false); }, kIndices},
-      {"index_add", kRearranges | kSavesOperands, [](Call& call) { emitIndexUpdate(call, true); }, kIndices},
-      {"index_fill", kRearranges, emitIndexFill, kIndices},
-      {"gather", kRearranges | kSavesOperands, emitGather, kIndices},
-      {"scatter", 0, [](Call& call) { emitScatter(call, false); }, kIndices},
-      {"scatter_add", kRearranges, [](Call& call) { emitScatter(call, true); }, kIndices},
-      {"take", kRearranges | kSavesOperands, "def take(x: Tensor, index: Tensor): return x.reshape(-1)[index]",
+      {"index", kRearranges | kShapeFromData, emitIndex, reverseIndex, kIndices},
+      {"index_put", kWrite, emitIndexPut, reverseIndexPut, kIndices},
+      {"index_select", kRearranges, emitIndexSelect, reverseIndexSelect, kIndices},
+      {"index_copy", kWrite | kSavesOperands, [](Call& call) { emitIndexUpdate(call, false); },
+       [](Pullback& back) { reverseIndexUpdate(back, false); }, kIndices},
+      {"index_add", kWrite | kSavesOperands, [](Call& call) { emitIndexUpdate(call, true); },
+       [](Pullback& back) { reverseIndexUpdate(back, true); }, kIndices},
+      {"index_fill", kWrite, emitIndexFill, reverseIndexFill, kIndices},
+      {"gather", kRearranges | kSavesOperands, emitGather, reverseGather, kIndices},
+      {"scatter", kUpdates, [](Call& call) { emitScatter(call, false); },
+       [](Pullback& back) { reverseScatter(back, false); }, kIndices},
+      {"scatter_add", kWrite, [](Call& call) { emitScatter(call, true); },
+       [](Pullback& back) { reverseScatter(back, true); }, kIndices},
+      {"take", kRearranges | kSavesOperands, "def take(x: Tensor, index: Tensor): return x.reshape(-1)[index]", {},
        kIndices},
-      {"embedding", kLinear, kEmbedding, kIndices},
-      {"one_hot", kNoGradient | kShapeFromData, emitOneHot, {Guard::Index, "self"}},
+      {"embedding", kLinear, kEmbedding, {}, kIndices},
+      {"one_hot", kNoGradient | kShapeFromData, emitOneHot, {}, {Guard::Index, "self"}},
       {"cf::positions", kNoGradient, emitPositions},
-      {"cf::store", kRearranges, emitStore},
-      {"take_along_dim put", kRearranges | kSavesOperands, {}, kIndices},
-      {"scatter_reduce index_reduce embedding_bag", 0, {}, kIndices},
+      {"cf::store", kWrite, emitStore, reverseStore},
+      {"take_along_dim put", kRearranges | kSavesOperands, {}, {}, kIndices},
+      {"scatter_reduce index_reduce embedding_bag", 0, {}, {}, kIndices},
       {"nonzero nonzero_numpy argwhere bincount", kShapeFromData | kNoGradient},
       {"masked_select _unique _unique2 unique_dim unique_consecutive unique_dim_consecutive _pack_padded_sequence "
        "_pad_packed_sequence",

@@ -1,5 +1,7 @@
 // Operators that only move elements about, or give another view of them.
 
+#include <c10/util/strides.h>
+
 #include "operators/families/families.h"
 #include "operators/run.h"
 #include "support/symbols.h"
@@ -18,6 +20,15 @@ void emitReshape(Call& call) {
   if (result.is_alias_of(self)) return;
   call.code().adopt(result);
   call.code().copy(call.code().locate(result.view(self.sizes())), call.view(0));
+}
+
+void reverseReshape(Pullback& back) {
+  const View target = *back.target(0);
+  if (target.buffer == back.gradient.buffer) return;
+  View gradient = back.gradient;
+  gradient.sizes = target.sizes;
+  gradient.strides = c10::contiguous_strides(target.sizes);
+  back.code().add(target, gradient);
 }
 
 KernelForm copyOf(int position) {
@@ -54,66 +65,109 @@ void emitWindow(Call& call) {
   call.results()[0] = call.code().movedTo(call.raw(0).toTensor().narrow(dim, 0, length), window.offset);
 }
 
-void emitJoin(Call& call, bool addsDimension) {
-  const View out = call.result();
-  const int64_t dim = call.dim(out.rank());
-  int64_t filled = 0;
-  for (const IValue& part : call.raw(0).toListRef()) {
-    View source = call.code().locate(part.toTensor());
-    if (source.numel() == 0) continue;
-    if (addsDimension) source = source.unsqueeze(dim);
-    call.code().copy(out.narrow(dim, filled, source.sizes[dim]), source);
-    filled += source.sizes[dim];
+/// Visits each part of `cat` or `stack` by its position, with the window of `whole` that has its shape.
+void forEachJoined(Call& call, const View& whole, c10::function_ref<void(size_t, const View&)> visit) {
+  const int64_t dim = call.dim(whole.rank());
+  const bool addsDimension = call.node()->kind() == aten::stack;
+  const auto parts = call.raw(0).toListRef();
+  for (size_t i = 0, filled = 0; i < parts.size(); ++i) {
+    if (parts[i].toTensor().numel() == 0) continue;
+    const int64_t length = addsDimension ? 1 : parts[i].toTensor().size(dim);
+    visit(i, addsDimension ? whole.select(dim, filled) : whole.narrow(dim, filled, length));
+    filled += length;
   }
 }
 
-/// Learns where each element goes by running the real operator on tensors that hold their elements' numbers.
-void emitRearrangement(Call& call) {
-  Code& code = call.code();
-  const View out = call.result();
-  if (out.numel() > kMaxRearranged) throw Refusal("its result is large enough for ATen");
+void emitJoin(Call& call) {
+  forEachJoined(call, call.result(), [&](size_t part, const View& window) {
+    call.code().copy(window, call.code().locate(call.raw(0).toListRef()[part].toTensor()));
+  });
+}
 
+void reverseJoin(Pullback& back) {
+  forEachJoined(back.call, back.gradient, [&](size_t part, const View& window) {
+    if (const auto target = back.targetInList(part)) back.code().add(*target, window);
+  });
+}
+
+/// Where an element of a rearrangement comes from: the position of a tensor in the first argument, and a place in it.
+struct Origin {
+  size_t source;
+  int64_t element;
+};
+
+/// Learns where each element goes by running the real operator on tensors that hold their elements' numbers. Padding
+/// has no origin.
+std::vector<std::optional<Origin>> originsOf(const Call& call) {
   Stack numbered = call.arguments();
   for (size_t position = 1; position < numbered.size(); ++position) {
     if (call[static_cast<int>(position)].isTensor()) refuseUnknownNumber("the place of each element");
   }
-  std::vector<std::pair<int64_t, View>> sources;
-  int64_t next = 1;  // 0 is for padding.
+  std::vector<int64_t> starts{1};  // 0 is for padding.
   numbered[0] = mapLeaves(numbered[0], [&](const IValue& leaf) {
-    const at::Tensor& tensor = leaf.toTensor();
-    sources.emplace_back(next, code.locate(tensor));
-    next += tensor.numel();
-    return IValue(at::arange(sources.back().first, next, at::kDouble).view(tensor.sizes()));
+    const int64_t first = starts.back();
+    starts.push_back(first + leaf.toTensor().numel());
+    return IValue(at::arange(first, starts.back(), at::kDouble).view(leaf.toTensor().sizes()));
   });
-  const at::Tensor origins = call.run(numbered)[0].toTensor().to(at::kLong).contiguous();
-  for (int64_t i = 0; i < out.numel(); ++i) {
-    const int64_t origin = origins.const_data_ptr<int64_t>()[i];
-    Expr value = code.index(0);
-    for (const auto& [first, source] : sources) {
-      if (origin >= first && origin < first + source.numel())
-        value = source.load(source.unravel(code.index(origin - first)));
-    }
-    out.store(out.unravel(code.index(i)), value);
+  const at::Tensor numbers = call.run(numbered)[0].toTensor().to(at::kLong).contiguous();
+  std::vector<std::optional<Origin>> origins;
+  for (const int64_t number : std::span(numbers.const_data_ptr<int64_t>(), numbers.numel())) {
+    const size_t after = std::ranges::upper_bound(starts, number) - starts.begin();
+    origins.push_back(after == 0 ? std::nullopt : std::optional(Origin{after - 1, number - starts[after - 1]}));
+  }
+  return origins;
+}
+
+void emitRearrangement(Call& call) {
+  Code& code = call.code();
+  const View out = call.result();
+  if (out.numel() > kMaxRearranged) throw Refusal("its result is large enough for ATen");
+  std::vector<View> sources;
+  forEachLeaf(call.raw(0), [&](const IValue& leaf) { sources.push_back(code.locate(leaf.toTensor())); });
+  for (int64_t place = 0; const std::optional<Origin>& origin : originsOf(call)) {
+    const View* source = origin ? &sources[origin->source] : nullptr;
+    const Expr value = origin ? source->load(source->unravel(code.index(origin->element))) : code.index(0);
+    out.store(out.unravel(code.index(place++)), value);
   }
 }
 
-void emitPad(Call& call) {
+void reverseRearrangement(Pullback& back) {
+  Code& code = back.code();
+  for (int64_t place = 0; const std::optional<Origin>& origin : originsOf(back.call)) {
+    const Index index = back.gradient.unravel(code.index(place++));
+    if (!origin) continue;
+    if (const auto target = back.call.raw(0).isList() ? back.targetInList(origin->source) : back.target(0))
+      target->add(target->unravel(code.index(origin->element)), back.gradient.load(index));
+  }
+}
+
+/// The window of `padded` that holds the operand, unless the padding reflects, wraps or crops.
+std::optional<View> insideOfPadding(const Call& call, View padded) {
+  const std::vector<int64_t> widths = call["pad"].toIntVector();
   const bool isConstant = !call.has("mode") || call["mode"].toStringRef() == "constant";
-  if (!isConstant || std::ranges::any_of(call["pad"].toIntVector(), [](int64_t width) { return width < 0; })) {
+  if (!isConstant || std::ranges::any_of(widths, [](int64_t width) { return width < 0; })) return std::nullopt;
+  for (size_t pair = 0; pair < widths.size() / 2; ++pair) {
+    const int64_t dim = padded.rank() - 1 - static_cast<int64_t>(pair);
+    padded = padded.narrow(dim, widths[2 * pair], call.raw(0).toTensor().size(dim));
+  }
+  return padded;
+}
+
+void emitPad(Call& call) {
+  const View out = call.result();
+  const std::optional<View> inside = insideOfPadding(call, out);
+  if (!inside) {
     if (call.has("value") && call["value"].toScalar().toDouble() != 0) throw Refusal("it both crops and fills");
     return emitRearrangement(call);
   }
-  const View out = call.result();
-  const View self = call.view(0);
   const Expr value = call.has("value") ? call.scalar("value", out.dtype) : call.code().index(0);
   call.code().compute(out, kPlain, [&](const Index&) { return value; });
-  const std::vector<int64_t> widths = call["pad"].toIntVector();
-  View inner = out;
-  for (size_t pair = 0; pair < widths.size() / 2; ++pair) {
-    const int64_t dim = out.rank() - 1 - static_cast<int64_t>(pair);
-    inner = inner.narrow(dim, widths[2 * pair], self.sizes[dim]);
-  }
-  call.code().copy(inner, self);
+  call.code().copy(*inside, call.view(0));
+}
+
+void reversePad(Pullback& back) {
+  const std::optional<View> inside = insideOfPadding(back.call, back.gradient);
+  inside ? back.code().add(*back.target(0), *inside) : reverseRearrangement(back);
 }
 
 }  // namespace
@@ -125,31 +179,32 @@ void emitView(Call& call) {
 // Specialising writes each operator that may be a view or a copy as one of reshape, clone and _to_copy.
 Rows movementRows() {
   return {
-      {"alias", 0, emitAlias},
+      {"alias", kUpdates, emitAlias, passGradientOn},
       {"detach prim::data", kKeepsDtype | kNoGradient | kCheap | kChangesLayout, emitView},
-      {"squeeze unsqueeze t transpose swapaxes swapdims", kRearranges | kChangesLayout, emitView},
-      {"permute movedim diagonal", kRearranges, emitView},
-      {"numpy_T mT broadcast_tensors meshgrid positive", 0, emitView},
-      {"expand expand_as broadcast_to", kRearranges | kOverlapsItself, emitView},
-      {"unfold", kOverlapsItself, emitView},
-      {"unbind split split_with_sizes chunk", kRearranges | kSplits, emitView},
-      {"unsafe_chunk unsafe_split unsafe_split_with_sizes", kRearranges | kSplits | kMaybeView, emitView},
-      {"tensor_split", kRearranges | kShapeFromData, emitView},
-      {"view view_as unflatten", kRearranges | kReshapes, emitReshape},
-      {"reshape reshape_as _unsafe_view flatten ravel contiguous", kRearranges | kMaybeView | kReshapes, emitReshape},
-      {"atleast_1d atleast_2d atleast_3d cpu cuda resolve_conj", kRearranges | kMaybeView, emitView},
-      {"to type_as", kLinear | kMaybeView, copyOf(0)},
-      {"_to_copy", kLinear, copyOf(0)},
-      {"clone", kRearranges | kCheap, copyOf(0)},
-      {"copy", kElementwise | kRearranges, copyOf(1)},
-      {"select", kRearranges | kTakesNumbers, emitSelect},
-      {"slice narrow", kRearranges | kTakesNumbers, emitWindow},
-      {"cat", kRearranges, [](Call& call) { emitJoin(call, false); }},
-      {"stack", kRearranges, [](Call& call) { emitJoin(call, true); }},
-      {"flip roll repeat", kRearranges, emitRearrangement},
-      {"fliplr flipud rot90 tile hstack vstack column_stack tril triu diag diag_embed", 0, emitRearrangement},
-      {"repeat_interleave", kShapeFromData, emitRearrangement},
-      {"pad constant_pad_nd", 0, emitPad},
+      {"squeeze unsqueeze t transpose swapaxes swapdims", kPlainView | kChangesLayout, emitView},
+      {"permute movedim diagonal", kPlainView, emitView},
+      {"numpy_T mT broadcast_tensors meshgrid positive", kViews, emitView},
+      {"expand expand_as broadcast_to", kPlainView | kOverlapsItself, emitView},
+      {"unfold", kViews | kOverlapsItself, emitView},
+      {"unbind split split_with_sizes chunk", kPlainView | kSplits, emitView},
+      {"unsafe_chunk unsafe_split unsafe_split_with_sizes", kPlainView | kSplits | kMaybeView, emitView},
+      {"tensor_split", kPlainView | kShapeFromData, emitView},
+      {"view view_as unflatten", kPlainView | kReshapes, emitReshape, reverseReshape},
+      {"reshape reshape_as _unsafe_view flatten ravel contiguous", kPlainView | kMaybeView | kReshapes, emitReshape,
+       reverseReshape},
+      {"atleast_1d atleast_2d atleast_3d cpu cuda resolve_conj", kPlainView | kMaybeView, emitView},
+      {"to type_as", kLinear | kMaybeView, copyOf(0), passGradientOn},
+      {"_to_copy", kLinear, copyOf(0), passGradientOn},
+      {"clone", kRearranges | kCheap, copyOf(0), passGradientOn},
+      {"copy", kElementwise | kRearranges, copyOf(1), [](Pullback& back) { back.passOn(1); }},
+      {"select", kPlainView | kTakesNumbers, emitSelect},
+      {"slice narrow", kPlainView | kTakesNumbers, emitWindow},
+      {"cat stack", kRearranges, emitJoin, reverseJoin},
+      {"flip roll repeat", kRearranges, emitRearrangement, reverseRearrangement},
+      {"fliplr flipud rot90 tile hstack vstack column_stack tril triu diag diag_embed", 0, emitRearrangement,
+       reverseRearrangement},
+      {"repeat_interleave", kShapeFromData, emitRearrangement, reverseRearrangement},
+      {"pad constant_pad_nd", 0, emitPad, reversePad},
       {"to_dense dequantize conj_physical sum_to_size unflatten_dense_tensors lift", kMaybeView},
       {"einsum cartesian_prod flatten_dense_tensors", kViewsOnlyOperand},
       {"as_strided", kRearranges | kChangesLayout | kOverlapsItself},

@@ -40,6 +40,26 @@ KernelForm extreme(Op op) {
   };
 }
 
+/// Shares the gradient among the elements that equal the result.
+ElementGradient evenly(const Reduced& r) {
+  const auto isResult = [y = r.y](Expr x) { return (x == y) | (isNan(x) & isNan(y)); };
+  const Expr count = r.sum(isResult);
+  // With its index, the median is one element, and which of equal ones ATen picks is not specified.
+  if (r.call.node()->outputs().size() > 1) r.call.code().require(count == 1);
+  return [=, share = r.g / count](Expr x) { return select(isResult(x), share, 0); };
+}
+
+void reverseExtreme(Pullback& back) {
+  if (back.call.has("other")) return byOrder(2)(back);
+  if (back.call.node()->outputs().size() == 1) return ofReduction(evenly)(back);
+  const View target = back.target(0)->atLeast1d();
+  const Dims dims = dimsOf(back.call, target.rank());
+  const Views views{target, withDimsKept(back.gradient, dims, target.rank()), withDimsKept(back.result(1), dims, target.rank())};
+  forEachLine(back.code(), views, dims, kPlain, [&](const Views& lines) {
+    lines[0].add({back.code().checkedIndex(lines[2].load(), lines[0].numel(), false)}, lines[1].load());
+  });
+}
+
 KernelForm positionOfExtreme(Op op) {
   return [=](Call& call) {
     forEachReducedLine(call,
@@ -102,6 +122,16 @@ void emitSort(Call& call, bool givesValues) {
   });
 }
 
+void reverseSort(Pullback& back) {
+  const Views views{*back.target(0), back.gradient, back.result(0), back.result(1)};
+  forEachLine(back.code(), views, dimsOf(back.call, views[0].rank()), kPlain, [&](const Views& lines) {
+    leaveTiesToATen(back.call, lines[2]);
+    back.code().forEach(lines[0].sizes, kPlain, [&](const Index& index) {
+      lines[0].add({back.code().checkedIndex(lines[3].load(index), lines[0].numel(), false)}, lines[1].load(index));
+    });
+  });
+}
+
 void requireUnusedIndices(const Call& call) {
   if (call.node()->outputs().size() > 1 && call.node()->output(1)->hasUses()) {
     throw Refusal("which of equal elements ATen picks is not specified; use sort for the indices");
@@ -116,6 +146,22 @@ void emitTopK(Call& call) {
   forEachLine(call.code(), {out, call.view(0)}, dimsOf(call, out.rank()), kCostly, [&](const Views& lines) {
     const View values = sortLine(call.code(), lines[1], call.flag("largest")).values;
     call.code().copy(lines[0], values.narrow(0, 0, lines[0].numel()));
+  });
+}
+
+// Which of equal elements ATen picks is not specified, so a sample that has them fails.
+void reverseTopK(Pullback& back) {
+  Code& code = back.code();
+  const Views views{*back.target(0), back.gradient, back.result(0), back.call.view(0)};
+  forEachLine(code, views, dimsOf(back.call, views[0].rank()), kCostly, [&](const Views& lines) {
+    code.forEach(lines[1].sizes, lines[0].numel(), [&](const Index& rank) {
+      const Expr count = reduce(code, lines[0].sizes, kPlain, Op::Add, code.index(0), [&](const Index& index) {
+        const Expr isChosen = lines[3].load(index) == lines[2].load(rank);
+        lines[0].add(index, select(isChosen, lines[1].load(rank), 0));
+        return isChosen.to(Type::I32);
+      });
+      code.require(count == 1);
+    });
   });
 }
 
@@ -160,14 +206,14 @@ void emitSearch(Call& call, int boundariesAt) {
 
 Rows orderRows() {
   return {
-      {"max", kReducesAll, extreme(Op::Max)},
-      {"min", kReducesAll, extreme(Op::Min)},
+      {"max", kReducesAll, extreme(Op::Max), reverseExtreme},
+      {"min", kReducesAll, extreme(Op::Min), reverseExtreme},
       {"argmax", kReducesAll | kNoGradient, positionOfExtreme(Op::Max)},
       {"argmin", kReducesAll | kNoGradient, positionOfExtreme(Op::Min)},
-      {"sort", 0, [](Call& call) { emitSort(call, true); }},
+      {"sort", 0, [](Call& call) { emitSort(call, true); }, reverseSort},
       {"argsort", kNoGradient, [](Call& call) { emitSort(call, false); }},
-      {"topk", 0, emitTopK},
-      {"median", kReducesAll, emitMedian},
+      {"topk", 0, emitTopK, reverseTopK},
+      {"median", kReducesAll, emitMedian, ofReduction(evenly)},
       {"searchsorted", kNoGradient, [](Call& call) { emitSearch(call, 0); }},
       {"bucketize", kNoGradient, [](Call& call) { emitSearch(call, 1); }},
   };

@@ -52,6 +52,20 @@ Expr productOf(const Line& line) {
   return line.combine(Op::Mul, line.literal(1), [&](const Index& index) { return line.at(index); });
 }
 
+ElementGradient productGradient(const Reduced& r) {
+  const Expr zeros = r.sum([](Expr x) { return x == 0; });
+  const Expr others = reduce(r.call.code(), r.line.sizes, kPlain, Op::Mul, r.g.constant(1), [&](const Index& index) {
+    const Expr x = r.line.load(index).to(r.g.type());
+    return select(x == 0, 1, x);
+  });
+  return [=](Expr x) { return r.g * select(zeros == 0, r.y / x, select((zeros == 1) & (x == 0), others, 0)); };
+}
+
+ElementGradient extremeGradient(const Reduced& r) {
+  const Expr share = r.g / r.sum([&](Expr x) { return x == r.y; });
+  return [=](Expr x) { return share * (x == r.y).to(x.type()); };
+}
+
 Expr truthOf(const Line& line, Op op) {
   // These alone take an empty list to mean no dimension.
   if (line.call["dim"].isList() && line.call["dim"].toListRef().empty())
@@ -72,13 +86,27 @@ std::pair<Expr, Expr> momentsOf(const Line& line) {
   return {first + shift, squares};
 }
 
-Expr varianceOf(const Line& line) {
-  const Call& call = line.call;
+double degreesOfFreedom(const Call& call, const View& line) {
   double correction = call.has("correction") ? call["correction"].toScalar().toDouble() : 1;
   if (call.has("unbiased")) correction = call.flag("unbiased") ? 1 : 0;
+  return std::max(0.0, static_cast<double>(line.numel()) - correction);
+}
+
+Expr varianceOf(const Line& line) {
   // ATen accumulates in double, where the squares of large floats do not overflow.
   const Line precise{line.call, line.view, at::kDouble};
-  return momentsOf(precise).second / std::max(0.0, static_cast<double>(line.view.numel()) - correction);
+  return momentsOf(precise).second / degreesOfFreedom(line.call, line.view);
+}
+
+ElementGradient varianceGradient(const Reduced& r) {
+  const Expr mean = r.sum([](Expr x) { return x; }) / r.line.numel();
+  const double degrees = degreesOfFreedom(r.call, r.line);
+  if (degrees == 0) return [=](Expr x) { return r.g * select(x == mean, x.constant(NAN), INFINITY); };
+  return [=](Expr x) { return 2 / degrees * r.g * (x - mean); };
+}
+
+ElementGradient deviationGradient(const Reduced& r) {
+  return varianceGradient({r.call, r.line, r.y, select(r.y == 0, 0, r.g / (2 * r.y))});
 }
 
 Expr normOf(const Line& line, double order, Terms term) {
@@ -104,6 +132,21 @@ double orderOf(const Call& call) {
 
 Expr vectorNorm(const Line& line) {
   return normOf(line, orderOf(line.call), [&](const Index& index) { return line.at(index); });
+}
+
+ElementGradient normGradient(const Reduced& r) {
+  const double order = orderOf(r.call);
+  if (order == 0) throw Refusal("it counts, and has no gradient");
+  if (order == 1) return [=](Expr x) { return sign(x) * r.g; };
+  if (order == 2) return [=](Expr x) { return r.g * select(r.y == 0, 0, x / r.y); };
+  if (std::isinf(order)) {
+    const auto isResult = [y = r.y](Expr x) { return ((abs(x) == y) | isNan(x)).to(x.type()); };
+    return [=, share = r.g / r.sum(isResult)](Expr x) { return sign(x) * (share * isResult(x)); };
+  }
+  const Expr scale =
+      order < 1 ? r.g * apply(Op::Pow, r.y, 1 - order) : select(r.y == 0, 0, r.g / apply(Op::Pow, r.y, order - 1));
+  if (order >= 2) return [=](Expr x) { return x * apply(Op::Pow, abs(x), order - 2) * scale; };
+  return [=](Expr x) { return select(x == 0, 0, sign(x) * apply(Op::Pow, abs(x), order - 1)) * scale; };
 }
 
 Expr linalgNorm(const Line& line) {
@@ -134,6 +177,55 @@ KernelForm scan(Op op) {
   };
 }
 
+/// Visits the lines of the first argument, its target, the result and the gradient.
+void forEachLineBack(Pullback& back, int64_t weight, c10::function_ref<void(const Views&)> visit) {
+  const Views views{back.call.view(0), *back.target(0), back.result(), back.gradient};
+  forEachLine(back.code(), views, dimsOf(back.call, views[0].rank()), weight, [&](const Views& lines) {
+    visit(c10::fmap(lines, [](const View& line) { return line.atLeast1d(); }));
+  });
+}
+
+void reverseRunningSum(Pullback& back) {
+  forEachLineBack(back, kPlain, [&](const Views& lines) {
+    back.code().fold(lines[0].sizes, kPlain, {back.code().literal(Type::F64, 0)}, [&](const Index& step, const Exprs& later) {
+      const Index index{lines[0].numel() - 1 - step[0]};
+      const Expr total = later[0] + lines[3].load(index).to(Type::F64);
+      lines[1].add(index, total);
+      return Exprs{total};
+    });
+  });
+}
+
+// Autograd divides by each element, unless one of them is 0.
+void reverseRunningProduct(Pullback& back) {
+  Code& code = back.code();
+  forEachLineBack(back, kCostly, [&](const Views& lines) {
+    const Expr hasZero = reduce(code, lines[0].sizes, kPlain, Op::Or, code.number(false),
+                                [&](const Index& index) { return lines[0].load(index) == 0; });
+    const Expr zero = code.literal(arithmeticTypeOf(lines[3].dtype), 0);
+    code.fold(lines[0].sizes, kCostly, {zero, zero}, [&](const Index& step, const Exprs& later) {
+      const Expr place = lines[0].numel() - 1 - step[0], g = lines[3].load({place});
+      const Expr x = lines[0].load({place}).to(g.type());
+      const Expr weighted = later[0] + g * lines[2].load({place}), nested = later[1] + g;
+      const Expr before = select(place == 0, 1, lines[2].load({max(place - 1, 0)}));
+      lines[1].add({place}, lines[0].numel() == 1 ? g : select(hasZero, before * nested, weighted / x));
+      return Exprs{weighted, nested * x};
+    });
+  });
+}
+
+void reverseSoftmax(Pullback& back, bool takesLog) {
+  Code& code = back.code();
+  forEachLineBack(back, kCostly, [&](const Views& lines) {
+    const View &y = lines[2], &g = lines[3];
+    const Expr total = reduce(code, y.sizes, kPlain, Op::Add, code.literal(arithmeticTypeOf(g.dtype), 0),
+                              [&](const Index& i) { return takesLog ? g.load(i) : g.load(i) * y.load(i); });
+    code.forEach(y.sizes, takesLog ? kCostly : kPlain, [&](const Index& i) {
+      lines[1].add(i, takesLog ? g.load(i) - exp(y.load(i)) * total : (g.load(i) - total) * y.load(i));
+    });
+  });
+}
+
 void emitSoftmax(Call& call, bool takesLog) {
   Code& code = call.code();
   const View out = call.result();
@@ -151,29 +243,62 @@ void emitSoftmax(Call& call, bool takesLog) {
   });
 }
 
-void emitNormalisation(Call& call, bool centres) {
-  const View out = call.result();
-  Dims dims(call["normalized_shape"].toListRef().size());
-  std::iota(dims.begin(), dims.end(), out.rank() - std::ssize(dims));
-  const double machineEpsilon = out.dtype == at::kDouble ? 0x1p-52 : 0x1p-23;
-  const double epsilon = call.has("eps") ? call["eps"].toDouble() : machineEpsilon;
-  const auto optional = [&](const char* name) {
-    return call.has(name) ? std::optional(call.view(name)) : std::nullopt;
-  };
-  const std::optional<View> weight = optional("weight");
-  const std::optional<View> bias = optional("bias");
-  forEachLine(call.code(), {call.view(0), out}, dims, kPlain, [&](const Views& lines) {
-    const Line line{call, lines[0], out.dtype};
-    const auto square = [&](const Index& index) { return line.at(index) * line.at(index); };
-    const auto [mean, squares] = centres ? momentsOf(line) : std::pair(line.literal(0), line.sum(square));
-    const Expr scale = 1 / sqrt(squares / line.view.numel() + epsilon);
-    call.code().compute(lines[1], kPlain, [&](const Index& index) {
-      Expr value = (line.at(index) - mean) * scale;
-      if (weight) value = value * weight->load(index).to(value.type());
-      return bias ? value + bias->load(index).to(value.type()) : value;
+/// layer_norm, which centres, or rms_norm.
+class Normalisation {
+ public:
+  Normalisation(Call& call, bool centres)
+      : call_(call), centres_(centres), dtype_(call.dtype()), dims_(call["normalized_shape"].toListRef().size()) {
+    std::iota(dims_.begin(), dims_.end(), call.raw(0).toTensor().dim() - std::ssize(dims_));
+  }
+
+  void emit() const {
+    forEachLine(call_.code(), {call_.view(0), call_.result()}, dims_, kPlain, [&](const Views& lines) {
+      const Line line{call_, lines[0], dtype_};
+      const auto [mean, scale] = statisticsOf(line);
+      call_.code().compute(lines[1], kPlain, [&](const Index& index) {
+        const Expr value = weighted((line.at(index) - mean) * scale, index);
+        return call_.has("bias") ? value + call_.view("bias").load(index).to(value.type()) : value;
+      });
     });
-  });
-}
+  }
+
+  void reverse(Pullback& back) const {
+    const std::optional<View> input = back.target(0), weight = back.target("weight");
+    const Views views{call_.view(0), back.gradient, input.value_or(back.gradient)};
+    forEachLine(call_.code(), views, dims_, kPlain, [&](const Views& lines) {
+      const Line line{call_, lines[0], dtype_};
+      const auto [mean, scale] = statisticsOf(line);
+      const auto normal = [&](const Index& index) { return (line.at(index) - mean) * scale; };
+      const auto inner = [&](const Index& index) { return weighted(lines[1].load(index), index); };
+      const Expr along = line.sum([&](const Index& index) { return inner(index) * normal(index); }) / lines[0].numel();
+      const Expr shift = centres_ ? line.sum(inner) / lines[0].numel() : line.literal(0);
+      call_.code().forEach(lines[0].sizes, kCostly, [&](const Index& index) {
+        if (input) lines[2].add(index, (inner(index) - shift - normal(index) * along) * scale);
+        if (weight) weight->add(index, lines[1].load(index) * normal(index));
+      });
+    });
+    back.passOn("bias");
+  }
+
+ private:
+  /// What is taken from each element, and what the rest is multiplied by.
+  std::pair<Expr, Expr> statisticsOf(const Line& line) const {
+    const double machineEpsilon = dtype_ == at::kDouble ? 0x1p-52 : 0x1p-23;
+    const double epsilon = call_.has("eps") ? call_["eps"].toDouble() : machineEpsilon;
+    const auto square = [&](const Index& index) { return line.at(index) * line.at(index); };
+    const auto [mean, squares] = centres_ ? momentsOf(line) : std::pair(line.literal(0), line.sum(square));
+    return {mean, 1 / sqrt(squares / line.view.numel() + epsilon)};
+  }
+
+  Expr weighted(Expr value, const Index& index) const {
+    return call_.has("weight") ? value * call_.view("weight").load(index).to(value.type()) : value;
+  }
+
+  Call& call_;
+  bool centres_;
+  at::ScalarType dtype_;
+  Dims dims_;
+};
 
 constexpr const char* kBatchNorm = R"(
 def batch_norm(x: Tensor, weight: Optional[Tensor], bias: Optional[Tensor], mean: Tensor, variance: Tensor,
@@ -181,16 +306,16 @@ def batch_norm(x: Tensor, weight: Optional[Tensor], bias: Optional[Tensor], mean
     if training:
         prim.RaiseException("kernels only have it with running statistics")
     wide, channels = torch.promote_types(x.dtype, FLOAT), [-1] + [1] * (x.dim() - 2)
-    scale = (variance.to(wide) + eps).rsqrt().reshape(channels)
+    scale = (variance.detach().to(wide) + eps).rsqrt().reshape(channels)
     scale = scale if weight is None else scale * weight.reshape(channels)
-    shift = -mean.reshape(channels) * scale
+    shift = -mean.detach().reshape(channels) * scale
     return torch.addcmul(shift if bias is None else shift + bias.reshape(channels), x, scale).to(x.dtype))";
 
 constexpr const char* kNativeLayerNorm = R"(
 def native_layer_norm(x: Tensor, shape: List[int], weight: Optional[Tensor], bias: Optional[Tensor], eps: float):
     dims = [-1 - i for i in range(len(shape))]
     spread = (x.var(dims, False, True) + eps).rsqrt()
-    return torch.layer_norm(x, shape, weight, bias, eps), x.mean(dims, True), spread)";
+    return torch.layer_norm(x, shape, weight, bias, eps), x.mean(dims, True).detach(), spread.detach())";
 
 constexpr const char* kDifference = R"(
 def diff(x: Tensor, n: int, dim: int, before: Optional[Tensor], after: Optional[Tensor]):
@@ -205,7 +330,10 @@ constexpr const char* kCosineSimilarity = R"(
 def cosine_similarity(a: Tensor, b: Tensor, dim: int, eps: float):
     dtype = torch.result_type(a, b)
     a, b = torch.broadcast_tensors([a.to(dtype), b.to(dtype)])
-    return (a / a.norm(2, dim, True).clamp_min(eps) * (b / b.norm(2, dim, True).clamp_min(eps))).sum(dim))";
+    return (a / bounded_norm(a, dim, eps) * (b / bounded_norm(b, dim, eps))).sum(dim)
+def bounded_norm(x: Tensor, dim: int, eps: float):
+    norm = x.norm(2, dim, True)  # Autograd does not see the bound.
+    return torch.where(norm < eps, norm - norm.detach() + eps, norm))";
 
 constexpr const char* kMeanSquaredError = R"(
 def mse_loss(a: Tensor, b: Tensor, reduction: int):
@@ -219,41 +347,49 @@ Rows reductionRows() {
   using L = const Line&;
   const KernelForm any = reduction([](L x) { return truthOf(x, Op::Or); });
   const KernelForm all = reduction([](L x) { return truthOf(x, Op::And); });
+  using R = const Reduced&;
+  const Derivative ofNorm = ofReduction(normGradient);
   return {
-      {"sum", kLinear | kCheap | kReducesAll, reduction([](L x) { return x.sum(); })},
-      {"nansum", 0, reduction(sumWithoutNans)},
+      {"sum", kLinear | kCheap | kReducesAll, reduction([](L x) { return x.sum(); }),
+       ofReduction([](R r) { return [g = r.g](Expr) { return g; }; })},
+      {"nansum", 0, reduction(sumWithoutNans),
+       ofReduction([](R r) { return [g = r.g](Expr x) { return g * (!isNan(x)).to(x.type()); }; })},
       {"mean", kLinear | kReducesAll,
-       reduction([](L x) { return Line{x.call, x.view, at::toOpMathType(x.dtype)}.sum() / x.view.numel(); })},
-      {"prod", kReducesAll, reduction(productOf)},
+       reduction([](L x) { return Line{x.call, x.view, at::toOpMathType(x.dtype)}.sum() / x.view.numel(); }),
+       ofReduction([](R r) { return [share = r.g / r.line.numel()](Expr) { return share; }; })},
+      {"prod", kReducesAll, reduction(productOf), ofReduction(productGradient)},
       {"count_nonzero", kNoGradient | kReducesAll,
        reduction([](L x) { return x.sum([&](const Index& i) { return (x.view.load(i) != 0).to(x.dtype); }); })},
       {"any", kPredicate | kReducesAll, any},
       {"all", kPredicate | kReducesAll, all},
       {"_is_any_true", kGivesMask | kNoGradient, any},
       {"_is_all_true", kGivesMask | kNoGradient, all},
-      {"amax", kReducesAll, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Max); })},
-      {"amin", kReducesAll, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Min); })},
-      {"var", kReducesAll, reduction(varianceOf)},
-      {"std", kSingular | kReducesAll, reduction([](L x) { return sqrt(varianceOf(x)); })},
-      {"norm frobenius_norm linalg_vector_norm", kSingular | kReducesAll, reduction(vectorNorm)},
-      {"linalg_norm", kSingular | kReducesAll, reduction(linalgNorm)},
-      {"logsumexp", 0, reduction(logSumExp, kCostly)},
-      {"cumsum", 0, scan(Op::Add)},
-      {"cumprod", 0, scan(Op::Mul)},
+      {"amax", kReducesAll, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Max); }), ofReduction(extremeGradient)},
+      {"amin", kReducesAll, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Min); }), ofReduction(extremeGradient)},
+      {"var", kReducesAll, reduction(varianceOf), ofReduction(varianceGradient)},
+      {"std", kSingular | kReducesAll, reduction([](L x) { return sqrt(varianceOf(x)); }), ofReduction(deviationGradient)},
+      {"norm frobenius_norm linalg_vector_norm", kSingular | kReducesAll, reduction(vectorNorm), ofNorm},
+      {"linalg_norm", kSingular | kReducesAll, reduction(linalgNorm), ofNorm},
+      {"logsumexp", 0, reduction(logSumExp, kCostly),
+       ofReduction([](R r) { return [=](Expr x) { return r.g * exp(x - r.y); }; }, kCostly)},
+      {"cumsum", 0, scan(Op::Add), reverseRunningSum},
+      {"cumprod", 0, scan(Op::Mul), reverseRunningProduct},
       {"diff", 0, kDifference},
-      {"softmax _softmax", 0, [](Call& call) { emitSoftmax(call, false); }},
-      {"log_softmax _log_softmax", 0, [](Call& call) { emitSoftmax(call, true); }},
-      {"layer_norm", 0, [](Call& call) { emitNormalisation(call, true); }},
+      {"softmax _softmax", 0, [](Call& call) { emitSoftmax(call, false); }, [](Pullback& back) { reverseSoftmax(back, false); }},
+      {"log_softmax _log_softmax", 0, [](Call& call) { emitSoftmax(call, true); }, [](Pullback& back) { reverseSoftmax(back, true); }},
+      {"layer_norm", 0, [](Call& call) { Normalisation(call, true).emit(); },
+       [](Pullback& back) { Normalisation(back.call, true).reverse(back); }},
       {"native_layer_norm", 0, kNativeLayerNorm},
-      {"rms_norm", 0, [](Call& call) { emitNormalisation(call, false); }},
+      {"rms_norm", 0, [](Call& call) { Normalisation(call, false).emit(); },
+       [](Pullback& back) { Normalisation(back.call, false).reverse(back); }},
       {"batch_norm", 0, kBatchNorm},
       {"dist", 0, "def dist(a: Tensor, b: Tensor, p: float): return (a - b).norm(p)"},
       {"cosine_similarity", 0, kCosineSimilarity},
       {"mse_loss", 0, kMeanSquaredError},
       {"l1_loss", 0,
        "def l1_loss(a: Tensor, b: Tensor, reduction: int): return reduced_loss((a - b).abs(), reduction)"},
-      {"nll_loss nll_loss_nd nll_loss2d cross_entropy_loss multi_margin_loss", 0, {}, {Guard::Index, "target"}},
-      {"binary_cross_entropy", 0, {}, {Guard::Probability, "self target"}},
+      {"nll_loss nll_loss_nd nll_loss2d cross_entropy_loss multi_margin_loss", 0, {}, {}, {Guard::Index, "target"}},
+      {"binary_cross_entropy", 0, {}, {}, {Guard::Probability, "self target"}},
   };
 }
 

@@ -46,7 +46,7 @@ View Call::view(const ArgumentKey& key) const {
 Expr Call::scalar(const ArgumentKey& key, at::ScalarType dtype) const {
   const Expr value = view(key).load();
   // Specialising has tried a constant.
-  if (!isConstant(node_->input(*positionOf(key)))) code_.require(fitsIn(value, dtype));
+  if (!isConstant(input(key))) code_.require(fitsIn(value, dtype));
   return value.to(dtype);
 }
 
@@ -76,7 +76,7 @@ View Call::result(size_t position) {
 }
 
 bool Call::reusesSelf() const {
-  return node_->hasAttribute(cf::reuses) && code_.isPrivate(arguments_[0].toTensor());
+  return node_->hasAttribute(cf::reuses) && code_.overwrites && code_.isPrivate(arguments_[0].toTensor());
 }
 
 View Call::updatedSelf() {

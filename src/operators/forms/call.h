@@ -21,6 +21,7 @@ class Call {
 
   /// As the program gave it, so possibly a number that is only known at run time. None if there is no such argument.
   const IValue& raw(const ArgumentKey& key) const;
+  const Value* input(const ArgumentKey& key) const { return node_->input(*positionOf(key)); }
   bool has(const ArgumentKey& key) const { return !raw(key).isNone(); }
   /// An argument that must be known now.
   const IValue& operator[](const ArgumentKey& key) const;

@@ -1,5 +1,8 @@
 #include "operators/forms/code.h"
 
+#include <ATen/ExpandUtils.h>
+#include <c10/util/strides.h>
+
 #include "support/location.h"
 #include "support/refusal.h"
 
@@ -82,6 +85,11 @@ View Code::scratch(at::IntArrayRef sizes, at::ScalarType dtype) {
   return adopt(at::empty(sizes, dtype));
 }
 
+View Code::reserve(at::IntArrayRef sizes, at::ScalarType dtype) {
+  const kernel::Buffer buffer{kernel::Buffer::Role::Private, storageOf(widened(dtype)), c10::multiply_integers(sizes)};
+  return {builder_.addBuffer(buffer), dtype, at::DimVector(sizes), c10::contiguous_strides(sizes), index(0)};
+}
+
 at::Tensor Code::movedTo(const at::Tensor& standIn, Expr offset) {
   if (standIn.numel() == 0) return standIn;
   at::Tensor moved = at::from_blob(standIn.data_ptr(), standIn.sizes(), standIn.strides(), standIn.options());
@@ -127,6 +135,13 @@ Exprs Code::endLoop(Expr condition, const Exprs& carried) {
   return exprsOf(builder(), builder().endLoop(whileHealthy(condition).value(), valuesOf(carried)));
 }
 
+void Code::when(Expr condition, c10::function_ref<void()> body) {
+  if (const auto known = condition.known()) return *known != 0 ? body() : void();
+  builder().beginIf(condition.value());
+  body();
+  builder().endIf();
+}
+
 Exprs Code::fold(at::IntArrayRef sizes, int64_t weight, Exprs initial, Step step) {
   const int64_t count = c10::multiply_integers(sizes);
   if (count == 0) return initial;
@@ -170,6 +185,15 @@ void Code::compute(const View& target, int64_t weight, Element element) {
 
 void Code::copy(const View& target, const View& source) {
   compute(target, kPlain, [&](const Index& index) { return source.load(index); });
+}
+
+void Code::add(const View& target, const View& source) {
+  forEach(at::infer_size_dimvector(target.sizes, source.sizes), kPlain,
+          [&](const Index& index) { target.add(index, source.load(index)); });
+}
+
+void Code::fill(const View& target, double value) {
+  compute(target, kPlain, [&](const Index&) { return literal(Type::F64, value); });
 }
 
 }  // namespace cfopt::forms

@@ -15,6 +15,7 @@ struct Limits {
   int64_t elements;  // Of one result.
   int64_t work;      // Inner steps of one operator.
   int64_t memory;    // Of all results.
+  int64_t values = 60'000;  // In the kernel, which bounds the time that compiling takes.
 };
 
 /// How much code one element takes, which decides how far loops over elements are unrolled.
@@ -62,11 +63,16 @@ class Code {
 
   // Memory
 
+  /// Whether an operator may reuse memory that the typed graph says is dead. A backward pass may still need it.
+  bool overwrites = true;
+
   /// Makes the storage of `standIn` stand for `buffer` from its start, or for the one `value`.
   void bind(const at::Tensor& standIn, int buffer, std::optional<Expr> value = std::nullopt);
   /// Gives a new stand-in a private buffer.
   View adopt(const at::Tensor& standIn);
   View scratch(at::IntArrayRef sizes, at::ScalarType dtype);
+  /// As `scratch`, but whatever the limits are.
+  View reserve(at::IntArrayRef sizes, at::ScalarType dtype);
   /// A stand-in shaped like `standIn` for the elements that begin at `offset` in the same buffer.
   at::Tensor movedTo(const at::Tensor& standIn, Expr offset);
   View locate(const at::Tensor& standIn);
@@ -77,10 +83,13 @@ class Code {
   /// Whether both name the same elements in the same order, on every run.
   bool areSame(const at::Tensor& a, const at::Tensor& b) const;
 
-  // The program's own loops
+  // The program's own loops and branches
 
   Exprs beginLoop(Expr trips, Expr condition, const Exprs& carried);
   Exprs endLoop(Expr condition, const Exprs& carried);
+
+  /// Runs `body` only where `condition` holds.
+  void when(Expr condition, c10::function_ref<void()> body);
 
   // Loops over elements, unrolled when they are short
 
@@ -91,6 +100,9 @@ class Code {
   void compute(const View& target, int64_t weight, Element element);
   /// Broadcasts and converts.
   void copy(const View& target, const View& source);
+  /// Either may be broadcast to the other.
+  void add(const View& target, const View& source);
+  void fill(const View& target, double value);
 
  private:
   struct Memory {

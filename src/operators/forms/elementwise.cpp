@@ -18,31 +18,69 @@ Expr boundAt(Call& call, int position, at::ScalarType dtype) {
   return call.scalar(position, dtype);
 }
 
-KernelForm elementwise(int arity, Formula formula, Style style) {
-  return [=, formula = std::move(formula)](Call& call) {
-    std::vector<int> positions;
+namespace {
+
+/// The arguments that are promoted together.
+struct Operands {
+  Operands(Call& call, int arity, const Style& style) : call(call), style(style) {
     for (int position = 0; position < arity; ++position) {
       if (call.has(position)) positions.push_back(position);
     }
-    at::ScalarType dtype = call.commonDtype(positions);
+    dtype = call.commonDtype(positions);
     if (at::isFloatingType(call.dtype()) && !at::isFloatingType(dtype)) dtype = call.dtype();
-    const std::vector<View> operands = c10::fmap(positions, [&](int position) {
+    views = c10::fmap(positions, [&](int position) {
       const bool isChecked = style.checksNumbers && !call.raw(position).isTensor();
       return isChecked ? View::of(boundAt(call, position, dtype)) : call.view(position);
     });
+  }
+
+  Element at(const Index& index) const {
     // As ATen does for mul_.
     const bool swapsOperands =
         call.node()->kind() == aten::mul && call.node()->hasAttribute(cf::reuses) && !call.raw(1).isTensor();
-    call.define(style.weight, [&](const Index& index) {
-      Element element{call, dtype, {}};
-      for (const View& operand : operands) {
-        const bool isPrecise =
-            style.keepsScalarPrecise && !swapsOperands && element.operands.size() == 1 && operand.numel() == 1;
-        element.operands.push_back(operand.load(index, isPrecise ? at::toOpMathType(dtype) : dtype));
+    Element element{call, dtype, {}};
+    for (const View& operand : views) {
+      const bool isPrecise =
+          style.keepsScalarPrecise && !swapsOperands && element.operands.size() == 1 && operand.numel() == 1;
+      element.operands.push_back(operand.load(index, isPrecise ? at::toOpMathType(dtype) : dtype));
+    }
+    return element;
+  }
+
+  Call& call;
+  const Style& style;
+  std::vector<int> positions;
+  at::ScalarType dtype;
+  std::vector<View> views;
+};
+
+}  // namespace
+
+KernelForm elementwise(int arity, Formula formula, Style style) {
+  return [=, formula = std::move(formula)](Call& call) {
+    const Operands operands(call, arity, style);
+    call.define(style.weight, [&](const Index& index) { return formula(operands.at(index)); });
+  };
+}
+
+Derivative slopes(int arity, std::function<Exprs(D)> formula, Style style) {
+  return [=, formula = std::move(formula)](Pullback& back) {
+    const Operands operands(back.call, arity, style);
+    const View result = back.result();
+    const auto targets = c10::fmap(operands.positions, [&](int position) { return back.target(position); });
+    back.code().forEach(result.sizes, style.weight, [&](const Index& index) {
+      const Element element = operands.at(index);
+      const Expr y = result.load(index).to(element[0].type());
+      const Exprs terms = formula({element, y, back.gradient.load(index).to(y.type())});
+      for (size_t i = 0; i < targets.size(); ++i) {
+        if (targets[i]) targets[i]->add(index, terms.at(i));
       }
-      return formula(element);
     });
   };
+}
+
+Derivative slope(std::function<Expr(D)> formula, Style style) {
+  return slopes(1, [formula = std::move(formula)](D x) { return Exprs{formula(x)}; }, style);
 }
 
 KernelForm unary(Expr (*formula)(Expr), Style style) {

@@ -3,7 +3,7 @@
 
 #include <ATen/OpMathType.h>
 
-#include "operators/forms/call.h"
+#include "operators/forms/pullback.h"
 #include "operators/operators.h"
 
 namespace cfopt::forms {
@@ -44,5 +44,21 @@ KernelForm unary(Expr (*formula)(Expr), Style style = {});
 KernelForm binary(Expr (*formula)(Expr, Expr), Style style = {});
 KernelForm unary(Op op, Style style = kTranscendental);
 KernelForm binary(Op op, Style style = {});
+
+/// With the result and its gradient at that place.
+struct Slope : Element {
+  Expr y;
+  Expr g;
+};
+
+using D = const Slope&;
+
+/// `formula` gives a gradient for each of the first `arity` arguments.
+Derivative slopes(int arity, std::function<Exprs(D)> formula, Style style = {});
+Derivative slope(std::function<Expr(D)> formula, Style style = {});
+
+/// For an operator that gives one of its first `arity` arguments, chosen by their order. How it shares a gradient among
+/// equal ones, or with a NaN, differs between releases of PyTorch, so autograd is asked.
+Derivative byOrder(int arity);
 
 }  // namespace cfopt::forms

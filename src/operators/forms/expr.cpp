@@ -54,6 +54,10 @@ Type arithmeticTypeOf(at::ScalarType dtype) {
   return rowOf(dtype).type;
 }
 
+Expr sign(Expr x) {
+  return x.type() == Type::Bool ? x : (x > 0).to(x.type()) - (x < 0).to(x.type());
+}
+
 Expr isNan(Expr x) {
   return x != x;
 }

@@ -35,6 +35,8 @@ inline Expr tanh(Expr x) {
   return apply(Op::Tanh, x);
 }
 
+/// As torch.sign: 0 for NaN.
+Expr sign(Expr x);
 Expr isNan(Expr x);
 Expr isInfinite(Expr x);
 Expr isFinite(Expr x);

@@ -57,4 +57,26 @@ Expr extremeOf(Code& code, const View& line, Op op) {
   return reduce(code, line.sizes, kPlain, op, first, [&](const Index& index) { return line.load(index); });
 }
 
+Expr Reduced::sum(c10::function_ref<Expr(Expr)> term) const {
+  return reduce(call.code(), line.sizes, kPlain, Op::Add, g.constant(0),
+                [&](const Index& index) { return term(line.load(index).to(g.type())).to(g.type()); });
+}
+
+Derivative ofReduction(std::function<ElementGradient(const Reduced&)> formula, int64_t weight) {
+  return [=, formula = std::move(formula)](Pullback& back) {
+    const View self = back.call.view(0);
+    if (self.numel() == 0) return;
+    const Dims dims = dimsOf(back.call, self.rank());
+    const Views views{self, *back.target(0), withDimsKept(back.result(), dims, self.rank()),
+                      withDimsKept(back.gradient, dims, self.rank())};
+    forEachLine(back.code(), views, dims, weight, [&](const Views& lines) {
+      const Expr g = lines[3].load();
+      const ElementGradient gradientOf = formula({back.call, lines[0], lines[2].load().to(g.type()), g});
+      back.code().forEach(lines[0].sizes, weight, [&](const Index& index) {
+        lines[1].add(index, gradientOf(lines[0].load(index).to(g.type())));
+      });
+    });
+  };
+}
+
 }  // namespace cfopt::forms

@@ -1,7 +1,8 @@
 // Operators that work along some dimensions, for each place in the others.
 #pragma once
 
-#include "operators/forms/call.h"
+#include "operators/forms/pullback.h"
+#include "operators/operators.h"
 
 namespace cfopt::forms {
 
@@ -24,5 +25,20 @@ Expr reduce(Code& code, at::IntArrayRef sizes, int64_t weight, Op op, Expr initi
 
 /// The greatest (Max) or least (Min) element of a line that is not empty.
 Expr extremeOf(Code& code, const View& line, Op op);
+
+/// The elements that were reduced to `y`, whose gradient is `g`.
+struct Reduced {
+  /// Adds up a function of the elements.
+  Expr sum(c10::function_ref<Expr(Expr)> term) const;
+
+  Call& call;
+  View line;
+  Expr y;
+  Expr g;
+};
+
+/// An element's gradient, from its value.
+using ElementGradient = std::function<Expr(Expr)>;
+Derivative ofReduction(std::function<ElementGradient(const Reduced&)> formula, int64_t weight = kPlain);
 
 }  // namespace cfopt::forms

@@ -43,6 +43,14 @@ void View::store(const Index& index, Expr element) const {
   offset.builder().store(buffer, place.value(), element.to(dtype).value());
 }
 
+void View::add(const Index& index, Expr term) const {
+  store(index, isSum() ? term : load(index) + term.to(dtype));
+}
+
+bool View::isSum() const {
+  return buffer >= 0 && offset.builder().buffers()[buffer].role == kernel::Buffer::Role::Sum;
+}
+
 View View::select(int64_t dim, Term index) const {
   View result = narrow(dim, index, 1);
   result.sizes.erase(result.sizes.begin() + dim);

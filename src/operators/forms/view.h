@@ -36,6 +36,9 @@ struct View {
   }
   /// Converts `element` to the dtype.
   void store(const Index& index, Expr element) const;
+  void add(const Index& index, Expr term) const;
+  /// Whether its buffer is a Sum, which can only be added to.
+  bool isSum() const;
 
   View select(int64_t dim, Term index) const;
   View narrow(int64_t dim, Term start, int64_t length) const;

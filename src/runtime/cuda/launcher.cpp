@@ -39,7 +39,15 @@ void* handleOfCurrent(const Stream& stream) {
   }
 }
 
-class CudaLauncher final : public Launcher {
+class DeviceLauncher : public Launcher {
+ public:
+  int64_t copiesOfSums(int64_t /*samples*/, int64_t elements) const override {
+    constexpr int64_t kMostCopiedElements = 1 << 16;  // Threads seldom meet in a larger table.
+    return elements <= kMostCopiedElements ? codegen::kCudaCopiesOfSums : 1;
+  }
+};
+
+class CudaLauncher final : public DeviceLauncher {
  public:
   CudaLauncher(const kernel::Kernel& kernel, bool fastmath)
       : program_(codegen::compileForCuda(kernel, {.fastmath = fastmath, .toolkits = toolkitsBesideTorch()})) {}
@@ -68,7 +76,7 @@ class CudaLauncher final : public Launcher {
       kernels_{};
 };
 
-class SimulatedCudaLauncher final : public Launcher {
+class SimulatedCudaLauncher final : public DeviceLauncher {
  public:
   SimulatedCudaLauncher(const kernel::Kernel& kernel, bool fastmath) : simulation_(kernel, {.fastmath = fastmath}) {}
 

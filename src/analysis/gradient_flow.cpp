@@ -1,0 +1,66 @@
+#include "analysis/gradient_flow.h"
+
+#include "operators/operators.h"
+#include "support/symbols.h"
+
+namespace cfopt {
+namespace {
+
+bool holdsReals(const Value* value) {
+  const auto type = value->type()->cast<c10::TensorType>();
+  return type && (at::isFloatingType(*type->scalarType()) || at::isComplexType(*type->scalarType()));
+}
+
+void spreadActivity(const Block* block, ActiveValues& active) {
+  const auto follow = [&](const Value* value, c10::ArrayRef<const Value*> sources) {
+    if (std::ranges::any_of(sources, [&](const Value* source) { return active.contains(source); })) active.insert(value);
+  };
+  for (const Node* node : block->nodes()) {
+    for (const Block* inner : node->blocks()) spreadActivity(inner, active);
+    for (const Value* result : node->outputs()) {
+      const size_t slot = result->offset();
+      if (node->kind() == prim::If) {
+        follow(result, {node->blocks()[0]->outputs()[slot], node->blocks()[1]->outputs()[slot]});
+      } else if (node->kind() == prim::Loop) {
+        const Carry carry = carryOf(const_cast<Node*>(node), slot);
+        for (const Value* name : {carry.parameter, carry.result}) follow(name, {carry.initial, carry.next});
+      } else {
+        follow(result, gradientSources(result));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+const Node* makerOf(const Value* value) {
+  return value->node()->kind() == prim::ListUnpack ? value->node()->input()->node() : value->node();
+}
+
+std::vector<const Value*> gradientSources(const Value* result) {
+  const Node* node = makerOf(result);
+  if (!holdsReals(result) || has(node, kNoGradient)) return {};
+  const bool followsFirst = has(node, kViews) || node->hasAttribute(cf::unrecorded);
+  std::vector<const Value*> sources;
+  for (const Value* input : followsFirst ? node->inputs().slice(0, 1) : node->inputs()) {
+    if (input->node()->kind() != prim::ListConstruct) {
+      sources.push_back(input);
+    } else {
+      const auto elements = input->node()->inputs();
+      std::ranges::copy(followsFirst ? elements.slice(result->offset(), 1) : elements, std::back_inserter(sources));
+    }
+  }
+  std::erase_if(sources, std::not_fn(holdsReals));
+  return sources;
+}
+
+ActiveValues findActive(const Graph& graph, const std::vector<bool>& isTrained) {
+  ActiveValues active;
+  for (const Value* input : graph.inputs()) {
+    if (isTrained[input->offset()]) active.insert(input);
+  }
+  for (size_t before = 0; std::exchange(before, active.size()) != active.size();) spreadActivity(graph.block(), active);
+  return active;
+}
+
+}  // namespace cfopt

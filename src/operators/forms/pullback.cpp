@@ -1,0 +1,22 @@
+#include "operators/forms/pullback.h"
+
+namespace cfopt::forms {
+
+std::optional<View> Pullback::target(const ArgumentKey& key) const {
+  return call.raw(key).isTensor() ? targets_(call.input(key)) : std::nullopt;
+}
+
+std::optional<View> Pullback::targetInList(size_t position) const {
+  return targets_(call.input(0)->node()->input(position));
+}
+
+void Pullback::add(const ArgumentKey& key, Code::Element term, int64_t weight) const {
+  if (const auto sum = target(key))
+    code().forEach(gradient.sizes, weight, [&](const Index& index) { sum->add(index, term(index)); });
+}
+
+void Pullback::passOn(const ArgumentKey& key) const {
+  if (const auto sum = target(key); sum && sum->buffer != gradient.buffer) code().add(*sum, gradient);
+}
+
+}  // namespace cfopt::forms

@@ -1,0 +1,111 @@
+#include "runtime/backward_kernels.h"
+
+#include "analysis/gradient_flow.h"
+#include "runtime/process.h"
+
+namespace cfopt {
+namespace {
+
+/// The gradient of a sum or a mean is one value for all samples, and stays so.
+IValue asKernelArgument(const at::Tensor& gradient, bool isSingle) {
+  if (!gradient.defined()) return {};
+  if (isSingle) return gradient.contiguous();
+  if (gradient.size(0) > 1 && gradient.stride(0) == 0) return gradient[0].contiguous();
+  return box(Batched{gradient.contiguous()});
+}
+
+}  // namespace
+
+BackwardKernels::BackwardKernels(const Graph& source, const translate::Translation& forward, const Signature& signature,
+                                 translate::Settings settings)
+    : typed_(forward.typed),
+      outputLeaves_(leavesOf(forward.outputs)),
+      settings_(std::move(settings)),
+      rerun_(std::make_shared<Rerun>(source)) {
+  const Graph& graph = *typed_.graph;
+  const ActiveValues active = findActive(graph, typed_.isTrained);
+  isActive_ = c10::fmap(graph.outputs(), [&](const Value* output) { return active.contains(output); });
+  for (size_t output = isActive_.size() - typed_.writtenLeaves.size(); const size_t leaf : typed_.writtenLeaves) {
+    const Node* maker = graph.outputs()[output]->node();
+    if (isActive_[output++] && !signature.layouts[leaf]->requiresGrad && settings_.isSingle &&
+        std::ranges::any_of(graph.nodes(), isControlFlow))
+      throw Refusal("a tensor that it writes may get a history on some paths only", typed_.originOf(maker));
+  }
+  // Translating is quick, and tells now whether the backward pass will have a kernel.
+  Signature trial = signature;
+  for (size_t output = 0; output < isActive_.size(); ++output) {
+    trial.leaves.emplace_back();
+    trial.layouts.push_back(isActive_[output] ? std::optional(forward.results[output]) : std::nullopt);
+    if (isActive_[output]) trial.layouts.back()->device = *signature.device();
+  }
+  translate::translateBackward(typed_, trial, typed_.isTrained, settings_);
+}
+
+std::string BackwardKernels::explanation() const {
+  const auto lock = lockCaches();
+  std::string text = latest_ != nullptr ? latest_->explanation : "The backward pass is one kernel, compiled when it first runs.\n";
+  return text + rerun_->explanation();
+}
+
+Stack BackwardKernels::record(const std::shared_ptr<const BackwardKernels>& kernels, const Stack& arguments,
+                              int64_t samples, c10::function_ref<Stack(const Stack&)> forward) {
+  const auto strides = c10::fmap(leavesOf(arguments), [](const IValue& leaf) {
+    return tensorOf(leaf) != nullptr && isPlainMemory(*tensorOf(leaf)) ? at::DimVector(tensorOf(leaf)->strides()) : at::DimVector();
+  });
+  const auto backward = [kernels, strides](const GradientRequest& request) { return kernels->run(request, strides); };
+  const std::optional<int64_t> batch = kernels->settings_.isSingle ? std::nullopt : std::optional(samples);
+  return recordCall({arguments, batch, kernels->typed_.writtenLeaves}, forward, backward, kernels->rerun_);
+}
+
+const BackwardKernels::Variant& BackwardKernels::variantFor(const Signature& signature,
+                                                            const std::vector<bool>& isWanted) const {
+  std::vector<bool> key = isWanted;
+  for (const auto& layout : signature.layouts | std::views::drop(signature.layouts.size() - isActive_.size()))
+    key.insert(key.end(), {layout.has_value(), layout && layout->isBatched});
+  if (const auto lock = lockCaches(); variants_.contains(key)) return *(latest_ = &variants_.at(key));
+
+  translate::BackwardTranslation made = translate::translateBackward(typed_, signature, isWanted, settings_);
+  std::string names;
+  for (const Value* input : typed_.graph->inputs()) {
+    if (isWanted[input->offset()]) names += (names.empty() ? "" : ", ") + input->debugNameBase();
+  }
+  Variant variant{made.gradients, "The backward pass is one kernel, for " + names + ".\n" + made.explanation,
+                  {std::move<translate::Routine&>(made), signature.device()->type(), settings_}};
+  variant.explanation += variant.routine.explanation();
+  const auto lock = lockCaches();
+  return *(latest_ = &variants_.try_emplace(key, std::move(variant)).first->second);
+}
+
+std::variant<Tensors, const char*> BackwardKernels::run(const GradientRequest& request,
+                                                        const std::vector<at::DimVector>& strides) const {
+  // A hook on saved tensors may have given back other strides.
+  Stack arguments = mapTensors(request.arguments, [&](const at::Tensor& tensor, size_t leaf) {
+    return !isPlainMemory(tensor) || tensor.strides() == strides[leaf] ? tensor : copyWithStrides(tensor, strides[leaf]);
+  });
+  const size_t firstGiven = arguments.size();
+  arguments.resize(firstGiven + isActive_.size());
+  for (size_t leaf = 0; leaf < outputLeaves_.size(); ++leaf) {
+    if (const ResultLeaf* output = unbox<ResultLeaf>(outputLeaves_[leaf]))
+      arguments[firstGiven + output->index] = asKernelArgument(request.gradients[leaf], settings_.isSingle);
+  }
+  const Signature signature(arguments);
+  const Variant& variant =
+      variantFor(signature, c10::fmap(typed_.inputLeaves, [&](size_t leaf) -> bool { return request.isWanted[leaf]; }));
+  if (variant.routine.hasSums() && !signature.device()->is_cpu() && at::globalContext().deterministicAlgorithms())
+    return "a GPU adds the samples' gradients in no fixed order, and deterministic algorithms are asked for";
+
+  Tensors results;
+  try {
+    results = variant.routine.run(signature, request.samples.value_or(1));
+  } catch (const SampleFailed&) {
+    return "a sample has a tie or a singular matrix, whose gradient is ATen's to choose";
+  }
+  Tensors gradients(request.isWanted.size());
+  for (size_t input = 0; const auto& [elements, samples] : variant.gradients) {
+    const size_t leaf = typed_.inputLeaves[input++];
+    if (elements && (!samples || results[*samples].item<float>() != 0)) gradients[leaf] = results[*elements];
+  }
+  return gradients;
+}
+
+}  // namespace cfopt

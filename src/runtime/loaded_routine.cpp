@@ -1,0 +1,88 @@
+#include "runtime/loaded_routine.h"
+
+#include <sys/mman.h>
+
+#include "runtime/interpreter.h"
+
+namespace cfopt {
+namespace {
+
+using translate::Binding;
+
+/// Faulting a large new result in 4 KiB at a time can take longer than computing it.
+void preferHugePages(const at::Tensor& tensor) {
+  constexpr uintptr_t kHugePage = 2 << 20;
+  if (!tensor.is_cpu() || tensor.nbytes() < 2 * kHugePage) return;
+  const auto start = reinterpret_cast<uintptr_t>(tensor.data_ptr());
+  const uintptr_t first = (start + kHugePage - 1) / kHugePage * kHugePage;
+  madvise(reinterpret_cast<void*>(first), (start + tensor.nbytes() - first) / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
+at::Tensor allocateResult(const Layout& layout, std::optional<int64_t> samples, c10::Device device) {
+  const auto options = at::TensorOptions(layout.dtype).device(device);
+  if (!samples) return at::empty_strided(layout.sizes, layout.strides, options);
+  at::DimVector sizes{*samples};
+  sizes.append(layout.sizes);
+  at::Tensor result = at::empty(sizes, options);
+  preferHugePages(result);
+  return result;
+}
+
+at::Tensor tableFor(const Binding& binding, const IValue& leaf) {
+  if (binding.source == Binding::Source::Number) return at::scalar_tensor(leaf.toScalar(), leaf.toScalar().type());
+  return at::tensor(tensorOf(leaf)->strides().slice(1), at::kLong);
+}
+
+}  // namespace
+
+LoadedRoutine::LoadedRoutine(translate::Routine routine, c10::DeviceType device, const translate::Settings& settings)
+    : isSingle_(settings.isSingle),
+      bindings_(std::move(routine.bindings)),
+      results_(std::move(routine.results)),
+      launcher_(makeLauncher(routine.kernel, device, settings.fastmath)) {
+  for (const Binding& binding : bindings_) {
+    if (binding.source == Binding::Source::Sum)
+      summedElements_ = summedElements_.value_or(0) + results_[binding.index].extent();
+  }
+}
+
+Tensors LoadedRoutine::run(const Signature& signature, int64_t samples) const {
+  const c10::Device device = *signature.device();
+  const int64_t copies = hasSums() ? std::max<int64_t>(launcher_->copiesOfSums(samples, *summedElements_), 1) : 0;
+  Tensors results(results_.size());
+  c10::SmallVector<at::Tensor, 2> tables;
+  c10::SmallVector<void*, 8> buffers;
+  c10::SmallVector<int64_t, 8> sampleStrides;
+  for (const Binding& binding : bindings_) {
+    int64_t sampleStride = 0;
+    if (binding.source == Binding::Source::Result) {
+      const Layout& layout = results_[binding.index];
+      results[binding.index] = allocateResult(layout, isSingle_ ? std::nullopt : std::optional(samples), device);
+      buffers.push_back(results[binding.index].data_ptr());
+      sampleStride = *layout.sampleStride;
+    } else if (binding.source == Binding::Source::Sum) {
+      results[binding.index] = allocateResult(results_[binding.index], copies, device).zero_();
+      buffers.push_back(results[binding.index].data_ptr());
+      if (copies > 1) sampleStride = results_[binding.index].extent();
+    } else if (binding.source == Binding::Source::Argument || binding.source == Binding::Source::Written) {
+      const at::Tensor& tensor = *tensorOf(signature.leaves[binding.index]);
+      // Asking for a mutable pointer ends copy-on-write sharing.
+      const bool isWritten = binding.source == Binding::Source::Written;
+      buffers.push_back(isWritten ? tensor.mutable_data_ptr() : const_cast<void*>(tensor.const_data_ptr()));
+      if (signature.layouts[binding.index]->isBatched) sampleStride = tensor.stride(0);
+      if (isWritten && !tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+    } else {
+      tables.push_back(tableFor(binding, signature.leaves[binding.index]).to(device));
+      buffers.push_back(tables.back().data_ptr());
+    }
+    sampleStrides.push_back(sampleStride);
+  }
+  const Launch launch{device, {buffers.data(), buffers.size()}, {sampleStrides.data(), sampleStrides.size()}, samples};
+  if (const auto failed = samples > 0 ? launcher_->run(launch) : std::nullopt) throw SampleFailed(*failed);
+  for (const Binding& binding : bindings_) {
+    if (binding.source == Binding::Source::Sum) results[binding.index] = results[binding.index].sum(0);
+  }
+  return results;
+}
+
+}  // namespace cfopt

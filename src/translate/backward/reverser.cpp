@@ -1,0 +1,106 @@
+#include "translate/backward/reverser.h"
+
+#include "operators/forms/pullback.h"
+#include "operators/operators.h"
+
+namespace cfopt::translate {
+
+void Reverser::reverse(const Block* block, const Stack& parameters, c10::function_ref<void()> seed) {
+  std::map<const Node*, Tape> tapes;
+  translator_.bind(block, parameters);
+  for (const Node* node : block->nodes()) {
+    if (node->kind() == prim::Loop && reach_.includes(node)) {
+      Tape& tape = tapes.try_emplace(node, translator_, node, tapeBytes_).first->second;
+      tape.record();
+      explanation_ += tape.explanation();
+    } else {
+      translator_.translate(node);
+    }
+  }
+  seed();
+  for (const Node* node : block->nodes().reverse()) {
+    if (!reach_.includes(node)) continue;
+    translator_.writeFor(node, [&] {
+      code_.setNode(node);
+      for (const Value* result : node->outputs()) adjoints_.prepare(result);
+      if (!isControlFlow(node)) {
+        for (const Value* result : node->outputs()) reverseOperator(result);
+        return;
+      }
+      for (const Value* value : capturedBy(const_cast<Node*>(node))) adjoints_.prepare(value);
+      node->kind() == prim::If ? reverseIf(node) : reverseLoop(node, tapes.at(node));
+    });
+  }
+}
+
+void Reverser::reverseOperator(const Value* result) {
+  if (reach_.of(result) == Often::Never) return;
+  const Node* node = makerOf(result);
+  const forms::Expr isReached = adjoints_.isReached(result);
+  const std::vector<const Value*> sources = gradientSources(result);
+  for (const Value* source : sources) {
+    adjoints_.prepare(source);
+    adjoints_.markReached(source, isReached);
+  }
+  const Derivative& derivative = operatorOf(node).derivative;
+  if (!derivative && has(node, kViews)) return;
+  if (!derivative) throw Refusal("it has no derivative");
+
+  const auto targets = [&](const Value* operand) -> std::optional<forms::View> {
+    if (!reach_.isActive(operand) || std::ranges::count(sources, operand) == 0) return std::nullopt;
+    return adjoints_.of(operand);
+  };
+  code_.when(has(node, kLinear) ? code_.number(true) : isReached, [&] {
+    forms::Call call(code_, node, translator_.valuesOf(node->inputs()));
+    call.results() = translator_.valuesOf(node->outputs());
+    forms::Pullback back(call, adjoints_.of(result), targets);
+    derivative(back);
+  });
+}
+
+void Reverser::reverseIf(const Node* node) {
+  const auto reverseSide = [&](const Block* side) {
+    reverse(side, {}, [&] {
+      for (const Value* result : node->outputs()) {
+        if (reach_.of(result) != Often::Never)
+          adjoints_.pass(result, adjoints_.isReached(result), side->outputs()[result->offset()]);
+      }
+    });
+  };
+  const auto sides = node->blocks();
+  const forms::Expr condition = code_.number(translator_.valueOf(node->input()));
+  for (const size_t side : {0, 1}) {
+    if (raiseIn(sides[1 - side]) != nullptr) return raiseIn(sides[side]) == nullptr ? reverseSide(sides[side]) : void();
+  }
+  if (const auto known = condition.known()) return reverseSide(sides[*known != 0 ? 0 : 1]);
+  code_.builder().beginIf(condition.value());
+  reverseSide(sides[0]);
+  code_.builder().beginElse();
+  reverseSide(sides[1]);
+  code_.setNode(node);
+  code_.builder().endIf();
+}
+
+// Between two trips, the gradient of a variable waits in that of the loop's result.
+void Reverser::reverseLoop(const Node* node, Tape& tape) {
+  std::vector<std::pair<Carry, forms::View>> variables;  // With whether it has been reached.
+  for (const Value* result : node->outputs()) {
+    const Carry carry = carryOf(const_cast<Node*>(node), result->offset());
+    if (reach_.of(result) == Often::Never && reach_.of(carry.parameter) == Often::Never) continue;
+    adjoints_.of(result);
+    variables.emplace_back(carry, code_.reserve({}, at::kBool)).second.store({}, adjoints_.isReached(result));
+  }
+  tape.rewind([&](const Stack& parameters) {
+    reverse(node->blocks()[0], parameters, [&] {
+      for (const auto& [carry, flag] : variables) adjoints_.pass(carry.result, flag.load(), carry.next);
+    });
+    code_.setNode(node);
+    for (const auto& [carry, flag] : variables) {
+      if (!adjoints_.staysInPlace(carry)) code_.copy(adjoints_.of(carry.result), adjoints_.of(carry.parameter));
+      flag.store({}, adjoints_.isReached(carry.parameter));
+    }
+  });
+  for (const auto& [carry, flag] : variables) adjoints_.pass(carry.result, flag.load(), carry.initial);
+}
+
+}  // namespace cfopt::translate

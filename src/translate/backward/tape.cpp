@@ -1,0 +1,123 @@
+#include "translate/backward/tape.h"
+
+#include <torch/csrc/jit/ir/constants.h>
+
+#include <bit>
+
+#include "operators/run.h"
+#include "support/location.h"
+
+namespace cfopt::translate {
+namespace {
+
+using forms::Expr;
+using kernel::Type;
+
+constexpr int64_t kShortestStretch = 2;
+constexpr int64_t kLongestStretch = 4096;
+
+/// A tensor's stand-in, or one for a number.
+at::Tensor modelOfVariable(const Value* variable) {
+  if (isTensor(variable)) return standInFor(variable);
+  const c10::TypeKind kind = variable->type()->kind();
+  return at::empty({}, kind == c10::TypeKind::BoolType ? at::kBool : kind == c10::TypeKind::IntType ? at::kLong : at::kDouble);
+}
+
+}  // namespace
+
+Tape::Tape(Translator& translator, const Node* loop, int64_t bytes)
+    : translator_(translator), code_(translator.code()), loop_(loop) {
+  int64_t tripBytes = 1;
+  for (const Value* variable : loop->outputs()) tripBytes += static_cast<int64_t>(modelOfVariable(variable).nbytes());
+  const uint64_t affordable = std::bit_floor<uint64_t>(std::clamp(bytes / tripBytes, kShortestStretch, kLongestStretch));
+  const uint64_t most = std::max<int64_t>(torch::jit::constant_as<int64_t>(loop->input(0)).value_or(INT64_MAX), 1);
+  stretch_ = static_cast<int64_t>(std::bit_ceil(std::min(most, affordable)));
+  ring_ = reserve(stretch_);
+  if (most <= affordable) return;
+  checkpointCount_ = std::bit_width((most - 1) / affordable) + 1;
+  checkpoints_ = reserve(checkpointCount_);
+}
+
+Tape::Slots Tape::reserve(int64_t count) const {
+  return c10::fmap(loop_->outputs(), [&](const Value* variable) {
+    const at::Tensor model = modelOfVariable(variable);
+    at::DimVector sizes{count};
+    sizes.append(model.sizes().begin(), model.sizes().end());
+    return code_.reserve(sizes, model.scalar_type());
+  });
+}
+
+void Tape::store(const Slots& slots, Expr slot, const Stack& variables) const {
+  for (size_t i = 0; i < slots.size(); ++i) {
+    const IValue& value = variables[i];
+    code_.copy(slots[i].select(0, slot), value.isTensor() ? code_.locate(value.toTensor()) : forms::View::of(code_.number(value)));
+  }
+}
+
+Stack Tape::load(const Slots& slots, Expr slot) const {
+  return c10::fmap(loop_->outputs(), [&](const Value* variable) -> IValue {
+    const forms::View kept = slots[variable->offset()].select(0, slot);
+    if (Translator::isScalar(variable)) return translator_.fromScalar(kept.load(), variable);
+    const at::Tensor standIn = standInFor(variable);
+    code_.copy(code_.adopt(standIn), kept);
+    return standIn;
+  });
+}
+
+Expr Tape::ringSlot(Expr trip) const {
+  return trip.to(Type::I32) & (stretch_ - 1);
+}
+
+Expr Tape::checkpointSlot(Expr trip) const {
+  const Expr number = trip >> std::countr_zero<uint64_t>(stretch_);
+  const Expr exponent = (number & -number).to(Type::F64).bitcast() >> 52;  // 1023 for an odd number.
+  return min(max(exponent.to(Type::I32) - 1022, 0), checkpointCount_ - 1);
+}
+
+void Tape::note(Expr trip, const Stack& variables) const {
+  store(ring_, ringSlot(trip), variables);
+  if (checkpointCount_ > 0) code_.when(ringSlot(trip) == 0, [&] { store(checkpoints_, checkpointSlot(trip), variables); });
+}
+
+void Tape::record() {
+  const forms::View count = code_.reserve({}, at::kLong);
+  code_.fill(count, 0);
+  const auto watch = [&](Expr trip, const Stack& variables) {
+    note(trip, variables);
+    count.store({}, trip + 1);
+  };
+  translator_.translate(loop_, {watch});
+  const auto holds = [](const Value* condition) { return torch::jit::constant_as<bool>(condition) == true; };
+  const bool isCounted = holds(loop_->input(1)) && holds(loop_->blocks()[0]->outputs()[0]);
+  trips_ = isCounted ? max(code_.number(translator_.valueOf(loop_->input(0))), 0) : count.load();
+}
+
+void Tape::refill(Expr end) const {
+  const Expr start = end & (end - 1);
+  Stack inputs = load(checkpoints_, checkpointSlot(start));
+  inputs.insert(inputs.begin(), {forms::numberFrom(min(trips_, end) - start), true});
+  const auto watch = [&](Expr trip, const Stack& variables) { note(trip, variables); };
+  translator_.translateLoop(loop_, inputs, {watch, start});
+}
+
+// Samples that run together go back in step, so that they use the same slot.
+void Tape::rewind(c10::function_ref<void(const Stack&)> write) {
+  const Expr longest = code_.wrap(code_.builder().highest(trips_.value()));
+  const Expr always = code_.number(true);
+  const Expr step = code_.beginLoop(longest, always, {})[0];
+  const Expr trip = longest - 1 - step;
+  if (checkpointCount_ > 0) code_.when((ringSlot(trip + 1) == 0) & (step > 0), [&] { refill(trip + 1); });
+  code_.when(trips_.known() ? always : trip < trips_, [&] {
+    Stack parameters = load(ring_, ringSlot(trip));
+    parameters.insert(parameters.begin(), forms::numberFrom(max(trip, 0)));
+    write(parameters);
+  });
+  code_.endLoop(always, {});
+}
+
+std::string Tape::explanation() const {
+  return c10::str("line ", locate(loop_).line, ": a tape of ", stretch_, " trips",
+                  checkpointCount_ > 0 ? ", and checkpoints for a longer run\n" : "\n");
+}
+
+}  // namespace cfopt::translate
