@@ -53,6 +53,9 @@ class CpuKernel {
   /// The copies of each Sum that a launch needs. Each gets a fixed share of the batch, whatever the threads do, so that
   /// the sums are the same on every run.
   int64_t copiesOfSums(int64_t samples) const;
+  /// The samples that a thread has in flight, and the likely vector instructions for each.
+  int lanes() const { return lanes_; }
+  double sampleCost() const { return sampleCost_; }
   /// The decisions taken, one to a line.
   const std::string& explanation() const { return explanation_; }
 

@@ -41,6 +41,7 @@ enum Trait : uint32_t {
   kMisbatchesScalars = 1U << 24,  // Under vmap, it promotes a sample's 0-d tensor as if that had dimensions.
   kViews = 1U << 25,              // In a typed graph, it gives a view where the strides allow one.
   kUpdates = 1U << 26,            // Gives its first operand, with some elements replaced or added to.
+  kSlow = 1U << 27,               // Computing its result again takes far longer than loading it.
 };
 
 /// Operands on which a stray value would raise an error. They get a harmless one in dead lanes, and as stand-ins.

@@ -1,6 +1,7 @@
 #include "runtime/backward_kernels.h"
 
 #include "analysis/gradient_flow.h"
+#include "runtime/grouping.h"
 #include "runtime/process.h"
 
 namespace cfopt {
@@ -48,13 +49,14 @@ std::string BackwardKernels::explanation() const {
 }
 
 Stack BackwardKernels::record(const std::shared_ptr<const BackwardKernels>& kernels, const Stack& arguments,
-                              int64_t samples, c10::function_ref<Stack(const Stack&)> forward) {
-  const auto strides = c10::fmap(leavesOf(arguments), [](const IValue& leaf) {
+                              int64_t samples, c10::function_ref<Stack(const Stack&, at::Tensor&)> forward) {
+  const auto past = std::make_shared<Past>();
+  past->strides = c10::fmap(leavesOf(arguments), [](const IValue& leaf) {
     return tensorOf(leaf) != nullptr && isPlainMemory(*tensorOf(leaf)) ? at::DimVector(tensorOf(leaf)->strides()) : at::DimVector();
   });
-  const auto backward = [kernels, strides](const GradientRequest& request) { return kernels->run(request, strides); };
+  const auto backward = [kernels, past](const GradientRequest& request) { return kernels->run(request, *past); };
   const std::optional<int64_t> batch = kernels->settings_.isSingle ? std::nullopt : std::optional(samples);
-  return recordCall({arguments, batch, kernels->typed_.writtenLeaves}, forward, backward, kernels->rerun_);
+  return recordCall({arguments, batch, kernels->typed_.writtenLeaves}, [&](const Stack& saved) { return forward(saved, past->trips); }, backward, kernels->rerun_);
 }
 
 const BackwardKernels::Variant& BackwardKernels::variantFor(const Signature& signature,
@@ -76,8 +78,27 @@ const BackwardKernels::Variant& BackwardKernels::variantFor(const Signature& sig
   return *(latest_ = &variants_.try_emplace(key, std::move(variant)).first->second);
 }
 
-std::variant<Tensors, const char*> BackwardKernels::run(const GradientRequest& request,
-                                                        const std::vector<at::DimVector>& strides) const {
+Tensors BackwardKernels::launch(const LoadedRoutine& routine, const Signature& signature, int64_t samples,
+                                const at::Tensor& trips) {
+  const std::optional<at::Tensor> order = trips.defined() ? orderByTrips(trips, routine.pace(), signature) : std::nullopt;
+  if (!order) return routine.run(signature, samples);
+  Signature grouped = signature;
+  for (IValue& leaf : grouped.leaves) {
+    if (!isBatchedLeaf(leaf)) continue;
+    // A sample moves as the stretch of memory that it spans, so that its strides stay.
+    const at::Tensor& tensor = *tensorOf(leaf);
+    const at::Tensor moved = tensor.as_strided({samples, tensor.stride(0)}, {tensor.stride(0), 1}).index_select(0, *order);
+    leaf = box(Batched{moved.as_strided(tensor.sizes(), tensor.strides()), unbox<Batched>(leaf)->isNumber});
+  }
+  Tensors results = routine.run(grouped, samples);
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (routine.results()[i].sampleStride) results[i] = at::empty_like(results[i]).index_copy_(0, *order, results[i]);
+  }
+  return results;
+}
+
+std::variant<Tensors, const char*> BackwardKernels::run(const GradientRequest& request, const Past& past) const {
+  const std::vector<at::DimVector>& strides = past.strides;
   // A hook on saved tensors may have given back other strides.
   Stack arguments = mapTensors(request.arguments, [&](const at::Tensor& tensor, size_t leaf) {
     return !isPlainMemory(tensor) || tensor.strides() == strides[leaf] ? tensor : copyWithStrides(tensor, strides[leaf]);
@@ -96,9 +117,9 @@ std::variant<Tensors, const char*> BackwardKernels::run(const GradientRequest& r
 
   Tensors results;
   try {
-    results = variant.routine.run(signature, request.samples.value_or(1));
+    results = launch(variant.routine, signature, request.samples.value_or(1), past.trips);
   } catch (const SampleFailed&) {
-    return "a sample has a tie or a singular matrix, whose gradient is ATen's to choose";
+    return "a sample has a tie, a singular matrix or an infinite factor, whose gradient only ATen can tell";
   }
   Tensors gradients(request.isWanted.size());
   for (size_t input = 0; const auto& [elements, samples] : variant.gradients) {

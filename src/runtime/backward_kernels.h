@@ -16,9 +16,9 @@ class BackwardKernels {
   bool isActive(size_t output) const { return isActive_[output]; }
   std::string explanation() const;
 
-  /// See recordCall.
+  /// See recordCall. `forward` also sets the samples' trips, if it counts them.
   static Stack record(const std::shared_ptr<const BackwardKernels>& kernels, const Stack& arguments, int64_t samples,
-                      c10::function_ref<Stack(const Stack&)> forward);
+                      c10::function_ref<Stack(const Stack&, at::Tensor& trips)> forward);
 
  private:
   struct Variant {
@@ -27,9 +27,14 @@ class BackwardKernels {
     LoadedRoutine routine;
   };
 
-  /// `strides` are those that the arguments had, by leaf.
-  std::variant<Tensors, const char*> run(const GradientRequest& request,
-                                         const std::vector<at::DimVector>& strides) const;
+  /// What a backward pass knows of its forward pass, besides the arguments.
+  struct Past {
+    std::vector<at::DimVector> strides;  // By leaf.
+    at::Tensor trips;
+  };
+
+  std::variant<Tensors, const char*> run(const GradientRequest& request, const Past& past) const;
+  static Tensors launch(const LoadedRoutine& routine, const Signature& signature, int64_t samples, const at::Tensor& trips);
   const Variant& variantFor(const Signature& signature, const std::vector<bool>& isWanted) const;
 
   TypedGraph typed_;

@@ -61,12 +61,13 @@ std::optional<Refusal> CompiledKernel::refusalFor(const Signature& signature) co
 
 Stack CompiledKernel::run(const Stack& arguments, const Signature& signature, int64_t samples) const {
   if (!backward_) return launch(signature, samples);
-  const auto forward = [&](const Stack& saved) { return launch(Signature(saved), samples); };
+  const auto forward = [&](const Stack& saved, at::Tensor& trips) { return launch(Signature(saved), samples, &trips); };
   return BackwardKernels::record(backward_, arguments, samples, forward);
 }
 
-Stack CompiledKernel::launch(const Signature& signature, int64_t samples) const {
+Stack CompiledKernel::launch(const Signature& signature, int64_t samples, at::Tensor* trips) const {
   const Tensors results = routine_->run(signature, samples);
+  if (translation_.trips) *trips = results[translation_.trips->index];
   for (const auto& [text, flags] : translation_.warnings) {
     if (results[flags.index].any().item<bool>()) c10::warn({c10::UserWarning(), {"", "", 0}, text, /*verbatim=*/true});
   }

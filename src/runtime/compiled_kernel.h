@@ -24,7 +24,7 @@ class CompiledKernel {
   Stack run(const Stack& arguments, const Signature& signature, int64_t samples) const;
 
  private:
-  Stack launch(const Signature& signature, int64_t samples) const;
+  Stack launch(const Signature& signature, int64_t samples, at::Tensor* trips = nullptr) const;
 
   bool isSingle_;
   translate::Translation translation_;

@@ -6,6 +6,7 @@
 
 #include "cfopt/vmap.h"
 #include "codegen/cpu.h"
+#include "kernel/analysis/cost.h"
 #include "runtime/cuda/launcher.h"
 #include "runtime/process.h"
 
@@ -37,6 +38,7 @@ class CpuLauncher final : public Launcher {
   }
 
   int64_t copiesOfSums(int64_t samples, int64_t /*elements*/) const override { return wide_->copiesOfSums(samples); }
+  Pace pace() const override { return {wide_->lanes(), wide_->sampleCost() / kernel::kAssumedTrips}; }
   std::string explanation() const override { return wide_->explanation(); }
 
  private:

@@ -18,6 +18,12 @@ struct Launch {
   int64_t samples;
 };
 
+/// How a kernel's loops run.
+struct Pace {
+  int64_t lanes = 1;    // The samples that wait for the longest among them.
+  double tripCost = 0;  // Roughly, in instructions for one sample.
+};
+
 class Launcher {
  public:
   virtual ~Launcher() = default;
@@ -26,6 +32,7 @@ class Launcher {
   virtual std::optional<int64_t> run(const Launch& launch) const = 0;
   /// The copies of each Sum that a launch needs, if they have this many elements in all.
   virtual int64_t copiesOfSums(int64_t samples, int64_t elements) const = 0;
+  virtual Pace pace() const { return {}; }
   /// The back end's decisions, one to a line.
   virtual std::string explanation() const = 0;
 };

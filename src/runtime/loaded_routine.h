@@ -14,6 +14,7 @@ class LoadedRoutine {
 
   const std::vector<Layout>& results() const { return results_; }
   bool hasSums() const { return summedElements_.has_value(); }
+  Pace pace() const { return launcher_->pace(); }
   std::string explanation() const { return launcher_->explanation(); }
 
   /// Each result but a Sum has the samples along its first dimension, unless the routine is for a single one. Throws

@@ -1,10 +1,27 @@
 #include "translate/translate.h"
 
+#include <torch/csrc/jit/ir/constants.h>
+
 #include "translate/frame.h"
 #include "translate/translator.h"
 
 namespace cfopt::translate {
 namespace {
+
+/// Whether a loop may compute so many elements that moving the sample beside others with as many trips costs little.
+bool mayGainByGrouping(const Graph& graph) {
+  constexpr double kLeastElements = 2048;
+  return std::ranges::any_of(allNodes(const_cast<Block*>(graph.block())), [](Node* loop) {
+    if (loop->kind() != prim::Loop || (isCounted(loop) && isConstant(loop->input(0)))) return false;
+    double elements = 0;
+    for (const Node* node : allNodes(loop->blocks()[0])) {
+      for (const Value* result : node->outputs() | std::views::filter(isTensor))
+        elements += static_cast<double>(*result->type()->expectRef<c10::TensorType>().numel());
+    }
+    const auto trips = static_cast<double>(torch::jit::constant_as<int64_t>(loop->input(0)).value_or(INT64_MAX));
+    return elements * trips >= kLeastElements;
+  });
+}
 
 void translateForwards(Translation& result, const Signature& signature, const Settings& settings) {
   const TypedGraph& typed = result.typed;
@@ -18,7 +35,13 @@ void translateForwards(Translation& result, const Signature& signature, const Se
     if (!code.warnings.contains(text))
       code.warnings.emplace(text, code.scratch({}, at::kInt)).first->second.store({}, code.index(0));
   }
-  const Stack outputs = Translator(code, frame.device()).translate(typed.graph->block(), parameters);
+  Translator translator(code, frame.device());
+  std::optional<forms::View> trips;
+  if (settings.differentiates && !settings.isSingle && mayGainByGrouping(*typed.graph)) {
+    code.fill(trips.emplace(code.scratch({}, at::kInt)), 0);
+    translator.countTripsIn(*trips);
+  }
+  const Stack outputs = translator.translate(typed.graph->block(), parameters);
 
   const auto deliver = [&](size_t output) {
     return box(ResultLeaf{frame.deliver(outputs[output], typed.graph->outputs()[output])});
@@ -33,6 +56,10 @@ void translateForwards(Translation& result, const Signature& signature, const Se
   const size_t firstWritten = outputs.size() - typed.writtenLeaves.size();
   for (size_t output = firstWritten; settings.differentiates && output < outputs.size(); ++output)
     result.outputs.push_back(deliver(output));
+  if (trips) {
+    result.trips = ResultLeaf{result.results.size()};
+    code.copy(frame.addResult({}, at::kInt, false), *trips);
+  }
   for (const auto& [text, flag] : code.warnings)
     result.warnings.emplace_back(text, ResultLeaf{frame.deliver(box(flag.load().to(kernel::Type::Bool)))});
   if (code.assumption() != nullptr && !stored.empty() && !settings.isSingle)

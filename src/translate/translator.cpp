@@ -1,5 +1,7 @@
 #include "translate/translator.h"
 
+#include <torch/csrc/jit/ir/constants.h>
+
 #include "operators/forms/call.h"
 #include "operators/operators.h"
 #include "operators/run.h"
@@ -50,6 +52,11 @@ void joinSplitIfs(kernel::Block& block) {
 }
 
 }  // namespace
+
+bool isCounted(const Node* loop) {
+  const auto holds = [](const Value* condition) { return torch::jit::constant_as<bool>(condition) == true; };
+  return holds(loop->input(1)) && holds(loop->blocks()[0]->outputs()[0]);
+}
 
 kernel::Kernel finish(forms::Code& code) {
   kernel::Kernel kernel = std::move(code.builder()).finish();
@@ -234,10 +241,17 @@ Stack Translator::translateLoop(const Node* node, const Stack& inputs, const Tri
   Stack current = variables(c10::ArrayRef(parameters).slice(1));
   const Expr trip = trips.resumedAt ? parameters[0] + *trips.resumedAt : parameters[0];
   if (trips.watch) trips.watch(trip, current);
+  if (tripCounter_ && !(isCounted(node) && isConstant(node->input(0)))) tripCounter_->add({}, code_.index(1));
   current.insert(current.begin(), forms::numberFrom(trip));
   // All that a trip can overwrite is the loop's own.
   const bool overwrote = std::exchange(code_.overwrites, true);
-  const Stack next = translate(node->blocks()[0], current);
+  const Block* body = node->blocks()[0];
+  bind(body, current);
+  for (const Node* inner : body->nodes()) {
+    translate(inner);
+    if (trips.watchNode) trips.watchNode(trip, inner);
+  }
+  const Stack next = valuesOf(body->outputs());
   code_.overwrites = overwrote;
   code_.setNode(node);
   const Expr goesOn = code_.number(trips.resumedAt ? IValue(true) : next[0]);

@@ -109,7 +109,12 @@ void Memory::store(int buffer, const Wide& offset, const Wide& value, const Samp
   if (isScalar) {
     ir_.CreateStore(elements[0], isFinal ? redirectDeadLanes(pointers, writers)[0] : pointers[0]);
   } else if (!varies(pointers)) {
-    if (keepsDeadLanes) elements = lanes_.select(writers, elements, lanes_.loadRow(array.element, pointers[0]));
+    if (keepsDeadLanes) {
+      const Wide old = lanes_.loadRow(array.element, pointers[0]);
+      // Or LLVM would make AVX2's masked store of this, which takes a dozen cycles on a Zen.
+      for (llvm::Value* part : old) llvm::cast<llvm::LoadInst>(part)->setVolatile(!lanes_.shape.bitMasks);
+      elements = lanes_.select(writers, elements, old);
+    }
     lanes_.storeRow(elements, pointers[0]);
   } else {
     for (const auto& [part, places] : llvm::zip_equal(elements, redirectDeadLanes(pointers, writers))) {

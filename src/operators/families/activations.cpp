@@ -35,7 +35,7 @@ Expr logSigmoidSlope(D x) {
 }
 
 Expr exponentialUnitSlope(D x, Term alpha, Term scale, Term inputScale) {
-  return select(x[0] > 0, x.g * scale, x.g * inputScale * (alpha.like(x.g) * scale) * exp(x[0] * inputScale));
+  return select(x[0] <= 0, x.g * inputScale * (alpha.like(x.g) * scale) * exp(x[0] * inputScale), x.g * scale);
 }
 
 Expr exponentialUnit(Expr x, Term alpha, Term scale, Term inputScale) {
@@ -66,7 +66,7 @@ Rows activationRows() {
   const auto smooth = [](Formula formula) { return elementwise(1, std::move(formula), kTranscendental); };
   const auto bound = [](X x, int position) { return boundAt(x.call, position, x.dtype); };
   const auto smoothSlope = [](std::function<Expr(D)> formula) { return slope(std::move(formula), kTranscendental); };
-  const auto inside = [](D x, Term low, Term high) { return select((x[0] > low) & (x[0] < high), x.g, 0); };
+  const auto inside = [](D x, Term low, Term high) { return select((x[0] <= low) | (x[0] >= high), 0, x.g); };
   const Derivative outside = slope([=](D x) { return select(abs(x[0]) <= bound(x, 1), 0, x.g); });
   const auto inverseOfAlpha = [](X x) { return 1 / x.call[1].toScalar().toDouble(); };
   return {
@@ -82,26 +82,26 @@ Rows activationRows() {
       {"leaky_relu", kElementwise, elementwise(1, [](X x) { return select(x[0] > 0, x[0], x[0] * x.parameter(1)); }),
        slope([](D x) { return select(x[0] > 0, x.g, x.g * x.parameter(1)); })},
       {"hardsigmoid", kElementwise, unary([](Expr x) { return min(max(x + 3, 0), 6) / 6; }),
-       slope([=](D x) { return inside(x, -3, 3) / 6; })},
+       slope([](D x) { return select(abs(x[0]) < 3, x.g / 6, 0); })},
       {"hardswish", kElementwise, unary([](Expr x) { return x * min(max(x + 3, 0), 6) / 6; }),
        slope([](D x) { return select(x[0] <= -3, 0, select(x[0] < 3, x.g * (x[0] / 3 + 0.5), x.g)); })},
       {"hardshrink", kElementwise, elementwise(1, [=](X x) { return select(abs(x[0]) <= bound(x, 1), 0, x[0]); }),
        outside},
       {"softshrink", kElementwise, elementwise(1, softshrink), outside},
-      {"sigmoid", kSimple, unary(sigmoid, kTranscendental), slope([](D x) { return x.g * (1 - x.y) * x.y; })},
-      {"log_sigmoid", kElementwise, smooth([](X x) { return min(x[0], 0) - log1p(exp(-abs(x[0]))); }),
+      {"sigmoid", kSimple | kSlow, unary(sigmoid, kTranscendental), slope([](D x) { return x.g * (1 - x.y) * x.y; })},
+      {"log_sigmoid", kElementwise | kSlow, smooth([](X x) { return min(x[0], 0) - log1p(exp(-abs(x[0]))); }),
        smoothSlope(logSigmoidSlope)},
-      {"silu", kElementwise, smooth([](X x) { return x[0] / (1 + exp(-x[0])); }),
+      {"silu", kElementwise | kSlow, smooth([](X x) { return x[0] / (1 + exp(-x[0])); }),
        smoothSlope([](D x) { return x.g * sigmoid(x[0]) * (1 + x[0] * (1 - sigmoid(x[0]))); })},
-      {"mish", kElementwise, smooth([](X x) { return x[0] * tanh(log1p(exp(x[0]))); }), smoothSlope(mishSlope)},
-      {"gelu", kElementwise, smooth(gelu), smoothSlope(geluSlope)},
-      {"softplus", kElementwise, smooth(softplus), smoothSlope(softplusSlope)},
-      {"elu", kElementwise,
+      {"mish", kElementwise | kSlow, smooth([](X x) { return x[0] * tanh(log1p(exp(x[0]))); }), smoothSlope(mishSlope)},
+      {"gelu", kElementwise | kSlow, smooth(gelu), smoothSlope(geluSlope)},
+      {"softplus", kElementwise | kSlow, smooth(softplus), smoothSlope(softplusSlope)},
+      {"elu", kElementwise | kSlow,
        smooth([](X x) { return exponentialUnit(x[0], x.parameter(1), x.parameter(2), x.parameter(3)); }),
        smoothSlope([](D x) { return exponentialUnitSlope(x, x.parameter(1), x.parameter(2), x.parameter(3)); })},
-      {"selu", kElementwise, smooth([=](X x) { return exponentialUnit(x[0], kSeluAlpha, kSeluScale, 1); }),
+      {"selu", kElementwise | kSlow, smooth([=](X x) { return exponentialUnit(x[0], kSeluAlpha, kSeluScale, 1); }),
        smoothSlope([=](D x) { return exponentialUnitSlope(x, kSeluAlpha, kSeluScale, 1); })},
-      {"celu", kElementwise, smooth([=](X x) { return exponentialUnit(x[0], x.parameter(1), 1, inverseOfAlpha(x)); }),
+      {"celu", kElementwise | kSlow, smooth([=](X x) { return exponentialUnit(x[0], x.parameter(1), 1, inverseOfAlpha(x)); }),
        smoothSlope([=](D x) { return exponentialUnitSlope(x, x.parameter(1), 1, inverseOfAlpha(x)); })},
       // In a kernel it can only be off, and so a view.
       {"dropout", kMaybeView | kViews, emitView},

@@ -22,7 +22,7 @@ Expr logit(X x) {
 Expr logitSlope(D x) {
   const bool isBounded = x.call.has("eps") && x.call["eps"].toDouble() >= 0;
   const Expr low = isBounded ? x.call.scalar("eps", x.dtype) : x.g.constant(0);
-  return select((x[0] >= low) & (x[0] <= 1 - low), x.g / (x[0] * (1 - x[0])), isBounded ? 0.0 : NAN);
+  return select((x[0] < low) | (x[0] > 1 - low), isBounded ? 0.0 : NAN, x.g / abs(x[0] * (1 - x[0])));
 }
 
 Expr timesLog(Expr a, Expr b) {
@@ -57,7 +57,8 @@ Expr digamma(Expr x) {
 }  // namespace
 
 Rows functionRows() {
-  constexpr uint32_t kSteep = kSimple | kSingular;
+  constexpr uint32_t kSmooth = kSimple | kSlow;
+  constexpr uint32_t kSteep = kSmooth | kSingular;
   const auto times = [](Op op, double factor) {
     return slope([=](D x) { return x.g * (apply(op, x[0]) * factor); }, kTranscendental);
   };
@@ -72,29 +73,29 @@ Rows functionRows() {
       {"log2", kSteep, unary(Op::Log2), slope([](D x) { return x.g / (x[0] * M_LN2); })},
       {"log10", kSteep, unary(Op::Log10), slope([](D x) { return x.g / (x[0] * M_LN10); })},
       {"log1p", kSteep, unary(Op::Log1p), slope([](D x) { return x.g / (x[0] + 1); })},
-      {"sin", kSimple, unary(Op::Sin), times(Op::Cos, 1)},
-      {"cos", kSimple, unary(Op::Cos), times(Op::Sin, -1)},
+      {"sin", kSmooth, unary(Op::Sin), times(Op::Cos, 1)},
+      {"cos", kSmooth, unary(Op::Cos), times(Op::Sin, -1)},
       {"tan", kSteep, unary(Op::Tan), slope([](D x) { return x.g * (1 + x.y * x.y); })},
       {"asin", kSteep, unary(Op::Asin), slope([](D x) { return x.g / sqrt(1 - x[0] * x[0]); })},
       {"acos", kSteep, unary(Op::Acos), slope([](D x) { return -x.g / sqrt(1 - x[0] * x[0]); })},
-      {"atan", kSimple, unary(Op::Atan), slope([](D x) { return x.g / (x[0] * x[0] + 1); })},
+      {"atan", kSmooth, unary(Op::Atan), slope([](D x) { return x.g / (x[0] * x[0] + 1); })},
       {"sinh", kSteep, unary(Op::Sinh), times(Op::Cosh, 1)},
       {"cosh", kSteep, unary(Op::Cosh), times(Op::Sinh, 1)},
-      {"tanh", kSimple, unary(Op::Tanh), slope([](D x) { return x.g * fma(-x.y, x.y, 1); })},
-      {"asinh", kElementwise, unary(Op::Asinh), slope([](D x) { return x.g / sqrt(x[0] * x[0] + 1); })},
+      {"tanh", kSmooth, unary(Op::Tanh), slope([](D x) { return x.g * fma(-x.y, x.y, 1); })},
+      {"asinh", kElementwise | kSlow, unary(Op::Asinh), slope([](D x) { return x.g / sqrt(x[0] * x[0] + 1); })},
       {"acosh", kSteep, unary(Op::Acosh), slope([](D x) { return x.g / sqrt(x[0] * x[0] - 1); })},
       {"atanh", kSteep, unary(Op::Atanh), slope([](D x) { return x.g / (1 - x[0] * x[0]); })},
-      {"erf", kSimple, unary(Op::Erf), bell(M_2_SQRTPI)},
-      {"erfc", kElementwise, unary(Op::Erfc), bell(-M_2_SQRTPI)},
-      {"lgamma", kElementwise, unary(Op::Lgamma), slope([](D x) { return x.g * digamma(x[0]); }, kTranscendental)},
+      {"erf", kSmooth, unary(Op::Erf), bell(M_2_SQRTPI)},
+      {"erfc", kElementwise | kSlow, unary(Op::Erfc), bell(-M_2_SQRTPI)},
+      {"lgamma", kElementwise | kSlow, unary(Op::Lgamma), slope([](D x) { return x.g * digamma(x[0]); }, kTranscendental)},
       {"atan2", kSteep, binary(Op::Atan2, kTranscendental), slopes(2, angleSlopes)},
-      {"hypot", kElementwise, binary(Op::Hypot, kTranscendental),
+      {"hypot", kElementwise | kSlow, binary(Op::Hypot, kTranscendental),
        slopes(2, [](D x) { return Exprs{x.g * x[0] / x.y, x.g * x[1] / x.y}; })},
-      {"logaddexp", kElementwise, binary(logAddExp, kTranscendental),
+      {"logaddexp", kElementwise | kSlow, binary(logAddExp, kTranscendental),
        slopes(2, [](D x) { return Exprs{x.g / (1 + exp(x[1] - x[0])), x.g / (1 + exp(x[0] - x[1]))}; }, kTranscendental)},
       {"logit", kSteep, elementwise(1, logit, kTranscendental), slope(logitSlope)},
-      {"xlogy", kElementwise, binary(timesLog, kTranscendental), slopes(2, timesLogSlopes, kTranscendental)},
-      {"sinc", kElementwise,
+      {"xlogy", kElementwise | kSlow, binary(timesLog, kTranscendental), slopes(2, timesLogSlopes, kTranscendental)},
+      {"sinc", kElementwise | kSlow,
        unary([](Expr x) { return select(x == 0, 1, apply(Op::Sin, x * M_PI) / (x * M_PI)); }, kTranscendental),
        slope(sincSlope, kTranscendental)},
   };

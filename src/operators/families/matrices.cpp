@@ -296,16 +296,16 @@ void reverseSolve(Pullback& back) {
 Rows matrixRows() {
   constexpr Guard kSquare{Guard::Matrix, "self A input"};
   return {
-      {"matmul mm mv bmm", kBilinear, emitProduct, reverseProduct},
-      {"dot vdot", kReducesAll, emitProduct, reverseProduct},
-      {"linear", kBilinear, emitLinear, reverseLinear},
-      {"addmm addmv baddbmm", 0, emitAddProduct, reverseAddProduct},
+      {"matmul mm mv bmm", kBilinear | kSlow, emitProduct, reverseProduct},
+      {"dot vdot", kReducesAll | kSlow, emitProduct, reverseProduct},
+      {"linear", kBilinear | kSlow, emitLinear, reverseLinear},
+      {"addmm addmv baddbmm", kSlow, emitAddProduct, reverseAddProduct},
       {"outer", 0, "def outer(a: Tensor, b: Tensor): return a.unsqueeze(1) * b"},
       {"cross linalg_cross", 0, emitCross, reverseCross},
       {"trace", 0, "def trace(x: Tensor): return x.diagonal().sum()"},
-      {"linalg_det", 0, emitDeterminant, reverseDeterminant},
-      {"linalg_inv", 0, emitInverse, reverseInverse, kSquare},
-      {"linalg_solve", 0, emitSolve, reverseSolve, kSquare},
+      {"linalg_det", kSlow, emitDeterminant, reverseDeterminant},
+      {"linalg_inv", kSlow, emitInverse, reverseInverse, kSquare},
+      {"linalg_solve", kSlow, emitSolve, reverseSolve, kSquare},
       {"conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d _convolution", kBilinear},
       {"cholesky linalg_cholesky cholesky_inverse inverse linalg_lu_factor linalg_lstsq linalg_eig linalg_eigvals "
        "linalg_eigh linalg_eigvalsh svd linalg_svd linalg_svdvals pinverse linalg_pinv linalg_matrix_rank "

@@ -52,7 +52,15 @@ Expr productOf(const Line& line) {
   return line.combine(Op::Mul, line.literal(1), [&](const Index& index) { return line.at(index); });
 }
 
+/// Autograd picks its formula for a product by whether the whole tensor has a zero. With an infinity that shows, so the
+/// sample fails.
+void requireFiniteFactors(Code& code, const View& line) {
+  code.require(reduce(code, line.sizes, kPlain, Op::And, code.number(true),
+                      [&](const Index& index) { return isFinite(line.load(index)); }));
+}
+
 ElementGradient productGradient(const Reduced& r) {
+  requireFiniteFactors(r.call.code(), r.line);
   const Expr zeros = r.sum([](Expr x) { return x == 0; });
   const Expr others = reduce(r.call.code(), r.line.sizes, kPlain, Op::Mul, r.g.constant(1), [&](const Index& index) {
     const Expr x = r.line.load(index).to(r.g.type());
@@ -196,20 +204,15 @@ void reverseRunningSum(Pullback& back) {
   });
 }
 
-// Autograd divides by each element, unless one of them is 0.
 void reverseRunningProduct(Pullback& back) {
   Code& code = back.code();
   forEachLineBack(back, kCostly, [&](const Views& lines) {
-    const Expr hasZero = reduce(code, lines[0].sizes, kPlain, Op::Or, code.number(false),
-                                [&](const Index& index) { return lines[0].load(index) == 0; });
+    requireFiniteFactors(code, lines[0]);
     const Expr zero = code.literal(arithmeticTypeOf(lines[3].dtype), 0);
-    code.fold(lines[0].sizes, kCostly, {zero, zero}, [&](const Index& step, const Exprs& later) {
-      const Expr place = lines[0].numel() - 1 - step[0], g = lines[3].load({place});
-      const Expr x = lines[0].load({place}).to(g.type());
-      const Expr weighted = later[0] + g * lines[2].load({place}), nested = later[1] + g;
-      const Expr before = select(place == 0, 1, lines[2].load({max(place - 1, 0)}));
-      lines[1].add({place}, lines[0].numel() == 1 ? g : select(hasZero, before * nested, weighted / x));
-      return Exprs{weighted, nested * x};
+    code.fold(lines[0].sizes, kCostly, {zero}, [&](const Index& step, const Exprs& later) {
+      const Expr place = lines[0].numel() - 1 - step[0], total = later[0] + lines[3].load({place});
+      lines[1].add({place}, select(place == 0, 1, lines[2].load({max(place - 1, 0)})) * total);
+      return Exprs{total * lines[0].load({place}).to(total.type())};
     });
   });
 }
@@ -366,21 +369,21 @@ Rows reductionRows() {
       {"_is_all_true", kGivesMask | kNoGradient, all},
       {"amax", kReducesAll, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Max); }), ofReduction(extremeGradient)},
       {"amin", kReducesAll, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Min); }), ofReduction(extremeGradient)},
-      {"var", kReducesAll, reduction(varianceOf), ofReduction(varianceGradient)},
-      {"std", kSingular | kReducesAll, reduction([](L x) { return sqrt(varianceOf(x)); }), ofReduction(deviationGradient)},
-      {"norm frobenius_norm linalg_vector_norm", kSingular | kReducesAll, reduction(vectorNorm), ofNorm},
-      {"linalg_norm", kSingular | kReducesAll, reduction(linalgNorm), ofNorm},
-      {"logsumexp", 0, reduction(logSumExp, kCostly),
+      {"var", kReducesAll | kSlow, reduction(varianceOf), ofReduction(varianceGradient)},
+      {"std", kSingular | kReducesAll | kSlow, reduction([](L x) { return sqrt(varianceOf(x)); }), ofReduction(deviationGradient)},
+      {"norm frobenius_norm linalg_vector_norm", kSingular | kReducesAll | kSlow, reduction(vectorNorm), ofNorm},
+      {"linalg_norm", kSingular | kReducesAll | kSlow, reduction(linalgNorm), ofNorm},
+      {"logsumexp", kSlow, reduction(logSumExp, kCostly),
        ofReduction([](R r) { return [=](Expr x) { return r.g * exp(x - r.y); }; }, kCostly)},
       {"cumsum", 0, scan(Op::Add), reverseRunningSum},
       {"cumprod", 0, scan(Op::Mul), reverseRunningProduct},
       {"diff", 0, kDifference},
-      {"softmax _softmax", 0, [](Call& call) { emitSoftmax(call, false); }, [](Pullback& back) { reverseSoftmax(back, false); }},
-      {"log_softmax _log_softmax", 0, [](Call& call) { emitSoftmax(call, true); }, [](Pullback& back) { reverseSoftmax(back, true); }},
-      {"layer_norm", 0, [](Call& call) { Normalisation(call, true).emit(); },
+      {"softmax _softmax", kSlow, [](Call& call) { emitSoftmax(call, false); }, [](Pullback& back) { reverseSoftmax(back, false); }},
+      {"log_softmax _log_softmax", kSlow, [](Call& call) { emitSoftmax(call, true); }, [](Pullback& back) { reverseSoftmax(back, true); }},
+      {"layer_norm", kSlow, [](Call& call) { Normalisation(call, true).emit(); },
        [](Pullback& back) { Normalisation(back.call, true).reverse(back); }},
       {"native_layer_norm", 0, kNativeLayerNorm},
-      {"rms_norm", 0, [](Call& call) { Normalisation(call, false).emit(); },
+      {"rms_norm", kSlow, [](Call& call) { Normalisation(call, false).emit(); },
        [](Pullback& back) { Normalisation(back.call, false).reverse(back); }},
       {"batch_norm", 0, kBatchNorm},
       {"dist", 0, "def dist(a: Tensor, b: Tensor, p: float): return (a - b).norm(p)"},

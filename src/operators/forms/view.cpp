@@ -17,6 +17,11 @@ Expr View::offsetOf(const Index& index) const {
   std::optional<Expr> varying;
   int64_t known = 0;
   const auto add = [&](Expr term, int64_t factor) {
+    const kernel::Builder::Expression sum = term.builder().expressionOf(term.value());
+    if (sum.op == Op::Add && term.builder().isConstant(sum.operands[1])) {
+      known += *term.builder().integerOf(sum.operands[1]) * factor;
+      term = {term.builder(), sum.operands[0]};
+    }
     if (const auto fixed = term.known()) {
       known += *fixed * factor;
     } else {

@@ -44,7 +44,8 @@ BackwardTranslation writeBackward(const TypedGraph& typed, const Signature& sign
   }
 
   Reverser reverser(translator, reach, adjoints, frame.device() == at::kCPU ? kTapeBytesOnCpu : kTapeBytesOnGpu);
-  reverser.reverse(graph.block(), frame.receive(typed), [&] {
+  translator.bind(graph.block(), frame.receive(typed));
+  reverser.reverse(graph.block(), [&] {
     for (size_t i = 0; i < given.size(); ++i) {
       const Value* output = graph.outputs()[i];
       if (given[i] && reach.isActive(output))

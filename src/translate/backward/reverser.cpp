@@ -5,15 +5,14 @@
 
 namespace cfopt::translate {
 
-void Reverser::reverse(const Block* block, const Stack& parameters, c10::function_ref<void()> seed) {
+void Reverser::reverse(const Block* block, c10::function_ref<void()> seed, const Tape* tape) {
   std::map<const Node*, Tape> tapes;
-  translator_.bind(block, parameters);
   for (const Node* node : block->nodes()) {
     if (node->kind() == prim::Loop && reach_.includes(node)) {
-      Tape& tape = tapes.try_emplace(node, translator_, node, tapeBytes_).first->second;
-      tape.record();
-      explanation_ += tape.explanation();
-    } else {
+      Tape& inner = tapes.try_emplace(node, translator_, node, tapeBytes_).first->second;
+      inner.record();
+      explanation_ += inner.explanation();
+    } else if (tape == nullptr || !tape->keeps(node)) {
       translator_.translate(node);
     }
   }
@@ -60,7 +59,7 @@ void Reverser::reverseOperator(const Value* result) {
 
 void Reverser::reverseIf(const Node* node) {
   const auto reverseSide = [&](const Block* side) {
-    reverse(side, {}, [&] {
+    reverse(side, [&] {
       for (const Value* result : node->outputs()) {
         if (reach_.of(result) != Often::Never)
           adjoints_.pass(result, adjoints_.isReached(result), side->outputs()[result->offset()]);
@@ -90,10 +89,11 @@ void Reverser::reverseLoop(const Node* node, Tape& tape) {
     adjoints_.of(result);
     variables.emplace_back(carry, code_.reserve({}, at::kBool)).second.store({}, adjoints_.isReached(result));
   }
-  tape.rewind([&](const Stack& parameters) {
-    reverse(node->blocks()[0], parameters, [&] {
-      for (const auto& [carry, flag] : variables) adjoints_.pass(carry.result, flag.load(), carry.next);
-    });
+  const auto seed = [&] {
+    for (const auto& [carry, flag] : variables) adjoints_.pass(carry.result, flag.load(), carry.next);
+  };
+  tape.rewind([&] {
+    reverse(node->blocks()[0], seed, &tape);
     code_.setNode(node);
     for (const auto& [carry, flag] : variables) {
       if (!adjoints_.staysInPlace(carry)) code_.copy(adjoints_.of(carry.result), adjoints_.of(carry.parameter));

@@ -15,8 +15,9 @@ class Reverser {
   Reverser(Translator& translator, const Reach& reach, Adjoints& adjoints, int64_t tapeBytes)
       : translator_(translator), code_(translator.code()), reach_(reach), adjoints_(adjoints), tapeBytes_(tapeBytes) {}
 
-  /// `seed` adds the gradients of the block's outputs, once it has run. Throws Refusal.
-  void reverse(const Block* block, const Stack& parameters, c10::function_ref<void()> seed);
+  /// The block's parameters must be bound. `seed` adds the gradients of its outputs, once it has run. A loop's body has
+  /// that loop's `tape`. Throws Refusal.
+  void reverse(const Block* block, c10::function_ref<void()> seed, const Tape* tape = nullptr);
 
   /// One line for each tape.
   const std::string& explanation() const { return explanation_; }

@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "operators/operators.h"
 #include "operators/run.h"
 #include "support/location.h"
 
@@ -23,45 +24,59 @@ at::Tensor modelOfVariable(const Value* variable) {
   return at::empty({}, kind == c10::TypeKind::BoolType ? at::kBool : kind == c10::TypeKind::IntType ? at::kLong : at::kDouble);
 }
 
+bool isWorthKeeping(const Node* node) {
+  return has(node, kSlow) && node->outputs().size() == 1;
+}
+
 }  // namespace
 
 Tape::Tape(Translator& translator, const Node* loop, int64_t bytes)
     : translator_(translator), code_(translator.code()), loop_(loop) {
+  std::vector<const Value*> kept = loop->outputs().vec();
+  for (const Node* node : loop->blocks()[0]->nodes()) {
+    if (isWorthKeeping(node)) kept.push_back(node->output());
+  }
   int64_t tripBytes = 1;
-  for (const Value* variable : loop->outputs()) tripBytes += static_cast<int64_t>(modelOfVariable(variable).nbytes());
+  for (const Value* value : kept) tripBytes += static_cast<int64_t>(modelOfVariable(value).nbytes());
   const uint64_t affordable = std::bit_floor<uint64_t>(std::clamp(bytes / tripBytes, kShortestStretch, kLongestStretch));
   const uint64_t most = std::max<int64_t>(torch::jit::constant_as<int64_t>(loop->input(0)).value_or(INT64_MAX), 1);
   stretch_ = static_cast<int64_t>(std::bit_ceil(std::min(most, affordable)));
   ring_ = reserve(stretch_);
+  for (const Value* value : kept | std::views::drop(ring_.size())) results_[value->node()] = reserve(stretch_, value);
   if (most <= affordable) return;
   checkpointCount_ = std::bit_width((most - 1) / affordable) + 1;
   checkpoints_ = reserve(checkpointCount_);
 }
 
+forms::View Tape::reserve(int64_t count, const Value* typed) const {
+  const at::Tensor model = modelOfVariable(typed);
+  at::DimVector sizes{count};
+  sizes.append(model.sizes().begin(), model.sizes().end());
+  return code_.reserve(sizes, model.scalar_type());
+}
+
 Tape::Slots Tape::reserve(int64_t count) const {
-  return c10::fmap(loop_->outputs(), [&](const Value* variable) {
-    const at::Tensor model = modelOfVariable(variable);
-    at::DimVector sizes{count};
-    sizes.append(model.sizes().begin(), model.sizes().end());
-    return code_.reserve(sizes, model.scalar_type());
-  });
+  return c10::fmap(loop_->outputs(), [&](const Value* variable) { return reserve(count, variable); });
+}
+
+void Tape::store(const forms::View& slots, Expr slot, const IValue& value) const {
+  code_.copy(slots.select(0, slot), value.isTensor() ? code_.locate(value.toTensor()) : forms::View::of(code_.number(value)));
+}
+
+IValue Tape::load(const forms::View& slots, Expr slot, const Value* typed) const {
+  const forms::View kept = slots.select(0, slot);
+  if (Translator::isScalar(typed)) return translator_.fromScalar(kept.load(), typed);
+  const at::Tensor standIn = standInFor(typed);
+  code_.copy(code_.adopt(standIn), kept);
+  return standIn;
 }
 
 void Tape::store(const Slots& slots, Expr slot, const Stack& variables) const {
-  for (size_t i = 0; i < slots.size(); ++i) {
-    const IValue& value = variables[i];
-    code_.copy(slots[i].select(0, slot), value.isTensor() ? code_.locate(value.toTensor()) : forms::View::of(code_.number(value)));
-  }
+  for (size_t i = 0; i < slots.size(); ++i) store(slots[i], slot, variables[i]);
 }
 
 Stack Tape::load(const Slots& slots, Expr slot) const {
-  return c10::fmap(loop_->outputs(), [&](const Value* variable) -> IValue {
-    const forms::View kept = slots[variable->offset()].select(0, slot);
-    if (Translator::isScalar(variable)) return translator_.fromScalar(kept.load(), variable);
-    const at::Tensor standIn = standInFor(variable);
-    code_.copy(code_.adopt(standIn), kept);
-    return standIn;
-  });
+  return c10::fmap(loop_->outputs(), [&](const Value* variable) { return load(slots[variable->offset()], slot, variable); });
 }
 
 Expr Tape::ringSlot(Expr trip) const {
@@ -79,6 +94,10 @@ void Tape::note(Expr trip, const Stack& variables) const {
   if (checkpointCount_ > 0) code_.when(ringSlot(trip) == 0, [&] { store(checkpoints_, checkpointSlot(trip), variables); });
 }
 
+void Tape::noteResult(Expr trip, const Node* node) const {
+  if (keeps(node)) store(results_.at(node), ringSlot(trip), translator_.valueOf(node->output()));
+}
+
 void Tape::record() {
   const forms::View count = code_.reserve({}, at::kLong);
   code_.fill(count, 0);
@@ -86,10 +105,8 @@ void Tape::record() {
     note(trip, variables);
     count.store({}, trip + 1);
   };
-  translator_.translate(loop_, {watch});
-  const auto holds = [](const Value* condition) { return torch::jit::constant_as<bool>(condition) == true; };
-  const bool isCounted = holds(loop_->input(1)) && holds(loop_->blocks()[0]->outputs()[0]);
-  trips_ = isCounted ? max(code_.number(translator_.valueOf(loop_->input(0))), 0) : count.load();
+  translator_.translate(loop_, {watch, [&](Expr trip, const Node* node) { noteResult(trip, node); }});
+  trips_ = isCounted(loop_) ? max(code_.number(translator_.valueOf(loop_->input(0))), 0) : count.load();
 }
 
 void Tape::refill(Expr end) const {
@@ -97,11 +114,11 @@ void Tape::refill(Expr end) const {
   Stack inputs = load(checkpoints_, checkpointSlot(start));
   inputs.insert(inputs.begin(), {forms::numberFrom(min(trips_, end) - start), true});
   const auto watch = [&](Expr trip, const Stack& variables) { note(trip, variables); };
-  translator_.translateLoop(loop_, inputs, {watch, start});
+  translator_.translateLoop(loop_, inputs, {watch, [&](Expr trip, const Node* node) { noteResult(trip, node); }, start});
 }
 
 // Samples that run together go back in step, so that they use the same slot.
-void Tape::rewind(c10::function_ref<void(const Stack&)> write) {
+void Tape::rewind(c10::function_ref<void()> write) {
   const Expr longest = code_.wrap(code_.builder().highest(trips_.value()));
   const Expr always = code_.number(true);
   const Expr step = code_.beginLoop(longest, always, {})[0];
@@ -110,7 +127,11 @@ void Tape::rewind(c10::function_ref<void(const Stack&)> write) {
   code_.when(trips_.known() ? always : trip < trips_, [&] {
     Stack parameters = load(ring_, ringSlot(trip));
     parameters.insert(parameters.begin(), forms::numberFrom(max(trip, 0)));
-    write(parameters);
+    translator_.bind(loop_->blocks()[0], parameters);
+    for (const Node* node : loop_->blocks()[0]->nodes()) {
+      if (keeps(node)) translator_.bind(node->output(), load(results_.at(node), ringSlot(trip), node->output()));
+    }
+    write();
   });
   code_.endLoop(always, {});
 }

@@ -1,4 +1,4 @@
-// The variables of one loop at the start of its trips, in a fixed amount of memory.
+// What the trips of one loop start with, and the results of their slow operators, in a fixed amount of memory.
 //
 // A ring holds the latest *stretch* of trips. If the loop may run longer, the start of stretch n is also kept as a
 // checkpoint, in a slot for the number of zeros that n ends with in binary. Going back from stretch n, the loop is run
@@ -17,8 +17,10 @@ class Tape {
 
   /// Translates the loop, and records it.
   void record();
-  /// Calls `write` to write the code for each trip, from the last to the first, with the parameters of the body.
-  void rewind(c10::function_ref<void(const Stack&)> write);
+  /// Calls `write` to write the code for each trip, from the last to the first. The body's parameters are bound then, and
+  /// so are the results of the nodes that the tape keeps.
+  void rewind(c10::function_ref<void()> write);
+  bool keeps(const Node* node) const { return results_.contains(node); }
 
   std::string explanation() const;
 
@@ -26,12 +28,16 @@ class Tape {
   /// For each variable, with the slot as its first dimension.
   using Slots = std::vector<forms::View>;
 
+  forms::View reserve(int64_t count, const Value* typed) const;
   Slots reserve(int64_t count) const;
+  void store(const forms::View& slots, forms::Expr slot, const IValue& value) const;
+  IValue load(const forms::View& slots, forms::Expr slot, const Value* typed) const;
   void store(const Slots& slots, forms::Expr slot, const Stack& variables) const;
   Stack load(const Slots& slots, forms::Expr slot) const;
   forms::Expr ringSlot(forms::Expr trip) const;
   forms::Expr checkpointSlot(forms::Expr trip) const;
   void note(forms::Expr trip, const Stack& variables) const;
+  void noteResult(forms::Expr trip, const Node* node) const;
   /// Fills the ring with the stretch before trip `end`.
   void refill(forms::Expr end) const;
 
@@ -41,6 +47,7 @@ class Tape {
   int64_t stretch_;  // A power of two.
   int64_t checkpointCount_ = 0;
   Slots ring_, checkpoints_;
+  std::map<const Node*, forms::View> results_;  // More of the ring.
   forms::Expr trips_;
 };
 
