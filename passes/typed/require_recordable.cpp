@@ -11,9 +11,14 @@
 namespace cfopt {
 
 void requireRecordable(const Graph& graph, const std::vector<bool>& isTrained, const std::vector<size_t>& written) {
-  const ActiveValues active = findActive(graph, isTrained);
+  const std::vector<Node*> nodes = allNodes(const_cast<Block*>(graph.block()));
+  ActiveValues active = findActive(graph, isTrained);
+  for (const Node* node : nodes) {
+    if (node->kind() == cf::gradient) active.merge(Watched(node).active);
+  }
+  if (active.empty()) return;
   const bool writesTrained = std::ranges::any_of(written, [&](size_t input) { return isTrained[input]; });
-  for (const Node* node : allNodes(const_cast<Block*>(graph.block()))) {
+  for (const Node* node : nodes) {
     if (!node->hasAttribute(cf::unrecorded)) continue;
     if (node->s(cf::unrecorded) == kPrimData.toUnqualString())
       throw Refusal("it writes through `.data`, which a backward pass may or may not see", node);

@@ -38,6 +38,10 @@ bool keepsOriginal(const Node* node) {
          test->input(0)->type()->expectRef<c10::FunctionType>().function()->name() == "wants_original";
 }
 
+bool isEndOfGradient(const Node* node) {
+  return node->kind() == cf::watch || node->kind() == cf::gradient;
+}
+
 Effect effectOf(const Node* node) {
   const Symbol kind = node->kind();
   if (kind == prim::RaiseException || kind == cf::check) return Effect::Raise;
@@ -47,6 +51,7 @@ Effect effectOf(const Node* node) {
   if (kind == prim::Enter || kind == prim::Exit) {
     return managesGradMode(node->input(0)) ? Effect::GradMode : Effect::Unknown;
   }
+  if (isEndOfGradient(node)) return Effect::Unknown;
   if (isControlFlow(node) || isHelperCall(node) || cf::isOurs(kind)) return Effect::None;
 
   const std::string_view name = kind.toQualString();

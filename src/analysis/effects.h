@@ -34,4 +34,7 @@ bool isHelperCall(const Node* node);
 /// Whether the node is the If that starts a lowered function, whose first side ends by calling the original.
 bool keepsOriginal(const Node* node);
 
+/// Whether it is cf::watch or cf::gradient. All that runs between the two is part of what they do.
+bool isEndOfGradient(const Node* node);
+
 }  // namespace cfopt

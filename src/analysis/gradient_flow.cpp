@@ -1,6 +1,7 @@
 #include "analysis/gradient_flow.h"
 
 #include "operators/operators.h"
+#include "support/refusal.h"
 #include "support/symbols.h"
 
 namespace cfopt {
@@ -11,12 +12,12 @@ bool holdsReals(const Value* value) {
   return type && (at::isFloatingType(*type->scalarType()) || at::isComplexType(*type->scalarType()));
 }
 
-void spreadActivity(const Block* block, ActiveValues& active) {
+void spreadActivity(const Nodes& nodes, ActiveValues& active) {
   const auto follow = [&](const Value* value, c10::ArrayRef<const Value*> sources) {
     if (std::ranges::any_of(sources, [&](const Value* source) { return active.contains(source); })) active.insert(value);
   };
-  for (const Node* node : block->nodes()) {
-    for (const Block* inner : node->blocks()) spreadActivity(inner, active);
+  for (const Node* node : nodes) {
+    for (const Block* inner : node->blocks()) spreadActivity(nodesOf(inner), active);
     for (const Value* result : node->outputs()) {
       const size_t slot = result->offset();
       if (node->kind() == prim::If) {
@@ -42,7 +43,8 @@ std::vector<const Value*> gradientSources(const Value* result) {
   if (!holdsReals(result) || has(node, kNoGradient)) return {};
   const bool followsFirst = has(node, kViews) || node->hasAttribute(cf::unrecorded);
   std::vector<const Value*> sources;
-  for (const Value* input : followsFirst ? node->inputs().slice(0, 1) : node->inputs()) {
+  const auto inputs = node->inputs();
+  for (const Value* input : node->kind() == cf::custom_backward ? inputs.slice(1, 1) : followsFirst ? inputs.slice(0, 1) : inputs) {
     if (input->node()->kind() != prim::ListConstruct) {
       sources.push_back(input);
     } else {
@@ -54,13 +56,29 @@ std::vector<const Value*> gradientSources(const Value* result) {
   return sources;
 }
 
+ActiveValues findActive(const Nodes& nodes, ActiveValues trained) {
+  for (size_t before = 0; std::exchange(before, trained.size()) != trained.size();) spreadActivity(nodes, trained);
+  return trained;
+}
+
 ActiveValues findActive(const Graph& graph, const std::vector<bool>& isTrained) {
-  ActiveValues active;
+  ActiveValues trained;
   for (const Value* input : graph.inputs()) {
-    if (isTrained[input->offset()]) active.insert(input);
+    if (isTrained[input->offset()]) trained.insert(input);
   }
-  for (size_t before = 0; std::exchange(before, active.size()) != active.size();) spreadActivity(graph.block(), active);
-  return active;
+  return findActive(nodesOf(graph.block()), std::move(trained));
+}
+
+Watched::Watched(const Node* gradient) {
+  std::ranges::copy(gradient->input(1)->node()->inputs(), std::back_inserter(copies));
+  ActiveValues missing(copies.begin(), copies.end());
+  for (const Node* node = gradient->prev(); !missing.empty(); node = node->prev()) {
+    if (node == gradient->owningBlock()->param_node())
+      throw Refusal("it differentiates by a tensor that has been written, or that another path has made", gradient);
+    if (node->kind() != cf::watch || missing.erase(node->output()) == 0) nodes.push_back(node);
+  }
+  std::ranges::reverse(nodes);
+  active = findActive(nodes, {copies.begin(), copies.end()});
 }
 
 }  // namespace cfopt

@@ -27,10 +27,11 @@ struct ForwardPass {
 
 /// The trees without their tensors, which go to `tensors`, and their places to `leaves`.
 Stack takeTensors(const Stack& trees, Tensors& tensors, std::vector<size_t>& leaves) {
+  static const at::Tensor placeholder = at::empty({0});  // A tuple with an undefined tensor has no type.
   return mapTensors(trees, [&](const at::Tensor& tensor, size_t leaf) {
     tensors.push_back(tensor);
     leaves.push_back(leaf);
-    return at::Tensor();
+    return placeholder;
   });
 }
 

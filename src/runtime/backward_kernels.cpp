@@ -3,6 +3,7 @@
 #include "analysis/gradient_flow.h"
 #include "runtime/grouping.h"
 #include "runtime/process.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 namespace {
@@ -32,6 +33,8 @@ BackwardKernels::BackwardKernels(const Graph& source, const translate::Translati
         std::ranges::any_of(graph.nodes(), isControlFlow))
       throw Refusal("a tensor that it writes may get a history on some paths only", typed_.originOf(maker));
   }
+  isOfSecondOrder_ = std::ranges::any_of(active, [](const Value* value) { return makerOf(value)->kind() == cf::gradient; });
+  if (isOfSecondOrder_) return;
   // Translating is quick, and tells now whether the backward pass will have a kernel.
   Signature trial = signature;
   for (size_t output = 0; output < isActive_.size(); ++output) {
@@ -43,6 +46,7 @@ BackwardKernels::BackwardKernels(const Graph& source, const translate::Translati
 }
 
 std::string BackwardKernels::explanation() const {
+  if (isOfSecondOrder_ || std::ranges::count(isActive_, true) == 0) return rerun_->explanation();
   const auto lock = lockCaches();
   std::string text = latest_ != nullptr ? latest_->explanation : "The backward pass is one kernel, compiled when it first runs.\n";
   return text + rerun_->explanation();
@@ -98,6 +102,9 @@ Tensors BackwardKernels::launch(const LoadedRoutine& routine, const Signature& s
 }
 
 std::variant<Tensors, const char*> BackwardKernels::run(const GradientRequest& request, const Past& past) const {
+  if (isOfSecondOrder_) return "the program takes gradients itself";
+  if (!std::ranges::all_of(typed_.backwardChecks, [](const auto& isCurrent) { return isCurrent(); }))
+    return "the backward of a custom Function reads something that has changed";
   const std::vector<at::DimVector>& strides = past.strides;
   // A hook on saved tensors may have given back other strides.
   Stack arguments = mapTensors(request.arguments, [&](const at::Tensor& tensor, size_t leaf) {

@@ -41,6 +41,7 @@ class BackwardKernels {
   Stack outputLeaves_;
   translate::Settings settings_;
   std::vector<bool> isActive_;
+  bool isOfSecondOrder_ = false;
   std::shared_ptr<const Rerun> rerun_;
 
   // Under lockCaches().

@@ -20,7 +20,7 @@ bool isSharedTensor(const IValue& leaf) {
 /// Whether doing it once for the batch differs from doing it for each sample.
 bool isOrderedEffect(const Node* node) {
   const Effect effect = effectOf(node);
-  return effect == Effect::Print || effect == Effect::Collective || effect == Effect::Unknown;
+  return effect == Effect::Print || effect == Effect::Collective || (effect == Effect::Unknown && !isEndOfGradient(node));
 }
 
 /// A batch may get a view from these where a sample gets a copy, or the reverse: it has other strides, and vmap may run

@@ -174,6 +174,7 @@ std::optional<Refusal> Plan::findRefusal() const {
   for (Node* node : allNodes(graph_->block())) {
     const bool hasOwnFrame = node->kind() == prim::Enter || (!node->blocks().empty() && !isControlFlow(node));
     if (hasOwnFrame) return Refusal("it cannot be run a step at a time", node);
+    if (!isSingle_ && isEndOfGradient(node)) return Refusal("it differentiates, which a step cannot do alone", node);
     if (!isSingle_ && effectOf(node) == Effect::Random) return Refusal("it draws random numbers", node);
   }
   if (isSingle_) return std::nullopt;

@@ -2,7 +2,6 @@
 
 #include <torch/csrc/autograd/autograd.h>
 
-#include "cfopt/error.h"
 #include "passes/pipeline.h"
 #include "runtime/batch.h"
 #include "runtime/process.h"
@@ -53,7 +52,7 @@ Stack Rerun::run(const Stack& arguments, const GradientRequest& request, Way way
   return results.empty() ? Stack() : childrenOf(stackResults(results));
 }
 
-Tensors Rerun::differentiate(const GradientRequest& request, Way way) const {
+std::optional<Tensors> Rerun::differentiate(const GradientRequest& request, Way way) const {
   const bool isRecorded = at::GradMode::is_enabled();
   const at::AutoGradMode records(true);
   // Each leaf gets a name of its own, since one tensor may stand in several, or in another's history.
@@ -61,8 +60,15 @@ Tensors Rerun::differentiate(const GradientRequest& request, Way way) const {
   const Stack arguments = mapTensors(request.arguments, [&](const at::Tensor& tensor, size_t leaf) {
     return request.isWanted[leaf] ? inputs.emplace_back(tensor.alias()) : tensor;
   });
+  Stack trees;
+  try {
+    trees = run(arguments, request, way);
+  } catch (const std::exception&) {
+    if (way == Way::OneByOne || isInterrupted()) throw;
+    return std::nullopt;
+  }
   Tensors outputs, gradients;
-  mapTensors(run(arguments, request, way), [&](const at::Tensor& output, size_t leaf) {
+  mapTensors(trees, [&](const at::Tensor& output, size_t leaf) {
     const at::Tensor& gradient = request.gradients.at(leaf);
     if (!gradient.defined() || !output.requires_grad()) return output;
     // What is the same for all samples has a dimension for them in some ways of running, and not in others.
@@ -82,14 +88,8 @@ Tensors Rerun::differentiate(const GradientRequest& request, Way way) const {
 Tensors Rerun::gradients(const GradientRequest& request, const char* reason) const {
   reason_ = reason;
   // The select form sends a zero through what a sample's path ignores, which may turn it into NaN.
-  try {
-    if (Tensors found = request.samples ? differentiate(request, Way::SelectForm) : Tensors(); !found.empty() && !holdsNan(found))
-      return found;
-  } catch (const Interrupted&) {
-    throw;
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): if it is the program's own, it comes again.
-  }
-  return differentiate(request, Way::OneByOne);
+  const std::optional<Tensors> found = request.samples ? differentiate(request, Way::SelectForm) : std::nullopt;
+  return found && !holdsNan(*found) ? *found : *differentiate(request, Way::OneByOne);
 }
 
 }  // namespace cfopt

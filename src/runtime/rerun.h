@@ -31,7 +31,8 @@ class Rerun {
  private:
   enum class Way : uint8_t { SelectForm, OneByOne };
 
-  Tensors differentiate(const GradientRequest& request, Way way) const;
+  /// Nothing if the select form cannot run.
+  std::optional<Tensors> differentiate(const GradientRequest& request, Way way) const;
   Stack run(const Stack& arguments, const GradientRequest& request, Way way) const;
   const Interpreter& interpreterFor(Way way) const;
 

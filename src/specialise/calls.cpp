@@ -58,6 +58,7 @@ IValue Evaluator::readAs(const IValue& model, const IValue& tensor) {
 }
 
 void Evaluator::requireTypable(const Node* node, const Stack& inputs) const {
+  if (isFor(Reader::Kernel) && isEndOfGradient(node)) return;
   const bool hasForm = operatorOf(node).fitsKernels() || (isArithmetic(node) && numberRuleOf(pureName(node)));
   const bool holdsUnknown =
       std::ranges::any_of(inputs, [](const IValue& each) { return anyLeaf(each, isUnknownNumber); });
@@ -70,7 +71,7 @@ void Evaluator::requireTypable(const Node* node, const Stack& inputs) const {
   }
   const Effect effect = effectOf(node);
   if (effect == Effect::Random && !isFor(Reader::PyTorch)) throw Refusal("it draws random numbers");
-  if (node->maybeOperator() == nullptr || effect > Effect::Random || node->kind() == cf::custom_backward)
+  if (node->maybeOperator() == nullptr || effect > Effect::Random || (node->kind() == cf::custom_backward && isFor(Reader::PyTorch)))
     throw Refusal("the types of its results, or its effects, cannot be told");
   const bool isTagged = std::ranges::count(node->getOperator().getTags(), at::Tag::dynamic_output_shape) > 0;
   if (has(node, kShapeFromData) ? !sizingOperands(node).empty() : isTagged)
@@ -185,6 +186,8 @@ Stack Evaluator::apply(Node* node, const Stack& given) {
   // An operator that gives its very operand leaves that its history.
   const bool givesOperand = models[0].isTensor() && !given.empty() && models[0].isSameIdentity(modelOf(given[0]));
   const Stack inputs = givesOperand ? given : detachOperands(node, given);
+  differentiates_ |= node->kind() == cf::watch;
+  if (node->kind() == cf::custom_backward && isFor(Reader::Kernel) && differentiates_) attachBackward(node, inputs);
   const std::string_view name = pureName(node);
   if (isFor(Reader::Kernel) && isArithmetic(node)) {
     node->destroy();

@@ -113,7 +113,7 @@ bool isQuery(const Node* node) {
 bool mayFitKernel(const Node* node) {
   const bool isKnownKind = kPlumbing.contains(pureName(node)) || isContainerOperator(node) || isFoldable(node) ||
                            (isQuery(node) && node->hasUses()) || operatorOf(node).fitsKernels();
-  return isKnownKind && std::ranges::all_of(node->blocks(), [](const Block* block) {
+  return isKnownKind && !isEndOfGradient(node) && std::ranges::all_of(node->blocks(), [](const Block* block) {
            return raiseIn(block) != nullptr || std::all_of(block->nodes().begin(), block->nodes().end(), mayFitKernel);
          });
 }

@@ -62,6 +62,9 @@ class Evaluator {
   /// Under no_grad, gives the new node detached operands, and gives those.
   Stack detachOperands(Node* node, const Stack& inputs);
 
+  // custom_backward.cpp
+  void attachBackward(Node* node, const Stack& inputs);
+
   // views.cpp
   IValue applyView(Node* node, const Stack& inputs, const at::Tensor& model);
   IValue applySplit(Node* node, const Stack& inputs, const IValue& models);
@@ -91,6 +94,7 @@ class Evaluator {
   bool unrollsEagerly_;
   const bool callerRecords_ = at::GradMode::is_enabled();
   bool isGradEnabled_ = callerRecords_;
+  bool differentiates_ = options_.differentiates;  // Or else the program has begun to do so itself.
   bool hasTrainableArgument_ = false;
   bool isInFunction_ = false;  // One of cf-opt's own.
   Lists lists_;

@@ -32,7 +32,7 @@ Stack Evaluator::evaluateNoGradContext(const Node* node, const Stack& inputs) {
 Stack Evaluator::evaluateModeQuery(const Node* node, const Stack& inputs) {
   if (inputs.empty()) return {isGradEnabled_};
   if (const Variable* tensor = tensorIn(inputs[0])) {
-    if (tensor->mayRequireGrad || (options_.differentiates && mayHaveHistory(inputs[0])))
+    if (tensor->mayRequireGrad || (differentiates_ && mayHaveHistory(inputs[0])))
       throw Refusal("the tensor may require gradients");
     return {pureName(node) == "is_leaf"};
   }
@@ -42,7 +42,7 @@ Stack Evaluator::evaluateModeQuery(const Node* node, const Stack& inputs) {
 }
 
 Stack Evaluator::detachOperands(Node* node, const Stack& inputs) {
-  if (!options_.differentiates || isGradEnabled_ || has(node, kNoGradient)) return inputs;
+  if (!differentiates_ || isGradEnabled_ || has(node, kNoGradient)) return inputs;
   Stack detached = mapLeavesOf(inputs, mayHaveHistory, [&](const IValue& leaf) { return call(aten::detach, {leaf}); });
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (anyLeaf(inputs[i], mayHaveHistory)) node->replaceInput(i, residue_.valueOf(detached[i], node->input(i)->type()));

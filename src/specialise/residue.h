@@ -44,6 +44,7 @@ class Residue {
   explicit Residue(TypedGraph& typed);
 
   Graph& graph() const { return *typed_.graph; }
+  TypedGraph& typed() const { return typed_; }
   /// Where nodes are added.
   Block* block;
   /// The node of the source that they stand for.

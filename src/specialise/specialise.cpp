@@ -143,7 +143,7 @@ TypedGraph specialise(const Graph& source, c10::ArrayRef<IValue> arguments, cons
     try {
       const std::vector<size_t> written = removeWrites(*typed.graph);
       for (const size_t input : written) typed.writtenLeaves.push_back(typed.inputLeaves[input]);
-      if (options.differentiates) requireRecordable(*typed.graph, typed.isTrained, written);
+      requireRecordable(*typed.graph, typed.isTrained, written);
     } catch (Refusal& refusal) {
       refusal.node = typed.originOf(refusal.node);
       throw;

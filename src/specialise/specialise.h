@@ -51,6 +51,8 @@ struct TypedGraph {
   /// result.
   std::vector<bool> isAlias;
   bool alwaysRaises = false;
+  /// Each tells whether the backward of a custom autograd.Function is still what the graph holds for it.
+  std::vector<std::function<bool()>> backwardChecks;
 
   /// Throws Refusal, with the program's own words, if it always raises.
   void requireSomeResult() const;

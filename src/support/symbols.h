@@ -19,6 +19,9 @@ inline const c10::Symbol positions = c10::Symbol::fromQualString("cf::positions"
 inline const c10::Symbol store = c10::Symbol::fromQualString("cf::store");
 /// The results of a custom autograd.Function, with its backward. Python defines it, in _capture/custom_functions.py.
 inline const c10::Symbol custom_backward = c10::Symbol::fromQualString("cf::custom_backward");
+/// The two ends of torch.func.grad: a copy of an argument, and a result's gradients with respect to such copies.
+inline const c10::Symbol watch = c10::Symbol::fromQualString("cf::watch");
+inline const c10::Symbol gradient = c10::Symbol::fromQualString("cf::gradient");
 
 /// On an If or Loop that is being lowered: its conditions are aten::Bool of 0-d bool tensors.
 inline const c10::Symbol lowered = c10::Symbol::attr("cfopt_lowered");
@@ -42,6 +45,9 @@ inline const c10::Symbol reuses = c10::Symbol::attr("reuses");
 /// In a typed graph, on a cf::store: autograd does not see the write, so the old elements keep the gradient. It
 /// names the view that hides it.
 inline const c10::Symbol unrecorded = c10::Symbol::attr("unrecorded");
+/// In a typed graph, on a cf::custom_backward whose Subgraph is its backward: for each input of that, its position among
+/// the gradients of the results and the saved tensors.
+inline const c10::Symbol operands = c10::Symbol::attr("operands");
 /// In a typed graph: which node of the source this one stands for.
 inline const c10::Symbol origin = c10::Symbol::attr("cfopt_origin");
 

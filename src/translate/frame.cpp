@@ -10,13 +10,16 @@ namespace cfopt::translate {
 using forms::View;
 using Role = kernel::Buffer::Role;
 
-forms::Limits limitsFor(Size size) {
+forms::Limits limitsFor(Size size, bool goesBack) {
   constexpr std::array<forms::Limits, 3> kLimits{{
       {.elements = 64, .work = 1024, .memory = 1 << 16},
       {.elements = 4096, .work = 16384, .memory = 1 << 16},
       {.elements = 1 << 16, .work = 1 << 22, .memory = 1 << 19},
   }};
-  return kLimits.at(static_cast<size_t>(size));
+  constexpr int64_t kGrowthBackwards = 8;
+  forms::Limits limits = kLimits.at(static_cast<size_t>(size));
+  for (int64_t* total : {&limits.memory, &limits.values}) *total *= goesBack ? kGrowthBackwards : 1;
+  return limits;
 }
 
 Frame::Frame(Routine& routine, forms::Code& code, const Signature& signature, const Settings& settings)

@@ -6,7 +6,8 @@
 
 namespace cfopt::translate {
 
-forms::Limits limitsFor(Size size);
+/// A kernel that `goesBack` holds gradients and tapes too, and more than one copy of the code.
+forms::Limits limitsFor(Size size, bool goesBack = false);
 
 class Frame {
  public:

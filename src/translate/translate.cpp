@@ -2,6 +2,7 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
+#include "support/symbols.h"
 #include "translate/frame.h"
 #include "translate/translator.h"
 
@@ -25,11 +26,12 @@ bool mayGainByGrouping(const Graph& graph) {
 
 void translateForwards(Translation& result, const Signature& signature, const Settings& settings) {
   const TypedGraph& typed = result.typed;
-  forms::Code code(limitsFor(settings.size), settings.diagnoses);
+  const std::vector<Node*> nodes = allNodes(typed.graph->block());
+  forms::Code code(limitsFor(settings.size, std::ranges::count(nodes, cf::gradient, &Node::kind) > 0), settings.diagnoses);
   Frame frame(result, code, signature, settings);
   const std::vector<size_t> stored = settings.differentiates ? std::vector<size_t>() : typed.writtenLeaves;
   const Stack parameters = frame.receive(typed, stored);
-  for (const Node* node : allNodes(typed.graph->block())) {
+  for (const Node* node : nodes) {
     if (node->kind() != aten::warn || settings.standsAlone || settings.diagnoses) continue;
     const std::string& text = node->input(0)->node()->s(attr::value);
     if (!code.warnings.contains(text))

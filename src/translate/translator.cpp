@@ -7,6 +7,7 @@
 #include "operators/run.h"
 #include "support/errors.h"
 #include "support/symbols.h"
+#include "translate/backward/reverser.h"
 
 namespace cfopt::translate {
 namespace {
@@ -115,6 +116,7 @@ Stack Translator::translateNode(const Node* node, Stack inputs, const Trips& tri
   code_.setNode(node);
   if (node->kind() == prim::If) return translateIf(node, code_.number(inputs[0]));
   if (node->kind() == prim::Loop) return translateLoop(node, inputs, trips);
+  if (node->kind() == cf::gradient) return {translateGradient(*this, node)};
   if (node->kind() == prim::RaiseException) {
     code_.require(code_.number(false), statementOf(node));
     return {};

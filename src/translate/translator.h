@@ -21,6 +21,7 @@ class Translator {
   Translator(forms::Code& code, c10::DeviceType device) : code_(code), device_(device) {}
 
   forms::Code& code() const { return code_; }
+  c10::DeviceType device() const { return device_; }
   /// From now on, each trip of a loop whose trips may differ between samples adds 1 to `counter`.
   void countTripsIn(const forms::View& counter) { tripCounter_ = counter; }
 

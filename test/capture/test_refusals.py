@@ -56,7 +56,7 @@ def overflows(x):
         (lambda x: torch.from_numpy(numpy.ones(3)).add_(x), "memory of a NumPy array"),
         (lambda x: torch.get_rng_state(), "state of a random generator"),
         (lambda x: checkpoint(x.add_, 1, use_reentrant=False), "repeat this write"),
-        (torch.func.grad(lambda x: x.sum() if x[0] > 0 else x[0]), "under a transform of torch.func"),
+        (torch.func.jacrev(lambda x: x.sum() if x[0] > 0 else x[0]), "under a transform of torch.func"),
         (recurses, "Write a `while` loop"),
         (swallows, "string that is made from tensor data"),
         (catches_an_operator, "an `except` would catch"),

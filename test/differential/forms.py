@@ -79,6 +79,13 @@ class Subject:
         got = self.oracle.gradients(batched, module, rows)
         self.oracle.assert_same("gradients", got, self.oracle.batch_gradients(rows), GRADIENT_SLACK)
 
+    def assert_right_gradients_per_sample(self, module, function):
+        if not self.oracle.sample_gradients:
+            raise NotApplicable
+        for row, want in list(self.oracle.sample_gradients.items())[:3]:
+            torch.default_generator.manual_seed(1)
+            self.oracle.assert_same("gradients", self.oracle.gradients(function, module, row), want, GRADIENT_SLACK)
+
     def assert_trace_is_right(self, module):
         """Recorded on one sample, and run on all."""
         if not self.oracle.good_rows:
@@ -159,12 +166,7 @@ def shaped_trace(subject):
 
 @form("gradients")
 def backward(subject):
-    module, oracle = subject.partly_lowered, subject.oracle
-    if not oracle.sample_gradients:
-        raise NotApplicable
-    for row, want in list(oracle.sample_gradients.items())[:3]:
-        torch.default_generator.manual_seed(1)
-        oracle.assert_same("gradients", oracle.gradients(module, module, row), want, GRADIENT_SLACK)
+    subject.assert_right_gradients_per_sample(subject.partly_lowered, subject.partly_lowered)
 
 
 @form("gradients")
@@ -212,10 +214,45 @@ def compiled(subject):
     subject.oracle.assert_right_per_sample(cfopt.compile(script), buffers_of(script))
 
 
-@form("compiled")
+def assert_right_backward_kernel(subject, model):
+    """Refused if the program is one kernel forwards only. More samples than a vector holds go back together."""
+    oracle = subject.oracle
+    oracle.require_independent_samples()
+    if not (good := list(oracle.sample_gradients)):
+        raise NotApplicable
+    rows = [good[(i + i // 7) % len(good)] for i in range(LANES)]
+    batched = cfopt.vmap(model, fullkernel=True, **subject.options)
+    try:
+        batched(*take(oracle.batch, rows))
+    except cfopt.Refused:
+        raise NotApplicable from None
+    got = oracle.gradients(batched, model, rows)
+    if "ran the program again" in (explanation := batched.explain()):
+        raise cfopt.Refused(explanation.splitlines()[-1])
+    oracle.assert_same("gradients", got, oracle.batch_gradients(rows), GRADIENT_SLACK)
+
+
+@form("training")
+def kernel_backward(subject):
+    assert_right_backward_kernel(subject, subject.oracle.script())
+
+
+@form("training")
+def simulated_cuda_backward(subject):
+    with mock.patch.dict(os.environ, CFOPT_SIMULATE_CUDA="1"):
+        kernel_backward(subject)
+
+
+@form("training")
 def batch_backward(subject):
     script = subject.oracle.script()
     subject.assert_right_gradients(script, cfopt.vmap(script, **subject.options))
+
+
+@form("training")
+def compiled_backward(subject):
+    script = subject.oracle.script()
+    subject.assert_right_gradients_per_sample(script, cfopt.compile(script))
 
 
 @form("functional")
@@ -259,6 +296,11 @@ def captured_batch(subject):
 def captured_backward(subject):
     model = subject.program.plain()
     subject.assert_right_gradients(model, cfopt.vmap(model, **subject.options))
+
+
+@form("eager")
+def captured_kernel_backward(subject):
+    assert_right_backward_kernel(subject, subject.program.plain())
 
 
 @form("eager")

@@ -103,10 +103,10 @@ class Score:
 
     def __str__(self):
         columns = RIGHT, REFUSED, SKIPPED, KNIFE_EDGE, WRONG
-        lines = [f"{'form':16}" + "".join(f"{column:>16}" for column in columns)]
+        lines = [f"{'form':26}" + "".join(f"{column:>16}" for column in columns)]
         for form, counts in self.counts.items():
             cells = [f"{counts[column]} ({counts[column] / counts.total():.1%})" for column in columns]
-            lines.append(f"{form:16}" + "".join(f"{cell:>16}" for cell in cells))
+            lines.append(f"{form:26}" + "".join(f"{cell:>16}" for cell in cells))
         lines += [f"refused {count} times: {cause}" for cause, count in self.refusals.most_common(12)]
         alike = defaultdict(list)
         for (form, cause), seeds in self.failures.items():

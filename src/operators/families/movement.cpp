@@ -35,6 +35,14 @@ KernelForm copyOf(int position) {
   return [=](Call& call) { call.define(kPlain, [&](const Index& index) { return call.view(position).load(index); }); };
 }
 
+void emitCopies(Call& call) {
+  call.results()[0] = mapLeaves(call.raw(0), [&](const IValue& leaf) {
+    const at::Tensor copy = at::empty_like(leaf.toTensor());
+    call.code().copy(call.code().adopt(copy), call.code().locate(leaf.toTensor()));
+    return IValue(copy);
+  });
+}
+
 void emitAlias(Call& call) {
   call.node()->hasAttribute(cf::reuses) ? void(call.updatedSelf()) : emitView(call);
 }
@@ -194,9 +202,10 @@ Rows movementRows() {
        reverseReshape},
       {"atleast_1d atleast_2d atleast_3d cpu cuda resolve_conj", kPlainView | kMaybeView, emitView},
       {"to type_as", kLinear | kMaybeView, copyOf(0), passGradientOn},
-      {"_to_copy", kLinear, copyOf(0), passGradientOn},
+      {"_to_copy cf::watch", kLinear, copyOf(0), passGradientOn},
       {"clone", kRearranges | kCheap, copyOf(0), passGradientOn},
       {"copy", kElementwise | kRearranges, copyOf(1), [](Pullback& back) { back.passOn(1); }},
+      {"cf::custom_backward", 0, emitCopies},  // Each node has a derivative of its own.
       {"select", kPlainView | kTakesNumbers, emitSelect},
       {"slice narrow", kPlainView | kTakesNumbers, emitWindow},
       {"cat stack", kRearranges, emitJoin, reverseJoin},

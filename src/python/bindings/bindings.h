@@ -9,6 +9,7 @@ namespace py = pybind11;
 
 void bindBuilding(py::module_& module);
 void bindCompiled(py::module_& module);
+void connectCustomBackward();
 void bindGuards(py::module_& module);
 void bindLint(py::module_& module);
 void bindLowering(py::module_& module);

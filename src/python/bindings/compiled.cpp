@@ -53,6 +53,9 @@ py::object run(const Compiled& compiled, Stack arguments, const torch::jit::Kwar
     result = compiled(std::move(arguments), keywords);
   } catch (const Interrupted&) {
     throw py::error_already_set();
+  } catch (python_error& error) {  // Of a hook on saved tensors.
+    error.restore();
+    throw py::error_already_set();
   } catch (const NotOneKernel& refusal) {
     py::set_error(py::module_::import("cfopt._errors").attr("Refused"), refusal.what());
     throw py::error_already_set();

@@ -17,4 +17,5 @@ PYBIND11_MODULE(_native, module) {
   cfopt::python::bindCompiled(module);
   cfopt::python::bindGuards(module);
   cfopt::python::bindBuilding(module);
+  cfopt::python::connectCustomBackward();
 }

@@ -30,6 +30,12 @@ void Adjoints::prepare(const Value* value) {
   if (reach_.of(value) == Often::Sometimes) flagOf(value);
 }
 
+void Adjoints::copyOut(const Value* value, const forms::View& out) {
+  const forms::View gradient = of(value);
+  // It started as -0.
+  code_.compute(out, forms::kPlain, [&](const forms::Index& index) { return gradient.load(index) + 0; });
+}
+
 const at::Tensor& Adjoints::standInOf(const Value* value) {
   if (const auto found = standIns_.find(value); found != standIns_.end()) return found->second;
   if (const Value* sharer = sharerOf(value)) return standIns_[value] = standInOf(sharer);

@@ -20,6 +20,8 @@ class Adjoints {
   /// block, where `of` may do it too.
   void prepare(const Value* value);
   forms::View of(const Value* value) { return code_.locate(standInOf(value)); }
+  /// Once it is whole.
+  void copyOut(const Value* value, const forms::View& out);
 
   forms::Expr isReached(const Value* value);
   void markReached(const Value* value, forms::Expr condition);

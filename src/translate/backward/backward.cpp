@@ -8,28 +8,22 @@
 namespace cfopt::translate {
 namespace {
 
-// For one loop of one sample. A GPU has far more samples in flight.
-constexpr int64_t kTapeBytesOnCpu = 256 << 10;
-constexpr int64_t kTapeBytesOnGpu = 8 << 10;
-/// How much more than the forward kernel the backward one may hold.
-constexpr int64_t kGrowth = 8;
-
 BackwardTranslation writeBackward(const TypedGraph& typed, const Signature& signature, const std::vector<bool>& isWanted,
                                   const Settings& settings) {
   const Graph& graph = *typed.graph;
   BackwardTranslation result{.gradients = std::vector<BackwardTranslation::Gradient>(graph.inputs().size())};
-  forms::Limits limits = limitsFor(settings.size);
-  limits.memory *= kGrowth;
-  limits.values *= kGrowth;
+  const forms::Limits limits = limitsFor(settings.size, /*goesBack=*/true);
   forms::Code code(limits, false);
-  code.overwrites = false;
   Frame frame(result, code, signature, settings);
   Translator translator(code, frame.device());
 
   const size_t firstGiven = signature.leaves.size() - graph.outputs().size();
-  std::vector<bool> given;
-  for (const auto& layout : signature.layouts | std::views::drop(firstGiven)) given.push_back(layout.has_value());
-  const Reach reach(graph, findActive(graph, isWanted), given);
+  std::vector<const Value*> given;
+  for (size_t i = 0; i < graph.outputs().size(); ++i) {
+    if (signature.layouts[firstGiven + i]) given.push_back(graph.outputs()[i]);
+  }
+  const Nodes nodes = nodesOf(graph.block());
+  const Reach reach(nodes, findActive(graph, isWanted), given);
   Adjoints adjoints(translator, reach);
   const auto layoutOf = [&](const Value* input) { return *signature.layouts[typed.inputLeaves[input->offset()]]; };
 
@@ -43,12 +37,12 @@ BackwardTranslation writeBackward(const TypedGraph& typed, const Signature& sign
     adjoints.sumInto(input, frame.addResult(layout.sizes, at::toOpMathType(layout.dtype), true));
   }
 
-  Reverser reverser(translator, reach, adjoints, frame.device() == at::kCPU ? kTapeBytesOnCpu : kTapeBytesOnGpu);
+  Reverser reverser(translator, reach, adjoints);
   translator.bind(graph.block(), frame.receive(typed));
-  reverser.reverse(graph.block(), [&] {
-    for (size_t i = 0; i < given.size(); ++i) {
+  reverser.reverse(nodes, [&] {
+    for (size_t i = 0; i < graph.outputs().size(); ++i) {
       const Value* output = graph.outputs()[i];
-      if (given[i] && reach.isActive(output))
+      if (signature.layouts[firstGiven + i] && reach.isActive(output))
         code.add(adjoints.of(output), frame.addArgument(firstGiven + i, c10::str("gradient", i)));
     }
   });
@@ -61,9 +55,7 @@ BackwardTranslation writeBackward(const TypedGraph& typed, const Signature& sign
     }
     if (elements) continue;
     elements = result.results.size();
-    const forms::View gradient = adjoints.of(input);
-    code.compute(frame.addResult(gradient.sizes, layoutOf(input).dtype, false), forms::kPlain,
-                 [&](const forms::Index& index) { return gradient.load(index) + 0; });  // It started as -0.
+    adjoints.copyOut(input, frame.addResult(layoutOf(input).sizes, layoutOf(input).dtype, false));
   }
   result.explanation = reverser.explanation();
   result.kernel = finish(code);

@@ -11,8 +11,11 @@ Often onEitherPath(Often a, Often b) {
 
 }  // namespace
 
-Reach::Reach(const Graph& graph, ActiveValues active, const std::vector<bool>& isGiven) : active_(std::move(active)) {
-  visit(graph.block(), c10::fmap(isGiven, [](bool given) { return given ? Often::Always : Often::Never; }));
+Reach::Reach(const Nodes& nodes, ActiveValues active, const std::vector<const Value*>& given) : active_(std::move(active)) {
+  Reached reached;
+  for (const Value* value : given) raise(reached, value, Often::Always);
+  visit(nodes, reached);
+  found_.merge(reached);
 }
 
 bool Reach::includes(const Node* node) const {
@@ -31,7 +34,13 @@ void Reach::raise(Reached& reached, const Value* value, Often often) const {
 Reach::Reached Reach::visit(const Block* block, const std::vector<Often>& outputs) {
   Reached reached;
   for (size_t i = 0; i < outputs.size(); ++i) raise(reached, block->outputs()[i], outputs[i]);
-  for (const Node* node : block->nodes().reverse()) {
+  visit(nodesOf(block), reached);
+  for (const Value* parameter : block->inputs()) found_[parameter] = lookUp(reached, parameter);
+  return reached;
+}
+
+void Reach::visit(const Nodes& nodes, Reached& reached) {
+  for (const Node* node : nodes | std::views::reverse) {
     for (const Value* result : node->outputs()) {
       found_[result] = lookUp(reached, result);
       reached.erase(result);
@@ -41,8 +50,6 @@ Reach::Reached Reach::visit(const Block* block, const std::vector<Often>& output
     if (node->kind() == prim::If && includes(node)) visitIf(node, reached);
     if (node->kind() == prim::Loop && includes(node)) visitLoop(node, reached);
   }
-  for (const Value* parameter : block->inputs()) found_[parameter] = lookUp(reached, parameter);
-  return reached;
 }
 
 void Reach::visitIf(const Node* node, Reached& reached) {

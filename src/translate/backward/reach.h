@@ -11,8 +11,8 @@ enum class Often : uint8_t { Never, Sometimes, Always };
 
 class Reach {
  public:
-  /// `isGiven` marks the outputs that have a gradient.
-  Reach(const Graph& graph, ActiveValues active, const std::vector<bool>& isGiven);
+  /// The pass goes back through `nodes`, from the values that are `given` a gradient.
+  Reach(const Nodes& nodes, ActiveValues active, const std::vector<const Value*>& given);
 
   Often of(const Value* value) const { return lookUp(found_, value); }
   bool isActive(const Value* value) const { return active_.contains(value); }
@@ -26,6 +26,7 @@ class Reach {
   void raise(Reached& reached, const Value* value, Often often) const;
   /// Gives how often a run of the block reaches its parameters, and the values from outside it.
   Reached visit(const Block* block, const std::vector<Often>& outputs);
+  void visit(const Nodes& nodes, Reached& reached);
   void visitIf(const Node* node, Reached& reached);
   void visitLoop(const Node* node, Reached& reached);
 

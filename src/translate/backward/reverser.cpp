@@ -2,14 +2,17 @@
 
 #include "operators/forms/pullback.h"
 #include "operators/operators.h"
+#include "operators/run.h"
+#include "support/symbols.h"
 
 namespace cfopt::translate {
 
-void Reverser::reverse(const Block* block, c10::function_ref<void()> seed, const Tape* tape) {
+void Reverser::reverse(const Nodes& nodes, c10::function_ref<void()> seed, const Tape* tape) {
   std::map<const Node*, Tape> tapes;
-  for (const Node* node : block->nodes()) {
+  const bool overwrote = std::exchange(code_.overwrites, false);
+  for (const Node* node : nodes) {
     if (node->kind() == prim::Loop && reach_.includes(node)) {
-      Tape& inner = tapes.try_emplace(node, translator_, node, tapeBytes_).first->second;
+      Tape& inner = tapes.try_emplace(node, translator_, node).first->second;
       inner.record();
       explanation_ += inner.explanation();
     } else if (tape == nullptr || !tape->keeps(node)) {
@@ -17,11 +20,12 @@ void Reverser::reverse(const Block* block, c10::function_ref<void()> seed, const
     }
   }
   seed();
-  for (const Node* node : block->nodes().reverse()) {
+  for (const Node* node : nodes | std::views::reverse) {
     if (!reach_.includes(node)) continue;
     translator_.writeFor(node, [&] {
       code_.setNode(node);
       for (const Value* result : node->outputs()) adjoints_.prepare(result);
+      if (makerOf(node->outputs()[0])->kind() == cf::custom_backward) return reverseCustom(node);
       if (!isControlFlow(node)) {
         for (const Value* result : node->outputs()) reverseOperator(result);
         return;
@@ -30,6 +34,7 @@ void Reverser::reverse(const Block* block, c10::function_ref<void()> seed, const
       node->kind() == prim::If ? reverseIf(node) : reverseLoop(node, tapes.at(node));
     });
   }
+  code_.overwrites = overwrote;
 }
 
 void Reverser::reverseOperator(const Value* result) {
@@ -57,9 +62,42 @@ void Reverser::reverseOperator(const Value* result) {
   });
 }
 
+void Reverser::reverseCustom(const Node* results) {
+  const Node* node = results->input()->node();
+  const Graph& backward = *node->g(attr::Subgraph);
+  forms::Expr isReached = code_.number(false);
+  Stack operands;
+  for (const Value* result : results->outputs()) {
+    isReached = isReached | adjoints_.isReached(result);
+    const at::Tensor gradient = at::empty_like(standInFor(result), at::MemoryFormat::Contiguous);
+    code_.copy(code_.adopt(gradient), adjoints_.of(result));
+    operands.emplace_back(gradient);
+  }
+  std::ranges::copy(childrenOf(translator_.valueOf(node->input(2))), std::back_inserter(operands));
+  const auto inputs = node->input(1)->node()->inputs();
+  for (const Value* input : inputs) {
+    adjoints_.prepare(input);
+    adjoints_.markReached(input, isReached);
+  }
+  code_.when(isReached, [&] {
+    const Stack parameters = c10::fmap(backward.inputs(), [&](const Value* parameter) {
+      const IValue& operand = operands.at(node->is(cf::operands)[parameter->offset()]);
+      return isTensor(parameter) ? operand : forms::numberFrom(translator_.scalarOf(operand));
+    });
+    try {
+      const Stack gradients = translator_.translate(backward.block(), parameters);
+      for (size_t i = 0; i < inputs.size(); ++i) {
+        if (reach_.isActive(inputs[i])) code_.add(adjoints_.of(inputs[i]), code_.locate(gradients[i].toTensor()));
+      }
+    } catch (const Refusal& refusal) {
+      throw Refusal("in its backward, " + refusal.describe());
+    }
+  });
+}
+
 void Reverser::reverseIf(const Node* node) {
   const auto reverseSide = [&](const Block* side) {
-    reverse(side, [&] {
+    reverse(nodesOf(side), [&] {
       for (const Value* result : node->outputs()) {
         if (reach_.of(result) != Often::Never)
           adjoints_.pass(result, adjoints_.isReached(result), side->outputs()[result->offset()]);
@@ -93,7 +131,7 @@ void Reverser::reverseLoop(const Node* node, Tape& tape) {
     for (const auto& [carry, flag] : variables) adjoints_.pass(carry.result, flag.load(), carry.next);
   };
   tape.rewind([&] {
-    reverse(node->blocks()[0], seed, &tape);
+    reverse(nodesOf(node->blocks()[0]), seed, &tape);
     code_.setNode(node);
     for (const auto& [carry, flag] : variables) {
       if (!adjoints_.staysInPlace(carry)) code_.copy(adjoints_.of(carry.result), adjoints_.of(carry.parameter));
@@ -101,6 +139,23 @@ void Reverser::reverseLoop(const Node* node, Tape& tape) {
     }
   });
   for (const auto& [carry, flag] : variables) adjoints_.pass(carry.result, flag.load(), carry.initial);
+}
+
+// The nodes have been translated once already. What follows uses the values of this second run, so the first is dead.
+IValue translateGradient(Translator& translator, const Node* node) {
+  forms::Code& code = translator.code();
+  const Watched watched(node);
+  const Value* result = node->input(0);
+  const Reach reach(watched.nodes, watched.active, {result});
+  Adjoints adjoints(translator, reach);
+  Reverser(translator, reach, adjoints).reverse(watched.nodes, [&] {
+    if (reach.isActive(result)) adjoints.of(result).add({}, code.index(1));
+  });
+  return c10::fmap(watched.copies, [&](const Value* copy) {
+    const at::Tensor gradient = at::empty_like(standInFor(copy));
+    adjoints.copyOut(copy, code.adopt(gradient));
+    return gradient;
+  });
 }
 
 }  // namespace cfopt::translate

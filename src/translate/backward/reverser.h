@@ -12,18 +12,19 @@ namespace cfopt::translate {
 
 class Reverser {
  public:
-  Reverser(Translator& translator, const Reach& reach, Adjoints& adjoints, int64_t tapeBytes)
-      : translator_(translator), code_(translator.code()), reach_(reach), adjoints_(adjoints), tapeBytes_(tapeBytes) {}
+  Reverser(Translator& translator, const Reach& reach, Adjoints& adjoints)
+      : translator_(translator), code_(translator.code()), reach_(reach), adjoints_(adjoints) {}
 
-  /// The block's parameters must be bound. `seed` adds the gradients of its outputs, once it has run. A loop's body has
+  /// What the nodes take from outside must be bound. `seed` adds the first gradients, once they have run. A loop's body has
   /// that loop's `tape`. Throws Refusal.
-  void reverse(const Block* block, c10::function_ref<void()> seed, const Tape* tape = nullptr);
+  void reverse(const Nodes& nodes, c10::function_ref<void()> seed, const Tape* tape = nullptr);
 
   /// One line for each tape.
   const std::string& explanation() const { return explanation_; }
 
  private:
   void reverseOperator(const Value* result);
+  void reverseCustom(const Node* results);
   void reverseIf(const Node* node);
   void reverseLoop(const Node* node, Tape& tape);
 
@@ -31,8 +32,10 @@ class Reverser {
   forms::Code& code_;
   const Reach& reach_;
   Adjoints& adjoints_;
-  int64_t tapeBytes_;
   std::string explanation_;
 };
+
+/// The list that a cf::gradient gives.
+IValue translateGradient(Translator& translator, const Node* node);
 
 }  // namespace cfopt::translate

@@ -14,6 +14,9 @@ namespace {
 using forms::Expr;
 using kernel::Type;
 
+// For one loop of one sample. A GPU has far more samples in flight.
+constexpr int64_t kRingBytesOnCpu = 256 << 10;
+constexpr int64_t kRingBytesOnGpu = 8 << 10;
 constexpr int64_t kShortestStretch = 2;
 constexpr int64_t kLongestStretch = 4096;
 
@@ -30,12 +33,13 @@ bool isWorthKeeping(const Node* node) {
 
 }  // namespace
 
-Tape::Tape(Translator& translator, const Node* loop, int64_t bytes)
+Tape::Tape(Translator& translator, const Node* loop)
     : translator_(translator), code_(translator.code()), loop_(loop) {
   std::vector<const Value*> kept = loop->outputs().vec();
   for (const Node* node : loop->blocks()[0]->nodes()) {
     if (isWorthKeeping(node)) kept.push_back(node->output());
   }
+  const int64_t bytes = translator.device() == at::kCPU ? kRingBytesOnCpu : kRingBytesOnGpu;
   int64_t tripBytes = 1;
   for (const Value* value : kept) tripBytes += static_cast<int64_t>(modelOfVariable(value).nbytes());
   const uint64_t affordable = std::bit_floor<uint64_t>(std::clamp(bytes / tripBytes, kShortestStretch, kLongestStretch));

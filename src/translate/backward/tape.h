@@ -12,8 +12,7 @@ namespace cfopt::translate {
 
 class Tape {
  public:
-  /// `bytes` is the budget for the ring of one sample.
-  Tape(Translator& translator, const Node* loop, int64_t bytes);
+  Tape(Translator& translator, const Node* loop);
 
   /// Translates the loop, and records it.
   void record();

@@ -8,6 +8,6 @@ Objects:       calls.py, attributes.py, operators.py, containers.py, dict_order.
 Builtins:      specials.py, torch_specials.py, plain.py; natives.py and watching.py (code that is not followed)
 Data:          symbols.py, arithmetic.py, messages.py; paths.py, loops.py, merging.py, forms.py, heap.py (control flow)
 Tensors:       tensors.py, tensor_calls.py, indexing.py, recorder.py, probing.py, decompositions.py
-Autograd:      gradients.py, custom_functions.py
+Autograd:      gradients.py, func_grad.py, custom_functions.py, captured_backward.py
 TorchScript:   scripts.py (inside the program); graph.py, emission.py (the result)
 """

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -32,8 +33,19 @@ def registered(key: int) -> Any:
     return _REGISTERED[key]
 
 
-def as_tensors(value: Any) -> tuple[list[graph.Operand], Callable[[list[torch.Tensor]], Any]]:
-    """The tensors that an operator has to take to be given `value`, and how it makes the value of them."""
+@dataclass
+class Rebuild:
+    """Makes a value of the tensors that an operator has been given for it."""
+
+    build: results.Builder
+    kinds: list[str]
+
+    def __call__(self, given: list[torch.Tensor]) -> Any:
+        return self.build(results.Run(results.with_numbers(given, self.kinds), ()))
+
+
+def as_tensors(value: Any) -> tuple[list[graph.Operand], Rebuild]:
+    """The tensors that an operator has to take to be given `value`."""
     packer = results.Packer()
     build, kinds = packer.pack(value), packer.types
     if any(kind.endswith("[]") for kind in kinds):
@@ -41,7 +53,7 @@ def as_tensors(value: Any) -> tuple[list[graph.Operand], Callable[[list[torch.Te
 
     pairs = zip(packer.outputs, kinds, strict=True)
     values = [each if kind == "Tensor" else arithmetic.as_tensor(Number(each)) for each, kind in pairs]
-    return values, lambda given: build(results.Run(results.with_numbers(given, kinds), ()))
+    return values, Rebuild(build, kinds)
 
 
 def call_on_each_run(function: Callable[..., None], *args: Any) -> None:

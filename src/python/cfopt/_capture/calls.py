@@ -14,6 +14,7 @@ from . import (
     containers,
     custom_functions,
     frames,
+    func_grad,
     messages,
     natives,
     paths,
@@ -93,6 +94,8 @@ def _call_function(function: types.FunctionType, args: tuple[Any, ...], kwargs: 
     module = function.__globals__.get("__name__") or ""
     if module.startswith(_OURS) and module != plain.__name__:
         return function(*args, **kwargs)
+    if func_grad.applies_to(function):
+        return func_grad.call(function, args, kwargs)
     if natives.is_left_to_python(module):
         if module.startswith(_ONLY_WRAP) and hasattr(function, "__wrapped__"):
             return dispatch(attributes.read(function, "__wrapped__"), args, kwargs)

@@ -1,5 +1,5 @@
 """A custom autograd.Function. Its forward is captured like any other code. Its backward stays Python, which autograd
-calls through the operator cf::custom_backward; if the program itself differentiates, it is captured as well."""
+calls through the operator cf::custom_backward. It is captured as well for a kernel, or if the program differentiates."""
 
 from __future__ import annotations
 
@@ -118,7 +118,7 @@ def _with_tripwire(kind: Any, args: tuple[Any, ...], values: list[graph.Value], 
     ]
 
 
-def _all_gradients(
+def all_gradients(
     outputs: Sequence[Any], places: list[int], given: Sequence[Any], zeros: Callable[[Any], Any]
 ) -> list[Any]:
     found = dict(zip(places, given, strict=True))
@@ -130,7 +130,7 @@ def _all_gradients(
 
 def _captured_backward(kind: Any, context: Any, outputs: list[Any], places: list[int], given: Sequence[Any]) -> Any:
     with _disable_current_modes():
-        gradients = _all_gradients(outputs, places, given, lambda each: calls.call(torch.zeros_like, each))
+        gradients = all_gradients(outputs, places, given, lambda each: calls.call(torch.zeros_like, each))
         found = calls.call(kind.backward, context, *gradients)
         found = found if isinstance(found, tuple) else (found,)
         if any(each is not None and not isinstance(each, torch.Tensor) for each in found):
@@ -153,9 +153,9 @@ class _Followed(torch.autograd.Function):
 
 
 @dataclass(eq=False)
-class _Application:
+class Application:
     kind: Any
-    rebuild: Callable[[list[torch.Tensor]], Any]  # Gives the context, and the results that have no gradients.
+    rebuild: callbacks.Rebuild  # Gives the context, and the results that have no gradients.
     places: list[int]  # Of the results that have gradients.
     inputs: list[int]  # Of the arguments that need them.
     saved_results: dict[int, int]  # Which of the saved tensors are results. A second derivative goes through those.
@@ -165,7 +165,7 @@ class _Application:
     ) -> list[Any]:
         """For one sample. It gives zeros for None, and notes in `given` where it has had no need to."""
         context, outputs = self.rebuild(saved)
-        found = self.kind.backward(context, *_all_gradients(outputs, self.places, gradients, torch.zeros_like))
+        found = self.kind.backward(context, *all_gradients(outputs, self.places, gradients, torch.zeros_like))
         found = found if isinstance(found, tuple) else (found,)
         if len(found) < len(context.needs_input_grad):
             raise RuntimeError(f"function {self.kind.__name__}Backward returned an incorrect number of gradients")
@@ -184,7 +184,7 @@ def _with_operator(kind: Any, context: Any, args: tuple[Any, ...], outputs: list
     inputs = [i for i, each in enumerate(args) if _needs_gradient(each)]
     given = [tensors.entry_of(args[i]).value for i in inputs]
     among = {i: results.index(each) for i, each in enumerate(saved) if each in results and each not in given}
-    key = callbacks.register(_Application(kind, rebuild, places, inputs, among))
+    key = callbacks.register(Application(kind, rebuild, places, inputs, among))
     made = graph.emit(
         "cf::custom_backward", "Tensor[]", *(graph.listed("Tensor", each) for each in (results, given, saved)), key, 0
     )

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from . import arithmetic, containers, operators, specials
+from . import arithmetic, containers, func_grad, operators, specials
 
 NOTHING: Any = object()
 INFINITY = math.inf
@@ -487,6 +487,41 @@ def forward_of(kind: Any, context: Context, args: tuple[Any, ...]) -> Any:
         results = kind.forward(*args)
         kind.setup_context(context, args, results)
         return results
+
+
+def backward_of(kind: Any, context: Context, gradients: list[Any], places: list[int], inputs: list[Any]) -> Any:
+    """The gradients of `inputs`, which stand at `places` among the arguments."""
+    found = kind.backward(context, *[None if each is None else each.clone() for each in gradients])
+    found = found if isinstance(found, tuple) else (found,)
+    if len(found) < len(context.needs_input_grad):
+        raise RuntimeError("it returns too few gradients")
+    return [
+        None if found[place] is None else found[place].sum_to_size(each.shape).to(each.dtype, copy=True)
+        for place, each in zip(places, inputs, strict=True)
+    ]
+
+
+def gradient_and_value(function: Any, argnums: Any, has_aux: bool, args: tuple[Any, ...], kwargs: Any) -> Any:
+    places = func_grad.places_of(argnums, len(args))
+    leaves, structure = specials.flatten(tuple([args[place] for place in places]))
+    with torch.enable_grad():
+        watched = [func_grad.watch(each) for each in leaves]
+        arguments = list(args)
+        for place, each in zip(places, specials.unflatten(watched, structure), strict=True):
+            arguments[place] = each
+        result = function(*arguments, **kwargs)
+        if has_aux and not (isinstance(result, tuple) and len(result) == 2):
+            raise RuntimeError("with has_aux, the function that is differentiated has to return (output, aux)")
+        output = result[0] if has_aux else result
+        if not isinstance(output, torch.Tensor) or output.dim() != 0:
+            raise RuntimeError("Expected the function that is differentiated to return a scalar Tensor")
+        gradients = specials.unflatten(func_grad.gradients(output, watched), structure)
+    return gradients[0] if isinstance(argnums, int) else gradients, result
+
+
+def detached(tree: Any) -> Any:
+    leaves, structure = specials.flatten(tree)
+    return specials.unflatten([each.detach() if torch.is_tensor(each) else each for each in leaves], structure)
 
 
 def accumulate(leaf: Any, gradient: Any) -> None:

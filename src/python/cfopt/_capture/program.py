@@ -24,6 +24,8 @@ class Program:
         packer = results.Packer(extra)
         packer.stacks = now.is_batched
         self._result = packer.pack(None if result is ABSENT else result)
+        self._gives_a_list = type(result) is list and all(each is None or torch.is_tensor(each) for each in result)
+        self._output_count = len(packer.outputs)
         packer.stacks = False
         self._effects = None if result is ABSENT else effects.Effects(packer) or None
         self.changes_state = self._effects is not None and self._effects.change_state
@@ -81,6 +83,16 @@ class Program:
             found[place].requires_grad_()
         with torch._C._DisableAutocast(), torch.set_grad_enabled(self._records):  # The graph has the casts.
             return self.native.call_captured(found[self._first_input :])
+
+    @property
+    def is_pure(self) -> bool:
+        """Whether the graph does all, and gives a list of tensors and Nones that is the same on each path."""
+        return self._effects is None and not self._callbacks and self._gives_a_list
+
+    def inputs_and_outputs(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int | None]]:
+        """Of a pure program: what the graph takes for `args`, and which of its outputs each element of the list is."""
+        found = self.guard.check(args, {})
+        return found[self._first_input :], self._result(results.Run(range(self._output_count), found))
 
     def misfits(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Misfit]:
         return [Misfit(found, *self._steps[step]) for step, found in self.guard.failures(args, kwargs)]

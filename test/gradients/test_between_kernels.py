@@ -1,0 +1,77 @@
+"""Gradients of programs whose large operators run in ATen."""
+
+import torch
+from torch.utils.checkpoint import checkpoint
+
+import cfopt
+from gradients.helpers import assert_trains, in_eager_mode, loss_of, random
+from runtime.helpers import assert_same
+
+STEPS = "Kernels and ATen"
+
+
+def routed_mlp(x, up, down):
+    if x[0] > 0:
+        return torch.relu(x @ up[0 if x[1] > 0 else 1]) @ down[0]
+    if x[1] > 0:
+        return torch.relu(x @ up[2]) @ down[1]
+    return torch.relu(x @ up[3]) @ down[1]
+
+
+def routed_inputs():
+    return random(61, 128), random(4, 128, 160) * 0.1, random(2, 160, 128) * 0.1
+
+
+def test_each_side_goes_back_on_its_own_samples():
+    args = routed_inputs()
+    assert "each on the same samples" in assert_trains(routed_mlp, *args, in_dims=(0, None, None), way=STEPS)
+    loss = loss_of(cfopt.vmap(routed_mlp, (0, None, None))(*(each.requires_grad_() for each in args)))
+    with torch.profiler.profile(record_shapes=True) as profile:
+        loss.backward()
+    products = [each.input_shapes for each in profile.events() if each.name in ("aten::mm", "aten::bmm")]
+    work = sum(torch.Size(left).numel() * right[-1] for left, right, *_ in products)
+    assert work == 4 * 61 * 128 * 160  # Two layers, each with two gradients, once for each sample.
+
+
+def test_kernels_and_aten_in_a_loop():
+    def model(x, w):
+        out = torch.zeros(3, dtype=x.dtype)
+        for i in range(3):
+            x = torch.tanh(x @ w)
+            step = x[0]
+            while step.abs() > 0.1:
+                step = step * step.cos() * 0.7
+            out[i] = step
+            if x[1] > 0.3:
+                break
+        return out * x[2]
+
+    assert "kernel for" in assert_trains(model, random(30, 200), random(200, 200) * 0.1, in_dims=(0, None), way=STEPS)
+
+
+def test_a_step_whose_result_a_path_ignores_adds_no_nan():
+    def model(x, w):
+        y = (x @ w).sqrt()
+        return y @ w if y.min() > 0 else x
+
+    x = torch.cat([random(5, 200).abs(), torch.zeros(2, 200, dtype=torch.float64)])
+    assert_trains(model, x, random(200, 200).abs(), in_dims=(0, None), way=STEPS, reruns=True)
+
+
+def test_checkpointing():
+    args = [each.requires_grad_() for each in routed_inputs()]
+    got = checkpoint(cfopt.vmap(routed_mlp, (0, None, None)), *args, use_reentrant=False)
+    want = in_eager_mode(routed_mlp, (0, None, None))(*args)
+    assert_same(torch.autograd.grad(loss_of(got), args), torch.autograd.grad(loss_of(want), args))
+
+
+def test_second_order_and_a_retained_graph():
+    args = [each.requires_grad_() for each in routed_inputs()]
+
+    def run(function):
+        loss = loss_of(function(*args))
+        first = torch.autograd.grad(loss, args, retain_graph=True)
+        (slope,) = torch.autograd.grad(loss, args[0], create_graph=True)
+        return first, torch.autograd.grad(slope.square().sum(), args)
+
+    assert_same(run(cfopt.vmap(routed_mlp, (0, None, None))), run(in_eager_mode(routed_mlp, (0, None, None))))
