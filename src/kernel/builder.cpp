@@ -86,6 +86,10 @@ Value Builder::pure(Op op, std::span<const Value> operands, Type type, int64_t i
   return intern(expression);
 }
 
+void Builder::equate(Value value, Value equal) {
+  if (std::ranges::count(scopes_.back().known, expressions_.at(value)) > 0) known_.at(expressions_[value]) = equal;
+}
+
 Value Builder::load(int buffer, Value offset) {
   requireOfCaller(isInteger(typeOf(offset)), "an offset must be an integer");
   const Value result = newValue({.op = Op::Load, .type = loadedType(kernel_.buffers.at(buffer).storage)});

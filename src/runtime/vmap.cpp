@@ -352,20 +352,31 @@ class Compiled::Dispatcher {
     }
     // Autograd counts the writes to a batch as a whole, and would take one sample's for a change to what another saved.
     const bool writesCopies = (request.refusal != nullptr || request.signature.needsGradients()) && !fallback.writesOverlap(request.arguments);
+    // So the writes reach it at the end, and no sample's history becomes a part of the next.
+    std::vector<Stack> written;
+    const auto copyBack = [&] {
+      for (int64_t sample = 0; const Stack& copies : written) fallback.copyBack(samplesOf(request.arguments, sample++, 1), copies);
+    };
     Stack results;
-    for (int64_t sample = 0; sample < request.samples; ++sample) {
-      pollInterrupt();
-      if (options_.randomness == Randomness::Same) random.restore();
-      const Stack own = samplesOf(request.arguments, sample, 1);
-      const Stack copies = writesCopies ? fallback.withScratchCopies(own) : own;
-      // A result may be state that the next sample changes.
-      results.push_back(mapLeaves(runOriginal(sampleOf(copies, 0), sample),
-                                  [](const IValue& leaf) { return leaf.isTensor() ? leaf.toTensor().clone() : leaf; }));
-      if (writesCopies) fallback.copyBack(own, copies);
-      if (options_.randomness == Randomness::Error && random.hasChanged()) {
-        throw Error("the program draws random numbers under vmap; pass randomness=\"different\" or \"same\"");
+    try {
+      for (int64_t sample = 0; sample < request.samples; ++sample) {
+        pollInterrupt();
+        if (options_.randomness == Randomness::Same) random.restore();
+        const Stack own = samplesOf(request.arguments, sample, 1);
+        const Stack copies = writesCopies ? fallback.withScratchCopies(own) : own;
+        // A result may be state that the next sample changes.
+        results.push_back(mapLeaves(runOriginal(sampleOf(copies, 0), sample),
+                                    [](const IValue& leaf) { return leaf.isTensor() ? leaf.toTensor().clone() : leaf; }));
+        if (writesCopies) written.push_back(copies);
+        if (options_.randomness == Randomness::Error && random.hasChanged()) {
+          throw Error("the program draws random numbers under vmap; pass randomness=\"different\" or \"same\"");
+        }
       }
+    } catch (const std::exception&) {
+      copyBack();
+      throw;
     }
+    copyBack();
     return stackResults(results);
   }
 

@@ -6,7 +6,6 @@
 
 #include "codegen/cpu/layout.h"
 #include "codegen/cpu/math/expand.h"
-#include "kernel/print.h" // DEBUG
 #include "kernel/optimise.h"
 #include "kernel/passes/passes.h"
 
@@ -175,8 +174,6 @@ Plan planForCpu(const Kernel& kernel, const VectorUnit& unit, const CpuOptions& 
   plan.toleratedWaste = static_cast<int64_t>(std::clamp(refillTrips * plan.shape.lanes(), 1.0, 1e9));
   plan.sampleCost = study.vectorCost(plan.kernel.body.instructions) / plan.shape.partLanes;
   plan.explanation = explainPlan(study, plan, unit);
-  if (getenv("DUMP")) fputs(print(plan.kernel).c_str(), stderr); // DEBUG
-  if (getenv("PARTS")) plan.shape.parts = atoi(getenv("PARTS")); // DEBUG
   plan.kernel = expandMath(
       plan.kernel, isScalar ? std::vector<bool>(plan.kernel.types.size()) : study.uniformity.varying(), unit.isAvx512);
   return plan;

@@ -15,8 +15,8 @@ void Reverser::reverse(const Nodes& nodes, c10::function_ref<void()> seed, const
       Tape& inner = tapes.try_emplace(node, translator_, node).first->second;
       inner.record();
       explanation_ += inner.explanation();
-    } else if (tape == nullptr || !tape->keeps(node)) {
-      translator_.translate(node);
+    } else {
+      tape != nullptr && tape->keeps(node) ? tape->restore(node) : translator_.translate(node);
     }
   }
   seed();

@@ -132,12 +132,21 @@ void Tape::rewind(c10::function_ref<void()> write) {
     Stack parameters = load(ring_, ringSlot(trip));
     parameters.insert(parameters.begin(), forms::numberFrom(max(trip, 0)));
     translator_.bind(loop_->blocks()[0], parameters);
-    for (const Node* node : loop_->blocks()[0]->nodes()) {
-      if (keeps(node)) translator_.bind(node->output(), load(results_.at(node), ringSlot(trip), node->output()));
-    }
+    rewoundTo_ = trip;
     write();
   });
   code_.endLoop(always, {});
+}
+
+void Tape::restore(const Node* node) const {
+  const Value* result = node->output();
+  const IValue kept = load(results_.at(node), ringSlot(rewoundTo_), result);
+  // A derivative may want the same number, as that of sin(x) does the cos(x) beside it.
+  if (has(node, kElementwise) && Translator::isScalar(result)) {
+    translator_.translate(node);
+    code_.builder().equate(translator_.scalarOf(translator_.valueOf(result)).value(), translator_.scalarOf(kept).value());
+  }
+  translator_.bind(result, kept);
 }
 
 std::string Tape::explanation() const {

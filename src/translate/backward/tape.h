@@ -16,10 +16,11 @@ class Tape {
 
   /// Translates the loop, and records it.
   void record();
-  /// Calls `write` to write the code for each trip, from the last to the first. The body's parameters are bound then, and
-  /// so are the results of the nodes that the tape keeps.
+  /// Calls `write` to write the code for each trip, from the last to the first. The body's parameters are bound then.
   void rewind(c10::function_ref<void()> write);
   bool keeps(const Node* node) const { return results_.contains(node); }
+  /// While it rewinds: binds the result of a node that it keeps.
+  void restore(const Node* node) const;
 
   std::string explanation() const;
 
@@ -48,6 +49,7 @@ class Tape {
   Slots ring_, checkpoints_;
   std::map<const Node*, forms::View> results_;  // More of the ring.
   forms::Expr trips_;
+  forms::Expr rewoundTo_;
 };
 
 }  // namespace cfopt::translate

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -48,7 +49,28 @@ class Batch:
 
         return self._mapped(stand_in), list(samples.values())
 
-    def one_by_one(self, call: Callable[..., Any], kwargs: dict[str, Any], randomness: str) -> Any:
+    @contextlib.contextmanager
+    def on_copies(self) -> Iterator[Callable[[int], tuple[Any, ...]]]:
+        """As `sample`, but the writes reach the batch at the end. Autograd has one history for the whole batch, and
+        would take one sample's write for a part of the next."""
+        memories = [each.untyped_storage()._cdata for each in _trees.leaves_of(self._args) if torch.is_tensor(each)]
+        copies: list[tuple[torch.Tensor, int, int, torch.Tensor]] = []
+
+        def copy(tensor: torch.Tensor, dim: int, position: int) -> torch.Tensor:
+            if memories.count(tensor.untyped_storage()._cdata) > 1:
+                return tensor.select(dim, position)
+            copies.append((tensor, dim, position, tensor.select(dim, position).clone()))
+            return copies[-1][-1]
+
+        try:
+            yield lambda position: self._mapped(lambda tensor, dim: copy(tensor, dim, position))
+        finally:
+            for tensor, dim, position, own in copies:
+                if own._version > 0:
+                    with torch.set_grad_enabled(own.grad_fn is None or own.grad_fn.name() != "CloneBackward0"):
+                        tensor.select(dim, position).copy_(own)
+
+    def one_by_one(self, call: Callable[[int], Any], randomness: str) -> Any:
         if self.size == 0:
             raise Error("the batch is empty, so the shape of the result cannot be told: the program changes state")
         start, rows = torch.get_rng_state(), []
@@ -56,7 +78,7 @@ class Batch:
             if randomness == "same":
                 torch.set_rng_state(start)
             try:
-                result = call(self.sample(position), kwargs)
+                result = call(position)
             except Exception as error:
                 raise raising.in_sample(error, position) from None
             rows.append(_trees.map_with_dims(_as_own_tensor, result, None, ""))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import weakref
 from collections.abc import Callable, Hashable
@@ -45,7 +46,7 @@ class CapturedFunction:
         if self._batching is None:
             return program.run(found, lambda _: self._request.target()(*args, **kwargs))
         if program.changes_state:
-            result = self._one_by_one(args, kwargs)
+            result = self._one_by_one(args, kwargs, program.writes_samples and torch.is_grad_enabled())
         else:
             result = program.run(
                 found, lambda sample: self._request.target()(*self._batch(args).sample(sample), **kwargs)
@@ -66,15 +67,17 @@ class CapturedFunction:
         assert self._batching is not None
         return batches.Batch(args, self._batching[0], dataclasses.replace(self._request, args=args).parameter_names())
 
-    def _one_by_one(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _one_by_one(self, args: tuple[Any, ...], kwargs: dict[str, Any], writes_copies: bool) -> Any:
         assert self._batching is not None
         if self._options[0]:
             raise Refused(
                 "the program cannot run as one kernel: it changes Python objects that the samples share. "
                 "Change that, or leave out fullkernel"
             )
-        self._single = self._single or CapturedFunction(self._request.model, self._request.method, self._options, None)
-        return self._batch(args).one_by_one(self._single.call, kwargs, self._batching[2])
+        single = self._single = self._single or CapturedFunction(self._request.model, self._request.method, self._options, None)
+        batch = self._batch(args)
+        with batch.on_copies() if writes_copies else contextlib.nullcontext(batch.sample) as sample:
+            return batch.one_by_one(lambda position: single.call(sample(position), kwargs), self._batching[2])
 
     def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, tuple[Any, ...]]:
         self._learn_from_misfits(args, kwargs)

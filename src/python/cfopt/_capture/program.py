@@ -52,6 +52,7 @@ class Program:
         written = [
             (len(extra) + i, originals[each]) for i, each in enumerate(inputs) if each in now.tensors.written_inputs
         ]
+        self.writes_samples = any(samples.get(each) for each in now.tensors.written_inputs)
         places = {each: len(extra) + i for i, each in enumerate(inputs) if not samples.get(each)}
         self._reseated = [places[each] for each in now.tensors.reseated_inputs if each in places]
         self._trained = [places[each] for each in now.tensors.trained_inputs if each in places]

@@ -303,6 +303,12 @@ def _strides(function: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> 
 
 
 def _contiguous(_: Any, tensor: torch.Tensor, memory_format: Any = torch.contiguous_format) -> Any:
+    entry = tensors.entry_of(tensor)
+    if entry.needs_gradient() and now.scratch["may record"] and not torch.is_grad_enabled():
+        # Only a copy loses the history.
+        is_usual = memory_format == torch.contiguous_format
+        is_laid_out = _strides(torch.Tensor.is_contiguous, tensor, **({} if is_usual else {"memory_format": memory_format}))
+        return paths.branch(is_laid_out, lambda: tensor, lambda: calls.call(torch.clone, tensor, memory_format=memory_format))
     return record_call(aten.contiguous.default, (tensor,), {"memory_format": memory_format})
 
 
