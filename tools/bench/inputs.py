@@ -1,6 +1,7 @@
 """Seeded NumPy inputs for the benchmark workloads, the same for cf-opt and every peer."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -58,3 +59,40 @@ NAMES = "piecewise escape_time kepler scalar_loop line_search sinkhorn routed_ml
 def make(name: str, samples: int | None = None) -> Any:
     """Return (arrays, in_dims) for one workload, at its usual batch size unless another is given."""
     return globals()[name](np.random.default_rng(0), *([] if samples is None else [samples]))
+
+
+def uneven_sinkhorn(rng: np.random.Generator, n: int) -> Any:
+    """The cost is not symmetric, so that a transposed gradient shows."""
+    (a, b, cost), in_dims = sinkhorn(rng, n)
+    return (a, b, (cost + rng.uniform(0, 0.01, cost.shape)).astype(f32)), in_dims
+
+
+def halting(rng: np.random.Generator, n: int) -> Any:
+    w_in, w_state = (rng.normal(0, 0.25, (16, 16)).astype(f32) for _ in range(2))
+    w_halt = rng.normal(0, 0.3, 16).astype(f32)
+    return (rng.normal(0, 1, (n, 16)).astype(f32), w_in, w_state, w_halt), (0, None, None, None)
+
+
+def long_loop(samples: int, trips: int) -> Any:
+    """Return what `make_training` does."""
+    x = np.random.default_rng(0).uniform(0, 1, samples).astype(f32)
+    return (x, np.full(samples, trips, np.int32), np.array(2, f32)), (0, 0, None), (2,)
+
+
+class Training(NamedTuple):
+    draw: Callable[[np.random.Generator, int], Any]
+    samples: int
+    wanted: tuple[int, ...]  # The arguments that need gradients.
+
+
+TRAINING = {
+    "piecewise": Training(piecewise, 7 << 20, (0,)),
+    "kepler": Training(kepler, 1 << 20, (0, 1)),
+    "sinkhorn": Training(uneven_sinkhorn, 1 << 12, (2,)),
+    "halting": Training(halting, 1 << 14, (1, 2, 3)),
+}
+
+
+def make_training(name: str, samples: int) -> Any:
+    """Return (arrays, in_dims, wanted) for one training workload."""
+    return *TRAINING[name].draw(np.random.default_rng(0), samples), TRAINING[name].wanted

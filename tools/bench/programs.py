@@ -129,3 +129,29 @@ def interpolate(x: Tensor, knots: Tensor, values: Tensor) -> Tensor:
         else:
             high = middle
     return values[low] + (x - knots[low]) / (knots[high] - knots[low]) * (values[high] - values[low])
+
+
+def halting(x: Tensor, w_in: Tensor, w_state: Tensor, w_halt: Tensor) -> Tensor:
+    """Adaptive computation time: a recurrent cell runs until its halting probabilities add up to one."""
+    drive = x @ w_in
+    state = torch.zeros_like(drive)
+    mixed = torch.zeros_like(drive)
+    remaining = torch.ones_like(x[0])
+    for _ in range(32):
+        state = torch.tanh(drive + state @ w_state)
+        halt = torch.sigmoid(torch.dot(state, w_halt) - 2.0)
+        if halt > remaining - 0.01:
+            mixed = mixed + remaining * state
+            break
+        mixed = mixed + halt * state
+        remaining = remaining - halt
+    return torch.dot(mixed - x, mixed - x)
+
+
+def long_loop(x: Tensor, steps: Tensor, weight: Tensor) -> Tensor:
+    """Euler's method for a fall against drag, with a step count per sample."""
+    taken = torch.zeros_like(steps)
+    while taken < steps:
+        x = x + 1e-6 * (weight - x * x)
+        taken = taken + 1
+    return x

@@ -26,6 +26,7 @@ RIVALS = {
     "those and Dr.Jit": [*MAINSTREAM, "drjit"],
     "the code tuned by hand": ["hand"],
 }
+TRAINING_PEERS = ["torch", "jax", "drjit"]
 
 
 def figure(value: float) -> str:
@@ -46,9 +47,9 @@ def by_system(table: Table, field: str, systems: list[str]) -> str:
     return markdown(["ms", *(SYSTEMS[system] for system in systems)], rows)
 
 
-def speedups(table: Table) -> str:
+def speedups(table: Table, groups: dict[str, list[str]]) -> str:
     rows = []
-    for label, rivals in RIVALS.items():
+    for label, rivals in groups.items():
         ratios = {}
         for name, row in table["cfopt"].items():
             if times := [table[rival][name]["ms"] for rival in rivals if name in table.get(rival, {})]:
@@ -81,9 +82,36 @@ def sections(table: Table, versions: str) -> dict[str, str]:
     return {
         "machine": machine(versions),
         "times": by_system(table, "ms", list(table)),
-        "speedups": speedups(table),
+        "speedups": speedups(table, RIVALS),
         "first-call": by_system(table, "first_ms", compilers),
         "scaling": scaling(table["cfopt"]),
+    }
+
+
+def gradient_costs(rows: Rows) -> str:
+    ratios = {name: row["ms"] / row["forward_ms"] for name, row in rows.items()}
+
+    def line(name: str, row: dict[str, Any]) -> list[str]:
+        times = [figure(row["forward_ms"]), f"{ratios[name]:.2f}", figure(row["first_ms"])]
+        sizes = [f"{row['peak_mb']:.1f}", f"{row['result_mb']:.1f}"]
+        return [name, f"{row['samples']:,}", *times, f"{row['tenfold_ms'] / row['ms']:.1f}", *sizes]
+
+    header = ["cf-opt", "N", "forward (ms)", "with gradients / forward", "first call (ms)", "10 N / N"]
+    header += ["peak (MB)", "results and gradients (MB)"]
+    mean = ["geometric mean", "", "", f"{statistics.geometric_mean(ratios.values()):.2f}", "", "", "", ""]
+    return markdown(header, [*(line(name, row) for name, row in rows.items()), mean])
+
+
+def training_sections(table: Table, long_loop: dict[str, Any], versions: str) -> dict[str, str]:
+    return {
+        "training-machine": machine(versions),
+        "training-times": by_system(table, "ms", list(table)),
+        "training-speedups": speedups(table, {"torch.where, JAX and Dr.Jit": TRAINING_PEERS}),
+        "training-costs": gradient_costs(table["cfopt"]),
+        "long-loop": (
+            f"With {long_loop['trips']:,} trips on each of {long_loop['samples']:,} samples, value and gradient take "
+            f"{figure(long_loop['ms'] / 1e3)} s, and the peak is {long_loop['peak_mb']:.1f} MB."
+        ),
     }
 
 
