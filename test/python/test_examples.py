@@ -6,7 +6,7 @@ import pytest
 
 
 @pytest.mark.parametrize(
-    "name", "quantizer codebook speech lstm pytensor_loop optimisers recurrent scalar_loop".split()
+    "name", "quantizer codebook speech lstm pytensor_loop optimisers recurrent scalar_loop fit_ode".split()
 )
 def test_example(name, capsys):
     runpy.run_module(name, run_name="__main__")
