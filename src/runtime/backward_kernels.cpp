@@ -34,15 +34,8 @@ BackwardKernels::BackwardKernels(const Graph& source, const translate::Translati
       throw Refusal("a tensor that it writes may get a history on some paths only", typed_.originOf(maker));
   }
   isOfSecondOrder_ = std::ranges::any_of(active, [](const Value* value) { return makerOf(value)->kind() == cf::gradient; });
-  if (isOfSecondOrder_) return;
   // Translating is quick, and tells now whether the backward pass will have a kernel.
-  Signature trial = signature;
-  for (size_t output = 0; output < isActive_.size(); ++output) {
-    trial.leaves.emplace_back();
-    trial.layouts.push_back(isActive_[output] ? std::optional(forward.results[output]) : std::nullopt);
-    if (isActive_[output]) trial.layouts.back()->device = *signature.device();
-  }
-  translate::translateBackward(typed_, trial, typed_.isTrained, settings_);
+  if (!isOfSecondOrder_) translate::translateAllBackward(forward, signature, settings_);
 }
 
 std::string BackwardKernels::explanation() const {

@@ -5,14 +5,14 @@
 #include "runtime/plan.h"
 #include "specialise/program.h"
 #include "support/refusal.h"
-#include "translate/translate.h"
+#include "translate/backward/backward.h"
 
 namespace cfopt {
 namespace {
 
 struct Subject {
   Subject(const Program& program, Stack given, const BatchDims& inDims, c10::DeviceType device)
-      : graph(withoutGradModes(*program.graph())),
+      : graph(program.graph()),
         arguments(std::move(given)),
         settings{{.device = device}, translate::Size::Utmost, false, true} {
     const size_t positional = arguments.size();
@@ -37,6 +37,24 @@ kernel::Kernel wholeKernel(const torch::jit::Module& module, const std::string& 
     return std::move(translation.kernel);
   } catch (const Refusal& refusal) {
     throw Error("the program cannot be one kernel: " + refusal.describe());
+  }
+}
+
+kernel::Kernel wholeBackwardKernel(const torch::jit::Module& module, const std::string& method, Stack arguments,
+                                   const BatchDims& inDims, c10::DeviceType device) {
+  Subject subject(Program(module, method), std::move(arguments), inDims, device);
+  subject.arguments = mapTensors(subject.arguments, [](const at::Tensor& tensor, size_t) {
+    return tensor.detach().requires_grad_(tensor.is_floating_point());
+  });
+  subject.settings.differentiates = true;
+  subject.settings.standsAlone = false;
+  const at::AutoGradMode records(true);
+  try {
+    const translate::Translation forward = translate::translate(*subject.graph, subject.arguments, subject.settings);
+    forward.typed.requireSomeResult();
+    return translate::translateAllBackward(forward, Signature(subject.arguments), subject.settings).kernel;
+  } catch (const Refusal& refusal) {
+    throw Error("the backward pass cannot be one kernel: " + refusal.describe());
   }
 }
 

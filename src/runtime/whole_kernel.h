@@ -12,6 +12,10 @@ kernel::Kernel wholeKernel(const torch::jit::Module& module, const std::string& 
                            std::vector<c10::IValue> arguments, const BatchDims& inDims,
                            c10::DeviceType device = c10::kCPU);
 
+/// Its backward kernel, for every float tensor. After those of wholeKernel's inputs, it takes each result's gradient.
+kernel::Kernel wholeBackwardKernel(const torch::jit::Module& module, const std::string& method,
+                                   std::vector<c10::IValue> arguments, const BatchDims& inDims, c10::DeviceType device);
+
 /// The typed graph as text: the one that the kernel is made of, or if there is none, the one that is run in steps.
 std::string typedGraphText(const torch::jit::Module& module, const std::string& method,
                            std::vector<c10::IValue> arguments, const BatchDims& inDims,

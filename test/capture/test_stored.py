@@ -154,3 +154,17 @@ def test_a_dynamic_length_in_a_capture_and_an_export(model):
     args, shapes = (ROWS[:4],), [{0: Dim.DYNAMIC}]
     for made in cfopt.capture(model, args, shapes), cfopt.export(model, args, shapes).module():
         torch.testing.assert_close([made(ROWS[:2]), made(ROWS)], [model(ROWS[:2]), model(ROWS)])
+
+
+def test_a_draw_that_only_a_dead_write_uses_is_still_made():
+    def model(x):
+        x.sigmoid().add_(torch.randn_like(x))
+        return x + torch.rand_like(x)
+
+    x = torch.zeros(3)
+    stored = reloaded(cfopt.capture(model, (x,)))
+    results = []
+    for function in model, stored, stored, stored:
+        torch.manual_seed(0)
+        results.append(function(x).tolist())
+    assert results[1:] == results[:1] * 3

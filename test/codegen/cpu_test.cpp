@@ -11,9 +11,8 @@
 namespace cfopt::testing {
 namespace {
 
-TEST(Cpu, AgreesWithTheInterpreterInEveryConfiguration) {
   // 64-byte vectors with mask registers take the paths of AVX-512 on any machine.
-  const std::vector<codegen::CpuOptions> configurations{
+  const std::vector<codegen::CpuOptions> kConfigurations{
       {},
       {.packSurvivors = true},
       {.lanes = 1},
@@ -22,9 +21,56 @@ TEST(Cpu, AgreesWithTheInterpreterInEveryConfiguration) {
       {.lanes = 8, .packSurvivors = false},
       {.cpu = "x86-64", .lanes = 4, .packSurvivors = true},
   };
+
+TEST(Cpu, AgreesWithTheInterpreterInEveryConfiguration) {
   expectAgreementOnRandomKernels(140, [&](const kernel::Kernel& kernel, Batch& batch, uint64_t seed) {
-    return runOnCpu(kernel, batch, configurations[seed % configurations.size()]).failedSample;
+    return runOnCpu(kernel, batch, kConfigurations[seed % kConfigurations.size()]).failedSample;
   });
+}
+
+/// Counts down from x in step, and adds to a small and a large Sum at offsets of both kinds. It fails for x < 0.
+kernel::Kernel summingKernel() {
+  Sketch sketch;
+  const int small = sketch.addBuffer({kernel::Buffer::Role::Sum, kernel::Storage::F32, 8});
+  const int large = sketch.addBuffer({kernel::Buffer::Role::Sum, kernel::Storage::F32, 300});
+  sketch.check(sketch.apply(Op::Le, sketch.number(0), sketch.x));
+  const Value count = sketch.apply(Op::And, sketch.cast(Type::I64, sketch.x), sketch.index(7));
+  const Value highest = sketch.highest(count), always = sketch.boolean(true);
+  const Value step = sketch.beginLoop(highest, always)[0];
+  const Value trip = sketch.apply(Op::Sub, sketch.apply(Op::Sub, highest, step), sketch.index(1));
+  sketch.beginIf(sketch.apply(Op::Lt, trip, count));
+  for (const int sum : {small, large}) {
+    sketch.store(sum, trip, sketch.number(1));
+    sketch.store(sum, count, sketch.x);
+  }
+  sketch.endIf();
+  sketch.endLoop(always);
+  return sketch.giving(sketch.x);
+}
+
+TEST(Cpu, AddsToSumsInEveryConfiguration) {
+  const kernel::Kernel kernel = summingKernel();
+  constexpr int kSamples = 20'003;
+  for (const codegen::CpuOptions& options : kConfigurations) {
+    Batch batch(kernel, kSamples);
+    std::array<float, 8> wanted{};
+    for (int i = 0; i < kSamples; ++i) {
+      const int count = i * i % 7;
+      batch.at<float>(0, i) = static_cast<float>(count);
+      wanted.at(count) += static_cast<float>(count * count);
+      for (int trip = 0; trip < count; ++trip) ++wanted.at(trip);
+    }
+    EXPECT_FALSE(runOnCpu(kernel, batch, options).failedSample);
+    for (const int sum : {2, 3}) {
+      std::array<float, 8> found{};
+      for (int copy = 0; copy < kSamples; ++copy) {
+        for (int offset = 0; offset < 8; ++offset) found.at(offset) += batch.at<float>(sum, copy, offset);
+      }
+      EXPECT_EQ(found, wanted);
+    }
+    batch.at<float>(0, 19'000) = batch.at<float>(0, 12'345) = -1;
+    EXPECT_EQ(runOnCpu(kernel, batch, options).failedSample, 12'345);
+  }
 }
 
 const std::vector<codegen::CpuOptions> kLoopStrategies{{.lanes = 1}, {.packSurvivors = false}, {.packSurvivors = true}};

@@ -1,6 +1,7 @@
 """The CUDA back end on real programs, with no GPU: ptxas, the simulation, and the bundle on a mock driver."""
 
 import os
+import re
 import subprocess
 import sys
 import tarfile
@@ -63,6 +64,22 @@ def test_the_simulation_is_what_runs(monkeypatch):
 def test_emit(tmp_path, function, options, status, text):
     done = cf_opt("emit", function, tmp_path, "--spec", "f32[]", "--target", "cuda", *options)
     assert done.returncode == status and text in done.stdout + done.stderr
+
+
+def shrinks(x: Tensor, w: Tensor) -> Tensor:
+    while x.norm() > 1:
+        x = torch.tanh(x @ w)
+    return x
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+@pytest.mark.parametrize("dtype", ["f32", "f64"])
+def test_a_backward_kernel_assembles(tmp_path, architecture, dtype):
+    options = ["--spec", f"{dtype}[4],{dtype}[4,4]", "--in-dims", "0,none", "--target", "cuda", "--format", "ptx"]
+    done = cf_opt("emit", shrinks, tmp_path, *options, "--backward", "-o", tmp_path / "kernel.ptx")
+    assert done.returncode == 0, done.stderr
+    assert re.search(rf"(atom|red)\S*\.add\.{dtype}", (tmp_path / "kernel.ptx").read_text())
+    subprocess.run(["ptxas", "-arch", architecture, "kernel.ptx"], cwd=tmp_path, check=True)
 
 
 def test_run_takes_a_device(tmp_path):

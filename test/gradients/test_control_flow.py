@@ -187,3 +187,18 @@ def test_a_written_argument_gets_its_history():
 )
 def test_writes_that_a_typed_graph_cannot_describe_go_another_way(body, reason):
     assert reason in assert_trains(script(f"def f(x):\n  {body}"), random(9), way="")
+
+
+@pytest.mark.parametrize("as_script", [False, True], ids=["plain", "script"])
+def test_one_samples_write_is_no_part_of_the_next_samples_history(as_script):
+    def model(x, scale):
+        own = x.clone()
+        for _ in range(len(torch.unique(scale))):
+            x.add_(x * scale)
+        return own
+
+    x, scale = random(4, 3).requires_grad_(), random(4).requires_grad_()
+    batched, written = cfopt.vmap(cfopt.script(model) if as_script else model), x.clone()
+    assert_same(torch.autograd.grad(batched(written, scale).sum(), x)[0], torch.ones_like(x))
+    assert_same(written, x + x * scale[:, None])
+    assert batched.explain().startswith("Sample by sample")

@@ -18,7 +18,7 @@ namespace {
 
 struct EmitFlags {
   std::string model, spec, inDims, target = "cpu", architecture, format = "kernel", output = "-", name = "cfopt_kernel";
-  bool fastmath = false;
+  bool fastmath = false, backward = false;
 };
 
 const std::map<std::string, codegen::CpuFormat> kCpuFormats = {
@@ -54,6 +54,8 @@ ExitCode runEmit(const EmitFlags& flags, const std::string& method) {
   if (isObject && (flags.output == "-" || header == flags.output)) {
     throw Error("--format object writes FILE.o and FILE.h; name the first with -o");
   }
+  if (flags.backward && (flags.format == "object" || flags.format == "graph"))
+    throw Error("--backward does not go with --format " + flags.format + "; use kernel, llvm, asm or ptx");
   std::vector<c10::IValue> arguments = parseSpec(flags.spec);
   const BatchDims dims = parseInDims(flags.inDims);
   addBatchDimension(arguments, dims);
@@ -62,8 +64,8 @@ ExitCode runEmit(const EmitFlags& flags, const std::string& method) {
   const torch::jit::Module module = loadArchive(flags.model).module;
   const std::string name = method.empty() ? "forward" : method;
   const c10::DeviceType device = isCuda ? c10::kCUDA : c10::kCPU;
-  const kernel::Kernel kernel =
-      flags.format == "graph" ? kernel::Kernel() : wholeKernel(module, name, arguments, dims, device);
+  const auto kernelOf = flags.backward ? wholeBackwardKernel : wholeKernel;
+  const kernel::Kernel kernel = flags.format == "graph" ? kernel::Kernel() : kernelOf(module, name, arguments, dims, device);
   const std::string text = flags.format == "graph"    ? typedGraphText(module, name, arguments, dims, device)
                            : flags.format == "kernel" ? kernel::print(kernel::optimise(kernel))
                                                       : (isCuda ? textForCuda : textForCpu)(kernel, flags);
@@ -97,6 +99,7 @@ void addEmitCommand(CLI::App& app) {
   addChoice(command, "--format", CLI::IsMember({"graph", "kernel", "llvm", "asm", "ptx", "object", "simulation"}),
             flags->format, "object also writes a C header beside the file");
   command->add_option("--name", flags->name, "The name of the function")->capture_default_str();
+  command->add_flag("--backward", flags->backward, "Write the kernel that gives the gradients of the float tensors");
   command->add_flag("--fastmath", flags->fastmath, "Let the kernel fuse and reassociate arithmetic");
   command->add_option("-o,--output", flags->output, "The file to write; standard output by default")->type_name("FILE");
 }

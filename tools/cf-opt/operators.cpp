@@ -17,7 +17,7 @@ form. An operator that is not listed runs in ATen, between kernels.
 |---|---|
 | Kernel | `form`: it has kernel code of its own. `decomposed`: it is written with other operators. `known`: its answer is known before the kernel runs. |
 | Numbers | It takes Python numbers that follow the data, in a kernel and under `torch.vmap`. |
-| Derivative | A kernel can hold its derivative. |
+| Derivative | A backward kernel can hold its derivative. |
 | Guard | What a lowered model gives it for the samples that skip it, so that it cannot raise for them. |
 
 | Operator | Kernel | Numbers | Derivative | Guard |

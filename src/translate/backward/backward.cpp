@@ -73,4 +73,18 @@ BackwardTranslation translateBackward(const TypedGraph& typed, const Signature& 
   }
 }
 
+BackwardTranslation translateAllBackward(const Translation& forward, Signature arguments, const Settings& settings) {
+  const TypedGraph& typed = forward.typed;
+  const ActiveValues active = findActive(*typed.graph, typed.isTrained);
+  const c10::Device device = *arguments.device();
+  for (size_t i = 0; i < typed.graph->outputs().size(); ++i) {
+    Layout gradient = forward.results[i];
+    gradient.device = device;
+    gradient.isBatched = !settings.isSingle;
+    arguments.leaves.emplace_back();
+    arguments.layouts.push_back(active.contains(typed.graph->outputs()[i]) ? std::optional(gradient) : std::nullopt);
+  }
+  return translateBackward(typed, arguments, typed.isTrained, settings);
+}
+
 }  // namespace cfopt::translate

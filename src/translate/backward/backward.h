@@ -21,4 +21,7 @@ struct BackwardTranslation : Routine {
 BackwardTranslation translateBackward(const TypedGraph& typed, const Signature& signature,
                                       const std::vector<bool>& isWanted, const Settings& settings);
 
+/// For every input that is trained, given a gradient for each sample of every output that has one.
+BackwardTranslation translateAllBackward(const Translation& forward, Signature arguments, const Settings& settings);
+
 }  // namespace cfopt::translate

@@ -13,6 +13,7 @@ from .. import _native
 from .._errors import Refused
 from . import graph
 from .graph import UNBOUNDED, UNSET, Block, Node, Operand, Place, Value
+from .session import now
 from .symbols import MEMORY_FORMATS
 
 _C: Any = torch._C
@@ -48,12 +49,18 @@ class Live:
         self._lineages: dict[Block, set[Block]] = {}
         self._use_all(top.outputs, top)
         nodes = list(_nodes_within(top))
+        self._settle()
+        # TorchScript drops a write that nothing reads, and with it a draw that has no other use.
+        self._give_uses([node for node in nodes if node.is_checked and node.draws and now.is_stored])
         for node in nodes:
             if node.has_effect:
                 self._keep(node)
         self._settle()
+        self._give_uses([node for node in nodes if node.is_checked])
+
+    def _give_uses(self, nodes: list[Node]) -> None:
         for node in reversed(nodes):
-            if node.is_checked and node not in self.parts:
+            if node not in self.parts:
                 self._keep(_false_alarm_after(node))
                 self._settle()
 

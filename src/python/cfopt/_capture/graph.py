@@ -56,7 +56,7 @@ class Block:
 
 
 class Node:
-    __slots__ = ("attribute", "block", "blocks", "has_effect", "inputs", "is_checked", "kind", "outputs", "place")
+    __slots__ = ("attribute", "block", "blocks", "draws", "has_effect", "inputs", "is_checked", "kind", "outputs", "place")
 
     def __init__(self, kind: str, inputs: Sequence[Operand], types: Sequence[Any] = (), blocks: int = 0) -> None:
         """Appends it to the current block."""
@@ -64,7 +64,7 @@ class Node:
         self.outputs = [Value(each, self) for each in types]
         self.blocks = [Block(self) for _ in range(blocks)]
         self.attribute = ""
-        self.has_effect = False
+        self.has_effect = self.draws = False
         self.is_checked = False  # It may raise, or draw random numbers, so it runs even if its results are unused.
         now.block.nodes.append(self)
 

@@ -242,6 +242,7 @@ def record(operator: Any, given: list[Any]) -> Any:
 
     node = _node_for(operator, given, None if gives_operand or examples is None else examples[0])
     node.has_effect = bool(written) or not returns or operator.namespace not in ("aten", "quantized", "cf")
+    node.draws = draws
     node.is_checked = (draws or may_raise) and not node.has_effect
     now.tensors.operators += 1
     for each in written:
