@@ -19,6 +19,10 @@ std::vector<size_t> removeWrites(Graph& graph);
 /// have been removed, and `written` is what that gave.
 void requireRecordable(const Graph& graph, const std::vector<bool>& isTrained, const std::vector<size_t>& written);
 
+/// Adds a bool output for each output that has a history on some paths only, which tells whether it has. Gives the
+/// positions of those outputs, in that order.
+std::vector<size_t> flagHistories(Graph& graph, const std::vector<bool>& isTrained);
+
 /// Gives zeros to a path that has no value for a tensor, on the device of `neighbour` if one is given.
 void fillAbsent(Graph& graph, Value* neighbour = nullptr);
 

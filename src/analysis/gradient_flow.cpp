@@ -14,7 +14,8 @@ bool holdsReals(const Value* value) {
 
 void spreadActivity(const Nodes& nodes, ActiveValues& active) {
   const auto follow = [&](const Value* value, c10::ArrayRef<const Value*> sources) {
-    if (std::ranges::any_of(sources, [&](const Value* source) { return active.contains(source); })) active.insert(value);
+    if (std::ranges::any_of(sources, [&](const Value* source) { return active.contains(source); }))
+      active.insert(value);
   };
   for (const Node* node : nodes) {
     for (const Block* inner : node->blocks()) spreadActivity(nodesOf(inner), active);
@@ -32,6 +33,31 @@ void spreadActivity(const Nodes& nodes, ActiveValues& active) {
   }
 }
 
+/// The values that `value` may be another name for.
+std::vector<const Value*> namesBehind(const Value* value) {
+  Node* node = const_cast<Node*>(makerOf(value));
+  if (Node* loop = node->kind() == prim::Param ? node->owningBlock()->owningNode() : node;
+      loop != nullptr && loop->kind() == prim::Loop) {
+    const Carry carry = carryOf(loop, value->offset() - (loop == node ? 0 : 1));
+    return {carry.initial, carry.next};
+  }
+  if (node->kind() == prim::If)
+    return {node->blocks()[0]->outputs()[value->offset()], node->blocks()[1]->outputs()[value->offset()]};
+  if (node->kind() == prim::ListConstruct) return {node->inputs().begin(), node->inputs().end()};
+  if (has(node, kViews) || node->kind() == aten::detach) return {node->input(0)};
+  return {};
+}
+
+std::vector<const Value*> operandsSavedBy(const Node* node, const ActiveValues& active) {
+  if (node->kind() == cf::custom_backward) return {node->input(2)};
+  if (has(node, kLinear | kViews | kSavesResult)) return {};
+  if (!has(node, kMultiplies)) return {node->inputs().begin(), node->inputs().end()};
+  std::vector<const Value*> saved;
+  if (active.contains(node->input(1))) saved.push_back(node->input(0));
+  if (active.contains(node->input(0)) || has(node, kSingular)) saved.push_back(node->input(1));
+  return saved;
+}
+
 }  // namespace
 
 const Node* makerOf(const Value* value) {
@@ -44,7 +70,9 @@ std::vector<const Value*> gradientSources(const Value* result) {
   const bool followsFirst = has(node, kViews) || node->hasAttribute(cf::unrecorded);
   std::vector<const Value*> sources;
   const auto inputs = node->inputs();
-  for (const Value* input : node->kind() == cf::custom_backward ? inputs.slice(1, 1) : followsFirst ? inputs.slice(0, 1) : inputs) {
+  for (const Value* input : node->kind() == cf::custom_backward ? inputs.slice(1, 1)
+                            : followsFirst                      ? inputs.slice(0, 1)
+                                                                : inputs) {
     if (input->node()->kind() != prim::ListConstruct) {
       sources.push_back(input);
     } else {
@@ -67,6 +95,23 @@ ActiveValues findActive(const Graph& graph, const std::vector<bool>& isTrained) 
     if (isTrained[input->offset()]) trained.insert(input);
   }
   return findActive(nodesOf(graph.block()), std::move(trained));
+}
+
+std::vector<bool> findSavedInputs(const Graph& graph, const ActiveValues& active) {
+  std::vector<const Value*> pending;
+  for (const Value* value : active) {
+    const Node* node = makerOf(value);
+    if (node->kind() != prim::Param && !isControlFlow(node))
+      std::ranges::copy(operandsSavedBy(node, active), std::back_inserter(pending));
+  }
+  std::unordered_set<const Value*> saved;
+  while (!pending.empty()) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (!isPythonNumber(value) && saved.insert(value).second)
+      std::ranges::copy(namesBehind(value), std::back_inserter(pending));
+  }
+  return c10::fmap(graph.inputs(), [&](const Value* input) { return saved.contains(input); });
 }
 
 Watched::Watched(const Node* gradient) {

@@ -25,6 +25,9 @@ ActiveValues findActive(const Nodes& nodes, ActiveValues trained);
 /// `isTrained` is by input.
 ActiveValues findActive(const Graph& graph, const std::vector<bool>& isTrained);
 
+/// By input: whether autograd would, on some path, save it for the backward pass.
+std::vector<bool> findSavedInputs(const Graph& graph, const ActiveValues& active);
+
 /// What a cf::gradient differentiates.
 struct Watched {
   /// Throws Refusal unless they are all in its block.

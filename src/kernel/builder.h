@@ -44,7 +44,8 @@ class Builder {
   /// Any pure operation but Constant, with the result type and the `immediate` of its instruction.
   Value pure(Op op, std::span<const Value> operands, Type type, int64_t immediate);
 
-  /// For the rest of this scope, computing the pure `value` again gives `equal`. No effect if the scope has not made it.
+  /// For the rest of this scope, computing the pure `value` again gives `equal`. No effect if the scope has not made
+  /// it.
   void equate(Value value, Value equal);
 
   Value load(int buffer, Value offset);

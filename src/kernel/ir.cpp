@@ -46,12 +46,12 @@ std::string_view nameOf(Storage storage) {
 
 std::string_view nameOf(Op op) {
   constexpr std::array kNames{
-      "constant", "add",    "sub",   "mul",   "neg",   "abs",  "min",   "max",       "div",      "rem",    "and",
-      "or",       "xor",    "not",   "shl",   "shr",   "eq",   "ne",    "lt",        "le",       "select", "cast",
-      "bitcast",  "narrow", "fma",   "sqrt",  "floor", "ceil", "trunc", "roundeven", "copysign", "exp",    "exp2",
-      "expm1",    "log",    "log2",  "log10", "log1p", "pow",  "hypot", "sin",       "cos",      "tan",    "asin",
-      "acos",     "atan",   "atan2", "sinh",  "cosh",  "tanh", "asinh", "acosh",     "atanh",    "erf",    "erfc",
-      "lgamma",   "load",   "store", "check", "highest", "if",    "loop"};
+      "constant", "add",    "sub",   "mul",   "neg",     "abs",  "min",   "max",       "div",      "rem",    "and",
+      "or",       "xor",    "not",   "shl",   "shr",     "eq",   "ne",    "lt",        "le",       "select", "cast",
+      "bitcast",  "narrow", "fma",   "sqrt",  "floor",   "ceil", "trunc", "roundeven", "copysign", "exp",    "exp2",
+      "expm1",    "log",    "log2",  "log10", "log1p",   "pow",  "hypot", "sin",       "cos",      "tan",    "asin",
+      "acos",     "atan",   "atan2", "sinh",  "cosh",    "tanh", "asinh", "acosh",     "atanh",    "erf",    "erfc",
+      "lgamma",   "load",   "store", "check", "highest", "if",   "loop"};
   static_assert(kNames.size() == static_cast<size_t>(Op::Loop) + 1);
   return kNames.at(static_cast<size_t>(op));
 }

@@ -24,7 +24,7 @@ struct Table {
   Table() {
     using namespace forms;
     for (const auto family : {arithmeticRows, logicRows, functionRows, activationRows, factoryRows, queryRows,
-                              movementRows, indexingRows, reductionRows, orderRows, matrixRows}) {
+                              movementRows, indexingRows, reductionRows, orderRows, matrixRows, lossRows}) {
       std::ranges::move(family(), std::back_inserter(rows));
     }
     for (const Operator& row : rows) {

@@ -42,6 +42,8 @@ enum Trait : uint32_t {
   kViews = 1U << 25,              // In a typed graph, it gives a view where the strides allow one.
   kUpdates = 1U << 26,            // Gives its first operand, with some elements replaced or added to.
   kSlow = 1U << 27,               // Computing its result again takes far longer than loading it.
+  kSavesResult = 1U << 28,        // Nonlinear, yet autograd keeps no operand.
+  kMultiplies = 1U << 29,         // Autograd keeps each of its first two operands only for the other's gradient.
 };
 
 /// Operands on which a stray value would raise an error. They get a harmless one in dead lanes, and as stand-ins.

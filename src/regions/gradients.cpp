@@ -23,20 +23,25 @@ Operands onWholeBatch(const Operands& tensors, c10::function_ref<Operands(const 
     throw Error("a compiled torch.func.grad cannot run under this transform; apply it to the model itself");
   Operands results;
   {
-    const auto restore = c10::make_scope_exit([top = popDynamicLayer()]() mutable { pushDynamicLayer(std::move(top)); });
-    results = onWholeBatch(c10::fmap(tensors, [&](const at::Tensor& tensor) {
-      const BatchedTensorImpl* batched = maybeGetBatchedImpl(tensor);
-      if (batched != nullptr && batched->level() == layer->layerId())
-        return batched->bdim() == 0 ? batched->value() : batched->value().movedim(batched->bdim(), 0);
-      at::DimVector sizes{layer->batchSize().expect_int()};
-      sizes.append(tensor.sizes().begin(), tensor.sizes().end());
-      return tensor.expand(sizes);
-    }), function);
+    const auto restore =
+        c10::make_scope_exit([top = popDynamicLayer()]() mutable { pushDynamicLayer(std::move(top)); });
+    results = onWholeBatch(c10::fmap(tensors,
+                                     [&](const at::Tensor& tensor) {
+                                       const BatchedTensorImpl* batched = maybeGetBatchedImpl(tensor);
+                                       if (batched != nullptr && batched->level() == layer->layerId())
+                                         return batched->bdim() == 0 ? batched->value()
+                                                                     : batched->value().movedim(batched->bdim(), 0);
+                                       at::DimVector sizes{layer->batchSize().expect_int()};
+                                       sizes.append(tensor.sizes().begin(), tensor.sizes().end());
+                                       return tensor.expand(sizes);
+                                     }),
+                           function);
   }
   return c10::fmap(results, [&](const at::Tensor& result) { return makeBatched(result, 0, layer->layerId()); });
 }
 
 Operands watched(const Operands& tensors) {
+  TORCH_INTERNAL_ASSERT(at::GradMode::is_enabled() && !c10::InferenceMode::is_enabled(), "nothing would be recorded");
   at::Tensor copy = tensors[0].clone(at::MemoryFormat::Contiguous);
   return {copy.requires_grad() ? copy : copy.set_requires_grad(true)};
 }
@@ -50,9 +55,6 @@ Operands gradientsOfLast(const Operands& tensors) {
     found = torch::autograd::grad({result}, inputs, {at::ones_like(result)}, true, true, /*allow_unused=*/true);
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (!found[i].defined()) found[i] = at::zeros_like(inputs[i]);
-    // Under vmap, a zero passes through what a sample's path ignores, which may turn it into NaN.
-    if (result.dim() > 0 && !at::functorch::maybeCurrentDynamicLayer() && found[i].isnan().any().item<bool>())
-      throw Error("a gradient is NaN under vmap, which a path that a sample did not take may have caused");
   }
   return found;
 }

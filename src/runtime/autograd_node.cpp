@@ -10,6 +10,8 @@ namespace {
 
 using torch::autograd::AutogradContext;
 
+constexpr int64_t kMaxCopiedElements = 1 << 16;
+
 /// What a node keeps besides the tensors, which autograd saves for it.
 struct Recording {
   GradientRequest request;
@@ -22,6 +24,7 @@ struct Recording {
 struct ForwardPass {
   c10::function_ref<Stack(const Stack&)> run;
   Recording recording;
+  Tensors watched;  // Those that it has copies of, and that must not be written all the same.
   Stack outputs;
 };
 
@@ -67,7 +70,9 @@ struct CompiledCall : torch::autograd::Function<CompiledCall> {
     }
     context->mark_non_differentiable(constants);
     context->set_materialize_grads(false);
-    context->save_for_backward(inputs.vec());
+    Tensors saved = inputs.vec();
+    std::ranges::copy(pass->watched, std::back_inserter(saved));
+    context->save_for_backward(std::move(saved));
     context->saved_data["recording"] = box(std::move(recording));
     return results;
   }
@@ -92,7 +97,8 @@ struct CompiledCall : torch::autograd::Function<CompiledCall> {
   }
 };
 
-Stack recordCall(GradientRequest request, c10::function_ref<Stack(const Stack&)> forward, FirstOrder backward,
+Stack recordCall(GradientRequest request, const std::vector<size_t>& savedLeaves,
+                 c10::function_ref<Stack(const Stack&)> forward, FirstOrder backward,
                  std::shared_ptr<const Rerun> rerun) {
   const Stack leaves = leavesOf(request.arguments);
   const std::vector<size_t> written = request.writtenLeaves;
@@ -101,21 +107,28 @@ Stack recordCall(GradientRequest request, c10::function_ref<Stack(const Stack&)>
   recording.request.isWanted.resize(leaves.size());
   Tensors inputs;
   recording.request.arguments = takeTensors(recording.request.arguments, inputs, recording.inputLeaves);
+  // The backward pass needs every input, even one that eager mode lets the caller write in between.
   for (size_t i = 0; i < inputs.size(); ++i) {
-    // Autograd saves neither what is about to change, nor an inference tensor.
-    if (std::ranges::count(written, recording.inputLeaves[i]) > 0 || inputs[i].is_inference())
-      inputs[i] = copyWithStrides(inputs[i], inputs[i].strides());
+    const size_t leaf = recording.inputLeaves[i];
+    const bool mustBeCopied = std::ranges::count(written, leaf) > 0 || inputs[i].is_inference();
+    const bool isSaved = std::ranges::count(savedLeaves, leaf) > 0;
+    const bool isWorthCopying = inputs[i].numel() <= kMaxCopiedElements || (isBatchedLeaf(leaves[leaf]) && !isSaved);
+    if (!mustBeCopied && !(isWorthCopying && isPlainMemory(inputs[i]) && !overlapsItself(inputs[i]))) continue;
+    if (isSaved && !mustBeCopied) pass.watched.push_back(inputs[i]);
+    inputs[i] = copyWithStrides(inputs[i], inputs[i].strides());
   }
   const Tensors results = CompiledCall::apply(at::TensorList(inputs), &pass);
   Stack outputs = withTensors(pass.outputs, results);
-  for (const size_t leaf : written | std::views::reverse) tensorOf(leaves[leaf])->copy_(*tensorOf(torch::jit::pop(outputs)));
+  for (const size_t leaf : written | std::views::reverse)
+    tensorOf(leaves[leaf])->copy_(*tensorOf(torch::jit::pop(outputs)));
   return outputs;
 }
 
-Stack recordSteps(GradientRequest request, c10::function_ref<Stack(const Stack&)> forward,
-                  std::shared_ptr<const Rerun> rerun) {
+Stack recordSteps(GradientRequest request, const std::vector<size_t>& savedLeaves,
+                  c10::function_ref<Stack(const Stack&)> forward, std::shared_ptr<const Rerun> rerun) {
   // By leaf: the two ends of the graph that autograd records inside the node.
-  const auto starts = std::make_shared<std::map<size_t, at::Tensor>>(), ends = std::make_shared<std::map<size_t, at::Tensor>>();
+  const auto starts = std::make_shared<std::map<size_t, at::Tensor>>(),
+             ends = std::make_shared<std::map<size_t, at::Tensor>>();
   const auto run = [&](const Stack& arguments) {
     const at::AutoGradMode records(true);
     const Stack outputs = forward(mapTensors(arguments, [&](const at::Tensor& tensor, size_t leaf) {
@@ -147,7 +160,7 @@ Stack recordSteps(GradientRequest request, c10::function_ref<Stack(const Stack&)
     for (size_t next = 0; const size_t leaf : wanted | std::views::keys) results[leaf] = found[next++];
     return results;
   };
-  return recordCall(std::move(request), run, backward, std::move(rerun));
+  return recordCall(std::move(request), savedLeaves, run, backward, std::move(rerun));
 }
 
 }  // namespace cfopt

@@ -22,18 +22,19 @@ BackwardKernels::BackwardKernels(const Graph& source, const translate::Translati
                                  translate::Settings settings)
     : typed_(forward.typed),
       outputLeaves_(leavesOf(forward.outputs)),
+      savedLeaves_(typed_.savedLeaves()),
       settings_(std::move(settings)),
       rerun_(std::make_shared<Rerun>(source)) {
   const Graph& graph = *typed_.graph;
   const ActiveValues active = findActive(graph, typed_.isTrained);
   isActive_ = c10::fmap(graph.outputs(), [&](const Value* output) { return active.contains(output); });
-  for (size_t output = isActive_.size() - typed_.writtenLeaves.size(); const size_t leaf : typed_.writtenLeaves) {
-    const Node* maker = graph.outputs()[output]->node();
-    if (isActive_[output++] && !signature.layouts[leaf]->requiresGrad && settings_.isSingle &&
-        std::ranges::any_of(graph.nodes(), isControlFlow))
-      throw Refusal("a tensor that it writes may get a history on some paths only", typed_.originOf(maker));
+  // The write would count on every path, and spoil what autograd has saved of the tensor.
+  for (const Value* output : graph.outputs().slice(isActive_.size() - typed_.writtenLeaves.size())) {
+    if (settings_.isSingle && active.contains(output) && std::ranges::any_of(graph.nodes(), isControlFlow))
+      throw Refusal("it may write to an argument, and give that a history", typed_.originOf(output->node()));
   }
-  isOfSecondOrder_ = std::ranges::any_of(active, [](const Value* value) { return makerOf(value)->kind() == cf::gradient; });
+  isOfSecondOrder_ =
+      std::ranges::any_of(active, [](const Value* value) { return makerOf(value)->kind() == cf::gradient; });
   // Translating is quick, and tells now whether the backward pass will have a kernel.
   if (!isOfSecondOrder_) translate::translateAllBackward(forward, signature, settings_);
 }
@@ -41,7 +42,8 @@ BackwardKernels::BackwardKernels(const Graph& source, const translate::Translati
 std::string BackwardKernels::explanation() const {
   if (isOfSecondOrder_ || std::ranges::count(isActive_, true) == 0) return rerun_->explanation();
   const auto lock = lockCaches();
-  std::string text = latest_ != nullptr ? latest_->explanation : "The backward pass is one kernel, compiled when it first runs.\n";
+  std::string text =
+      latest_ != nullptr ? latest_->explanation : "The backward pass is one kernel, compiled when it first runs.\n";
   return text + rerun_->explanation();
 }
 
@@ -49,11 +51,14 @@ Stack BackwardKernels::record(const std::shared_ptr<const BackwardKernels>& kern
                               int64_t samples, c10::function_ref<Stack(const Stack&, at::Tensor&)> forward) {
   const auto past = std::make_shared<Past>();
   past->strides = c10::fmap(leavesOf(arguments), [](const IValue& leaf) {
-    return tensorOf(leaf) != nullptr && isPlainMemory(*tensorOf(leaf)) ? at::DimVector(tensorOf(leaf)->strides()) : at::DimVector();
+    return tensorOf(leaf) != nullptr && isPlainMemory(*tensorOf(leaf)) ? at::DimVector(tensorOf(leaf)->strides())
+                                                                       : at::DimVector();
   });
   const auto backward = [kernels, past](const GradientRequest& request) { return kernels->run(request, *past); };
   const std::optional<int64_t> batch = kernels->settings_.isSingle ? std::nullopt : std::optional(samples);
-  return recordCall({arguments, batch, kernels->typed_.writtenLeaves}, [&](const Stack& saved) { return forward(saved, past->trips); }, backward, kernels->rerun_);
+  return recordCall(
+      {arguments, batch, kernels->typed_.writtenLeaves}, kernels->savedLeaves_,
+      [&](const Stack& saved) { return forward(saved, past->trips); }, backward, kernels->rerun_);
 }
 
 const BackwardKernels::Variant& BackwardKernels::variantFor(const Signature& signature,
@@ -68,7 +73,8 @@ const BackwardKernels::Variant& BackwardKernels::variantFor(const Signature& sig
   for (const Value* input : typed_.graph->inputs()) {
     if (isWanted[input->offset()]) names += (names.empty() ? "" : ", ") + input->debugNameBase();
   }
-  Variant variant{made.gradients, "The backward pass is one kernel, for " + names + ".\n" + made.explanation,
+  Variant variant{made.gradients,
+                  "The backward pass is one kernel, for " + names + ".\n" + made.explanation,
                   {std::move<translate::Routine&>(made), signature.device()->type(), settings_}};
   variant.explanation += variant.routine.explanation();
   const auto lock = lockCaches();
@@ -77,14 +83,16 @@ const BackwardKernels::Variant& BackwardKernels::variantFor(const Signature& sig
 
 Tensors BackwardKernels::launch(const LoadedRoutine& routine, const Signature& signature, int64_t samples,
                                 const at::Tensor& trips) {
-  const std::optional<at::Tensor> order = trips.defined() ? orderByTrips(trips, routine.pace(), signature) : std::nullopt;
+  const std::optional<at::Tensor> order =
+      trips.defined() ? orderByTrips(trips, routine.pace(), signature) : std::nullopt;
   if (!order) return routine.run(signature, samples);
   Signature grouped = signature;
   for (IValue& leaf : grouped.leaves) {
     if (!isBatchedLeaf(leaf)) continue;
     // A sample moves as the stretch of memory that it spans, so that its strides stay.
     const at::Tensor& tensor = *tensorOf(leaf);
-    const at::Tensor moved = tensor.as_strided({samples, tensor.stride(0)}, {tensor.stride(0), 1}).index_select(0, *order);
+    const at::Tensor moved =
+        tensor.as_strided({samples, tensor.stride(0)}, {tensor.stride(0), 1}).index_select(0, *order);
     leaf = box(Batched{moved.as_strided(tensor.sizes(), tensor.strides()), unbox<Batched>(leaf)->isNumber});
   }
   Tensors results = routine.run(grouped, samples);
@@ -101,7 +109,8 @@ std::variant<Tensors, const char*> BackwardKernels::run(const GradientRequest& r
   const std::vector<at::DimVector>& strides = past.strides;
   // A hook on saved tensors may have given back other strides.
   Stack arguments = mapTensors(request.arguments, [&](const at::Tensor& tensor, size_t leaf) {
-    return !isPlainMemory(tensor) || tensor.strides() == strides[leaf] ? tensor : copyWithStrides(tensor, strides[leaf]);
+    return !isPlainMemory(tensor) || tensor.strides() == strides[leaf] ? tensor
+                                                                       : copyWithStrides(tensor, strides[leaf]);
   });
   const size_t firstGiven = arguments.size();
   arguments.resize(firstGiven + isActive_.size());

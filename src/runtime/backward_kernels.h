@@ -34,11 +34,13 @@ class BackwardKernels {
   };
 
   std::variant<Tensors, const char*> run(const GradientRequest& request, const Past& past) const;
-  static Tensors launch(const LoadedRoutine& routine, const Signature& signature, int64_t samples, const at::Tensor& trips);
+  static Tensors launch(const LoadedRoutine& routine, const Signature& signature, int64_t samples,
+                        const at::Tensor& trips);
   const Variant& variantFor(const Signature& signature, const std::vector<bool>& isWanted) const;
 
   TypedGraph typed_;
   Stack outputLeaves_;
+  std::vector<size_t> savedLeaves_;
   translate::Settings settings_;
   std::vector<bool> isActive_;
   bool isOfSecondOrder_ = false;

@@ -13,6 +13,11 @@ std::pair<const char*, const char*> spanOf(const at::Tensor& tensor) {
   return {first, first + layout.extent() * tensor.element_size()};
 }
 
+bool holdsTrue(const at::Tensor& flags) {
+  if (!flags.is_cpu()) return flags.any().item<bool>();
+  return flags.numel() > 0 && std::memchr(flags.const_data_ptr(), 1, flags.numel()) != nullptr;
+}
+
 }  // namespace
 
 bool overlapsAnother(const Signature& signature, size_t written) {
@@ -69,7 +74,7 @@ Stack CompiledKernel::launch(const Signature& signature, int64_t samples, at::Te
   const Tensors results = routine_->run(signature, samples);
   if (translation_.trips) *trips = results[translation_.trips->index];
   for (const auto& [text, flags] : translation_.warnings) {
-    if (results[flags.index].any().item<bool>()) c10::warn({c10::UserWarning(), {"", "", 0}, text, /*verbatim=*/true});
+    if (holdsTrue(results[flags.index])) c10::warn({c10::UserWarning(), {"", "", 0}, text, /*verbatim=*/true});
   }
   return c10::fmap(translation_.outputs, [&](const IValue& output) {
     return mapLeaves(output, [&](const IValue& leaf) -> IValue {
@@ -77,7 +82,11 @@ Stack CompiledKernel::launch(const Signature& signature, int64_t samples, at::Te
       if (place == nullptr) return leaf;
       const at::Tensor& result = results[place->index];
       const bool isNumber = routine_->results()[place->index].isNumber;
-      if (backward_ && backward_->isActive(place->index)) result.requires_grad_();
+      if (backward_ && backward_->isActive(place->index)) {
+        const auto flags = translation_.histories.find(place->index);
+        result.requires_grad_(flags == translation_.histories.end() || samples == 0 ||
+                              holdsTrue(results[flags->second.index]));
+      }
       return !isSingle_ ? box(Batched{result, isNumber}) : isNumber ? IValue(result.item()) : IValue(result);
     });
   });

@@ -3,6 +3,8 @@
 #include <torch/csrc/autograd/function.h>
 #include <torch/csrc/jit/passes/constant_propagation.h>
 
+#include <numeric>
+
 #include "analysis/copy_hazards.h"
 #include "analysis/effects.h"
 #include "operators/operators.h"
@@ -20,7 +22,8 @@ bool isSharedTensor(const IValue& leaf) {
 /// Whether doing it once for the batch differs from doing it for each sample.
 bool isOrderedEffect(const Node* node) {
   const Effect effect = effectOf(node);
-  return effect == Effect::Print || effect == Effect::Collective || (effect == Effect::Unknown && !isEndOfGradient(node));
+  return effect == Effect::Print || effect == Effect::Collective ||
+         (effect == Effect::Unknown && !isEndOfGradient(node));
 }
 
 /// A batch may get a view from these where a sample gets a copy, or the reverse: it has other strides, and vmap may run
@@ -55,6 +58,10 @@ Fallback::Fallback(Graph& graph, c10::ArrayRef<IValue> arguments, size_t firstAt
 
   for (const Node* node : allNodes(graph_->block())) {
     drawsRandomNumbers_ |= effectOf(node) == Effect::Random || effectOf(node) == Effect::Unknown;
+    differentiates_ |= isEndOfGradient(node);
+    const Value* scales = argumentNamed(node, "scale_grad_by_freq");
+    if (scales != nullptr && torch::jit::constant_as<bool>(scales) != false)
+      orderedGradient_ = Refusal("under vmap its gradient would count the indices of all samples", node).describe();
     if (isOrderedEffect(node)) orderedEffect_ = Refusal("it has an effect for each sample", node).describe();
   }
   const Aliases aliases(*graph_);
@@ -102,13 +109,20 @@ IValue Fallback::runSteps(c10::ArrayRef<IValue> arguments, int64_t samples, Trac
     return typed->product ? execute(*typed->product, given, samples, trace) : execute(*plan_, given, samples, trace);
   };
   const std::vector<size_t> written = typed->product ? typed->product->typed.writtenLeaves : std::vector<size_t>();
-  if (signature.needsGradients()) return recordSteps({arguments.vec(), samples, written}, run, rerun_)[0];
+  if (signature.needsGradients()) {
+    std::vector<size_t> all(signature.leaves.size());
+    std::iota(all.begin(), all.end(), 0);
+    return recordSteps({arguments.vec(), samples, written}, typed->product ? typed->product->savedLeaves : all, run,
+                       rerun_)[0];
+  }
   const Stack outputs = run(arguments.vec());
-  for (size_t output = 1; const size_t leaf : written) tensorOf(signature.leaves[leaf])->copy_(*tensorOf(outputs[output++]));
+  for (size_t output = 1; const size_t leaf : written)
+    tensorOf(signature.leaves[leaf])->copy_(*tensorOf(outputs[output++]));
   return outputs[0];
 }
 
 std::optional<std::string> Fallback::needsOrder(c10::ArrayRef<IValue> arguments) const {
+  if (orderedGradient_ && (differentiates_ || Signature(arguments).needsGradients())) return orderedGradient_;
   if (orderedEffect_ || !writesOverlap(arguments)) return orderedEffect_;
   return "it may write to an argument that shares memory with itself or another";
 }

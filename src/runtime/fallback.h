@@ -18,6 +18,8 @@ class Fallback {
   std::optional<std::string> needsOrder(c10::ArrayRef<IValue> arguments) const;
   bool writesOverlap(c10::ArrayRef<IValue> arguments) const;
   bool drawsRandomNumbers() const { return drawsRandomNumbers_; }
+  /// Whether the program takes gradients itself.
+  bool differentiates() const { return differentiates_; }
 
   /// Of the normalised graph.
   const Plan& plan() const { return *plan_; }
@@ -43,7 +45,9 @@ class Fallback {
   GraphPtr graph_;
   std::vector<bool> isWritten_;  // By input.
   std::optional<std::string> orderedEffect_;
+  std::optional<std::string> orderedGradient_;
   bool drawsRandomNumbers_ = false;
+  bool differentiates_ = false;
   bool hasLostGradModes_ = false;  // In the plan.
   std::shared_ptr<const Rerun> rerun_;
   std::optional<Plan> plan_;

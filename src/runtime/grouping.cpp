@@ -17,7 +17,8 @@ double meanIdleTrips(std::span<const uint32_t> trips, size_t lanes) {
   double idle = 0;
   for (size_t first = 0; first + lanes <= trips.size(); first += lanes) {
     const auto group = trips.subspan(first, lanes);
-    idle += static_cast<double>(std::ranges::max(group)) * static_cast<double>(lanes) - std::reduce(group.begin(), group.end(), 0.0);
+    idle += static_cast<double>(std::ranges::max(group)) * static_cast<double>(lanes) -
+            std::reduce(group.begin(), group.end(), 0.0);
   }
   return idle / static_cast<double>(trips.size());
 }

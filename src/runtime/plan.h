@@ -85,6 +85,7 @@ struct TypedPlan {
   TypedPlan(const Graph& graph, c10::ArrayRef<IValue> arguments, const translate::Settings& settings);
 
   TypedGraph typed;
+  std::vector<size_t> savedLeaves = typed.savedLeaves();
   Plan plan;
 };
 

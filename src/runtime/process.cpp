@@ -51,8 +51,11 @@ void runOnThreads(int count, const std::function<void()>& work) {
 
 bool isUnderTransform() {
   using c10::DispatchKey;
-  constexpr c10::DispatchKeySet kTransforms{DispatchKey::FuncTorchDynamicLayerFrontMode, DispatchKey::Python,
-                                            DispatchKey::Tracer,    DispatchKey::Functionalize, DispatchKey::PreDispatch,
+  constexpr c10::DispatchKeySet kTransforms{DispatchKey::FuncTorchDynamicLayerFrontMode,
+                                            DispatchKey::Python,
+                                            DispatchKey::Tracer,
+                                            DispatchKey::Functionalize,
+                                            DispatchKey::PreDispatch,
                                             DispatchKey::VmapMode};
   return c10::impl::tls_local_dispatch_key_set().included_.has_any(kTransforms);
 }

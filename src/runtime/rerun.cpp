@@ -23,7 +23,8 @@ Rerun::Rerun(const Graph& graph) : graph_(const_cast<Graph&>(graph).shared_from_
 
 std::string Rerun::explanation() const {
   const char* reason = reason_;
-  return reason != nullptr ? c10::str("The latest backward pass ran the program again under autograd: ", reason, "\n") : "";
+  return reason != nullptr ? c10::str("The latest backward pass ran the program again under autograd: ", reason, "\n")
+                           : "";
 }
 
 const Interpreter& Rerun::interpreterFor(Way way) const {
@@ -54,7 +55,7 @@ Stack Rerun::run(const Stack& arguments, const GradientRequest& request, Way way
 
 std::optional<Tensors> Rerun::differentiate(const GradientRequest& request, Way way) const {
   const bool isRecorded = at::GradMode::is_enabled();
-  const at::AutoGradMode records(true);
+  const c10::InferenceMode records(false);  // Which turns gradients on.
   // Each leaf gets a name of its own, since one tensor may stand in several, or in another's history.
   Tensors inputs;
   const Stack arguments = mapTensors(request.arguments, [&](const at::Tensor& tensor, size_t leaf) {
@@ -78,7 +79,8 @@ std::optional<Tensors> Rerun::differentiate(const GradientRequest& request, Way 
   });
   Tensors results(request.isWanted.size());
   if (outputs.empty()) return results;
-  const Tensors found = torch::autograd::grad(outputs, inputs, gradients, isRecorded, isRecorded, /*allow_unused=*/true);
+  const Tensors found =
+      torch::autograd::grad(outputs, inputs, gradients, isRecorded, isRecorded, /*allow_unused=*/true);
   for (size_t leaf = 0, next = 0; leaf < results.size(); ++leaf) {
     if (request.isWanted[leaf]) results[leaf] = found[next++];
   }

@@ -294,10 +294,13 @@ class Compiled::Dispatcher {
       const Stack copies = fallback.withScratchCopies(request.arguments);
       IValue result = fallback.runSteps(copies, request.samples, trace);
       fallback.copyBack(request.arguments, copies);
-      record(request, "Kernels and ATen.", [trace = std::move(trace), &fallback, isRecorded = request.signature.needsGradients()] {
-        if (!isRecorded) return trace.str(false);
-        return trace.str(false) + "The backward pass goes back through these steps, each on the same samples.\n" + fallback.rerun().explanation();
-      });
+      record(request, "Kernels and ATen.",
+             [trace = std::move(trace), &fallback, isRecorded = request.signature.needsGradients()] {
+               if (!isRecorded) return trace.str(false);
+               return trace.str(false) +
+                      "The backward pass goes back through these steps, each on the same samples.\n" +
+                      fallback.rerun().explanation();
+             });
       return result;
     } catch (const Refusal& refusal) {
       request.reasons.push_back(refusal.describe());
@@ -340,6 +343,12 @@ class Compiled::Dispatcher {
       request.reasons.push_back("the select form failed under vmap: " + lastLineOf(error));
       return std::nullopt;
     }
+    const auto isNan = [](const IValue& leaf) { return tensorOf(leaf) != nullptr && holdsNan({*tensorOf(leaf)}); };
+    if (fallback.differentiates() && anyLeaf(*result, isNan)) {
+      request.reasons.emplace_back(
+          "the select form gave a NaN, which a path that a sample did not take may have caused");
+      return std::nullopt;
+    }
     fallback.copyBack(request.arguments, copies);
     record(request, "torch.vmap over the select form.");
     return result;
@@ -351,11 +360,13 @@ class Compiled::Dispatcher {
       throw Error("the batch is empty, so the shape of the result cannot be told: " + request.reasons.back());
     }
     // Autograd counts the writes to a batch as a whole, and would take one sample's for a change to what another saved.
-    const bool writesCopies = (request.refusal != nullptr || request.signature.needsGradients()) && !fallback.writesOverlap(request.arguments);
+    const bool writesCopies = (request.refusal != nullptr || request.signature.needsGradients()) &&
+                              !fallback.writesOverlap(request.arguments);
     // So the writes reach it at the end, and no sample's history becomes a part of the next.
     std::vector<Stack> written;
     const auto copyBack = [&] {
-      for (int64_t sample = 0; const Stack& copies : written) fallback.copyBack(samplesOf(request.arguments, sample++, 1), copies);
+      for (int64_t sample = 0; const Stack& copies : written)
+        fallback.copyBack(samplesOf(request.arguments, sample++, 1), copies);
     };
     Stack results;
     try {
@@ -365,8 +376,9 @@ class Compiled::Dispatcher {
         const Stack own = samplesOf(request.arguments, sample, 1);
         const Stack copies = writesCopies ? fallback.withScratchCopies(own) : own;
         // A result may be state that the next sample changes.
-        results.push_back(mapLeaves(runOriginal(sampleOf(copies, 0), sample),
-                                    [](const IValue& leaf) { return leaf.isTensor() ? leaf.toTensor().clone() : leaf; }));
+        results.push_back(mapLeaves(runOriginal(sampleOf(copies, 0), sample), [](const IValue& leaf) {
+          return leaf.isTensor() ? leaf.toTensor().clone() : leaf;
+        }));
         if (writesCopies) written.push_back(copies);
         if (options_.randomness == Randomness::Error && random.hasChanged()) {
           throw Error("the program draws random numbers under vmap; pass randomness=\"different\" or \"same\"");

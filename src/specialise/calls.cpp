@@ -58,7 +58,8 @@ IValue Evaluator::readAs(const IValue& model, const IValue& tensor) {
 }
 
 void Evaluator::requireTypable(const Node* node, const Stack& inputs) const {
-  if (isFor(Reader::Kernel) && isEndOfGradient(node)) return;
+  if (isEndOfGradient(node))
+    return isFor(Reader::Kernel) ? void() : throw Refusal("torch.func.grad cannot be cut into steps");
   const bool hasForm = operatorOf(node).fitsKernels() || (isArithmetic(node) && numberRuleOf(pureName(node)));
   const bool holdsUnknown =
       std::ranges::any_of(inputs, [](const IValue& each) { return anyLeaf(each, isUnknownNumber); });
@@ -71,7 +72,8 @@ void Evaluator::requireTypable(const Node* node, const Stack& inputs) const {
   }
   const Effect effect = effectOf(node);
   if (effect == Effect::Random && !isFor(Reader::PyTorch)) throw Refusal("it draws random numbers");
-  if (node->maybeOperator() == nullptr || effect > Effect::Random || (node->kind() == cf::custom_backward && isFor(Reader::PyTorch)))
+  if (node->maybeOperator() == nullptr || effect > Effect::Random ||
+      (node->kind() == cf::custom_backward && isFor(Reader::PyTorch)))
     throw Refusal("the types of its results, or its effects, cannot be told");
   const bool isTagged = std::ranges::count(node->getOperator().getTags(), at::Tag::dynamic_output_shape) > 0;
   if (has(node, kShapeFromData) ? !sizingOperands(node).empty() : isTagged)
@@ -124,6 +126,7 @@ Stack Evaluator::probe(Node* node, const Stack& inputs) {
   Stack standIns;
   for (const IValue& input : inputs)
     standIns.push_back(mapLeaves(input, [&](const IValue& leaf) { return harmless(leaf, standIns.size()); }));
+  if (node->kind() == cf::watch) return {at::empty_like(standIns[0].toTensor(), at::MemoryFormat::Contiguous)};
   if (pureName(node) == "cuda") return {standIns[0]};
 
   at::Generator generator = at::detail::getDefaultCPUGenerator();

@@ -18,7 +18,8 @@ TypedGraph specialiseBackward(const CustomBackward& backward, const Stack& opera
   options.variableNumbers.assign(arguments.size(), true);
   options.device = operands.at(0).toTensor().device();
   try {
-    TypedGraph typed = unrollingIfNeeded([&](bool unrolls) { return specialise(*backward.graph, arguments, options, unrolls); });
+    TypedGraph typed =
+        unrollingIfNeeded([&](bool unrolls) { return specialise(*backward.graph, arguments, options, unrolls); });
     typed.requireSomeResult();
     if (!typed.writtenLeaves.empty()) throw Refusal("it writes to a saved tensor");
     return typed;
@@ -54,7 +55,8 @@ void Evaluator::attachBackward(Node* node, const Stack& inputs) {
   list->moveBefore(node);
   node->replaceInput(1, list->output()->setType(node->input(1)->type()));
   node->g_(attr::Subgraph, typed.graph);
-  node->is_(cf::operands, c10::fmap(typed.inputLeaves, [&](size_t leaf) { return static_cast<int64_t>(backward.operands[leaf]); }));
+  node->is_(cf::operands,
+            c10::fmap(typed.inputLeaves, [&](size_t leaf) { return static_cast<int64_t>(backward.operands[leaf]); }));
   residue_.typed().backwardChecks.push_back(backward.isCurrent);
 }
 

@@ -45,7 +45,8 @@ Stack Evaluator::detachOperands(Node* node, const Stack& inputs) {
   if (!differentiates_ || isGradEnabled_ || has(node, kNoGradient)) return inputs;
   Stack detached = mapLeavesOf(inputs, mayHaveHistory, [&](const IValue& leaf) { return call(aten::detach, {leaf}); });
   for (size_t i = 0; i < inputs.size(); ++i) {
-    if (anyLeaf(inputs[i], mayHaveHistory)) node->replaceInput(i, residue_.valueOf(detached[i], node->input(i)->type()));
+    if (anyLeaf(inputs[i], mayHaveHistory))
+      node->replaceInput(i, residue_.valueOf(detached[i], node->input(i)->type()));
   }
   node->moveBefore(residue_.block->return_node());
   return detached;

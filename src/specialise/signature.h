@@ -42,7 +42,7 @@ bool isPlainMemory(const at::Tensor& tensor);
 /// Whether several elements may be one place in memory.
 bool overlapsItself(const at::Tensor& tensor);
 
-/// A copy whose elements lie at these strides, some of which may be 0.
+/// A copy whose elements lie at these strides, some of which may be 0. Its history is right only if none is.
 at::Tensor copyWithStrides(const at::Tensor& tensor, at::IntArrayRef strides);
 
 /// A list of arguments, flattened.

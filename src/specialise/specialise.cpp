@@ -1,6 +1,7 @@
 #include "specialise/specialise.h"
 
 #include "analysis/aliases.h"
+#include "analysis/gradient_flow.h"
 #include "operators/run.h"
 #include "passes/typed/typed.h"
 #include "specialise/evaluator.h"
@@ -119,6 +120,15 @@ void TypedGraph::requireSomeResult() const {
   const auto words = torch::jit::constant_as<std::string>(raise->input(0));
   throw Refusal("it raises for all arguments of these dtypes and shapes" + (words ? " (" + *words + ")" : ""),
                 originOf(raise));
+}
+
+std::vector<size_t> TypedGraph::savedLeaves() const {
+  std::vector<size_t> leaves;
+  for (size_t input = 0; const bool isSaved : findSavedInputs(*graph, findActive(*graph, isTrained))) {
+    if (isSaved) leaves.push_back(inputLeaves[input]);
+    ++input;
+  }
+  return leaves;
 }
 
 std::string TypedGraph::str() const {

@@ -56,6 +56,8 @@ struct TypedGraph {
 
   /// Throws Refusal, with the program's own words, if it always raises.
   void requireSomeResult() const;
+  /// The leaves that eager mode would save for a backward pass.
+  std::vector<size_t> savedLeaves() const;
   /// The graph, and below it what its last outputs are stored to.
   std::string str() const;
 

@@ -45,8 +45,8 @@ inline const c10::Symbol reuses = c10::Symbol::attr("reuses");
 /// In a typed graph, on a cf::store: autograd does not see the write, so the old elements keep the gradient. It
 /// names the view that hides it.
 inline const c10::Symbol unrecorded = c10::Symbol::attr("unrecorded");
-/// In a typed graph, on a cf::custom_backward whose Subgraph is its backward: for each input of that, its position among
-/// the gradients of the results and the saved tensors.
+/// In a typed graph, on a cf::custom_backward whose Subgraph is its backward: for each input of that, its position
+/// among the gradients of the results and the saved tensors.
 inline const c10::Symbol operands = c10::Symbol::attr("operands");
 /// In a typed graph: which node of the source this one stands for.
 inline const c10::Symbol origin = c10::Symbol::attr("cfopt_origin");

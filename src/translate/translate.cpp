@@ -2,6 +2,7 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
+#include "passes/typed/typed.h"
 #include "support/symbols.h"
 #include "translate/frame.h"
 #include "translate/translator.h"
@@ -24,10 +25,12 @@ bool mayGainByGrouping(const Graph& graph) {
   });
 }
 
-void translateForwards(Translation& result, const Signature& signature, const Settings& settings) {
-  const TypedGraph& typed = result.typed;
+/// `typed` is that of `result`, with an output more for each of those that are `flagged`.
+void translateForwards(Translation& result, const TypedGraph& typed, const std::vector<size_t>& flagged,
+                       const Signature& signature, const Settings& settings) {
   const std::vector<Node*> nodes = allNodes(typed.graph->block());
-  forms::Code code(limitsFor(settings.size, std::ranges::count(nodes, cf::gradient, &Node::kind) > 0), settings.diagnoses);
+  forms::Code code(limitsFor(settings.size, std::ranges::count(nodes, cf::gradient, &Node::kind) > 0),
+                   settings.diagnoses);
   Frame frame(result, code, signature, settings);
   const std::vector<size_t> stored = settings.differentiates ? std::vector<size_t>() : typed.writtenLeaves;
   const Stack parameters = frame.receive(typed, stored);
@@ -55,9 +58,11 @@ void translateForwards(Translation& result, const Signature& signature, const Se
       return settings.standsAlone && isNumber(leaf) ? box(ResultLeaf{frame.deliver(leaf)}) : leaf;
     }));
   }
-  const size_t firstWritten = outputs.size() - typed.writtenLeaves.size();
-  for (size_t output = firstWritten; settings.differentiates && output < outputs.size(); ++output)
+  const size_t firstFlag = outputs.size() - flagged.size(), firstWritten = firstFlag - typed.writtenLeaves.size();
+  for (size_t output = firstWritten; settings.differentiates && output < firstFlag; ++output)
     result.outputs.push_back(deliver(output));
+  for (size_t flag = firstFlag; const size_t output : flagged)
+    result.histories[output] = {frame.deliver(outputs[flag++])};
   if (trips) {
     result.trips = ResultLeaf{result.results.size()};
     code.copy(frame.addResult({}, at::kInt, false), *trips);
@@ -79,8 +84,12 @@ Translation translate(const Graph& graph, c10::ArrayRef<IValue> arguments, Setti
   settings.maxElements = limitsFor(settings.size).elements;
   return unrollingIfNeeded([&](bool unrollsEagerly) {
     Translation result{.typed = specialise(graph, arguments, settings, unrollsEagerly)};
+    TypedGraph forwards = result.typed;
+    if (settings.differentiates) forwards.graph = forwards.graph->copy();
     try {
-      translateForwards(result, Signature(arguments), settings);
+      const auto flagged =
+          settings.differentiates ? flagHistories(*forwards.graph, forwards.isTrained) : std::vector<size_t>();
+      translateForwards(result, forwards, flagged, Signature(arguments), settings);
     } catch (Refusal& refusal) {
       refusal.node = result.typed.originOf(refusal.node);
       throw;

@@ -51,6 +51,8 @@ struct Translation : Routine {
   std::vector<const Node*> raiseStatements;
   /// The text of each warning, and the result that tells which samples reached it.
   std::vector<std::pair<std::string, ResultLeaf>> warnings;
+  /// By output that has a history on some paths only: the result that tells which samples took one of them.
+  std::map<size_t, ResultLeaf> histories;
   /// The result that has each sample's trips, as an int32, if a backward pass may want to group samples by them.
   std::optional<ResultLeaf> trips;
 };

@@ -11,16 +11,16 @@
 namespace cfopt::testing {
 namespace {
 
-  // 64-byte vectors with mask registers take the paths of AVX-512 on any machine.
-  const std::vector<codegen::CpuOptions> kConfigurations{
-      {},
-      {.packSurvivors = true},
-      {.lanes = 1},
-      {.lanes = 16, .vectorBytes = 64, .maskRegisters = true, .packSurvivors = true},
-      {.lanes = 24, .vectorBytes = 32, .maskRegisters = false, .packSurvivors = true},
-      {.lanes = 8, .packSurvivors = false},
-      {.cpu = "x86-64", .lanes = 4, .packSurvivors = true},
-  };
+// 64-byte vectors with mask registers take the paths of AVX-512 on any machine.
+const std::vector<codegen::CpuOptions> kConfigurations{
+    {},
+    {.packSurvivors = true},
+    {.lanes = 1},
+    {.lanes = 16, .vectorBytes = 64, .maskRegisters = true, .packSurvivors = true},
+    {.lanes = 24, .vectorBytes = 32, .maskRegisters = false, .packSurvivors = true},
+    {.lanes = 8, .packSurvivors = false},
+    {.cpu = "x86-64", .lanes = 4, .packSurvivors = true},
+};
 
 TEST(Cpu, AgreesWithTheInterpreterInEveryConfiguration) {
   expectAgreementOnRandomKernels(140, [&](const kernel::Kernel& kernel, Batch& batch, uint64_t seed) {

@@ -1,10 +1,10 @@
 """Compares the gradients of cfopt with those of eager mode, run one sample at a time."""
 
 import torch
+from runtime.helpers import assert_same, samples
 from torch.utils._pytree import tree_leaves
 
 import cfopt
-from runtime.helpers import assert_same, samples
 
 RERUN = "ran the program again"
 

@@ -5,11 +5,12 @@ import gc
 import pytest
 import torch
 import torch.autograd.forward_ad as forward_ad
+from runtime.helpers import assert_same
+from torch.utils._pytree import tree_leaves
 from torch.utils.checkpoint import checkpoint
 
 import cfopt
 from gradients.helpers import RERUN, assert_trains, gradients, in_eager_mode, loss_of, random
-from runtime.helpers import assert_same
 
 
 def shrink(x, w):
@@ -74,12 +75,67 @@ def test_retain_graph(inputs):
         loss.backward()
 
 
-def test_an_input_that_is_written_in_between(inputs):
-    x = inputs[0].clone()
-    loss = loss_of(BATCHED(x, inputs[1]))
+@pytest.mark.parametrize("samples", [40, 40_000])
+def test_an_input_that_eager_mode_saves_must_not_be_written_in_between(samples):
+    x, w = random(samples, 3).requires_grad_().clone(), random(3).tanh().requires_grad_()
+    loss = loss_of(BATCHED(x, w))
     x.add_(1)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+@pytest.mark.parametrize("samples", [9, 900])
+def test_any_other_input_may_be(samples):
+    def model(h, time, code):
+        return torch.relu(h - code) * 2 if time < 0.5 else h.tanh()
+
+    def run(batched):
+        leaf, time, code = random(samples, 100).requires_grad_(), random(samples), random(100)
+        h = leaf.clone()
+        h += tree_leaves(batched(h, time, code))[0]
+        time += 1
+        code.data.mul_(0.5)
+        return torch.autograd.grad(loss_of(h), leaf)
+
+    assert_same(run(cfopt.vmap(model, (0, 0, None), fullkernel=True)), run(in_eager_mode(model, (0, 0, None))))
+
+
+def test_a_result_has_a_history_only_if_some_sample_gives_it_one():
+    def model(x):
+        total = torch.zeros(())
+        while x > 1:
+            total, x = total + x, x / 2
+        return total * 2, x.detach() if x < 0 else x
+
+    for values, wanted in ([0.5, 3], [True, True]), ([0.5, -1], [False, True]), ([-1.0, -2], [False, False]):
+        x = torch.tensor(values, requires_grad=True)
+        assert [each.requires_grad for each in cfopt.vmap(model, fullkernel=True)(x)] == wanted
+        assert [each.requires_grad for each in cfopt.compile(model, fullkernel=True)(x[1])] == [
+            each.requires_grad for each in model(x[1])
+        ]
+
+
+def test_a_write_on_a_path_that_is_not_taken_spoils_nothing():
+    def model(x, y):
+        if y < 0:
+            x.add_(1)
+        return x * y
+
+    x = random().requires_grad_()
+    assert_same(torch.autograd.grad(cfopt.compile(model)(x.exp(), torch.ones_like(x)), x)[0], x.exp())
+
+
+def test_a_rerun_in_inference_mode():
+    x = torch.ones(2, 3, requires_grad=True)
+    loss = cfopt.vmap(lambda x: x.topk(2)[0].sum(), fullkernel=True)(x).sum()
+    with torch.inference_mode():
+        loss.backward()
+    assert x.grad.sum() == 4
+
+
+def test_an_embedding_counts_the_indices_of_each_sample():
+    model = torch.nn.Embedding(4, 2, scale_grad_by_freq=True, dtype=torch.float64)
+    assert_trains(model, torch.tensor([[0, 0, 1], [0, 2, 2], [0, 3, 3]]), way="Sample by sample")
 
 
 def test_a_result_may_be_written_and_hooked(inputs):
@@ -196,7 +252,9 @@ def test_distributed_data_parallel(tmp_path, finds_unused):
         for batch in x, skips_rare, x:
             parallel.zero_grad()
             loss_of(parallel(batch)).backward()
-            want = torch.autograd.grad(loss_of(in_eager_mode(cell)(batch)), list(cell.parameters()), materialize_grads=True)
+            want = torch.autograd.grad(
+                loss_of(in_eager_mode(cell)(batch)), list(cell.parameters()), materialize_grads=True
+            )
             got = [torch.zeros_like(each) if each.grad is None else each.grad for each in cell.parameters()]
             assert_same(got, list(want))
     finally:

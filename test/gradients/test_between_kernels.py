@@ -1,11 +1,11 @@
 """Gradients of programs whose large operators run in ATen."""
 
 import torch
+from runtime.helpers import assert_same
 from torch.utils.checkpoint import checkpoint
 
 import cfopt
 from gradients.helpers import assert_trains, in_eager_mode, loss_of, random
-from runtime.helpers import assert_same
 
 STEPS = "Kernels and ATen"
 

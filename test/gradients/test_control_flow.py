@@ -2,10 +2,10 @@
 
 import pytest
 import torch
+from runtime.helpers import assert_same, script
 
 import cfopt
 from gradients.helpers import assert_trains, random
-from runtime.helpers import assert_same, script
 
 
 @pytest.fixture(autouse=True, params=["cpu", "simulated cuda"])
@@ -202,3 +202,16 @@ def test_one_samples_write_is_no_part_of_the_next_samples_history(as_script):
     assert_same(torch.autograd.grad(batched(written, scale).sum(), x)[0], torch.ones_like(x))
     assert_same(written, x + x * scale[:, None])
     assert batched.explain().startswith("Sample by sample")
+
+
+def test_a_write_through_data_reaches_a_batch_that_goes_sample_by_sample():
+    seen = []
+
+    def model(x):
+        seen.append(len(seen))
+        x.data.mul_(2)
+        return x.sum()
+
+    x = torch.ones(3, 2)
+    cfopt.vmap(model)(x)
+    assert_same(x, torch.full((3, 2), 2.0))

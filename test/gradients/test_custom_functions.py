@@ -4,10 +4,10 @@ import gc
 
 import pytest
 import torch
+from runtime.helpers import assert_same
 
 import cfopt
 from gradients.helpers import RERUN, assert_trains, gradients, in_eager_mode, loss_of, random
-from runtime.helpers import assert_same
 
 
 class Clipped(torch.autograd.Function):
@@ -113,3 +113,20 @@ def test_an_error_of_the_backward_is_raised():
     results = cfopt.vmap(lambda x: Picky.apply(x), fullkernel=True)(random(9).requires_grad_())
     with pytest.raises(ValueError, match="too steep"):
         (results * 2).sum().backward()
+
+
+@pytest.mark.parametrize(("width", "way"), [(3, "One kernel"), (300, "Kernels and ATen")])
+def test_the_backward_of_a_shared_tensor_runs_for_each_sample(width, way):
+    class Bounded(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):
+            return x.clone()
+
+        @staticmethod
+        def backward(ctx, gradient):
+            return gradient.clamp(-0.1, 0.1)
+
+    def model(x, w):
+        return x @ Bounded.apply(w) if x[0] > 0 else x
+
+    assert_trains(model, random(9, width), random(width, width), in_dims=(0, None), way=way)

@@ -4,11 +4,11 @@ import re
 
 import pytest
 import torch
+from runtime.helpers import script
+from runtime.test_operators import edge_pairs, small_tensors
 
 import cfopt
 from runtime import expressions
-from runtime.helpers import script
-from runtime.test_operators import edge_pairs, small_tensors
 
 TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-5, torch.bfloat16: 0.1}
 ON_ELEMENTS = [
@@ -52,7 +52,10 @@ def assert_derivatives_match(names, uses, args, slack=1):
     wanted = {}
     for use in uses:
         try:
-            found = autograds(script(f"def f({', '.join(names)}):\n  half = {'int(i) // 2' * ('i' in names) or 0}\n  return {use}"), args)
+            found = autograds(
+                script(f"def f({', '.join(names)}):\n  half = {'int(i) // 2' * ('i' in names) or 0}\n  return {use}"),
+                args,
+            )
         except RuntimeError:
             continue
         if found is not None and not use.startswith("a.norm(0)"):
@@ -65,7 +68,9 @@ def assert_derivatives_match(names, uses, args, slack=1):
         lines += [f"  {name} = all_{name}[{number}]" for name in floats if re.search(rf"\b{name}\b", use)]
         lines += [f"  result{number} = {use}"]
     lines += [f"  return {''.join(f'result{number}, ' for number in range(len(wanted)))}"]
-    stacked = [torch.stack([each] * len(wanted), 1).requires_grad_() if each.is_floating_point() else each for each in args]
+    stacked = [
+        torch.stack([each] * len(wanted), 1).requires_grad_() if each.is_floating_point() else each for each in args
+    ]
     batched = cfopt.vmap(script("\n".join(lines)), fullkernel=True)
     results = batched(*stacked)
     leaves = [each for each in stacked if each.requires_grad]
@@ -75,14 +80,20 @@ def assert_derivatives_match(names, uses, args, slack=1):
     wrong, tolerance = [], TOLERANCES[args[0].dtype] * slack
     for number, (use, wants) in enumerate(wanted.items()):
         for name, all_uses, want in zip(floats, got, wants, strict=True):
-            limit = max(tolerance, 2e-5 * slack) if re.search(r"\bz\b|float\(\)|type_as|hardsigmoid", use) else tolerance
-            if "layer_norm" in use:  # Whether infinities cancel depends on the order of its sums.
+            limit = (
+                max(tolerance, 2e-5 * slack) if re.search(r"\bz\b|float\(\)|type_as|hardsigmoid", use) else tolerance
+            )
+            if (
+                "layer_norm" in use or "with_logits" in use
+            ):  # Whether infinities cancel depends on the order of its sums.
                 all_uses, want = (each.where(each.isfinite(), torch.nan) for each in (all_uses, want))
             close = torch.isclose(all_uses[:, number], want, rtol=limit, atol=limit, equal_nan=True)
             if not close.all():
                 row = int((~close).nonzero()[0, 0])
                 sample = [each[row].tolist() for each in args[:3]]
-                wrong.append(f"{use} by {name}: {all_uses[row, number].tolist()}, not {want[row].tolist()}, at {sample}"[:400])
+                wrong.append(
+                    f"{use} by {name}: {all_uses[row, number].tolist()}, not {want[row].tolist()}, at {sample}"[:400]
+                )
     assert not wrong, "\n".join(wrong)
     return batched.explain()
 
@@ -99,7 +110,9 @@ LEFT_TO_ATEN = ["a.topk(2)[0]", "m.median(1)[0]", "torch.det(m[:2, :2])", "m.pro
 
 @pytest.mark.parametrize("group", [*expressions.TENSORS, "more"])
 @pytest.mark.parametrize(
-    ("dtype", "n", "special"), [(torch.float32, 4, False), (torch.float64, 4, True), (torch.float64, 11, False)], ids=str
+    ("dtype", "n", "special"),
+    [(torch.float32, 4, False), (torch.float64, 4, True), (torch.float64, 11, False)],
+    ids=str,
 )
 def test_tensor_derivatives(group, dtype, n, special):
     uses = expressions.TENSORS.get(group, MORE_ON_TENSORS + expressions.FULL_PRECISION)

@@ -2,11 +2,12 @@
 
 import pytest
 import torch
+import torch.autograd.forward_ad as forward_ad
+from runtime.helpers import assert_same, samples
 from torch.utils._pytree import tree_leaves
 
 import cfopt
 from gradients.helpers import assert_trains, in_eager_mode, random
-from runtime.helpers import assert_same, samples
 
 
 def loss(w, x):
@@ -90,3 +91,29 @@ def test_an_error_names_its_sample():
         cfopt.vmap(torch.func.grad(picky))(torch.tensor([-1.0, 2.0]))
     with pytest.raises(RuntimeError, match="scalar"):
         cfopt.vmap(torch.func.grad(torch.sin))(torch.zeros(2, 2))
+
+
+@pytest.mark.parametrize("size", [3, 30_000])
+def test_in_inference_mode(size):
+    slope = torch.func.grad(lambda x: x.sin().sum() if x[0] > 0 else x.square().sum())
+    with torch.inference_mode():
+        x = random(4, size)
+        want = torch.where(x[:, :1] > 0, x.cos(), 2 * x)
+        assert_same(cfopt.vmap(slope)(x), want)
+        assert_same(cfopt.compile(slope)(x[0]), want[0])
+
+
+def test_under_forward_mode():
+    x, slope = random(3), cfopt.compile(torch.func.grad(lambda x: x.sin().sum()))
+    slope(x)
+    with forward_ad.dual_level(), pytest.raises(cfopt.Refused, match="under forward-mode autograd"):
+        slope(forward_ad.make_dual(x, torch.ones_like(x)))
+
+
+def test_the_select_form_adds_no_nan():
+    def model(x):
+        root = x.sqrt()
+        return root.sum() if root.min() > 0 else x.sum()
+
+    x = torch.stack([torch.zeros(5000), torch.ones(5000)])
+    assert_same(cfopt.vmap(torch.func.grad(model))(x), 1 - x / 2)

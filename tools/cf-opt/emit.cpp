@@ -65,7 +65,8 @@ ExitCode runEmit(const EmitFlags& flags, const std::string& method) {
   const std::string name = method.empty() ? "forward" : method;
   const c10::DeviceType device = isCuda ? c10::kCUDA : c10::kCPU;
   const auto kernelOf = flags.backward ? wholeBackwardKernel : wholeKernel;
-  const kernel::Kernel kernel = flags.format == "graph" ? kernel::Kernel() : kernelOf(module, name, arguments, dims, device);
+  const kernel::Kernel kernel =
+      flags.format == "graph" ? kernel::Kernel() : kernelOf(module, name, arguments, dims, device);
   const std::string text = flags.format == "graph"    ? typedGraphText(module, name, arguments, dims, device)
                            : flags.format == "kernel" ? kernel::print(kernel::optimise(kernel))
                                                       : (isCuda ? textForCuda : textForCpu)(kernel, flags);

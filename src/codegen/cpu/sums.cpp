@@ -1,5 +1,5 @@
-// The part of Memory that adds to a Sum. A thread has a copy of its own, so nothing here is atomic, and the order of the
-// additions is fixed.
+// The part of Memory that adds to a Sum. A thread has a copy of its own, so nothing here is atomic, and the order of
+// the additions is fixed.
 #include "codegen/cpu/memory.h"
 
 namespace cfopt::codegen {

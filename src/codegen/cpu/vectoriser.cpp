@@ -86,10 +86,11 @@ void Vectoriser::emitPure(const Instruction& instruction) {
   }
   // LLVM folds the arithmetic on an offset into an address only if it knows that nothing overflows.
   auto* arithmetic = llvm::dyn_cast<llvm::BinaryOperator>(result[0]);
-  const bool isOffset = type == Type::I32 && (instruction.op == Op::Add || instruction.op == Op::Mul) && !varies(result);
+  const bool isOffset =
+      type == Type::I32 && (instruction.op == Op::Add || instruction.op == Op::Mul) && !varies(result);
   const auto isSmall = [&](kernel::Value value) { return facts_.ranges.of(value).within(0, INT32_MAX / 2); };
-  if (arithmetic != nullptr && isOffset && isSmall(instruction.results[0]) && llvm::all_of(instruction.operands, isSmall) &&
-      llvm::isa<llvm::OverflowingBinaryOperator>(arithmetic)) {
+  if (arithmetic != nullptr && isOffset && isSmall(instruction.results[0]) &&
+      llvm::all_of(instruction.operands, isSmall) && llvm::isa<llvm::OverflowingBinaryOperator>(arithmetic)) {
     arithmetic->setHasNoSignedWrap();
     arithmetic->setHasNoUnsignedWrap();
   }

@@ -54,7 +54,8 @@ class Hoister {
     bool movable = true;
     std::map<int, int> stores;
     forEachWithin(instruction, [&](const Instruction& inner) {
-      movable &= inner.op != Op::Check && inner.op != Op::Highest && (inner.op != Op::Loop || facts_.definitions.fixedTrips(inner)) &&
+      movable &= inner.op != Op::Check && inner.op != Op::Highest &&
+                 (inner.op != Op::Loop || facts_.definitions.fixedTrips(inner)) &&
                  (!isAccess(inner) || facts_.ranges.isInBounds(inner));
       if (inner.op == Op::Store) ++stores[bufferOf(inner)];
     });

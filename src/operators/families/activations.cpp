@@ -70,7 +70,7 @@ Rows activationRows() {
   const Derivative outside = slope([=](D x) { return select(abs(x[0]) <= bound(x, 1), 0, x.g); });
   const auto inverseOfAlpha = [](X x) { return 1 / x.call[1].toScalar().toDouble(); };
   return {
-      {"relu", kSimple, unary([](Expr x) { return select(x < 0, 0, x); }),
+      {"relu", kSimple | kSavesResult, unary([](Expr x) { return select(x < 0, 0, x); }),
        slope([](D x) { return select(x.y <= 0, 0, x.g); })},
       {"relu6", kElementwise, unary([](Expr x) { return min(max(x, 0), 6); }),
        slope([=](D x) { return inside(x, 0, 6); })},
@@ -88,7 +88,8 @@ Rows activationRows() {
       {"hardshrink", kElementwise, elementwise(1, [=](X x) { return select(abs(x[0]) <= bound(x, 1), 0, x[0]); }),
        outside},
       {"softshrink", kElementwise, elementwise(1, softshrink), outside},
-      {"sigmoid", kSimple | kSlow, unary(sigmoid, kTranscendental), slope([](D x) { return x.g * (1 - x.y) * x.y; })},
+      {"sigmoid", kSimple | kSlow | kSavesResult, unary(sigmoid, kTranscendental),
+       slope([](D x) { return x.g * (1 - x.y) * x.y; })},
       {"log_sigmoid", kElementwise | kSlow, smooth([](X x) { return min(x[0], 0) - log1p(exp(-abs(x[0]))); }),
        smoothSlope(logSigmoidSlope)},
       {"silu", kElementwise | kSlow, smooth([](X x) { return x[0] / (1 + exp(-x[0])); }),
@@ -101,7 +102,8 @@ Rows activationRows() {
        smoothSlope([](D x) { return exponentialUnitSlope(x, x.parameter(1), x.parameter(2), x.parameter(3)); })},
       {"selu", kElementwise | kSlow, smooth([=](X x) { return exponentialUnit(x[0], kSeluAlpha, kSeluScale, 1); }),
        smoothSlope([=](D x) { return exponentialUnitSlope(x, kSeluAlpha, kSeluScale, 1); })},
-      {"celu", kElementwise | kSlow, smooth([=](X x) { return exponentialUnit(x[0], x.parameter(1), 1, inverseOfAlpha(x)); }),
+      {"celu", kElementwise | kSlow,
+       smooth([=](X x) { return exponentialUnit(x[0], x.parameter(1), 1, inverseOfAlpha(x)); }),
        smoothSlope([=](D x) { return exponentialUnitSlope(x, x.parameter(1), 1, inverseOfAlpha(x)); })},
       // In a kernel it can only be off, and so a view.
       {"dropout", kMaybeView | kViews, emitView},

@@ -27,5 +27,6 @@ Rows indexingRows();
 Rows reductionRows();
 Rows orderRows();
 Rows matrixRows();
+Rows lossRows();
 
 }  // namespace cfopt::forms

@@ -118,7 +118,8 @@ void reverseIndexPut(Pullback& back) {
   if (const auto values = back.target("values"))
     selection.forEachPart(*values, [&](const View& chosen, const View& part) { back.code().add(part, chosen); });
   if (!back.call.flag("accumulate"))
-    selection.forEachPart(back.call.view("values"), [&](const View& chosen, const View&) { back.code().fill(chosen, 0); });
+    selection.forEachPart(back.call.view("values"),
+                          [&](const View& chosen, const View&) { back.code().fill(chosen, 0); });
   back.passOn();
 }
 
@@ -168,7 +169,8 @@ void reverseIndexUpdate(Pullback& back, bool accumulates) {
     });
   }
   if (!accumulates)
-    forEachIndexedSlice(back.call, back.gradient, false, [&](const View& slice, int64_t, Expr) { back.code().fill(slice, 0); });
+    forEachIndexedSlice(back.call, back.gradient, false,
+                        [&](const View& slice, int64_t, Expr) { back.code().fill(slice, 0); });
   back.passOn();
 }
 
@@ -228,7 +230,8 @@ void reverseScatter(Pullback& back, bool accumulates) {
                       [&](const Index& index, const Index& place) { source->add(index, gradient.load(place)); });
   }
   if (!accumulates)
-    forEachNamedPlace(back.call, gradient, [&](const Index&, const Index& place) { gradient.store(place, back.code().index(0)); });
+    forEachNamedPlace(back.call, gradient,
+                      [&](const Index&, const Index& place) { gradient.store(place, back.code().index(0)); });
   back.passOn();
 }
 
@@ -345,7 +348,10 @@ Rows indexingRows() {
        [](Pullback& back) { reverseScatter(back, false); }, kIndices},
       {"scatter_add", kWrite, [](Call& call) { emitScatter(call, true); },
        [](Pullback& back) { reverseScatter(back, true); }, kIndices},
-      {"take", kRearranges | kSavesOperands, "def take(x: Tensor, index: Tensor): return x.reshape(-1)[index]", {},
+      {"take",
+       kRearranges | kSavesOperands,
+       "def take(x: Tensor, index: Tensor): return x.reshape(-1)[index]",
+       {},
        kIndices},
       {"embedding", kLinear, kEmbedding, {}, kIndices},
       {"one_hot", kNoGradient | kShapeFromData, emitOneHot, {}, {Guard::Index, "self"}},

@@ -51,7 +51,10 @@ View withRank(View view, int64_t rank) {
 /// The views of torch.matmul, as batches of matrices of one rank.
 struct Product {
   Product(View result, View first, View second, View added)
-      : out(std::move(result)), left(std::move(first)), right(std::move(second)), addend(withRank(std::move(added), out.rank())) {
+      : out(std::move(result)),
+        left(std::move(first)),
+        right(std::move(second)),
+        addend(withRank(std::move(added), out.rank())) {
     if (right.rank() == 1) {
       for (View* view : {&right, &out, &addend}) *view = view->unsqueeze(view->rank());
     }
@@ -74,8 +77,10 @@ void multiply(Code& code, const Product& product, Finish finish = {}) {
   const int64_t rank = product.out.rank();
   const Views operands{product.out, product.left, product.right, product.addend};
   forEachLine(code, operands, {rank - 2, rank - 1}, kPlain, [&](Views matrices) {
-    // The accumulators run along the longer side of the result.
-    if (matrices[0].sizes[0] > matrices[0].sizes[1]) {
+    // The accumulators run along the longer side of the result. A matrix that is added to is walked as it lies.
+    const View& out = matrices[0];
+    const bool followsMemory = !finish && std::min(out.sizes[0], out.sizes[1]) >= kAccumulators;
+    if (followsMemory ? out.strides[0] < out.strides[1] : out.sizes[0] > out.sizes[1]) {
       for (View& matrix : matrices) matrix = matrix.transpose(0, 1);
       std::swap(matrices[1], matrices[2]);
     }
@@ -150,7 +155,8 @@ void reverseAddProduct(Pullback& back) {
 }
 
 /// Hands each element of the cross product of `left` and `right` to View::store or View::add of `out`.
-void cross(Call& call, const View& out, const View& left, const View& right, void (View::*put)(const Index&, Expr) const) {
+void cross(Call& call, const View& out, const View& left, const View& right,
+           void (View::*put)(const Index&, Expr) const) {
   const at::DimVector sizes = call.view(0).sizes;
   const int64_t dim = call.has("dim") ? call.dim(out.rank()) : std::ranges::find(sizes, 3) - sizes.begin();
   forEachLine(call.code(), {out, left, right}, {dim}, kPlain, [&](const Views& lines) {
@@ -262,7 +268,8 @@ void reverseDeterminant(Pullback& back) {
   const View inverse = back.code().scratch(matrix.sizes, matrix.dtype);
   back.code().require(invertInto(back.code(), inverse, transposed(matrix)));
   const Expr scale = back.gradient.load() * back.result().load();
-  back.code().forEach(matrix.sizes, kPlain, [&](const Index& index) { target.add(index, scale * inverse.load(index)); });
+  back.code().forEach(matrix.sizes, kPlain,
+                      [&](const Index& index) { target.add(index, scale * inverse.load(index)); });
 }
 
 void emitInverse(Call& call) {
@@ -296,9 +303,9 @@ void reverseSolve(Pullback& back) {
 Rows matrixRows() {
   constexpr Guard kSquare{Guard::Matrix, "self A input"};
   return {
-      {"matmul mm mv bmm", kBilinear | kSlow, emitProduct, reverseProduct},
-      {"dot vdot", kReducesAll | kSlow, emitProduct, reverseProduct},
-      {"linear", kBilinear | kSlow, emitLinear, reverseLinear},
+      {"matmul mm mv bmm", kBilinear | kSlow | kMultiplies, emitProduct, reverseProduct},
+      {"dot vdot", kReducesAll | kSlow | kMultiplies, emitProduct, reverseProduct},
+      {"linear", kBilinear | kSlow | kMultiplies, emitLinear, reverseLinear},
       {"addmm addmv baddbmm", kSlow, emitAddProduct, reverseAddProduct},
       {"outer", 0, "def outer(a: Tensor, b: Tensor): return a.unsqueeze(1) * b"},
       {"cross linalg_cross", 0, emitCross, reverseCross},

@@ -54,7 +54,8 @@ void reverseExtreme(Pullback& back) {
   if (back.call.node()->outputs().size() == 1) return ofReduction(evenly)(back);
   const View target = back.target(0)->atLeast1d();
   const Dims dims = dimsOf(back.call, target.rank());
-  const Views views{target, withDimsKept(back.gradient, dims, target.rank()), withDimsKept(back.result(1), dims, target.rank())};
+  const Views views{target, withDimsKept(back.gradient, dims, target.rank()),
+                    withDimsKept(back.result(1), dims, target.rank())};
   forEachLine(back.code(), views, dims, kPlain, [&](const Views& lines) {
     lines[0].add({back.code().checkedIndex(lines[2].load(), lines[0].numel(), false)}, lines[1].load());
   });

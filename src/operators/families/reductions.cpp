@@ -188,19 +188,19 @@ KernelForm scan(Op op) {
 /// Visits the lines of the first argument, its target, the result and the gradient.
 void forEachLineBack(Pullback& back, int64_t weight, c10::function_ref<void(const Views&)> visit) {
   const Views views{back.call.view(0), *back.target(0), back.result(), back.gradient};
-  forEachLine(back.code(), views, dimsOf(back.call, views[0].rank()), weight, [&](const Views& lines) {
-    visit(c10::fmap(lines, [](const View& line) { return line.atLeast1d(); }));
-  });
+  forEachLine(back.code(), views, dimsOf(back.call, views[0].rank()), weight,
+              [&](const Views& lines) { visit(c10::fmap(lines, [](const View& line) { return line.atLeast1d(); })); });
 }
 
 void reverseRunningSum(Pullback& back) {
   forEachLineBack(back, kPlain, [&](const Views& lines) {
-    back.code().fold(lines[0].sizes, kPlain, {back.code().literal(Type::F64, 0)}, [&](const Index& step, const Exprs& later) {
-      const Index index{lines[0].numel() - 1 - step[0]};
-      const Expr total = later[0] + lines[3].load(index).to(Type::F64);
-      lines[1].add(index, total);
-      return Exprs{total};
-    });
+    back.code().fold(lines[0].sizes, kPlain, {back.code().literal(Type::F64, 0)},
+                     [&](const Index& step, const Exprs& later) {
+                       const Index index{lines[0].numel() - 1 - step[0]};
+                       const Expr total = later[0] + lines[3].load(index).to(Type::F64);
+                       lines[1].add(index, total);
+                       return Exprs{total};
+                     });
   });
 }
 
@@ -338,12 +338,6 @@ def bounded_norm(x: Tensor, dim: int, eps: float):
     norm = x.norm(2, dim, True)  # Autograd does not see the bound.
     return torch.where(norm < eps, norm - norm.detach() + eps, norm))";
 
-constexpr const char* kMeanSquaredError = R"(
-def mse_loss(a: Tensor, b: Tensor, reduction: int):
-    return reduced_loss((a - b).square(), reduction)
-def reduced_loss(losses: Tensor, reduction: int):
-    return losses if reduction == 0 else losses.mean() if reduction == 1 else losses.sum())";
-
 }  // namespace
 
 Rows reductionRows() {
@@ -367,19 +361,24 @@ Rows reductionRows() {
       {"all", kPredicate | kReducesAll, all},
       {"_is_any_true", kGivesMask | kNoGradient, any},
       {"_is_all_true", kGivesMask | kNoGradient, all},
-      {"amax", kReducesAll, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Max); }), ofReduction(extremeGradient)},
-      {"amin", kReducesAll, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Min); }), ofReduction(extremeGradient)},
+      {"amax", kReducesAll, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Max); }),
+       ofReduction(extremeGradient)},
+      {"amin", kReducesAll, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Min); }),
+       ofReduction(extremeGradient)},
       {"var", kReducesAll | kSlow, reduction(varianceOf), ofReduction(varianceGradient)},
-      {"std", kSingular | kReducesAll | kSlow, reduction([](L x) { return sqrt(varianceOf(x)); }), ofReduction(deviationGradient)},
+      {"std", kSingular | kReducesAll | kSlow, reduction([](L x) { return sqrt(varianceOf(x)); }),
+       ofReduction(deviationGradient)},
       {"norm frobenius_norm linalg_vector_norm", kSingular | kReducesAll | kSlow, reduction(vectorNorm), ofNorm},
       {"linalg_norm", kSingular | kReducesAll | kSlow, reduction(linalgNorm), ofNorm},
       {"logsumexp", kSlow, reduction(logSumExp, kCostly),
        ofReduction([](R r) { return [=](Expr x) { return r.g * exp(x - r.y); }; }, kCostly)},
-      {"cumsum", 0, scan(Op::Add), reverseRunningSum},
+      {"cumsum", kSavesResult, scan(Op::Add), reverseRunningSum},
       {"cumprod", 0, scan(Op::Mul), reverseRunningProduct},
       {"diff", 0, kDifference},
-      {"softmax _softmax", kSlow, [](Call& call) { emitSoftmax(call, false); }, [](Pullback& back) { reverseSoftmax(back, false); }},
-      {"log_softmax _log_softmax", kSlow, [](Call& call) { emitSoftmax(call, true); }, [](Pullback& back) { reverseSoftmax(back, true); }},
+      {"softmax _softmax", kSlow | kSavesResult, [](Call& call) { emitSoftmax(call, false); },
+       [](Pullback& back) { reverseSoftmax(back, false); }},
+      {"log_softmax _log_softmax", kSlow | kSavesResult, [](Call& call) { emitSoftmax(call, true); },
+       [](Pullback& back) { reverseSoftmax(back, true); }},
       {"layer_norm", kSlow, [](Call& call) { Normalisation(call, true).emit(); },
        [](Pullback& back) { Normalisation(back.call, true).reverse(back); }},
       {"native_layer_norm", 0, kNativeLayerNorm},
@@ -388,11 +387,6 @@ Rows reductionRows() {
       {"batch_norm", 0, kBatchNorm},
       {"dist", 0, "def dist(a: Tensor, b: Tensor, p: float): return (a - b).norm(p)"},
       {"cosine_similarity", 0, kCosineSimilarity},
-      {"mse_loss", 0, kMeanSquaredError},
-      {"l1_loss", 0,
-       "def l1_loss(a: Tensor, b: Tensor, reduction: int): return reduced_loss((a - b).abs(), reduction)"},
-      {"nll_loss nll_loss_nd nll_loss2d cross_entropy_loss multi_margin_loss", 0, {}, {}, {Guard::Index, "target"}},
-      {"binary_cross_entropy", 0, {}, {}, {Guard::Probability, "self target"}},
   };
 }
 

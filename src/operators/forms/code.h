@@ -12,9 +12,9 @@ namespace cfopt::forms {
 
 /// Past these, an operator is better left to ATen. They count elements for one sample.
 struct Limits {
-  int64_t elements;  // Of one result.
-  int64_t work;      // Inner steps of one operator.
-  int64_t memory;    // Of all results.
+  int64_t elements;         // Of one result.
+  int64_t work;             // Inner steps of one operator.
+  int64_t memory;           // Of all results.
   int64_t values = 60'000;  // In the kernel, which bounds the time that compiling takes.
 };
 

@@ -11,7 +11,8 @@ namespace cfopt::translate {
 
 class Adjoints {
  public:
-  Adjoints(Translator& translator, const Reach& reach) : translator_(translator), code_(translator.code()), reach_(reach) {}
+  Adjoints(Translator& translator, const Reach& reach)
+      : translator_(translator), code_(translator.code()), reach_(reach) {}
 
   /// Lets the gradient of an input add up in a Sum.
   void sumInto(const Value* input, const forms::View& sum);

@@ -8,8 +8,8 @@
 namespace cfopt::translate {
 namespace {
 
-BackwardTranslation writeBackward(const TypedGraph& typed, const Signature& signature, const std::vector<bool>& isWanted,
-                                  const Settings& settings) {
+BackwardTranslation writeBackward(const TypedGraph& typed, const Signature& signature,
+                                  const std::vector<bool>& isWanted, const Settings& settings) {
   const Graph& graph = *typed.graph;
   BackwardTranslation result{.gradients = std::vector<BackwardTranslation::Gradient>(graph.inputs().size())};
   const forms::Limits limits = limitsFor(settings.size, /*goesBack=*/true);

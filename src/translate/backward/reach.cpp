@@ -11,7 +11,8 @@ Often onEitherPath(Often a, Often b) {
 
 }  // namespace
 
-Reach::Reach(const Nodes& nodes, ActiveValues active, const std::vector<const Value*>& given) : active_(std::move(active)) {
+Reach::Reach(const Nodes& nodes, ActiveValues active, const std::vector<const Value*>& given)
+    : active_(std::move(active)) {
   Reached reached;
   for (const Value* value : given) raise(reached, value, Often::Always);
   visit(nodes, reached);
@@ -74,8 +75,8 @@ void Reach::visitLoop(const Node* node, Reached& reached) {
     inside = visit(body, assumed);
     for (size_t i = 1; i < given.size(); ++i) given[i] = onEitherPath(given[i], of(body->inputs()[i]));
   }
-  const bool isEntered = torch::jit::constant_as<int64_t>(node->input(0)) > 0 &&
-                         torch::jit::constant_as<bool>(node->input(1)) == true;
+  const bool isEntered =
+      torch::jit::constant_as<int64_t>(node->input(0)) > 0 && torch::jit::constant_as<bool>(node->input(1)) == true;
   for (size_t i = 1; i < given.size(); ++i) {
     raise(reached, node->input(i + 1), isEntered ? of(body->inputs()[i]) : given[i]);
     inside.erase(body->inputs()[i]);

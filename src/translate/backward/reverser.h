@@ -15,8 +15,8 @@ class Reverser {
   Reverser(Translator& translator, const Reach& reach, Adjoints& adjoints)
       : translator_(translator), code_(translator.code()), reach_(reach), adjoints_(adjoints) {}
 
-  /// What the nodes take from outside must be bound. `seed` adds the first gradients, once they have run. A loop's body has
-  /// that loop's `tape`. Throws Refusal.
+  /// What the nodes take from outside must be bound. `seed` adds the first gradients, once they have run. A loop's body
+  /// has that loop's `tape`. Throws Refusal.
   void reverse(const Nodes& nodes, c10::function_ref<void()> seed, const Tape* tape = nullptr);
 
   /// One line for each tape.

@@ -24,7 +24,9 @@ constexpr int64_t kLongestStretch = 4096;
 at::Tensor modelOfVariable(const Value* variable) {
   if (isTensor(variable)) return standInFor(variable);
   const c10::TypeKind kind = variable->type()->kind();
-  return at::empty({}, kind == c10::TypeKind::BoolType ? at::kBool : kind == c10::TypeKind::IntType ? at::kLong : at::kDouble);
+  return at::empty({}, kind == c10::TypeKind::BoolType  ? at::kBool
+                       : kind == c10::TypeKind::IntType ? at::kLong
+                                                        : at::kDouble);
 }
 
 bool isWorthKeeping(const Node* node) {
@@ -33,8 +35,7 @@ bool isWorthKeeping(const Node* node) {
 
 }  // namespace
 
-Tape::Tape(Translator& translator, const Node* loop)
-    : translator_(translator), code_(translator.code()), loop_(loop) {
+Tape::Tape(Translator& translator, const Node* loop) : translator_(translator), code_(translator.code()), loop_(loop) {
   std::vector<const Value*> kept = loop->outputs().vec();
   for (const Node* node : loop->blocks()[0]->nodes()) {
     if (isWorthKeeping(node)) kept.push_back(node->output());
@@ -42,7 +43,8 @@ Tape::Tape(Translator& translator, const Node* loop)
   const int64_t bytes = translator.device() == at::kCPU ? kRingBytesOnCpu : kRingBytesOnGpu;
   int64_t tripBytes = 1;
   for (const Value* value : kept) tripBytes += static_cast<int64_t>(modelOfVariable(value).nbytes());
-  const uint64_t affordable = std::bit_floor<uint64_t>(std::clamp(bytes / tripBytes, kShortestStretch, kLongestStretch));
+  const uint64_t affordable =
+      std::bit_floor<uint64_t>(std::clamp(bytes / tripBytes, kShortestStretch, kLongestStretch));
   const uint64_t most = std::max<int64_t>(torch::jit::constant_as<int64_t>(loop->input(0)).value_or(INT64_MAX), 1);
   stretch_ = static_cast<int64_t>(std::bit_ceil(std::min(most, affordable)));
   ring_ = reserve(stretch_);
@@ -64,7 +66,8 @@ Tape::Slots Tape::reserve(int64_t count) const {
 }
 
 void Tape::store(const forms::View& slots, Expr slot, const IValue& value) const {
-  code_.copy(slots.select(0, slot), value.isTensor() ? code_.locate(value.toTensor()) : forms::View::of(code_.number(value)));
+  code_.copy(slots.select(0, slot),
+             value.isTensor() ? code_.locate(value.toTensor()) : forms::View::of(code_.number(value)));
 }
 
 IValue Tape::load(const forms::View& slots, Expr slot, const Value* typed) const {
@@ -80,7 +83,8 @@ void Tape::store(const Slots& slots, Expr slot, const Stack& variables) const {
 }
 
 Stack Tape::load(const Slots& slots, Expr slot) const {
-  return c10::fmap(loop_->outputs(), [&](const Value* variable) { return load(slots[variable->offset()], slot, variable); });
+  return c10::fmap(loop_->outputs(),
+                   [&](const Value* variable) { return load(slots[variable->offset()], slot, variable); });
 }
 
 Expr Tape::ringSlot(Expr trip) const {
@@ -95,7 +99,8 @@ Expr Tape::checkpointSlot(Expr trip) const {
 
 void Tape::note(Expr trip, const Stack& variables) const {
   store(ring_, ringSlot(trip), variables);
-  if (checkpointCount_ > 0) code_.when(ringSlot(trip) == 0, [&] { store(checkpoints_, checkpointSlot(trip), variables); });
+  if (checkpointCount_ > 0)
+    code_.when(ringSlot(trip) == 0, [&] { store(checkpoints_, checkpointSlot(trip), variables); });
 }
 
 void Tape::noteResult(Expr trip, const Node* node) const {
@@ -118,7 +123,8 @@ void Tape::refill(Expr end) const {
   Stack inputs = load(checkpoints_, checkpointSlot(start));
   inputs.insert(inputs.begin(), {forms::numberFrom(min(trips_, end) - start), true});
   const auto watch = [&](Expr trip, const Stack& variables) { note(trip, variables); };
-  translator_.translateLoop(loop_, inputs, {watch, [&](Expr trip, const Node* node) { noteResult(trip, node); }, start});
+  translator_.translateLoop(loop_, inputs,
+                            {watch, [&](Expr trip, const Node* node) { noteResult(trip, node); }, start});
 }
 
 // Samples that run together go back in step, so that they use the same slot.
@@ -144,7 +150,8 @@ void Tape::restore(const Node* node) const {
   // A derivative may want the same number, as that of sin(x) does the cos(x) beside it.
   if (has(node, kElementwise) && Translator::isScalar(result)) {
     translator_.translate(node);
-    code_.builder().equate(translator_.scalarOf(translator_.valueOf(result)).value(), translator_.scalarOf(kept).value());
+    code_.builder().equate(translator_.scalarOf(translator_.valueOf(result)).value(),
+                           translator_.scalarOf(kept).value());
   }
   translator_.bind(result, kept);
 }

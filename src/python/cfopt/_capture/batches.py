@@ -10,7 +10,7 @@ import torch
 
 from .. import _trees
 from .._errors import Error
-from . import raising, results
+from . import raising, results, tensors
 from .inputs import Sample
 
 
@@ -53,11 +53,11 @@ class Batch:
     def on_copies(self) -> Iterator[Callable[[int], tuple[Any, ...]]]:
         """As `sample`, but the writes reach the batch at the end. Autograd has one history for the whole batch, and
         would take one sample's write for a part of the next."""
-        memories = [each.untyped_storage()._cdata for each in _trees.leaves_of(self._args) if torch.is_tensor(each)]
+        memories = [tensors.memory_key(each) for each in _trees.leaves_of(self._args) if torch.is_tensor(each)]
         copies: list[tuple[torch.Tensor, int, int, torch.Tensor]] = []
 
         def copy(tensor: torch.Tensor, dim: int, position: int) -> torch.Tensor:
-            if memories.count(tensor.untyped_storage()._cdata) > 1:
+            if memories.count(tensors.memory_key(tensor)) > 1:
                 return tensor.select(dim, position)
             copies.append((tensor, dim, position, tensor.select(dim, position).clone()))
             return copies[-1][-1]
@@ -66,7 +66,7 @@ class Batch:
             yield lambda position: self._mapped(lambda tensor, dim: copy(tensor, dim, position))
         finally:
             for tensor, dim, position, own in copies:
-                if own._version > 0:
+                if own._version > 0 or not own.equal(tensor.select(dim, position)):  # `.data` has a count of its own.
                     with torch.set_grad_enabled(own.grad_fn is None or own.grad_fn.name() != "CloneBackward0"):
                         tensor.select(dim, position).copy_(own)
 

@@ -44,7 +44,7 @@ def capture(results: list[Any], inputs: list[Any], saved: list[Any], key: int, _
         for position, (each, kind) in enumerate(zip(saved, kinds, strict=True), len(results)):
             if kind != "Tensor":
                 each.fill_(position + offset)
-        context, outputs = application.rebuild(saved)
+        context, outputs, _ = application.rebuild(saved)
         gradients = all_gradients(outputs, application.places, results, torch.zeros_like)
         return application.kind, context, gradients, application.inputs, inputs
 

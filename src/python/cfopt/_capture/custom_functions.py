@@ -36,6 +36,11 @@ def apply(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return natives.settled(args, {}, lambda *known: _apply(kind, known))
 
 
+def refuse_in_forward_mode(name: str) -> None:
+    if now.inputs.entry(vars(forward_ad), "_current_level", forward_ad._current_level, may_vary=False) >= 0:
+        refuse(f"`{name}` is applied under forward-mode autograd", "Call the model itself for that")
+
+
 def _needs_gradient(value: Any) -> Gradient:
     if not isinstance(value, torch.Tensor) or not torch.is_grad_enabled():
         return Gradient.NO
@@ -50,8 +55,7 @@ def _is_followed(value: Any) -> bool:
 def _apply(kind: Any, args: tuple[Any, ...]) -> Any:
     if any(isinstance(each, torch.Tensor) and tensors.is_wrapper(each) for each in args):
         refuse(f"`{kind.__name__}` is applied under a transform of torch.func", "Use torch.autograd.grad")
-    if now.inputs.entry(vars(forward_ad), "_current_level", forward_ad._current_level, may_vary=False) >= 0:
-        refuse(f"`{kind.__name__}` is applied under forward-mode autograd", "Call the model itself for that")
+    refuse_in_forward_mode(kind.__name__)
     needs = tuple(bool(_needs_gradient(each)) or _is_followed(each) for each in args)
     context = calls.call(plain.Context, needs)
     result = calls.call(plain.forward_of, kind, context, args)
@@ -164,7 +168,7 @@ class Application:
         self, given: set[int], gradients: list[torch.Tensor], inputs: list[torch.Tensor], saved: list[torch.Tensor]
     ) -> list[Any]:
         """For one sample. It gives zeros for None, and notes in `given` where it has had no need to."""
-        context, outputs = self.rebuild(saved)
+        context, outputs, _ = self.rebuild(saved)
         found = self.kind.backward(context, *all_gradients(outputs, self.places, gradients, torch.zeros_like))
         found = found if isinstance(found, tuple) else (found,)
         if len(found) < len(context.needs_input_grad):
@@ -177,8 +181,10 @@ class Application:
 
 
 def _with_operator(kind: Any, context: Any, args: tuple[Any, ...], outputs: list[Any], places: list[int]) -> list[Any]:
+    # An operand that differs by sample makes the backward run for each, even where all the others are shared.
+    marks = tuple(calls.call(plain.nothing_of, each.tensor) for each in list(now.inputs.samples.values())[:1])
     saved, rebuild = callbacks.as_tensors(
-        (context, tuple(None if i in places else each for i, each in enumerate(outputs)))
+        (context, tuple(None if i in places else each for i, each in enumerate(outputs)), marks)
     )
     results = [tensors.entry_of(outputs[i]).value for i in places]
     inputs = [i for i, each in enumerate(args) if _needs_gradient(each)]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import calls, graph, natives, plain, tensors
+from . import calls, custom_functions, graph, natives, plain, tensors
 from .session import now, restart_with
 from .tensors import Gradient
 
@@ -21,6 +21,7 @@ def applies_to(function: types.FunctionType) -> bool:
 
 
 def call(transformed: types.FunctionType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    custom_functions.refuse_in_forward_mode("torch.func.grad")
     restart_with(records=True)
     cells = dict(zip(transformed.__code__.co_freevars, transformed.__closure__ or (), strict=True))
     function, argnums, has_aux = (

@@ -74,7 +74,9 @@ class CapturedFunction:
                 "the program cannot run as one kernel: it changes Python objects that the samples share. "
                 "Change that, or leave out fullkernel"
             )
-        single = self._single = self._single or CapturedFunction(self._request.model, self._request.method, self._options, None)
+        single = self._single = self._single or CapturedFunction(
+            self._request.model, self._request.method, self._options, None
+        )
         batch = self._batch(args)
         with batch.on_copies() if writes_copies else contextlib.nullcontext(batch.sample) as sample:
             return batch.one_by_one(lambda position: single.call(sample(position), kwargs), self._batching[2])

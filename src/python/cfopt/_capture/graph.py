@@ -56,7 +56,18 @@ class Block:
 
 
 class Node:
-    __slots__ = ("attribute", "block", "blocks", "draws", "has_effect", "inputs", "is_checked", "kind", "outputs", "place")
+    __slots__ = (
+        "attribute",
+        "block",
+        "blocks",
+        "draws",
+        "has_effect",
+        "inputs",
+        "is_checked",
+        "kind",
+        "outputs",
+        "place",
+    )
 
     def __init__(self, kind: str, inputs: Sequence[Operand], types: Sequence[Any] = (), blocks: int = 0) -> None:
         """Appends it to the current block."""

@@ -489,6 +489,10 @@ def forward_of(kind: Any, context: Context, args: tuple[Any, ...]) -> Any:
         return results
 
 
+def nothing_of(tensor: Any) -> Any:
+    return tensor.detach().unsqueeze(0)[:0].clone()
+
+
 def backward_of(kind: Any, context: Context, gradients: list[Any], places: list[int], inputs: list[Any]) -> Any:
     """The gradients of `inputs`, which stand at `places` among the arguments."""
     found = kind.backward(context, *[None if each is None else each.clone() for each in gradients])

@@ -57,6 +57,7 @@ class Program:
         self._reseated = [places[each] for each in now.tensors.reseated_inputs if each in places]
         self._trained = [places[each] for each in now.tensors.trained_inputs if each in places]
         self._is_plain = not (is_under_autocast or self._reseated or self._trained or now.hints.records)
+        self._differentiates, self._written = "differentiates" in now.scratch, [place for place, _ in written]
         self._records = now.scratch["may record"]
         self._failure = raising.Failure(errors, written, has_effects)
 
@@ -82,6 +83,14 @@ class Program:
             found[place].data = found[place].data.clone()
         for place in self._trained:
             found[place].requires_grad_()
+        if self._differentiates and torch.is_inference_mode_enabled():
+            with torch.inference_mode(False):
+                copies = [each.clone() if torch.is_tensor(each) and each.is_inference() else each for each in found]
+                outputs = self._run_with_care(tuple(copies))
+            for place in self._written:
+                if copies[place] is not found[place]:
+                    found[place].copy_(copies[place])
+            return outputs
         with torch._C._DisableAutocast(), torch.set_grad_enabled(self._records):  # The graph has the casts.
             return self.native.call_captured(found[self._first_input :])
 

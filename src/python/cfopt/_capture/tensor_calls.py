@@ -304,11 +304,17 @@ def _strides(function: Any, tensor: torch.Tensor, *args: Any, **kwargs: Any) -> 
 
 def _contiguous(_: Any, tensor: torch.Tensor, memory_format: Any = torch.contiguous_format) -> Any:
     entry = tensors.entry_of(tensor)
-    if entry.needs_gradient() and now.scratch["may record"] and not torch.is_grad_enabled():
-        # Only a copy loses the history.
-        is_usual = memory_format == torch.contiguous_format
-        is_laid_out = _strides(torch.Tensor.is_contiguous, tensor, **({} if is_usual else {"memory_format": memory_format}))
-        return paths.branch(is_laid_out, lambda: tensor, lambda: calls.call(torch.clone, tensor, memory_format=memory_format))
+    if entry.needs_gradient() and now.scratch["may record"] and not torch.is_grad_enabled() and not now.is_stored:
+        # Only a copy loses the history. The stand-in of a sample is contiguous, whatever the sample is.
+        now.inputs.reads_strides = True
+        samples = [each.batch.select(each.dim, 0) for each in now.inputs.samples.values() if each.batch.numel()]
+        if entry.has_loose_strides or entry.shapes is not None or not all(each.is_contiguous() for each in samples):
+            is_laid_out = Number(graph.emit("aten::is_contiguous", "bool", entry.value, memory_format))
+        else:
+            is_laid_out = entry.stand_in.is_contiguous(memory_format=memory_format)
+        return paths.branch(
+            is_laid_out, lambda: tensor, lambda: calls.call(torch.clone, tensor, memory_format=memory_format)
+        )
     return record_call(aten.contiguous.default, (tensor,), {"memory_format": memory_format})
 
 

@@ -80,9 +80,12 @@ class Tensors:
         return sum(each.born < time for each in self.lost_constants)
 
 
+def memory_key(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage()._cdata if torch._C._has_storage(tensor) else tensor._cdata
+
+
 def memory_of(tensor: torch.Tensor) -> Memory:
-    key = tensor.untyped_storage()._cdata if torch._C._has_storage(tensor) else tensor._cdata
-    return now.tensors.memories.setdefault(key, Memory(now.heap.clock))
+    return now.tensors.memories.setdefault(memory_key(tensor), Memory(now.heap.clock))
 
 
 def is_wrapper(tensor: torch.Tensor) -> bool:
