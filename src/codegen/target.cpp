@@ -6,7 +6,6 @@
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Passes/PassBuilder.h>
-#include <llvm/Support/CommandLine.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 #include <llvm/TargetParser/Host.h>
@@ -30,8 +29,6 @@ const llvm::Target& lookUp(const llvm::Triple& triple) {
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
-    // By default, ordering the loads and stores of a long block takes time that is quadratic in them.
-    llvm::cl::ParseCommandLineOptions(2, std::array{"cf-opt", "-combiner-tokenfactor-inline-limit=32"}.data());
   });
   std::string problem;
   const llvm::Target* target = llvm::TargetRegistry::lookupTarget(triple, problem);

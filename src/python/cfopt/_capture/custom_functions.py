@@ -1,5 +1,5 @@
 """A custom autograd.Function. Its forward is captured like any other code. Its backward stays Python, which autograd
-calls through the operator cf::custom_backward. It is captured as well for a kernel, or if the program differentiates."""
+calls through the operator cf::custom_backward. A kernel, or a program that differentiates, captures it as well."""
 
 from __future__ import annotations
 
