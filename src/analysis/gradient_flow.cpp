@@ -48,6 +48,18 @@ std::vector<const Value*> namesBehind(const Value* value) {
   return {};
 }
 
+std::unordered_set<const Value*> closureOf(std::vector<const Value*> pending,
+                                           const std::function<std::vector<const Value*>(const Value*)>& next) {
+  std::unordered_set<const Value*> found;
+  while (!pending.empty()) {
+    const Value* value = pending.back();
+    pending.pop_back();
+    if (!isPythonNumber(value) && found.insert(value).second)
+      std::ranges::copy(next(value), std::back_inserter(pending));
+  }
+  return found;
+}
+
 std::vector<const Value*> operandsSavedBy(const Node* node, const ActiveValues& active) {
   if (node->kind() == cf::custom_backward) return {node->input(2)};
   if (has(node, kLinear | kViews | kSavesResult)) return {};
@@ -98,19 +110,17 @@ ActiveValues findActive(const Graph& graph, const std::vector<bool>& isTrained) 
 }
 
 std::vector<bool> findSavedInputs(const Graph& graph, const ActiveValues& active) {
-  std::vector<const Value*> pending;
-  for (const Value* value : active) {
-    const Node* node = makerOf(value);
-    if (node->kind() != prim::Param && !isControlFlow(node))
-      std::ranges::copy(operandsSavedBy(node, active), std::back_inserter(pending));
+  const auto isOperator = [](const Node* node) { return node->kind() != prim::Param && !isControlFlow(node); };
+  const auto sourcesOf = [&](const Value* value) {
+    if (!active.contains(value)) return std::vector<const Value*>();
+    return isOperator(makerOf(value)) ? gradientSources(value) : namesBehind(value);
+  };
+  std::vector<const Value*> operands;
+  for (const Value* value : closureOf(graph.outputs().vec(), sourcesOf)) {
+    if (active.contains(value) && isOperator(makerOf(value)))
+      std::ranges::copy(operandsSavedBy(makerOf(value), active), std::back_inserter(operands));
   }
-  std::unordered_set<const Value*> saved;
-  while (!pending.empty()) {
-    const Value* value = pending.back();
-    pending.pop_back();
-    if (!isPythonNumber(value) && saved.insert(value).second)
-      std::ranges::copy(namesBehind(value), std::back_inserter(pending));
-  }
+  const auto saved = closureOf(std::move(operands), namesBehind);
   return c10::fmap(graph.inputs(), [&](const Value* input) { return saved.contains(input); });
 }
 

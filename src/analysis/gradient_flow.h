@@ -25,7 +25,7 @@ ActiveValues findActive(const Nodes& nodes, ActiveValues trained);
 /// `isTrained` is by input.
 ActiveValues findActive(const Graph& graph, const std::vector<bool>& isTrained);
 
-/// By input: whether autograd would, on some path, save it for the backward pass.
+/// By input: whether autograd would, on some path, save it and need it in a backward pass.
 std::vector<bool> findSavedInputs(const Graph& graph, const ActiveValues& active);
 
 /// What a cf::gradient differentiates.

@@ -23,8 +23,9 @@ auto words(std::string_view text) {
 struct Table {
   Table() {
     using namespace forms;
-    for (const auto family : {arithmeticRows, logicRows, functionRows, activationRows, factoryRows, queryRows,
-                              movementRows, indexingRows, reductionRows, orderRows, matrixRows, lossRows}) {
+    for (const auto family :
+         {arithmeticRows, logicRows, functionRows, activationRows, factoryRows, queryRows, movementRows, indexingRows,
+          reductionRows, orderRows, matrixRows, storeRows, normalisationRows, linearSystemRows, lossRows}) {
       std::ranges::move(family(), std::back_inserter(rows));
     }
     for (const Operator& row : rows) {

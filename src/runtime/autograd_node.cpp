@@ -10,8 +10,6 @@ namespace {
 
 using torch::autograd::AutogradContext;
 
-constexpr int64_t kMaxCopiedElements = 1 << 16;
-
 /// What a node keeps besides the tensors, which autograd saves for it.
 struct Recording {
   GradientRequest request;
@@ -97,7 +95,7 @@ struct CompiledCall : torch::autograd::Function<CompiledCall> {
   }
 };
 
-Stack recordCall(GradientRequest request, const std::vector<size_t>& savedLeaves,
+Stack recordCall(GradientRequest request, const SavedLeaves& savedLeaves,
                  c10::function_ref<Stack(const Stack&)> forward, FirstOrder backward,
                  std::shared_ptr<const Rerun> rerun) {
   const Stack leaves = leavesOf(request.arguments);
@@ -111,8 +109,8 @@ Stack recordCall(GradientRequest request, const std::vector<size_t>& savedLeaves
   for (size_t i = 0; i < inputs.size(); ++i) {
     const size_t leaf = recording.inputLeaves[i];
     const bool mustBeCopied = std::ranges::count(written, leaf) > 0 || inputs[i].is_inference();
-    const bool isSaved = std::ranges::count(savedLeaves, leaf) > 0;
-    const bool isWorthCopying = inputs[i].numel() <= kMaxCopiedElements || (isBatchedLeaf(leaves[leaf]) && !isSaved);
+    const bool isSaved = savedLeaves && std::ranges::count(*savedLeaves, leaf) > 0;
+    const bool isWorthCopying = savedLeaves && (!isSaved || inputs[i].numel() <= kMaxCheaplyCopied);
     if (!mustBeCopied && !(isWorthCopying && isPlainMemory(inputs[i]) && !overlapsItself(inputs[i]))) continue;
     if (isSaved && !mustBeCopied) pass.watched.push_back(inputs[i]);
     inputs[i] = copyWithStrides(inputs[i], inputs[i].strides());
@@ -124,7 +122,7 @@ Stack recordCall(GradientRequest request, const std::vector<size_t>& savedLeaves
   return outputs;
 }
 
-Stack recordSteps(GradientRequest request, const std::vector<size_t>& savedLeaves,
+Stack recordSteps(GradientRequest request, const SavedLeaves& savedLeaves,
                   c10::function_ref<Stack(const Stack&)> forward, std::shared_ptr<const Rerun> rerun) {
   // By leaf: the two ends of the graph that autograd records inside the node.
   const auto starts = std::make_shared<std::map<size_t, at::Tensor>>(),

@@ -28,6 +28,14 @@ BackwardKernels::BackwardKernels(const Graph& source, const translate::Translati
   const Graph& graph = *typed_.graph;
   const ActiveValues active = findActive(graph, typed_.isTrained);
   isActive_ = c10::fmap(graph.outputs(), [&](const Value* output) { return active.contains(output); });
+  // The node around the steps of a batch has seen to their inputs. A single sample has no such node.
+  if (settings_.isStep && !settings_.isSingle) savedLeaves_.reset();
+  for (const Value* input : settings_.isStep&& settings_.isSingle ? graph.inputs() : c10::ArrayRef<const Value*>()) {
+    const size_t leaf = typed_.inputLeaves[input->offset()];
+    const bool isLarge = signature.layouts[leaf] && signature.layouts[leaf]->extent() > kMaxCheaplyCopied;
+    if (isLarge && input->hasUses() && std::ranges::count(*savedLeaves_, leaf) == 0)
+      throw Refusal("a backward kernel would need a copy of its large operand", typed_.originOf(input->uses()[0].user));
+  }
   // The write would count on every path, and spoil what autograd has saved of the tensor.
   for (const Value* output : graph.outputs().slice(isActive_.size() - typed_.writtenLeaves.size())) {
     if (settings_.isSingle && active.contains(output) && std::ranges::any_of(graph.nodes(), isControlFlow))

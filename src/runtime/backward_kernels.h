@@ -40,7 +40,7 @@ class BackwardKernels {
 
   TypedGraph typed_;
   Stack outputLeaves_;
-  std::vector<size_t> savedLeaves_;
+  SavedLeaves savedLeaves_;
   translate::Settings settings_;
   std::vector<bool> isActive_;
   bool isOfSecondOrder_ = false;

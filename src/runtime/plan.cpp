@@ -292,7 +292,7 @@ void Plan::complete(Step& step) const {
   if (step.kind != Step::Kind::Kernel) return;
   const bool isStraight = std::ranges::none_of(step.nodes, isControlFlow);
   const auto size = isStraight ? translate::Size::Tiny : translate::Size::Profitable;
-  step.kernels.emplace(step.graph, translate::Settings{{.isSingle = isSingle_}, size, false, false, fastmath_});
+  step.kernels.emplace(step.graph, translate::Settings{{.isSingle = isSingle_}, size, false, false, fastmath_, true});
 }
 
 TypedPlan::TypedPlan(const Graph& graph, c10::ArrayRef<IValue> arguments, const translate::Settings& settings)

@@ -20,6 +20,8 @@ struct Settings : SpecialiseOptions {
   /// It is called from C: a result that is a known number gets a buffer too, and warnings are left out.
   bool standsAlone = false;
   bool fastmath = false;
+  /// It is one step of a plan, and may run on each trip of a loop.
+  bool isStep = false;
 };
 
 /// What the launch passes for one of the kernel's buffers.

@@ -1,5 +1,6 @@
 """Gradients of programs whose large operators run in ATen."""
 
+import pytest
 import torch
 from runtime.helpers import assert_same
 from torch.utils.checkpoint import checkpoint
@@ -75,3 +76,21 @@ def test_second_order_and_a_retained_graph():
         return first, torch.autograd.grad(slope.square().sum(), args)
 
     assert_same(run(cfopt.vmap(routed_mlp, (0, None, None))), run(in_eager_mode(routed_mlp, (0, None, None))))
+
+
+@pytest.mark.parametrize(
+    "compile_it", [lambda model: cfopt.vmap(model, (0, None)), cfopt.compile], ids=["batch", "one"]
+)
+@pytest.mark.parametrize("is_searched", [False, True])
+def test_a_large_codebook_may_be_updated_before_the_backward_pass(compile_it, is_searched):
+    def commitment(x, codes):
+        nearest = (codes @ x).argmax() if is_searched else x.argmax()
+        return (x - codes[int(nearest)]).square().sum().sqrt() * (2 if x[0] > 0 else 3)
+
+    batched = compile_it(commitment)
+    x, codes = random(5, 64).requires_grad_(), random(2000, 64)
+    given = x[0] if compile_it is cfopt.compile else x
+    eager = commitment if compile_it is cfopt.compile else in_eager_mode(commitment, (0, None))
+    losses = [loss_of(each(given, codes)) for each in (batched, eager)]
+    codes.data.mul_(0.5)
+    assert_same(*(torch.autograd.grad(loss, x) for loss in losses))

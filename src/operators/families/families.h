@@ -27,6 +27,9 @@ Rows indexingRows();
 Rows reductionRows();
 Rows orderRows();
 Rows matrixRows();
+Rows storeRows();
+Rows normalisationRows();
+Rows linearSystemRows();
 Rows lossRows();
 
 }  // namespace cfopt::forms

@@ -17,8 +17,8 @@ using Shares = std::map<Order, std::vector<double>>;
 
 template <class Number>
 auto questionsAbout(const std::vector<Number>& operands) {
-  std::vector<decltype(operands[0] < operands[0])> answers;
-  for (const Number& operand : operands) answers.push_back(operand != operand);  // NOLINT(misc-redundant-expression)
+  // NOLINTNEXTLINE(misc-redundant-expression)
+  auto answers = c10::fmap(operands, [](const Number& operand) { return operand != operand; });
   for (size_t i = 0; i < operands.size(); ++i) {
     for (size_t j = i + 1; j < operands.size(); ++j)
       answers.insert(answers.end(), {operands[i] < operands[j], operands[i] == operands[j]});
@@ -47,8 +47,8 @@ Shares askAutograd(const Call& call, const std::vector<int>& positions) {
   constexpr std::array kNumbers{1.0, 2.0, 3.0, std::numeric_limits<double>::quiet_NaN()};
   Shares shares;
   for (size_t code = 0; code < size_t{1} << (2 * positions.size()); ++code) {
-    std::vector<double> numbers;
-    for (size_t i = 0; i < positions.size(); ++i) numbers.push_back(kNumbers.at(code >> (2 * i) & 3));
+    std::vector<double> numbers(positions.size());
+    for (size_t i = 0; i < numbers.size(); ++i) numbers[i] = kNumbers.at(code >> (2 * i) & 3);
     if (const Order order = questionsAbout(numbers); !shares.contains(order))
       shares[order] = sharesAt(call, positions, numbers);
   }

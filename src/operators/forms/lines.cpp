@@ -57,6 +57,23 @@ Expr extremeOf(Code& code, const View& line, Op op) {
   return reduce(code, line.sizes, kPlain, op, first, [&](const Index& index) { return line.load(index); });
 }
 
+std::pair<Expr, Expr> momentsOf(const Line& line) {
+  if (line.view.numel() == 0) throw Refusal("its operand is empty");
+  const Expr first = line.at(Index(line.view.rank(), line.code().index(0)));
+  const Expr shift = line.sum([&](const Index& index) { return line.at(index) - first; }) / line.view.numel();
+  const Expr squares = line.sum([&](const Index& index) {
+    const Expr distance = line.at(index) - first - shift;
+    return distance * distance;
+  });
+  return {first + shift, squares};
+}
+
+void forEachLineBack(Pullback& back, int64_t weight, c10::function_ref<void(const Views&)> visit) {
+  const Views views{back.call.view(0), *back.target(0), back.result(), back.gradient};
+  forEachLine(back.code(), views, dimsOf(back.call, views[0].rank()), weight,
+              [&](const Views& lines) { visit(c10::fmap(lines, [](const View& line) { return line.atLeast1d(); })); });
+}
+
 Expr Reduced::sum(c10::function_ref<Expr(Expr)> term) const {
   return reduce(call.code(), line.sizes, kPlain, Op::Add, g.constant(0),
                 [&](const Index& index) { return term(line.load(index).to(g.type())).to(g.type()); });

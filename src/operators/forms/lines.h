@@ -26,6 +26,32 @@ Expr reduce(Code& code, at::IntArrayRef sizes, int64_t weight, Op op, Expr initi
 /// The greatest (Max) or least (Min) element of a line that is not empty.
 Expr extremeOf(Code& code, const View& line, Op op);
 
+using Terms = c10::function_ref<Expr(const Index&)>;
+
+/// The elements that make one element of the result.
+struct Line {
+  Call& call;
+  View view;
+  at::ScalarType dtype;  // Of the result.
+
+  Code& code() const { return call.code(); }
+  Expr at(const Index& index) const { return view.load(index).to(dtype); }
+  Expr literal(double value) const { return code().literal(arithmeticTypeOf(dtype), value); }
+  Expr combine(Op op, Expr initial, Terms term, int64_t weight = kPlain) const {
+    return reduce(code(), view.sizes, weight, op, initial, term);
+  }
+  Expr sum(Terms term, int64_t weight = kPlain) const { return combine(Op::Add, literal(0), term, weight); }
+  Expr sum() const {
+    return sum([&](const Index& index) { return at(index); });
+  }
+};
+
+/// The mean and the sum of squared distances from it. Equal elements give exactly 0, as they do in ATen.
+std::pair<Expr, Expr> momentsOf(const Line& line);
+
+/// Visits the lines of the first argument, its target, the result and the gradient.
+void forEachLineBack(Pullback& back, int64_t weight, c10::function_ref<void(const Views&)> visit);
+
 /// The elements that were reduced to `y`, whose gradient is `g`.
 struct Reduced {
   /// Adds up a function of the elements.

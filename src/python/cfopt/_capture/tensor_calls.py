@@ -309,7 +309,7 @@ def _contiguous(_: Any, tensor: torch.Tensor, memory_format: Any = torch.contigu
         now.inputs.reads_strides = True
         samples = [each.batch.select(each.dim, 0) for each in now.inputs.samples.values() if each.batch.numel()]
         if entry.has_loose_strides or entry.shapes is not None or not all(each.is_contiguous() for each in samples):
-            is_laid_out = Number(graph.emit("aten::is_contiguous", "bool", entry.value, memory_format))
+            is_laid_out: Any = Number(graph.emit("aten::is_contiguous", "bool", entry.value, memory_format))
         else:
             is_laid_out = entry.stand_in.is_contiguous(memory_format=memory_format)
         return paths.branch(

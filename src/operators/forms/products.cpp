@@ -1,0 +1,96 @@
+#include "operators/forms/products.h"
+
+#include "operators/forms/lines.h"
+
+namespace cfopt::forms {
+namespace {
+
+/// Sums that run side by side, to hide the latency of one fused multiply-add behind the others.
+constexpr int64_t kAccumulators = 4;
+/// A product with no more multiplications than this is straight-line code, so that its operands stay in registers.
+constexpr int64_t kUnrolledProducts = 64;
+
+/// out[j] = sum over k of vector[k] * matrix[k, j]. `addend` is indexed like `out`.
+void multiplyVector(Code& code, const View& out, const View& vector, const View& matrix, const View& addend,
+                    Finish finish) {
+  const int64_t depth = vector.sizes[0];
+  const int64_t width = matrix.sizes[1];
+  const bool isSmall = depth * width <= kUnrolledProducts;
+  const bool startsFromOut = !finish && !out.isSum() && out.strides[0] != 0;
+  const auto computeColumns = [&](Expr first, int64_t count) {
+    const auto addRow = [&](const Index& k, Exprs sums) {
+      const Expr factor = vector.load(k);
+      for (int64_t j = 0; j < count; ++j) sums[j] = fma(factor, matrix.load({k[0], first + j}), sums[j]);
+      return sums;
+    };
+    Exprs sums(count, code.literal(arithmeticTypeOf(out.dtype), finish ? 0 : -0.0));
+    for (int64_t j = 0; startsFromOut && j < count; ++j) sums[j] = out.load({first + j});
+    for (int64_t k = 0; isSmall && k < depth; ++k) sums = addRow({code.index(k)}, sums);
+    if (!isSmall) sums = code.fold({depth}, count, sums, addRow);
+    for (int64_t j = 0; j < count; ++j) {
+      const Expr sum = finish ? finish(sums[j], addend.select(0, first + j)) : sums[j];
+      finish || startsFromOut ? out.store({first + j}, sum) : out.add({first + j}, sum);
+    }
+  };
+  if (isSmall) return computeColumns(code.index(0), width);
+  const int64_t groups = width / kAccumulators;
+  code.forEach({groups}, depth * kAccumulators,
+               [&](const Index& i) { computeColumns(i[0] * kAccumulators, kAccumulators); });
+  if (width % kAccumulators != 0) computeColumns(code.index(groups * kAccumulators), width % kAccumulators);
+}
+
+View withRank(View view, int64_t rank) {
+  while (view.rank() < rank) view = view.unsqueeze(0);
+  return view;
+}
+
+}  // namespace
+
+Product::Product(View result, View first, View second, View added)
+    : out(std::move(result)),
+      left(std::move(first)),
+      right(std::move(second)),
+      addend(withRank(std::move(added), out.rank())) {
+  if (right.rank() == 1) {
+    for (View* view : {&right, &out, &addend}) *view = view->unsqueeze(view->rank());
+  }
+  if (left.rank() == 1) {
+    for (View* view : {&left, &out, &addend}) *view = view->unsqueeze(view->rank() - 1);
+  }
+  for (View* view : {&left, &right}) *view = withRank(*view, out.rank());
+}
+
+View transposed(const View& matrices) {
+  return matrices.transpose(matrices.rank() - 2, matrices.rank() - 1);
+}
+
+void multiply(Code& code, const Product& product, Finish finish) {
+  if (product.out.numel() * product.left.sizes.back() > code.limits().work)
+    throw Refusal("its operands are large enough for ATen");
+  const int64_t rank = product.out.rank();
+  const Views operands{product.out, product.left, product.right, product.addend};
+  forEachLine(code, operands, {rank - 2, rank - 1}, kPlain, [&](Views matrices) {
+    // The accumulators run along the longer side of the result. A matrix that is added to is walked as it lies.
+    const View& out = matrices[0];
+    const bool followsMemory = !finish && std::min(out.sizes[0], out.sizes[1]) >= kAccumulators;
+    if (followsMemory ? out.strides[0] < out.strides[1] : out.sizes[0] > out.sizes[1]) {
+      for (View& matrix : matrices) matrix = matrix.transpose(0, 1);
+      std::swap(matrices[1], matrices[2]);
+    }
+    const int64_t weight = matrices[2].numel() * kAccumulators * kAccumulators / kUnrolledProducts;
+    code.forEach({matrices[0].sizes[0]}, weight, [&](const Index& row) {
+      multiplyVector(code, matrices[0].select(0, row[0]), matrices[1].select(0, row[0]), matrices[2],
+                     matrices[3].select(0, row[0]), finish);
+    });
+  });
+}
+
+void multiplyBack(Code& code, const View& gradient, const View& left, const View& right,
+                  const std::optional<View>& leftTarget, const std::optional<View>& rightTarget) {
+  const Product values(gradient, left, right, gradient);
+  const Product targets(gradient, leftTarget.value_or(left), rightTarget.value_or(right), gradient);
+  if (leftTarget) multiply(code, {targets.left, values.out, transposed(values.right), targets.left});
+  if (rightTarget) multiply(code, {targets.right, transposed(values.left), values.out, targets.right});
+}
+
+}  // namespace cfopt::forms
