@@ -3,6 +3,7 @@
 #include "analysis/aliases.h"
 #include "analysis/effects.h"
 #include "passes/support/emitter.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 
@@ -33,6 +34,14 @@ inline Value* sameViewOf(const Emitter& emit, Value* name, Value* whole, const A
       emit.clone(name->node(), {{name->node()->input(0), sameViewOf(emit, viewed, whole, aliases)}})->output();
   const auto dtype = whole->type()->expectRef<c10::TensorType>().scalarType();
   return dtype ? made->setType(name->type()->expect<c10::TensorType>()->withScalarType(dtype)) : made;
+}
+
+/// The position of each element of a tensor in a typed graph, as cf::store takes them.
+inline Value* emitPositionsOf(const Emitter& emit, const Value* tensor) {
+  const auto& type = tensor->type()->expectRef<c10::TensorType>();
+  const std::vector<int64_t> sizes = *type.sizes().concrete_sizes();
+  return emit.op(cf::positions, {IValue(sizes), IValue(*type.device())})
+      ->setType(c10::TensorType::createContiguous(at::kLong, *type.device(), sizes));
 }
 
 /// Whether the node is the `x[i]` of `x[i].copy_(value)`, and nothing else.

@@ -114,10 +114,7 @@ class WriteRemover {
     Value* old = held(root, contents);
     Value* elements = current(write, write->input(1), contents);
     if (target != root) {
-      const auto& type = root->type()->expectRef<c10::TensorType>();
-      const std::vector<int64_t> sizes = *type.sizes().concrete_sizes();
-      Value* positions = emit.op(cf::positions, {IValue(sizes), IValue(*type.device())});
-      positions->setType(c10::TensorType::createContiguous(at::kLong, *type.device(), sizes));
+      Value* positions = emitPositionsOf(emit, root);
       elements = reusing(emit.op(cf::store, {old, sameViewOf(emit, target, positions, aliases_), elements}),
                          "cf::store_", root);
       markIfUnrecorded(elements->node(), target);

@@ -5,6 +5,7 @@
 #include "analysis/gradient_flow.h"
 #include "operators/operators.h"
 #include "passes/pipeline.h"
+#include "passes/support/views.h"
 #include "runtime/process.h"
 
 namespace cfopt {
@@ -100,6 +101,16 @@ void markDying(Steps& steps, const std::vector<Node*>& nodes) {
   }
 }
 
+/// Autograd has no derivative for aten::copy, but follows a store to every position.
+void replaceWithStore(Node* copy) {
+  const Emitter emit = Emitter::before(copy);
+  Value* positions = emitPositionsOf(emit, copy->output());
+  Value* stored = emit.op(cf::store, {copy->input(0), positions, copy->input(1)})->copyMetadata(copy->output());
+  stored->node()->copyAttributes(*copy);
+  copy->output()->replaceAllUsesWith(stored);
+  copy->destroy();
+}
+
 TypedGraph typedForPlan(const Graph& graph, c10::ArrayRef<IValue> arguments, SpecialiseOptions options) {
   options.differentiates = Signature(arguments).needsGradients();
   TypedGraph typed =
@@ -110,6 +121,7 @@ TypedGraph typedForPlan(const Graph& graph, c10::ArrayRef<IValue> arguments, Spe
     if (node->hasAttribute(cf::unrecorded) && active.contains(node->output()))
       throw Refusal("it writes to a tensor that requires gradients, without recording that", typed.originOf(node));
     if (node->hasAttribute(cf::reuses)) node->removeAttribute(cf::reuses);  // Autograd may have saved the old elements.
+    if (node->kind() == aten::copy) replaceWithStore(node);
   }
   return typed;
 }

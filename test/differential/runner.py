@@ -59,7 +59,7 @@ def judge(program, forms, lower=None):
         warnings.simplefilter("ignore")
         try:
             subject = Subject(oracle_for(program), lower)
-        except (RuntimeError, SyntaxError) as error:
+        except (RuntimeError, SyntaxError, torch.jit.frontend.FrontendError) as error:
             raise IllTyped(f"this program does not script:\n{program}") from error
         if not subject.oracle.is_sound:
             raise IllTyped(f"this program is not well typed:\n{program}")

@@ -94,3 +94,15 @@ def test_a_large_codebook_may_be_updated_before_the_backward_pass(compile_it, is
     losses = [loss_of(each(given, codes)) for each in (batched, eager)]
     codes.data.mul_(0.5)
     assert_same(*(torch.autograd.grad(loss, x) for loss in losses))
+
+
+def test_a_whole_tensor_is_overwritten_between_kernels():
+    def model(x, s, m):
+        out = x.clone()
+        if s > 0:
+            out.copy_(s)
+        else:
+            out[0] = torch.linalg.cholesky(m @ m.t())[2, 1]
+        return out
+
+    assert_trains(model, random(9, 5), random(9), random(9, 3, 5), way=STEPS)
