@@ -1,10 +1,12 @@
 #include "codegen/target.h"
 
+#include <llvm/CodeGen/Passes.h>
 #include <llvm/IR/LegacyPassManager.h>
 #include <llvm/IR/Module.h>
 #include <llvm/IR/Verifier.h>
 #include <llvm/MC/MCSubtargetInfo.h>
 #include <llvm/MC/TargetRegistry.h>
+#include <llvm/Pass.h>
 #include <llvm/Passes/PassBuilder.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
@@ -19,6 +21,7 @@ namespace cfopt::codegen {
 namespace {
 
 constexpr const char* kGpuTriple = "nvptx64-nvidia-cuda";
+constexpr const char* kKeepsOrder = "cfopt.keeps_order";
 
 const llvm::Target& lookUp(const llvm::Triple& triple) {
   static std::once_flag once;
@@ -49,6 +52,14 @@ std::string hostFeatures() {
   }
   return llvm::join(sorted, ",");
 }
+
+class PassesThatKeepOrder final : public llvm::legacy::PassManager {
+ public:
+  void add(llvm::Pass* pass) override {
+    const llvm::AnalysisID id = pass->getPassID();
+    id == &llvm::MachineSinkingLegacyID || id == &llvm::MachineSchedulerID ? delete pass : PassManager::add(pass);
+  }
+};
 
 }  // namespace
 
@@ -111,11 +122,16 @@ std::string Target::generate(llvm::Module& module, bool binary) const {
   llvm::SmallString<0> output;
   llvm::raw_svector_ostream stream(output);
   if (llvm::verifyModule(module, &stream)) throw std::logic_error("invalid LLVM IR: " + output.str().str());
-  llvm::legacy::PassManager passes;
+  const auto passes = module.getModuleFlag(kKeepsOrder) != nullptr ? std::make_unique<PassesThatKeepOrder>()
+                                                                   : std::make_unique<llvm::legacy::PassManager>();
   const auto type = binary ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile;
-  if (machine_->addPassesToEmitFile(passes, stream, nullptr, type)) throw std::logic_error("LLVM cannot emit this");
-  passes.run(module);
+  if (machine_->addPassesToEmitFile(*passes, stream, nullptr, type)) throw std::logic_error("LLVM cannot emit this");
+  passes->run(module);
   return output.str().str();
+}
+
+void keepInstructionOrder(llvm::Module& module) {
+  module.addModuleFlag(llvm::Module::Override, kKeepsOrder, 1);
 }
 
 void requireFunctionName(const std::string& name) {

@@ -35,6 +35,9 @@ class Target {
   std::shared_ptr<llvm::TargetMachine> machine_;
 };
 
+/// Code for `module` is then generated with no sinking and no scheduling.
+void keepInstructionOrder(llvm::Module& module);
+
 /// Throws Error unless `name` is an identifier.
 void requireFunctionName(const std::string& name);
 

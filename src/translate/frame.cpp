@@ -18,7 +18,10 @@ forms::Limits limitsFor(Size size, bool goesBack) {
   }};
   constexpr int64_t kGrowthBackwards = 8;
   forms::Limits limits = kLimits.at(static_cast<size_t>(size));
-  for (int64_t* total : {&limits.memory, &limits.values}) *total *= goesBack ? kGrowthBackwards : 1;
+  if (!goesBack) return limits;
+  limits.memory *= kGrowthBackwards;
+  limits.values *= kGrowthBackwards;
+  limits.accumulators *= 2;  // Such a kernel is mostly too long to interleave vectors, which would hide latency too.
   return limits;
 }
 

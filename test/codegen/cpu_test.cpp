@@ -73,6 +73,33 @@ TEST(Cpu, AddsToSumsInEveryConfiguration) {
   }
 }
 
+TEST(Cpu, AProductThatALaneDoesNotAddLeavesItsElementAlone) {
+  Sketch sketch;
+  const int sum = sketch.array(1, kernel::Buffer::Role::Sum), row = sketch.array(200);
+  sketch.repeat(200, [&](Value i) { sketch.store(row, i, sketch.number(-0.0)); });
+  sketch.beginIf(sketch.apply(Op::Lt, sketch.x, sketch.number(10)));
+  sketch.repeat(200, [&](Value i) {
+    sketch.store(row, i, sketch.apply(Op::Fma, sketch.x, sketch.cast(Type::F32, i), sketch.load(row, i)));
+  });
+  sketch.store(sum, sketch.index(0), sketch.apply(Op::Mul, sketch.x, sketch.x));
+  sketch.endIf();
+  const kernel::Kernel kernel = sketch.giving(sketch.load(row, sketch.index(7)));
+  constexpr std::array kInputs{2.0F, INFINITY, NAN};
+  constexpr int kSamples = 99;
+  for (const codegen::CpuOptions& options : kConfigurations) {
+    Batch batch(kernel, kSamples);
+    for (int i = 0; i < kSamples; ++i) batch.at<float>(0, i) = kInputs.at(i % 3);
+    runOnCpu(kernel, batch, options);
+    float total = 0;
+    for (int i = 0; i < kSamples; ++i) {
+      EXPECT_EQ(batch.at<float>(1, i), i % 3 == 0 ? 14 : 0);
+      EXPECT_EQ(std::signbit(batch.at<float>(1, i)), i % 3 != 0);
+      total += batch.at<float>(2, i);
+    }
+    EXPECT_EQ(total, 4 * 33);
+  }
+}
+
 const std::vector<codegen::CpuOptions> kLoopStrategies{{.lanes = 1}, {.packSurvivors = false}, {.packSurvivors = true}};
 
 TEST(Cpu, EndsLoopsOfAnyLengthOnSeveralThreads) {

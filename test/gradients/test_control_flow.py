@@ -215,3 +215,20 @@ def test_a_write_through_data_reaches_a_batch_that_goes_sample_by_sample():
     x = torch.ones(3, 2)
     cfopt.vmap(model)(x)
     assert_same(x, torch.full((3, 2), 2.0))
+
+
+def two_layers(x, steps, up, down):
+    """A sample that has stopped would go on to infinities and NaNs."""
+    scaled = up.exp() / 20
+    for _ in range(int(steps)):
+        x = (x @ scaled).tanh() @ down / (steps > 0)
+    return x
+
+
+@pytest.mark.parametrize("in_dims", [(0, 0, None, None), 0])
+@pytest.mark.parametrize("sizes", [(3, 9), (8, 16), (13, 19), (40, 33)])
+def test_weights_get_nothing_from_the_trips_that_a_sample_does_not_run(sizes, in_dims):
+    batch = [21] * (in_dims == 0)
+    steps = torch.arange(21) % 4
+    up, down = random(*batch, *sizes), random(*batch, *reversed(sizes)) / 4
+    assert_trains(two_layers, random(21, sizes[0]), steps, up, down, in_dims=in_dims)

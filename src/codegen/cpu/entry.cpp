@@ -6,6 +6,7 @@
 #include "codegen/cpu/control.h"
 #include "codegen/cpu/queue.h"
 #include "codegen/cpu/vectoriser.h"
+#include "codegen/target.h"
 
 namespace cfopt::codegen {
 namespace {
@@ -42,6 +43,8 @@ class EntryEmitter {
     }
     if (const auto shared = setupResults(kernel_, setup_); shared.size() > kMostSetupValuesInRegisters) {
       for (const kernel::Value value : shared) vectoriser_.leaveInMemory(value);
+      // Or LLVM would move the arithmetic away from those loads, and spill all that they give.
+      keepInstructionOrder(*ir_.GetInsertBlock()->getModule());
     }
     memory_.beginSums();
     emitDoWhile(ir_, "samples", {},

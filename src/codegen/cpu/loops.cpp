@@ -69,8 +69,27 @@ void Vectoriser::bindResults(const Instruction& loop, const LoopState& state) {
   }
 }
 
+// With its one test it is a single block, in which LLVM keeps each carry in one register.
+LoopState Vectoriser::emitFixedTrips(const Instruction& loop, LoopState state, int64_t trips) {
+  const auto trip = [&](Bundle& flat) {
+    llvm::Value* index = flat.back()[0];
+    values_[loop.blocks[0].parameters[0]] = {index};
+    state.carried.assign(flat.begin(), flat.end() - 1);
+    emitTrip(loop, state);
+    flat = state.carried;
+    flat.push_back({ir_.CreateNSWAdd(index, ir_.getInt64(1))});
+    return ir_.CreateICmpSLT(flat.back()[0], ir_.getInt64(trips));
+  };
+  Bundle initial = state.carried;
+  initial.push_back({ir_.getInt64(0)});
+  emitDoWhile(ir_, "element", initial, trip, Odds::Likely);
+  return state;
+}
+
 void Vectoriser::emitLoop(const Instruction& loop) {
   LoopState state = startLoop(loop, false);
+  if (const auto trips = facts_.definitions.fixedTrips(loop); trips > 0 && !mayRunLong(loop))
+    return bindResults(loop, emitFixedTrips(loop, std::move(state), *trips));
   const Bundle initial = state.flatten();
   const auto round = [&](Bundle& flat) {
     state.unflatten(flat);

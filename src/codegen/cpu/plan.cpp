@@ -27,6 +27,8 @@ constexpr double kUniformShare = 0.25;  // Scalar work runs beside the vectors, 
 // Interleaving.
 constexpr double kInterleavedStep = 400;  // The instructions of a trip, in all parts, that a core can overlap.
 constexpr int kMostParts = 4;
+// The sums of a loop over elements must stay in registers.
+constexpr double kAvxRegisters = 16, kAvx512Registers = 32, kRegistersForOperands = 4;
 constexpr double kLargestInterleavedCode = 2400;    // Instructions in all parts together; it bounds compile time.
 constexpr int64_t kMostScratchBytes = 256 << 10;    // For all parts together, to stay in the second-level cache.
 constexpr int64_t kMostLaneScratchBytes = 1 << 20;  // Beyond this, samples run one at a time.
@@ -100,7 +102,7 @@ int64_t laneScratchBytes(const Study& study, int64_t Layout::* rows) {
 }
 
 /// Enough independent vectors to fill the waits of the hottest loop.
-int chooseParts(const Study& study, int partLanes) {
+int chooseParts(const Study& study, const VectorUnit& unit, int partLanes) {
   const Instruction* hottest = nullptr;
   double highest = 0, size = 1;
   study.costs.weigh(study.kernel.body.instructions, 1, [&](const Instruction& instruction, double repeats) {
@@ -117,6 +119,10 @@ int chooseParts(const Study& study, int partLanes) {
   double parts = std::max(kInterleavedStep / step, 2.0);
   const auto scratch = static_cast<double>(laneScratchBytes(study, &Layout::likelyRows) * partLanes + 1);
   parts = std::min({parts, kLargestInterleavedCode / size, kMostScratchBytes / scratch});
+  if (hottest != nullptr && study.definitions.fixedTrips(*hottest)) {
+    const double registers = unit.isAvx512 ? kAvx512Registers : kAvxRegisters;
+    parts = std::min(parts, (registers - kRegistersForOperands) / static_cast<double>(hottest->results.size()));
+  }
   return std::clamp(static_cast<int>(parts), 1, kMostParts);
 }
 
@@ -127,7 +133,7 @@ Shape chooseShape(const Study& study, const VectorUnit& unit, const CpuOptions& 
               .hasAvx2 = unit.hasAvx2};
   shape.partLanes = 8 * (options.vectorBytes > 0 ? options.vectorBytes : unit.bytes) / shape.laneBits;
   shape.parts = options.lanes > 0 ? (std::min(options.lanes, 64) + shape.partLanes - 1) / shape.partLanes
-                                  : chooseParts(study, shape.partLanes);
+                                  : chooseParts(study, unit, shape.partLanes);
   return shape;
 }
 

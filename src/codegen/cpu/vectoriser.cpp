@@ -99,17 +99,47 @@ void Vectoriser::emitPure(const Instruction& instruction) {
 void Vectoriser::emitAccess(const Instruction& access) {
   const int buffer = bufferOf(access);
   const Wide offset = values_[access.operands[0]];
-  if (kernel_.buffers[buffer].role == kernel::Buffer::Role::Sum)
-    return memory_.add(buffer, offset, values_[access.operands[1]], samples_, mask_);
-  if (access.op == Op::Store) {
-    const bool keepsDeadLanes = !llvm::is_contained(sinceDivergence_, facts_.uniformity.homeOf(buffer));
-    return memory_.store(buffer, offset, values_[access.operands[1]], samples_, mask_, keepsDeadLanes);
-  }
+  if (access.op == Op::Store) return emitStore(access);
   const kernel::Value result = access.results[0];
   // An empty buffer is only read by a sample that has failed.
   values_[result] = kernel_.buffers[buffer].size == 0
                         ? lanes_.spreadIf(isVarying(result), lanes_.integer(kernel_.types[result], 0))
                         : memory_.load(buffer, offset, samples_, mask_);
+}
+
+/// The Mul or Fma whose product `store` adds to the element, if that is all that it does.
+const Instruction* Vectoriser::productAddedBy(const Instruction& store) const {
+  const kernel::Definitions& definitions = facts_.definitions;
+  if (kernel_.buffers[bufferOf(store)].role == kernel::Buffer::Role::Sum)
+    return definitions.as(Op::Mul, store.operands[1]);
+  const Instruction* product = definitions.as(Op::Fma, store.operands[1]);
+  const Instruction* load = product != nullptr ? definitions.as(Op::Load, product->operands[2]) : nullptr;
+  if (load == nullptr || bufferOf(*load) != bufferOf(store) || load->operands[0] != store.operands[0]) return nullptr;
+  // Since a load in this block, nothing can have changed the dead lanes.
+  const bool isInBlock = !std::less()(load, sinceDivergence_.back()->instructions.data()) && std::less()(load, &store);
+  return isInBlock ? product : nullptr;
+}
+
+void Vectoriser::emitStore(const Instruction& store) {
+  const int buffer = bufferOf(store);
+  const Wide offset = values_[store.operands[0]], value = values_[store.operands[1]];
+  const bool keepsDeadLanes = !llvm::is_contained(sinceDivergence_, facts_.uniformity.homeOf(buffer));
+  const bool isSum = kernel_.buffers[buffer].role == kernel::Buffer::Role::Sum;
+  const bool isRow = memory_.layoutOf(buffer).place == Layout::Place::Rows && !varies(offset);
+  if (const Instruction* product = isRow && (isSum || keepsDeadLanes) ? productAddedBy(store) : nullptr) {
+    // A row of an outer product shares a factor, so masking the factors costs less than masking each element.
+    const Type type = kernel_.types[store.operands[1]];
+    const Wide left = lanes_.spread(values_[product->operands[0]]),
+               right = lanes_.spread(values_[product->operands[1]]);
+    const Wide negativeZero{llvm::ConstantFP::getNegativeZero(left[0]->getType()->getScalarType())};
+    const Wide old = isSum ? memory_.load(buffer, offset, samples_, mask_) : values_[product->operands[2]];
+    const Wide total = lanes_.apply(
+        Op::Fma, type,
+        {lanes_.select(mask_, left, negativeZero), lanes_.select(mask_, right, Lanes::zeroLike(right)), old});
+    return memory_.store(buffer, offset, total, samples_, mask_, /*keepsDeadLanes=*/false);
+  }
+  isSum ? memory_.add(buffer, offset, value, samples_, mask_)
+        : memory_.store(buffer, offset, value, samples_, mask_, keepsDeadLanes);
 }
 
 void Vectoriser::emitCheck(const Instruction& check) {

@@ -45,6 +45,8 @@ class Vectoriser {
   Bundle valuesOf(std::span<const kernel::Value> values) const;
   void emitPure(const kernel::Instruction& instruction);
   void emitAccess(const kernel::Instruction& access);
+  const kernel::Instruction* productAddedBy(const kernel::Instruction& store) const;
+  void emitStore(const kernel::Instruction& store);
   void emitCheck(const kernel::Instruction& check);
   void emitBranch(const kernel::Instruction& branch);
   void emitMaskedBranch(const kernel::Instruction& branch);
@@ -52,6 +54,7 @@ class Vectoriser {
 
   // In loops.cpp.
   void emitLoop(const kernel::Instruction& loop);
+  LoopState emitFixedTrips(const kernel::Instruction& loop, LoopState state, int64_t trips);
   bool diverges(const kernel::Instruction& loop) const {
     return !lanes_.shape.isScalar() && facts_.uniformity.diverges(loop);
   }

@@ -9,9 +9,6 @@
 namespace cfopt::forms {
 namespace {
 
-/// The weight of the elements that one straight run of code may cover.
-constexpr int64_t kUnrolledWeight = 16;
-
 std::vector<kernel::Value> valuesOf(const Exprs& exprs) {
   return c10::fmap(exprs, [](const Expr& expr) { return expr.value(); });
 }

@@ -16,11 +16,15 @@ struct Limits {
   int64_t work;             // Inner steps of one operator.
   int64_t memory;           // Of all results.
   int64_t values = 60'000;  // In the kernel, which bounds the time that compiling takes.
+  /// Sums of a product that run side by side, to hide the latency of one fused multiply-add behind the others.
+  int64_t accumulators = 4;
 };
 
 /// How much code one element takes, which decides how far loops over elements are unrolled.
 inline constexpr int64_t kPlain = 1;
 inline constexpr int64_t kCostly = 4;
+/// The weight of the elements that one straight run of code may cover.
+inline constexpr int64_t kUnrolledWeight = 16;
 
 using Exprs = std::vector<Expr>;
 

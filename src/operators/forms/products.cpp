@@ -5,10 +5,20 @@
 namespace cfopt::forms {
 namespace {
 
-/// Sums that run side by side, to hide the latency of one fused multiply-add behind the others.
-constexpr int64_t kAccumulators = 4;
+/// The columns of an outer product whose factors stay in registers while it goes down the rows.
+constexpr int64_t kStripColumns = 8;
+/// A side of a result that is shorter than this is not worth running along.
+constexpr int64_t kShortestRun = 4;
 /// A product with no more multiplications than this is straight-line code, so that its operands stay in registers.
 constexpr int64_t kUnrolledProducts = 64;
+
+/// Calls `visit` with the first column and the width of each strip. The last may be narrower.
+void forEachStrip(Code& code, int64_t columns, int64_t width, int64_t weightOfColumn,
+                  c10::function_ref<void(Expr first, int64_t count)> visit) {
+  const int64_t strips = columns / width;
+  code.forEach({strips}, weightOfColumn * width, [&](const Index& i) { visit(i[0] * width, width); });
+  if (columns % width != 0) visit(code.index(strips * width), columns % width);
+}
 
 /// out[j] = sum over k of vector[k] * matrix[k, j]. `addend` is indexed like `out`.
 void multiplyVector(Code& code, const View& out, const View& vector, const View& matrix, const View& addend,
@@ -33,10 +43,7 @@ void multiplyVector(Code& code, const View& out, const View& vector, const View&
     }
   };
   if (isSmall) return computeColumns(code.index(0), width);
-  const int64_t groups = width / kAccumulators;
-  code.forEach({groups}, depth * kAccumulators,
-               [&](const Index& i) { computeColumns(i[0] * kAccumulators, kAccumulators); });
-  if (width % kAccumulators != 0) computeColumns(code.index(groups * kAccumulators), width % kAccumulators);
+  forEachStrip(code, width, code.limits().accumulators, depth, computeColumns);
 }
 
 View withRank(View view, int64_t rank) {
@@ -72,16 +79,23 @@ void multiply(Code& code, const Product& product, Finish finish) {
   forEachLine(code, operands, {rank - 2, rank - 1}, kPlain, [&](Views matrices) {
     // The accumulators run along the longer side of the result. A matrix that is added to is walked as it lies.
     const View& out = matrices[0];
-    const bool followsMemory = !finish && std::min(out.sizes[0], out.sizes[1]) >= kAccumulators;
+    const bool followsMemory = !finish && std::min(out.sizes[0], out.sizes[1]) >= kShortestRun;
     if (followsMemory ? out.strides[0] < out.strides[1] : out.sizes[0] > out.sizes[1]) {
       for (View& matrix : matrices) matrix = matrix.transpose(0, 1);
       std::swap(matrices[1], matrices[2]);
     }
-    const int64_t weight = matrices[2].numel() * kAccumulators * kAccumulators / kUnrolledProducts;
-    code.forEach({matrices[0].sizes[0]}, weight, [&](const Index& row) {
-      multiplyVector(code, matrices[0].select(0, row[0]), matrices[1].select(0, row[0]), matrices[2],
-                     matrices[3].select(0, row[0]), finish);
-    });
+    const auto computeColumns = [&](Expr first, int64_t count) {
+      const auto columnsOf = [&](const View& matrix) { return matrix.narrow(1, first, count); };
+      const View right = columnsOf(matrices[2]);
+      const int64_t weight = right.numel() * kUnrolledWeight / kUnrolledProducts;
+      code.forEach({matrices[0].sizes[0]}, weight, [&](const Index& row) {
+        multiplyVector(code, columnsOf(matrices[0]).select(0, row[0]), matrices[1].select(0, row[0]), right,
+                       columnsOf(matrices[3]).select(0, row[0]), finish);
+      });
+    };
+    const int64_t rows = matrices[0].sizes[0], columns = matrices[0].sizes[1];
+    const bool isOuter = matrices[2].sizes[0] == 1 && rows >= kShortestRun;
+    isOuter ? forEachStrip(code, columns, kStripColumns, rows, computeColumns) : computeColumns(code.index(0), columns);
   });
 }
 
