@@ -529,3 +529,20 @@ def test_what_is_decided_for_a_positive_size_raises_for_an_empty_one(function):
     assert_same(exported, function, [(torch.randn(length, 2),) for length in (1, 5)])
     with pytest.raises(RuntimeError, match=r"py:\d+: .*size of 0"):
         exported(torch.ones(0, 2))
+
+
+def draws_only_to_decide(x: Tensor):
+    if x > 0:
+        tries = 0
+        while torch.rand_like(x) < 0.9 and tries < 4:
+            tries += 1
+    return x + torch.rand_like(x)
+
+
+def test_a_branch_without_results_still_draws():
+    exported = reloaded(cfopt.export(draws_only_to_decide, (torch.tensor(1.0),)))
+    for x in torch.tensor([1.0, -1.0]):
+        torch.manual_seed(0)
+        expected = draws_only_to_decide(x)
+        torch.manual_seed(0)
+        assert exported(x) == expected

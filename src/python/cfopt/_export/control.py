@@ -87,7 +87,7 @@ class _Branch:
 
         if self.interpreter.is_rehearsal:
             results = [slot.zeros() for slot in slots] + _rehearsed_effects(subgraph)
-        elif slots or subgraph.written or subgraph.checks:
+        elif slots or subgraph.written or subgraph.must_run:
             operands = (*(slot.zeros() for slot in unset), *subgraph.operands())
             results = torch.ops.higher_order.cond(as_tensor(condition), *map(side, self.blocks), operands)
             results = [each.ne(0) if flag else each for each, flag in zip(results, is_flag, strict=True)]
@@ -105,7 +105,9 @@ class _Branch:
 
 
 def _rehearsed_effects(subgraph: Subgraph) -> list[torch.Tensor]:
-    return [subgraph.leaves[i].clone() for i in subgraph.written] + [torch.ones((), dtype=torch.bool)] * subgraph.checks
+    return [subgraph.leaves[i].clone() for i in subgraph.written] + [
+        torch.ones((), dtype=torch.bool)
+    ] * subgraph.must_run
 
 
 def _note_lost_aliases(interpreter: Interpreter, aliased: list[Any], copies: list[torch.Tensor]) -> None:
@@ -216,7 +218,7 @@ class _Loop:
         buffers = [torch.zeros((length, *row.shape), dtype=row.dtype, device=row.device) for _, row in self.lists]
         operands = subgraph.operands()
         effects = [operands[i].clone(memory_format=torch.contiguous_format) for i in subgraph.written]
-        effects += [torch.ones((), dtype=torch.bool)] * subgraph.checks
+        effects += [torch.ones((), dtype=torch.bool)] * subgraph.must_run
         start = as_tensor(self.first_trip), as_tensor(condition).clone(), *pack(self.layout, self.carried, {})
         state = (*start, *buffers, *effects)
 

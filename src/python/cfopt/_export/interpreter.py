@@ -47,7 +47,7 @@ class Effects:
     """What the block in hand has done besides computing. Tensors are kept, by storage, so that no key is reused."""
 
     written: dict[int, torch.Tensor] = field(default_factory=dict)
-    checks: bool = False
+    must_run: bool = False  # It checks something or draws random numbers, even if no result is used.
     read: dict[int, ScriptList] = field(default_factory=dict)  # By id: lists used other than to append to.
     created: set[Object] = field(default_factory=set)
     reshaped: dict[int, str] = field(default_factory=dict)  # By a tensor's id: the refusal, if it is from outside.
@@ -150,8 +150,6 @@ class Interpreter:
                 return [inputs[0][node.i("beg") : node.i("end")]]
             case "aten::__getitem__" if isinstance(inputs[0], ScriptList):
                 return [self._item(*inputs)]
-            case "prim::ConstantChunk":
-                return list(inputs[0].chunk(node.i("chunks"), node.i("dim")))
             case "prim::unchecked_cast" | "prim::unchecked_unwrap_optional":
                 return inputs
             case "prim::isinstance":
@@ -177,6 +175,7 @@ class Interpreter:
                     self.note_change(value)
         if not self.grad_enabled and not _is_on_container(schema, inputs):
             inputs = [map_leaves(lambda v: v.detach() if isinstance(v, torch.Tensor) else v, each) for each in inputs]
+        self.effects.must_run |= node.isNondeterministic()
         result = operators.call(schema, inputs)
         for size, value in empty.wrong_at(schema, inputs, result):
             message = f"{locate(node)}: export cannot follow this line for a size of 0. Test for it before the call"
@@ -209,7 +208,7 @@ class Interpreter:
         self.copied |= {storage_of(each): each for each in leaves_of(value) if isinstance(each, torch.Tensor)}
 
     def check(self, holds: torch.Tensor, message: str) -> None:
-        self.effects.checks = True
+        self.effects.must_run = True
         torch.ops.aten._assert_async.msg(holds, message)
 
     def _squeeze(self, node: Any, inputs: list[Any]) -> list[Any]:

@@ -96,7 +96,7 @@ class Subgraph:
             if isinstance(leaf, torch.SymInt) and not _passes_as_is(leaf) and statically_known_true(leaf >= 0)
         ]
         self.written: list[int] = []  # Positions in `leaves`.
-        self.checks = False
+        self.must_run = False
         self._reshaping: str | None = None
         self._handed_on: list[Any] | None = None  # Outer lists and dicts among the results; None if none is shared.
 
@@ -155,7 +155,7 @@ class Subgraph:
             visit = self.visit(operands, is_rehearsal=True)
             yield visit
         effects = visit.interpreter.effects
-        self.checks |= effects.checks
+        self.must_run |= effects.must_run
         for key, container in self._containers.items():
             if id(visit.containers.get(key)) in effects.read:
                 self.outer.effects.read[key] = container
@@ -223,12 +223,12 @@ class Subgraph:
         return grown
 
     def effects_of(self, visit: Visit) -> list[torch.Tensor]:
-        """The extra results: what was written, and a token that keeps the subgraph alive for the sake of its checks."""
-        return [visit.operands[i] for i in self.written] + [torch.ones((), dtype=torch.bool)] * self.checks
+        """The extra results: what was written, and a token that keeps the subgraph alive if it must run."""
+        return [visit.operands[i] for i in self.written] + [torch.ones((), dtype=torch.bool)] * self.must_run
 
     def apply_effects(self, results: Iterator[torch.Tensor]) -> None:
         for i in self.written:
             self.outer.note_write(self.leaves[i])
             self.leaves[i].copy_(next(results))
-        if self.checks:
+        if self.must_run:
             self.outer.check(next(results), "a check inside a branch or loop failed")
