@@ -72,13 +72,8 @@ class Liveness {
   void keepDefinition(Value* value) {
     Node* merge = mergingNode(value);
     keep(merge != nullptr ? merge : value->node());
-    if (merge == nullptr) return;
-    if (merge->kind() == prim::If) {
-      for (Block* side : merge->blocks()) need(side->outputs()[value->offset()]);
-    } else if (value->node() == merge || value->offset() > 0) {
-      const Carry carry = carryOf(merge, value->offset() - (value->node() == merge ? 0 : 1));
-      for (Value* name : {carry.initial, carry.next, carry.result}) need(name);
-    }
+    for (Value* choice : choicesOf(value)) need(choice);
+    if (const auto carry = carryAt(value)) need(carry->result);
   }
 
   void sweepControlFlow(Node* node) const {

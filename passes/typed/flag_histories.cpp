@@ -15,7 +15,7 @@ class HistoryFlagger {
     const auto isSure = [&](const Value* value) { return surely_.contains(value); };
     const auto mayLack = [&](const Value* value) {
       if (value->node() == graph.param_node()) return false;
-      const std::vector<const Value*> choices = choicesOf(const_cast<Value*>(value));
+      const std::vector<Value*> choices = outcomesOf(value);
       return choices.empty() ? std::ranges::none_of(gradientSources(value), isSure)
                              : !std::ranges::all_of(choices, isSure);
     };
@@ -52,31 +52,21 @@ class HistoryFlagger {
       flags_[value] = addResult(node, first, second, c10::BoolType::get());
     } else {
       Value* any = constants_[0];
-      for (const Value* source : gradientSources(value)) {
-        Node* either =
-            node->owningGraph()->create(prim::If, {flagOf(const_cast<Value*>(source))}, 0)->insertBefore(node);
-        either->addBlock();
-        either->addBlock();
-        any = addResult(either->copyMetadata(node), constants_[1], any, c10::BoolType::get());
-      }
+      for (const Value* source : gradientSources(value))
+        any =
+            Emitter::before(node).choose(flagOf(const_cast<Value*>(source)), constants_[1], any, c10::BoolType::get());
       flags_[value] = any;
     }
     return flags_.at(value);
   }
 
  private:
-  static std::optional<Carry> carryAt(Value* value) {
-    Node* node = value->node();
-    if (node->kind() == prim::Param) return carryOf(node->owningBlock()->owningNode(), value->offset() - 1);
-    return node->kind() == prim::Loop ? std::optional(carryOf(node, value->offset())) : std::nullopt;
-  }
-
-  /// Of a value that a branch or loop merges.
-  static std::vector<const Value*> choicesOf(Value* value) {
-    if (const auto carry = carryAt(value)) return {carry->initial, carry->next};
-    std::vector<const Value*> choices;
-    for (const Block* side : value->node()->blocks()) {
-      if (raiseIn(side) == nullptr) choices.push_back(side->outputs()[value->offset()]);
+  /// Its choices, but for that of a side that raises.
+  static std::vector<Value*> outcomesOf(const Value* value) {
+    const auto sides = value->node()->blocks();
+    std::vector<Value*> choices = choicesOf(value);
+    for (size_t side = value->node()->kind() == prim::If ? sides.size() : 0; side-- > 0;) {
+      if (raiseIn(sides[side]) != nullptr) choices.erase(choices.begin() + static_cast<ptrdiff_t>(side));
     }
     return choices;
   }

@@ -13,36 +13,23 @@ bool holdsReals(const Value* value) {
 }
 
 void spreadActivity(const Nodes& nodes, ActiveValues& active) {
-  const auto follow = [&](const Value* value, c10::ArrayRef<const Value*> sources) {
-    if (std::ranges::any_of(sources, [&](const Value* source) { return active.contains(source); }))
-      active.insert(value);
-  };
+  const auto isActive = [&](const Value* value) { return active.contains(value); };
   for (const Node* node : nodes) {
     for (const Block* inner : node->blocks()) spreadActivity(nodesOf(inner), active);
     for (const Value* result : node->outputs()) {
-      const size_t slot = result->offset();
-      if (node->kind() == prim::If) {
-        follow(result, {node->blocks()[0]->outputs()[slot], node->blocks()[1]->outputs()[slot]});
-      } else if (node->kind() == prim::Loop) {
-        const Carry carry = carryOf(const_cast<Node*>(node), slot);
-        for (const Value* name : {carry.parameter, carry.result}) follow(name, {carry.initial, carry.next});
-      } else {
-        follow(result, gradientSources(result));
-      }
+      if (isControlFlow(node) ? std::ranges::none_of(choicesOf(result), isActive)
+                              : std::ranges::none_of(gradientSources(result), isActive))
+        continue;
+      active.insert(result);
+      if (const auto carry = carryAt(result)) active.insert(carry->parameter);
     }
   }
 }
 
 /// The values that `value` may be another name for.
 std::vector<const Value*> namesBehind(const Value* value) {
-  Node* node = const_cast<Node*>(makerOf(value));
-  if (Node* loop = node->kind() == prim::Param ? node->owningBlock()->owningNode() : node;
-      loop != nullptr && loop->kind() == prim::Loop) {
-    const Carry carry = carryOf(loop, value->offset() - (loop == node ? 0 : 1));
-    return {carry.initial, carry.next};
-  }
-  if (node->kind() == prim::If)
-    return {node->blocks()[0]->outputs()[value->offset()], node->blocks()[1]->outputs()[value->offset()]};
+  if (const auto choices = choicesOf(value); !choices.empty()) return {choices.begin(), choices.end()};
+  const Node* node = makerOf(value);
   if (node->kind() == prim::ListConstruct) return {node->inputs().begin(), node->inputs().end()};
   if (has(node, kViews) || node->kind() == aten::detach) return {node->input(0)};
   return {};

@@ -16,6 +16,15 @@ IValue asKernelArgument(const at::Tensor& gradient, bool isSingle) {
   return box(Batched{gradient.contiguous()});
 }
 
+void refuseLargeCopies(const TypedGraph& typed, const Signature& signature, const std::vector<size_t>& savedLeaves) {
+  for (const Value* input : typed.graph->inputs()) {
+    const size_t leaf = typed.inputLeaves[input->offset()];
+    const bool isLarge = signature.layouts[leaf] && signature.layouts[leaf]->extent() > kMaxCheaplyCopied;
+    if (isLarge && input->hasUses() && std::ranges::count(savedLeaves, leaf) == 0)
+      throw Refusal("a backward kernel would need a copy of its large operand", typed.originOf(input->uses()[0].user));
+  }
+}
+
 }  // namespace
 
 BackwardKernels::BackwardKernels(const Graph& source, const translate::Translation& forward, const Signature& signature,
@@ -30,12 +39,7 @@ BackwardKernels::BackwardKernels(const Graph& source, const translate::Translati
   isActive_ = c10::fmap(graph.outputs(), [&](const Value* output) { return active.contains(output); });
   // The node around the steps of a batch has seen to their inputs. A single sample has no such node.
   if (settings_.isStep && !settings_.isSingle) savedLeaves_.reset();
-  for (const Value* input : settings_.isStep&& settings_.isSingle ? graph.inputs() : c10::ArrayRef<const Value*>()) {
-    const size_t leaf = typed_.inputLeaves[input->offset()];
-    const bool isLarge = signature.layouts[leaf] && signature.layouts[leaf]->extent() > kMaxCheaplyCopied;
-    if (isLarge && input->hasUses() && std::ranges::count(*savedLeaves_, leaf) == 0)
-      throw Refusal("a backward kernel would need a copy of its large operand", typed_.originOf(input->uses()[0].user));
-  }
+  if (settings_.isStep && settings_.isSingle) refuseLargeCopies(typed_, signature, *savedLeaves_);
   // The write would count on every path, and spoil what autograd has saved of the tensor.
   for (const Value* output : graph.outputs().slice(isActive_.size() - typed_.writtenLeaves.size())) {
     if (settings_.isSingle && active.contains(output) && std::ranges::any_of(graph.nodes(), isControlFlow))

@@ -8,8 +8,6 @@
 #include "analysis/copy_hazards.h"
 #include "analysis/effects.h"
 #include "operators/operators.h"
-#include "passes/pipeline.h"
-#include "runtime/process.h"
 #include "specialise/program.h"
 
 namespace cfopt {
@@ -166,17 +164,6 @@ void Fallback::copyBack(c10::ArrayRef<IValue> arguments, c10::ArrayRef<IValue> c
       target.copy_(source);
     }
   }
-}
-
-const Fallback::SelectForm& Fallback::selectForm() const {
-  if (const auto lock = lockCaches(); selectForm_) return *selectForm_;
-  const LoweredGraph lowered = selectGraph(*graph_);
-  std::string remarks;
-  for (const Remark& remark : lowered.remarks) remarks += remark.str() + "\n";
-  auto made = std::make_unique<const SelectForm>(Interpreter(*lowered.graph), std::move(remarks));
-  const auto lock = lockCaches();
-  if (!selectForm_) selectForm_ = std::move(made);
-  return *selectForm_;
 }
 
 }  // namespace cfopt

@@ -34,13 +34,6 @@ class Fallback {
   /// Makes the writes to those copies seen.
   void copyBack(c10::ArrayRef<IValue> arguments, c10::ArrayRef<IValue> copies) const;
 
-  struct SelectForm {
-    Interpreter interpreter;
-    std::string remarks;  // What lowering left as it was, one to a line.
-  };
-  /// Lowers the graph on first use.
-  const SelectForm& selectForm() const;
-
  private:
   GraphPtr graph_;
   std::vector<bool> isWritten_;  // By input.
@@ -52,7 +45,6 @@ class Fallback {
   std::shared_ptr<const Rerun> rerun_;
   std::optional<Plan> plan_;
   std::optional<SignatureCache<TypedPlan>> typedPlans_;
-  mutable std::unique_ptr<const SelectForm> selectForm_;
 };
 
 }  // namespace cfopt

@@ -153,8 +153,7 @@ Plan::Plan(GraphPtr graph, const std::vector<bool>& isBatched, bool fastmath, bo
 }
 
 bool Plan::controlVaries(const Node* node) const {
-  return varies(node->input(0)) ||
-         (node->kind() == prim::Loop && (varies(node->input(1)) || varies(node->blocks()[0]->outputs()[0])));
+  return std::ranges::any_of(conditionsOf(node), [&](const Value* condition) { return varies(condition); });
 }
 
 bool Plan::spreadVariation(Block* block) {
@@ -165,18 +164,11 @@ bool Plan::spreadVariation(Block* block) {
   for (Node* node : block->nodes()) {
     for (Block* inner : node->blocks()) spreadVariation(inner);
     for (Value* output : node->outputs()) {
-      const size_t slot = output->offset();
-      bool differs = false;
-      if (node->kind() == prim::If) {
-        differs |= anyVaries({node->input(0), node->blocks()[0]->outputs()[slot], node->blocks()[1]->outputs()[slot]});
-      } else if (node->kind() == prim::Loop) {
-        Block* body = node->blocks()[0];
-        if (anyVaries({node->input(slot + 2), body->outputs()[slot + 1]})) varying_.insert(body->inputs()[slot + 1]);
-        differs |= controlVaries(node) || varies(body->inputs()[slot + 1]);
-      } else {
-        differs |= anyVaries(node->inputs()) && !readsMetadata(node);
-      }
-      if (differs) varying_.insert(output);
+      const auto carry = carryAt(output);
+      if (carry && anyVaries(choicesOf(output))) varying_.insert(carry->parameter);
+      if (isControlFlow(node) ? controlVaries(node) || anyVaries(choicesOf(output))
+                              : anyVaries(node->inputs()) && !readsMetadata(node))
+        varying_.insert(output);
     }
   }
   return varying_.size() != before;

@@ -27,12 +27,14 @@ std::string Rerun::explanation() const {
                            : "";
 }
 
-const Interpreter& Rerun::interpreterFor(Way way) const {
-  std::optional<Interpreter>& interpreter = interpreters_.at(static_cast<size_t>(way));
-  if (const auto lock = lockCaches(); interpreter) return *interpreter;
-  Interpreter made(way == Way::SelectForm ? *selectGraph(*graph_).graph : *graph_);
+const Rerun::Form& Rerun::formFor(Way way) const {
+  std::optional<Form>& form = forms_.at(static_cast<size_t>(way));
+  if (const auto lock = lockCaches(); form) return *form;
+  const LoweredGraph lowered = way == Way::SelectForm ? selectGraph(*graph_) : LoweredGraph{graph_};
+  Form made{Interpreter(*lowered.graph)};
+  for (const Remark& remark : lowered.remarks) made.remarks += remark.str() + "\n";
   const auto lock = lockCaches();
-  return interpreter ? *interpreter : interpreter.emplace(std::move(made));
+  return form ? *form : form.emplace(std::move(made));
 }
 
 Stack Rerun::run(const Stack& arguments, const GradientRequest& request, Way way) const {
@@ -40,7 +42,7 @@ Stack Rerun::run(const Stack& arguments, const GradientRequest& request, Way way
     const Stack copies = mapTensors(given, [&](const at::Tensor& tensor, size_t leaf) {
       return std::ranges::count(request.writtenLeaves, leaf) > 0 ? tensor.clone() : tensor;
     });
-    Stack outputs = interpreterFor(way).run(copies);
+    Stack outputs = formFor(way).interpreter.run(copies);
     const Stack leaves = leavesOf(copies);
     for (const size_t leaf : request.writtenLeaves) outputs.push_back(leaves[leaf]);
     return outputs;

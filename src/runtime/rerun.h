@@ -28,17 +28,22 @@ class Rerun {
   /// Empty unless the latest backward pass came here.
   std::string explanation() const;
 
- private:
   enum class Way : uint8_t { SelectForm, OneByOne };
+  struct Form {
+    Interpreter interpreter;
+    std::string remarks;  // What lowering left as it was, one to a line.
+  };
+  /// Lowers the graph on first use.
+  const Form& formFor(Way way) const;
 
+ private:
   /// Nothing if the select form cannot run.
   std::optional<Tensors> differentiate(const GradientRequest& request, Way way) const;
   Stack run(const Stack& arguments, const GradientRequest& request, Way way) const;
-  const Interpreter& interpreterFor(Way way) const;
 
   GraphPtr graph_;
   std::vector<std::shared_ptr<torch::jit::CompilationUnit>> units_;  // Of its classes, which a node may outlive.
-  mutable std::array<std::optional<Interpreter>, 2> interpreters_;
+  mutable std::array<std::optional<Form>, 2> forms_;
   mutable std::atomic<const char*> reason_ = nullptr;
 };
 

@@ -6,6 +6,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/functorch/DynamicLayer.h>
 
+#include "archive/methods.h"
 #include "cfopt/error.h"
 #include "runtime/batch.h"
 #include "runtime/fallback.h"
@@ -266,7 +267,7 @@ class Compiled::Dispatcher {
       request.reasons.push_back(plan.refusal() ? plan.refusal()->describe()
                                                : "gradients are needed, and it writes in place or uses no_grad");
     } else if (isUnderVmap()) {
-      const Fallback::SelectForm& form = fallbackFor(request.arguments).selectForm();
+      const Rerun::Form& form = fallbackFor(request.arguments).rerun().formFor(Rerun::Way::SelectForm);
       record(request, "The select form, in the interpreter.", [&form] { return form.remarks; });
       return form.interpreter.run(request.arguments)[0];
     }
@@ -332,7 +333,7 @@ class Compiled::Dispatcher {
     const Stack copies = fallback.withScratchCopies(request.arguments);
     std::optional<IValue> result;
     try {
-      const Fallback::SelectForm& form = fallback.selectForm();
+      const Rerun::Form& form = fallback.rerun().formFor(Rerun::Way::SelectForm);
       if (!form.remarks.empty()) request.reasons.push_back(form.remarks.substr(0, form.remarks.find('\n')));
       const auto run = [&](Stack wrapped) { return form.interpreter.run(std::move(wrapped)); };
       result = runUnderVmap(copies, request.samples, options_.randomness, run)[0];
@@ -417,7 +418,8 @@ std::string Compiled::explain() const {
 }
 
 Compiled vmap(const torch::jit::Module& module, const VmapOptions& options) {
-  return Compiled(std::make_shared<Compiled::Dispatcher>(Program(module, options.method), options, false));
+  Program program(findMethod(module, options.method).function(), module);
+  return Compiled(std::make_shared<Compiled::Dispatcher>(std::move(program), options, false));
 }
 
 Compiled vmap(torch::jit::Function& function, const VmapOptions& options) {
@@ -425,7 +427,8 @@ Compiled vmap(torch::jit::Function& function, const VmapOptions& options) {
 }
 
 Compiled compile(const torch::jit::Module& module, const CompileOptions& options) {
-  return Compiled(std::make_shared<Compiled::Dispatcher>(Program(module, options.method), VmapOptions{options}, true));
+  Program program(findMethod(module, options.method).function(), module);
+  return Compiled(std::make_shared<Compiled::Dispatcher>(std::move(program), VmapOptions{options}, true));
 }
 
 Compiled compile(torch::jit::Function& function, const CompileOptions& options) {

@@ -1,5 +1,6 @@
 #include "runtime/whole_kernel.h"
 
+#include "archive/methods.h"
 #include "cfopt/error.h"
 #include "runtime/batch.h"
 #include "runtime/plan.h"
@@ -11,10 +12,11 @@ namespace cfopt {
 namespace {
 
 struct Subject {
-  Subject(const Program& program, Stack given, const BatchDims& inDims, c10::DeviceType device)
-      : graph(program.graph()),
-        arguments(std::move(given)),
-        settings{{.device = device}, translate::Size::Utmost, false, true} {
+  Subject(const torch::jit::Module& module, const std::string& method, Stack given, const BatchDims& inDims,
+          c10::DeviceType device)
+      : arguments(std::move(given)), settings{{.device = device}, translate::Size::Utmost, false, true} {
+    const Program program(findMethod(module, method).function(), module);
+    graph = program.graph();
     const size_t positional = arguments.size();
     program.completeArguments(arguments, {});
     markBatched(arguments, positional, inDims, program.schema());
@@ -30,7 +32,7 @@ struct Subject {
 
 kernel::Kernel wholeKernel(const torch::jit::Module& module, const std::string& method, Stack arguments,
                            const BatchDims& inDims, c10::DeviceType device) {
-  const Subject subject(Program(module, method), std::move(arguments), inDims, device);
+  const Subject subject(module, method, std::move(arguments), inDims, device);
   try {
     translate::Translation translation = translate::translate(*subject.graph, subject.arguments, subject.settings);
     translation.typed.requireSomeResult();
@@ -42,7 +44,7 @@ kernel::Kernel wholeKernel(const torch::jit::Module& module, const std::string& 
 
 kernel::Kernel wholeBackwardKernel(const torch::jit::Module& module, const std::string& method, Stack arguments,
                                    const BatchDims& inDims, c10::DeviceType device) {
-  Subject subject(Program(module, method), std::move(arguments), inDims, device);
+  Subject subject(module, method, std::move(arguments), inDims, device);
   subject.arguments = mapTensors(subject.arguments, [](const at::Tensor& tensor, size_t) {
     return tensor.detach().requires_grad_(tensor.is_floating_point());
   });
@@ -60,7 +62,7 @@ kernel::Kernel wholeBackwardKernel(const torch::jit::Module& module, const std::
 
 std::string typedGraphText(const torch::jit::Module& module, const std::string& method, Stack arguments,
                            const BatchDims& inDims, c10::DeviceType device) {
-  Subject subject(Program(module, method), std::move(arguments), inDims, device);
+  Subject subject(module, method, std::move(arguments), inDims, device);
   try {
     return translate::translate(*subject.graph, subject.arguments, subject.settings).typed.str();
   } catch (const Refusal&) {

@@ -10,14 +10,6 @@
 namespace cfopt {
 namespace {
 
-torch::jit::Function& methodOf(const torch::jit::Module& module, const std::string& name) {
-  if (const auto method = module.find_method(name)) return method->function();
-  std::string names;
-  for (const auto& method : module.get_methods()) names += (names.empty() ? "" : ", ") + method.name();
-  throw Error("the model has no method '" + name + "'; " +
-              (names.empty() ? "it has none at all" : "choose from " + names));
-}
-
 c10::FunctionSchema withoutSelf(const c10::FunctionSchema& schema) {
   return schema.cloneWithArguments({schema.arguments().begin() + 1, schema.arguments().end()});
 }
@@ -27,9 +19,6 @@ bool isObject(const Value* value) {
 }
 
 }  // namespace
-
-Program::Program(const torch::jit::Module& module, const std::string& method)
-    : Program(methodOf(module, method), module) {}
 
 Program::Program(torch::jit::Function& function, std::optional<torch::jit::Module> module, GraphPtr body)
     : module_(std::move(module)), schema_(module_ ? withoutSelf(function.getSchema()) : function.getSchema()) {

@@ -10,9 +10,6 @@ namespace cfopt {
 
 class Program {
  public:
-  /// Throws Error if the module has no such method.
-  Program(const torch::jit::Module& module, const std::string& method);
-
   /// With `body`, a graph that stands for the function's, in place of the normalised one.
   explicit Program(torch::jit::Function& function, std::optional<torch::jit::Module> module = {},
                    GraphPtr body = nullptr);

@@ -70,6 +70,21 @@ Carry carryOf(Node* loop, size_t slot) {
   return {loop->input(slot + 2), body->inputs()[slot + 1], body->outputs()[slot + 1], loop->output(slot)};
 }
 
+std::optional<Carry> carryAt(const Value* value) {
+  Node* node = const_cast<Node*>(value->node());
+  if (node->kind() == prim::Loop) return carryOf(node, value->offset());
+  Node* owner = node->kind() == prim::Param && value->offset() > 0 ? node->owningBlock()->owningNode() : nullptr;
+  if (owner == nullptr || owner->kind() != prim::Loop) return std::nullopt;
+  return carryOf(owner, value->offset() - 1);
+}
+
+std::vector<Value*> choicesOf(const Value* value) {
+  if (const auto carry = carryAt(value)) return {carry->initial, carry->next};
+  if (value->node()->kind() != prim::If) return {};
+  return c10::fmap(value->node()->blocks(),
+                   [&](const Block* side) { return const_cast<Value*>(side->outputs()[value->offset()]); });
+}
+
 std::vector<Value*> conditionsOf(const Node* node) {
   if (node->kind() == prim::If) return {node->input(0)};
   if (node->kind() != prim::Loop) return {};

@@ -71,6 +71,10 @@ struct Carry {
   Value* result;
 };
 Carry carryOf(Node* loop, size_t slot);
+/// The variable, if `value` is its parameter or its result.
+std::optional<Carry> carryAt(const Value* value);
+/// What an If or a Loop chooses `value` from. Nothing for any other value.
+std::vector<Value*> choicesOf(const Value* value);
 
 /// What decides the path through an If, or the number of trips of a Loop. Nothing for any other node.
 std::vector<Value*> conditionsOf(const Node* node);

@@ -92,7 +92,7 @@ def test_the_header_gives_unusual_strides(cf_opt, tmp_path):
         (["--spec", "f32[]"], "scale"),
         (["--spec", "f32[2],f32[]"], "raises for all arguments"),
         (["--spec", "f32[],f32[]", "--in-dims", "0,x"], "--in-dims has 'x'"),
-        (["--spec", "f32[],f32[]", "--method", "other"], "no method 'other'"),
+        (["--spec", "f32[],f32[]", "--method", "other"], "no method `other`"),
         (["--spec", "f32[],f32[]", "--name", "floor", "--format", "object"], "the C library has a 'floor'"),
     ],
 )

@@ -68,14 +68,10 @@ const Value* Adjoints::sharerOf(const Value* value) {
 }
 
 const Value* Adjoints::findSharer(const Value* value) {
-  Node* node = const_cast<Node*>(value->node());
-  if (Node* loop = node->kind() == prim::Param ? node->owningBlock()->owningNode() : nullptr) {
-    const Carry carry = carryOf(loop, value->offset() - 1);
-    return staysInPlace(carry) ? carry.result : nullptr;
-  }
-  if (node->kind() == prim::Loop) {
-    const Carry carry = carryOf(node, value->offset());
-    return staysInPlace(carry) && reach_.isActive(carry.initial) ? carry.initial : nullptr;
+  const Node* node = value->node();
+  if (const auto carry = carryAt(value)) {
+    if (!staysInPlace(*carry)) return nullptr;
+    return value == carry->parameter ? carry->result : reach_.isActive(carry->initial) ? carry->initial : nullptr;
   }
   if (node->kind() == prim::If) {
     const auto sharerIn = [&](const Block* side) { return firstSharerIn(side, side->outputs()[value->offset()]); };

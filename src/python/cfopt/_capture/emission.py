@@ -10,11 +10,11 @@ from typing import Any
 import torch
 
 from .. import _native
+from .._enums import NUMBER_OF
 from .._errors import Refused
 from . import graph
 from .graph import UNBOUNDED, UNSET, Block, Node, Operand, Place, Value
 from .session import now
-from .symbols import MEMORY_FORMATS
 
 _C: Any = torch._C
 _NUMBER_FILLERS = {"bool": False, "int": 0, "float": 0.0}
@@ -238,7 +238,7 @@ class _Writer:
             return converted.output().setType(type_named("float"))
         self.graph.setInsertPoint(target)
         is_format = isinstance(operand, torch.memory_format)
-        constant = self.graph.insertConstant(MEMORY_FORMATS.index(operand) if is_format else operand)
+        constant = self.graph.insertConstant(NUMBER_OF[operand] if is_format else operand)
         self.place_of(place).mark(constant.node())
         return constant.setType(type_named("Tensor")) if isinstance(operand, torch.Tensor) else constant
 

@@ -14,11 +14,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import _native
+from .._enums import as_enum
 from . import arithmetic, decompositions, forms, graph, probing, statements, tensors
 from .graph import Node, Operand
 from .probing import leaves_of, mapped, name_of
 from .session import now, refuse
-from .symbols import MEMORY_FORMATS, Growing, Number, kind_of, operand, prefer_known
+from .symbols import Growing, Number, kind_of, operand, prefer_known
 from .tensors import Entry, Gradient
 
 aten = torch.ops.aten
@@ -72,7 +73,7 @@ class Recorder(TorchDispatchMode):
         self.count += 1
         parameters = operator._schema.arguments
         given = [*args, *((kwargs or {}).get(each.name, each.default_value) for each in parameters[len(args) :])]
-        given = [_as_enum(each, mapped(self.unmarked, value)) for each, value in zip(parameters, given, strict=True)]
+        given = [as_enum(each, mapped(self.unmarked, value)) for each, value in zip(parameters, given, strict=True)]
         with torch._C._AutoDispatchBelowAutograd(), torch._C._DisableAutocast():
             result = self._record(operator, given)
         if type(result) is Number and result.kind is bool:
@@ -150,17 +151,6 @@ def _decomposition_of(operator: Any) -> Any:
     if torch._C._dispatch_has_kernel_for_dispatch_key(operator.name(), "CompositeImplicitAutograd"):
         return functools.partial(operator._op_dk, torch._C.DispatchKey.CompositeImplicitAutograd)
     return decompositions.RULES.get(name_of(operator))
-
-
-def _as_enum(parameter: Any, value: Any) -> Any:
-    """A default has only the number of a dtype or a memory format."""
-    if type(value) is not int:
-        return value
-    kind = parameter.real_type
-    kind = kind.getElementType() if kind.kind() == "OptionalType" else kind
-    if kind.kind() == "MemoryFormatType":
-        return MEMORY_FORMATS[value]
-    return {4: torch.int64, 6: torch.float32}[value] if kind.kind() == "ScalarTypeType" else value
 
 
 def constant(tensor: torch.Tensor) -> torch.Tensor:

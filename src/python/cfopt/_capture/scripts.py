@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from .. import _native
+from .._enums import DTYPE_OF, NUMBER_OF
 from . import (
     arithmetic,
     attributes,
@@ -31,9 +32,6 @@ from .symbols import Choice
 
 _C: Any = torch._C
 _UNSET = object()
-_DTYPES = "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128"
-_DTYPES += " bool qint8 quint8 qint32 bfloat16"
-_DTYPE_NUMBERS = {getattr(torch, name): number for number, name in enumerate(_DTYPES.split())}
 
 
 def is_script_object(value: Any) -> bool:
@@ -179,8 +177,9 @@ def _call_operator(schema: Any, args: list[Any]) -> Any:
     space, _, name = schema.name.partition("::")
     positional, named = probing.as_arguments(schema, args)
     if name in ("tensor", "as_tensor"):
-        dtypes = {number: dtype for dtype, number in _DTYPE_NUMBERS.items()}
-        return calls.call(getattr(torch, name), positional[0], dtype=dtypes.get(named["dtype"]), device=named["device"])
+        return calls.call(
+            getattr(torch, name), positional[0], dtype=DTYPE_OF.get(named["dtype"]), device=named["device"]
+        )
     overload = getattr(getattr(getattr(torch.ops, space), name), schema.overload_name or "default")
     if torch._C._dispatch_has_kernel(overload.name()):
         return calls.dispatch(overload, tuple(positional), named)
@@ -213,7 +212,7 @@ _EVEN_FOR_TENSORS: dict[str, Any] = {
     "prim::DictConstruct": lambda *items: calls.call(dict, tuple(zip(items[::2], items[1::2], strict=True))),
     "prim::Uninitialized": lambda: _UNSET,
     "prim::unchecked_cast": lambda value: value,
-    "prim::dtype": lambda tensor: paths.split(tensor, lambda each: _DTYPE_NUMBERS[each.dtype]),
+    "prim::dtype": lambda tensor: paths.split(tensor, lambda each: NUMBER_OF[each.dtype]),
     "prim::tolist": lambda tensor, *_: calls.call(torch.Tensor.tolist, tensor),
     "prim::Print": print,
     "aten::warn": lambda message, _: messages.warn(message),

@@ -73,8 +73,6 @@ class Number(Symbolic):
 
 DTYPES: dict[type, torch.dtype] = {bool: torch.bool, int: torch.int64, float: torch.float64}
 KINDS: dict[str, type] = {"bool": bool, "int": int, "float": float}
-# In the order of TorchScript's numbers for them.
-MEMORY_FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
 
 
 class Choice(Symbolic):

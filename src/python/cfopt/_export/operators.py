@@ -14,6 +14,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 
+from .._enums import DTYPE_OF, NUMBER_OF, as_enum
 from .values import (
     SYMBOLS,
     Message,
@@ -33,21 +34,6 @@ from .values import (
 )
 
 aten = torch.ops.aten
-
-
-def _by_number(kind: type) -> dict[int, Any]:
-    """TorchScript holds a dtype, a layout or a memory format as its number."""
-    members = {each for each in vars(torch).values() if isinstance(each, kind)}
-    return {aten.add.int(member, 0): member for member in members}
-
-
-_ENUMS = {
-    "ScalarTypeType": _by_number(torch.dtype),
-    "LayoutType": _by_number(torch.layout),
-    "MemoryFormatType": _by_number(torch.memory_format),
-}
-_NUMBER_OF = {member: number for members in _ENUMS.values() for number, member in members.items()}
-_DTYPES = _ENUMS["ScalarTypeType"]
 
 
 def _truth(value: Any) -> Any:
@@ -82,7 +68,7 @@ def _int(value: Any) -> Any:
 def _tensor(data: Any, dtype: int | None = None, device: Any = None, requires_grad: bool = False) -> torch.Tensor:
     """Built from operators: a constant could not stand inside a subgraph, nor hold a symbolic size."""
     if isinstance(data, torch.Tensor):
-        return data.to(device=device, dtype=None if dtype is None else _DTYPES[dtype])
+        return data.to(device=device, dtype=None if dtype is None else DTYPE_OF[dtype])
     numbers = leaves_of(data)
     found = number_dtype(numbers[0]) if numbers else torch.float64
     natural = torch.get_default_dtype() if found == torch.float64 else found  # TorchScript converts only from this.
@@ -104,13 +90,13 @@ def tensor_of_numbers(numbers: list[Any]) -> torch.Tensor:
 def _to(tensor: torch.Tensor, *arguments: Any) -> torch.Tensor:
     *targets, non_blocking, copy = arguments
     options = {"device": targets[0]} if len(targets) == 2 else {}
-    dtype = None if not targets or targets[-1] is None else _DTYPES[targets[-1]]
+    dtype = None if not targets or targets[-1] is None else DTYPE_OF[targets[-1]]
     return tensor.to(dtype=dtype, non_blocking=non_blocking, copy=copy, **options)
 
 
 def _result_type(left: Any, right: Any) -> int:
     with disable_proxy_modes_tracing():  # torch.compile rejects a node that gives a dtype.
-        return _NUMBER_OF[torch.result_type(left, right)]
+        return NUMBER_OF[torch.result_type(left, right)]
 
 
 def _length(value: Any) -> Any:
@@ -178,8 +164,8 @@ _SPELLED_OUT: dict[str, Callable[..., Any]] = {
     "aten::numel": torch.Tensor.numel,
     "aten::len": _length,
     "prim::shape": lambda tensor: from_python(tensor.shape),
-    "prim::dtype": lambda tensor: _NUMBER_OF[tensor.dtype],
-    "prim::layout": lambda tensor: _NUMBER_OF[tensor.layout],
+    "prim::dtype": lambda tensor: NUMBER_OF[tensor.dtype],
+    "prim::layout": lambda tensor: NUMBER_OF[tensor.layout],
     "prim::device": lambda tensor: tensor.device,
     "prim::data": torch.Tensor.detach,
     "aten::is_floating_point": torch.Tensor.is_floating_point,
@@ -336,10 +322,7 @@ def _on_symbols(schema: Any, values: list[Any]) -> Any:
 def _call_by_schema(function: Any, values: list[Any]) -> Any:
     positional, keywords = [], {}
     for parameter, value in zip(function._schema.arguments, values, strict=True):
-        type_ = parameter.real_type
-        type_ = type_.getElementType() if type_.kind() == "OptionalType" else type_
-        if type_.kind() in _ENUMS and value is not None:
-            value = _ENUMS[type_.kind()][value]
+        value = as_enum(parameter, value)
         if not parameter.kwarg_only:
             positional.append(value)
         elif value is not None:
