@@ -232,3 +232,13 @@ def test_weights_get_nothing_from_the_trips_that_a_sample_does_not_run(sizes, in
     steps = torch.arange(21) % 4
     up, down = random(*batch, *sizes), random(*batch, *reversed(sizes)) / 4
     assert_trains(two_layers, random(21, sizes[0]), steps, up, down, in_dims=in_dims)
+
+
+def spins(x):
+    if x > 0:
+        return x.sin() * x.cos()
+    return x.cos() + (2 * x).sin()
+
+
+def test_sines_and_cosines_of_huge_angles_in_several_blocks():
+    assert_trains(spins, random(60) * 10 ** torch.arange(60.0).remainder(20))

@@ -12,10 +12,9 @@ namespace math {
 namespace {
 
 const std::map<Op, Expr (*)(Expr)> kUnaryFunctions{
-    {Op::Exp, exp},     {Op::Exp2, exp2},   {Op::Expm1, expm1}, {Op::Log, log},   {Op::Log2, log2},
-    {Op::Log10, log10}, {Op::Log1p, log1p}, {Op::Sinh, sinh},   {Op::Cosh, cosh}, {Op::Tanh, tanh},
-    {Op::Asinh, asinh}, {Op::Acosh, acosh}, {Op::Atanh, atanh}, {Op::Erf, erf},   {Op::Sin, sin},
-    {Op::Cos, cos},     {Op::Tan, tan},     {Op::Asin, asin},   {Op::Acos, acos}, {Op::Atan, atan}};
+    {Op::Exp, exp},     {Op::Exp2, exp2}, {Op::Expm1, expm1}, {Op::Log, log},   {Op::Log2, log2},   {Op::Log10, log10},
+    {Op::Log1p, log1p}, {Op::Sinh, sinh}, {Op::Cosh, cosh},   {Op::Tanh, tanh}, {Op::Asinh, asinh}, {Op::Acosh, acosh},
+    {Op::Atanh, atanh}, {Op::Erf, erf},   {Op::Tan, tan},     {Op::Asin, asin}, {Op::Acos, acos},   {Op::Atan, atan}};
 const std::map<Op, Expr (*)(Expr, Expr)> kBinaryFunctions{{Op::Pow, pow}, {Op::Atan2, atan2}, {Op::Hypot, hypot}};
 
 // Exact: the rounded quotient is at most one too large, and the product is fused.
@@ -58,9 +57,18 @@ Expr convertI64(Expr x, Type to) {
 class Expander : public kernel::Rewriter {
  public:
   Expander(const kernel::Kernel& source, const std::vector<bool>& varying, bool convertsI64)
-      : Rewriter(source), varying_(varying), convertsI64_(convertsI64) {}
+      : Rewriter(source), varying_(varying), convertsI64_(convertsI64) {
+    noteBlocks(source.body);
+  }
 
  private:
+  void noteBlocks(const kernel::Block& block) {
+    for (const kernel::Instruction& instruction : block.instructions) {
+      if (instruction.op == Op::Sin || instruction.op == Op::Cos) blocks_[&instruction] = &block;
+      for (const kernel::Block& inner : instruction.blocks) noteBlocks(inner);
+    }
+  }
+
   void rewrite(const kernel::Instruction& instruction) override {
     const bool isOperation = isPure(instruction.op) && instruction.op != Op::Constant;
     if (const auto expansion = isOperation ? expand(instruction) : std::nullopt) {
@@ -73,6 +81,11 @@ class Expander : public kernel::Rewriter {
     const Op op = instruction.op;
     const Expr a{build_, mapped(instruction.operands.front())}, b{build_, mapped(instruction.operands.back())};
     const Type type = source_.types[instruction.results[0]];
+    if (op == Op::Sin || op == Op::Cos) {
+      const std::pair key(blocks_.at(&instruction), a.value());
+      if (!angles_.contains(key)) angles_.emplace(key, sinAndCos(a));
+      return op == Op::Sin ? angles_.at(key).first : angles_.at(key).second;
+    }
     if (kUnaryFunctions.contains(op)) return kUnaryFunctions.at(op)(a);
     if (kBinaryFunctions.contains(op)) return kBinaryFunctions.at(op)(a, b);
     if (op == Op::Rem && isFloat(type)) return floatRemainder(a, b);
@@ -87,6 +100,9 @@ class Expander : public kernel::Rewriter {
 
   const std::vector<bool>& varying_;
   bool convertsI64_;
+  // A sine and a cosine in one block share their rare path.
+  std::map<const kernel::Instruction*, const kernel::Block*> blocks_;
+  std::map<std::pair<const kernel::Block*, kernel::Value>, std::pair<Expr, Expr>> angles_;
 };
 
 }  // namespace
@@ -98,9 +114,10 @@ kernel::Kernel expandMath(const kernel::Kernel& kernel, const std::vector<bool>&
 
 bool isRarePath(const kernel::Block& side) {
   using kernel::Op;
-  if (side.instructions.size() != 1) return false;
+  if (side.instructions.empty()) return false;
   const Op op = side.instructions[0].op;
-  return (isApproximate(op) && op != Op::Erfc && op != Op::Lgamma) || op == Op::Div || op == Op::Rem || op == Op::Cast;
+  if (isApproximate(op)) return op != Op::Erfc && op != Op::Lgamma;
+  return side.instructions.size() == 1 && (op == Op::Div || op == Op::Rem || op == Op::Cast);
 }
 
 }  // namespace cfopt::codegen

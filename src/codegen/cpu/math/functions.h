@@ -23,8 +23,7 @@ Expr acosh(Expr x);
 Expr atanh(Expr x);
 Expr erf(Expr x);
 
-Expr sin(Expr x);
-Expr cos(Expr x);
+std::pair<Expr, Expr> sinAndCos(Expr x);
 Expr tan(Expr x);
 Expr asin(Expr x);
 Expr acos(Expr x);

@@ -17,7 +17,7 @@ std::array<long double, 3> rightAngleParts(Expr like) {
   return {kDoubles[0], rest, like.remainderOf(rest)};
 }
 
-/// |x| as a count of right angles and a small rest. The builder shares all of this between a sine and a cosine.
+/// |x| as a count of right angles and a small rest.
 struct Quadrant {
   explicit Quadrant(Expr angle) : x(angle) {
     const Expr size = abs(x), shifted = fma(size, 2 / kPi, roundingShift(x)), n = shifted - roundingShift(x);
@@ -36,11 +36,12 @@ struct Quadrant {
   /// Moves the bit of `turns` that counts half turns to where the sign is.
   Expr halfTurnSign(Expr turns) const { return turns << x.by(30, 62); }
 
-  /// `result`, negated where `sign` is negative. Three parts of a right angle are too few for a huge angle.
-  Expr finish(Op op, Expr result, Expr sign) const {
-    const Expr withSign = (result.bitcast() ^ (sign & x.constant(-0.0L).bitcast())).bitcast();
-    return unless(abs(x) > x.by(5e4, 1e12), [&] { return apply(op, x); }, withSign);
+  /// `result`, negated where `sign` is negative.
+  Expr withSign(Expr result, Expr sign) const {
+    return (result.bitcast() ^ (sign & x.constant(-0.0L).bitcast())).bitcast();
   }
+  /// Three parts of a right angle are too few for a huge angle.
+  Expr isHuge() const { return abs(x) > x.by(5e4, 1e12); }
 
   Expr x, count, isEven, sine, cosine;
 };
@@ -71,19 +72,21 @@ Expr smallAsin(Expr x) {
 
 }  // namespace
 
-Expr sin(Expr x) {
+std::pair<Expr, Expr> sinAndCos(Expr x) {
   const Quadrant q(x);
-  return q.finish(Op::Sin, select(q.isEven, q.sine, q.cosine), q.halfTurnSign(q.count) ^ x.bitcast());
-}
-
-Expr cos(Expr x) {
-  const Quadrant q(x);
-  return q.finish(Op::Cos, select(q.isEven, q.cosine, q.sine), q.halfTurnSign(q.count + 1));
+  const Expr sine = q.withSign(select(q.isEven, q.sine, q.cosine), q.halfTurnSign(q.count) ^ x.bitcast());
+  const Expr cosine = q.withSign(select(q.isEven, q.cosine, q.sine), q.halfTurnSign(q.count + 1));
+  kernel::Builder& builder = x.builder();
+  builder.beginIf(q.isHuge().value());
+  builder.beginElse({apply(Op::Sin, x).value(), apply(Op::Cos, x).value()});
+  const std::vector<kernel::Value> both = builder.endIf({sine.value(), cosine.value()});
+  return {{builder, both[0]}, {builder, both[1]}};
 }
 
 Expr tan(Expr x) {
   const Quadrant q(x);
-  return q.finish(Op::Tan, select(q.isEven, q.sine, -q.cosine) / select(q.isEven, q.cosine, q.sine), x.bitcast());
+  const Expr ratio = select(q.isEven, q.sine, -q.cosine) / select(q.isEven, q.cosine, q.sine);
+  return unless(q.isHuge(), [&] { return apply(Op::Tan, x); }, q.withSign(ratio, x.bitcast()));
 }
 
 Expr asin(Expr x) {
