@@ -325,6 +325,12 @@ def test_every_command(tmp_path):
     assert done.returncode == 1 and "model.pt2" in done.stdout
 
 
+def test_lowering_to_the_name_of_a_program_warns(tmp_path):
+    saved(exported(settle, X), tmp_path)
+    done = cf_opt("lower", "model.pt2", "-o", "lowered.pt2", cwd=tmp_path)
+    assert done.returncode == 0 and "lowered.pt2 is a TorchScript file" in done.stderr
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="the device must be absent")
 def test_weights_from_an_absent_gpu_keep_their_device(tmp_path):
     def move(document):

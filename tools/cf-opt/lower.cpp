@@ -47,7 +47,10 @@ ExitCode runLower(const LowerFlags& flags, const std::string& method) {
     if (!text.empty()) std::cerr << "    " << text.substr(std::min(text.find_first_not_of(" \t"), text.size())) << '\n';
     std::cerr << "  help: " << remark.remedy << '\n';
   }
-  if (!flags.strict || remarks.empty()) return kDone;
+  const bool isWritten = !flags.strict || remarks.empty();
+  if (isWritten && flags.output.ends_with(".pt2"))
+    std::cerr << "cf-opt: warning: " << flags.output << " is a TorchScript file; `cf-opt export` writes .pt2 files\n";
+  if (isWritten) return kDone;
   std::cerr << "cf-opt: " << flags.output << " was not written, because of --strict\n";
   return kFound;
 }
