@@ -46,6 +46,11 @@ def test_a_modules_parameters(wrap):
         assert_trains(wrap(Cell()), random(50, 4))
 
 
+def test_the_explanation_names_parameters_by_their_paths():
+    explanation = assert_trains(Cell(), random(50, 4))
+    assert "self_step_weight" in explanation and "self_rare_bias" in explanation
+
+
 @pytest.mark.parametrize("width", [4, 100, 300])
 def test_one_sample(width):
     model = Cell(width)

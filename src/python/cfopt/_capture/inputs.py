@@ -37,6 +37,8 @@ DICT_VIEWS: Any = tuple(
 VIEWS = (types.MappingProxyType, *DICT_VIEWS)
 _PARTS = {types.MethodType: ("__func__", "__self__"), functools.partial: ("func", "args", "keywords")}
 
+_ATTRIBUTE_TABLES = ("__dict__", "_modules", "_parameters", "_buffers")
+
 
 def is_python_class(kind: type) -> bool:
     return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
@@ -142,8 +144,10 @@ class Inputs:
         name = self.name(self.register_of(container))
         if type(container) is types.CellType:
             return name
-        is_attribute = name.endswith(".__dict__") or not isinstance(container, dict)
-        return f"{name.removesuffix('.__dict__')}.{key}" if is_attribute else f"{name}[{key!r}]"
+        owner, _, table = name.rpartition(".")
+        if table in _ATTRIBUTE_TABLES:
+            return f"{owner}.{key}"
+        return f"{name}[{key!r}]" if isinstance(container, dict) else f"{name}.{key}"
 
     def is_fields(self, container: Any) -> bool:
         return id(container) in self._owner_types
