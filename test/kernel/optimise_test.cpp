@@ -20,6 +20,22 @@ const kernel::Instruction& firstLoop(const kernel::Kernel& kernel) {
   return *topLevelLoop(kernel, 0);
 }
 
+TEST(Costs, CountASideForOneInManyTripsAsRare) {
+  const auto costWith = [](int64_t mask) {
+    Sketch sketch;
+    const int buffer = sketch.array(1000);
+    sketch.repeat(4096, [&](Value trip) {
+      sketch.beginIf(sketch.apply(Op::Eq, sketch.apply(Op::And, trip, sketch.index(mask)), sketch.index(0)));
+      sketch.repeat(1000, [&](Value i) { sketch.store(buffer, i, sketch.x); });
+      sketch.endIf();
+    });
+    const kernel::Kernel kernel = sketch.giving(sketch.load(buffer, sketch.index(0)));
+    return kernel::Facts(kernel).costs.of(kernel.body);
+  };
+  EXPECT_EQ(costWith(1), costWith(7));
+  EXPECT_LT(costWith(1023), costWith(1) / 100);
+}
+
 TEST(Optimise, TurnsVariablesAndCheapBranchesIntoSelects) {
   Sketch sketch;
   const int variable = sketch.array(1);

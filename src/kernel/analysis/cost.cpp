@@ -1,6 +1,8 @@
 #include "kernel/analysis/cost.h"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 
 namespace cfopt::kernel {
 namespace {
@@ -33,16 +35,29 @@ double Costs::ofItself(const Instruction& instruction) const {
   }
 }
 
-double Costs::likelyTrips(const Instruction& instruction) const {
-  if (instruction.op != Op::Loop) return 1;
-  const int64_t assumed = std::min(ranges_.mostTrips(instruction), kAssumedTrips);
-  return static_cast<double>(definitions_.fixedTrips(instruction).value_or(assumed));
+double Costs::likelyTrips(const Instruction& loop) const {
+  const int64_t assumed = std::min(ranges_.mostTrips(loop), kAssumedTrips);
+  return static_cast<double>(definitions_.fixedTrips(loop).value_or(assumed));
+}
+
+double Costs::likelyRuns(const Instruction& instruction, const Block& block) const {
+  if (instruction.op == Op::Loop) return likelyTrips(instruction);
+  // Some lane nearly always takes a side, unless it is for one in very many numbers, as a tape's checkpoints are.
+  for (const auto& [value, holds] :
+       definitions_.implications(instruction.operands[0], &block == &instruction.blocks[0])) {
+    const Instruction* test = holds ? definitions_.as(Op::Eq, value) : nullptr;
+    const Instruction* bits = test != nullptr ? definitions_.as(Op::And, test->operands[0]) : nullptr;
+    if (bits == nullptr || !definitions_.integerOf(test->operands[1])) continue;
+    const double numbers = std::exp2(std::popcount<uint64_t>(definitions_.integerOf(bits->operands[1]).value_or(0)));
+    if (numbers > kAssumedTrips) return 1 / numbers;
+  }
+  return 1;
 }
 
 double Costs::of(const Instruction& instruction) const {
   double inside = 0;
-  for (const Block& block : instruction.blocks) inside += of(block);
-  return ofItself(instruction) + std::min(kHighestCost, inside * likelyTrips(instruction));
+  for (const Block& block : instruction.blocks) inside += of(block) * likelyRuns(instruction, block);
+  return ofItself(instruction) + std::min(kHighestCost, inside);
 }
 
 double Costs::of(const Block& block) const {

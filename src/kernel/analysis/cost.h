@@ -19,21 +19,22 @@ class Costs {
   Costs(const Kernel& kernel, const Definitions& definitions, const Ranges& ranges)
       : kernel_(kernel), definitions_(definitions), ranges_(ranges) {}
 
-  /// With both sides of each If, and the likely trips of each Loop.
+  /// With the likely runs of each block inside it.
   double of(const Instruction& instruction) const;
   double of(const Block& block) const;
   /// Without what is inside it.
   double ofItself(const Instruction& instruction) const;
-  /// How often the blocks of `instruction` likely run: once, unless it is a Loop.
-  double likelyTrips(const Instruction& instruction) const;
+  double likelyTrips(const Instruction& loop) const;
+  /// Of a block of `instruction`, for each run of that.
+  double likelyRuns(const Instruction& instruction, const Block& block) const;
 
   /// Calls `visit` with each of `instructions`, or inside them, and the times that it likely runs.
   template <class Visit>
   void weigh(std::span<const Instruction> instructions, double repeats, const Visit& visit) const {
     for (const Instruction& instruction : instructions) {
       visit(instruction, repeats);
-      const double inside = std::min(repeats * likelyTrips(instruction), kHighestCost);
-      for (const Block& block : instruction.blocks) weigh(block.instructions, inside, visit);
+      for (const Block& block : instruction.blocks)
+        weigh(block.instructions, std::min(repeats * likelyRuns(instruction, block), kHighestCost), visit);
     }
   }
 
