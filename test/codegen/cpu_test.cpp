@@ -73,6 +73,21 @@ TEST(Cpu, AddsToSumsInEveryConfiguration) {
   }
 }
 
+TEST(Cpu, AddsAProductFromBeforeARefilledLoop) {
+  Sketch sketch;
+  const int sum = sketch.array(1, kernel::Buffer::Role::Sum);
+  const Value square = sketch.apply(Op::Mul, sketch.x, sketch.x), end = sketch.countDown(sketch.x);
+  sketch.store(sum, sketch.index(0), square);
+  const kernel::Kernel kernel = sketch.giving(end);
+  constexpr int kSamples = 99;
+  Batch batch(kernel, kSamples);
+  for (int i = 0; i < kSamples; ++i) batch.at<float>(0, i) = static_cast<float>(i % 3);
+  runOnCpu(kernel, batch, {.packSurvivors = true});
+  float total = 0;
+  for (int i = 0; i < kSamples; ++i) total += batch.at<float>(2, i);
+  EXPECT_EQ(total, 5 * 33);
+}
+
 TEST(Cpu, AProductThatALaneDoesNotAddLeavesItsElementAlone) {
   Sketch sketch;
   const int sum = sketch.array(1, kernel::Buffer::Role::Sum), row = sketch.array(200);

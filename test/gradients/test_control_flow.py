@@ -218,7 +218,7 @@ def test_a_write_through_data_reaches_a_batch_that_goes_sample_by_sample():
 
 
 def two_layers(x, steps, up, down):
-    """A sample that has stopped would go on to infinities and NaNs."""
+    """The trips of a sample that takes no step would give infinities and NaNs."""
     scaled = up.exp() / 20
     for _ in range(int(steps)):
         x = (x @ scaled).tanh() @ down / (steps > 0)

@@ -27,7 +27,7 @@ constexpr double kUniformShare = 0.25;  // Scalar work runs beside the vectors, 
 // Interleaving.
 constexpr double kInterleavedStep = 400;  // The instructions of a trip, in all parts, that a core can overlap.
 constexpr int kMostParts = 4;
-// The sums of a loop over elements must stay in registers.
+// The carries of a loop of fixed length, such as the sums of a product, must stay in registers.
 constexpr double kAvxRegisters = 16, kAvx512Registers = 32, kRegistersForOperands = 4;
 constexpr double kLargestInterleavedCode = 2400;    // Instructions in all parts together; it bounds compile time.
 constexpr int64_t kMostScratchBytes = 256 << 10;    // For all parts together, to stay in the second-level cache.
@@ -119,7 +119,7 @@ int chooseParts(const Study& study, const VectorUnit& unit, int partLanes) {
   double parts = std::max(kInterleavedStep / step, 2.0);
   const auto scratch = static_cast<double>(laneScratchBytes(study, &Layout::likelyRows) * partLanes + 1);
   parts = std::min({parts, kLargestInterleavedCode / size, kMostScratchBytes / scratch});
-  if (hottest != nullptr && study.definitions.fixedTrips(*hottest)) {
+  if (hottest != nullptr && study.definitions.fixedTrips(*hottest) && !hottest->results.empty()) {
     const double registers = unit.isAvx512 ? kAvx512Registers : kAvxRegisters;
     parts = std::min(parts, (registers - kRegistersForOperands) / static_cast<double>(hottest->results.size()));
   }

@@ -8,6 +8,15 @@ using kernel::Instruction;
 using kernel::Op;
 using kernel::Type;
 
+namespace {
+
+/// Whether `first` is in `block` itself, before `second`, which is.
+bool precedes(const Instruction* first, const Instruction* second, const kernel::Block& block) {
+  return !std::less()(first, block.instructions.data()) && std::less()(first, second);
+}
+
+}  // namespace
+
 Vectoriser::Vectoriser(const kernel::BatchFacts& facts, Lanes& lanes, Frame& frame, Memory& memory)
     : kernel_(facts.kernel),
       facts_(facts),
@@ -97,9 +106,9 @@ void Vectoriser::emitPure(const Instruction& instruction) {
 }
 
 void Vectoriser::emitAccess(const Instruction& access) {
+  if (access.op == Op::Store) return emitStore(access);
   const int buffer = bufferOf(access);
   const Wide offset = values_[access.operands[0]];
-  if (access.op == Op::Store) return emitStore(access);
   const kernel::Value result = access.results[0];
   // An empty buffer is only read by a sample that has failed.
   values_[result] = kernel_.buffers[buffer].size == 0
@@ -110,14 +119,16 @@ void Vectoriser::emitAccess(const Instruction& access) {
 /// The Mul or Fma whose product `store` adds to the element, if that is all that it does.
 const Instruction* Vectoriser::productAddedBy(const Instruction& store) const {
   const kernel::Definitions& definitions = facts_.definitions;
-  if (kernel_.buffers[bufferOf(store)].role == kernel::Buffer::Role::Sum)
-    return definitions.as(Op::Mul, store.operands[1]);
-  const Instruction* product = definitions.as(Op::Fma, store.operands[1]);
-  const Instruction* load = product != nullptr ? definitions.as(Op::Load, product->operands[2]) : nullptr;
+  const bool isSum = kernel_.buffers[bufferOf(store)].role == kernel::Buffer::Role::Sum;
+  const Instruction* product = definitions.as(isSum ? Op::Mul : Op::Fma, store.operands[1]);
+  // A refill carries a product from before its loop along, but not the factors.
+  if (product == nullptr || (facts_.packedLoop != nullptr && precedes(product, facts_.packedLoop, kernel_.body)))
+    return nullptr;
+  if (isSum) return product;
+  const Instruction* load = definitions.as(Op::Load, product->operands[2]);
   if (load == nullptr || bufferOf(*load) != bufferOf(store) || load->operands[0] != store.operands[0]) return nullptr;
   // Since a load in this block, nothing can have changed the dead lanes.
-  const bool isInBlock = !std::less()(load, sinceDivergence_.back()->instructions.data()) && std::less()(load, &store);
-  return isInBlock ? product : nullptr;
+  return precedes(load, &store, *sinceDivergence_.back()) ? product : nullptr;
 }
 
 void Vectoriser::emitStore(const Instruction& store) {
