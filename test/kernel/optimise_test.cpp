@@ -21,7 +21,7 @@ const kernel::Instruction& firstLoop(const kernel::Kernel& kernel) {
 }
 
 TEST(Costs, CountASideForOneInManyTripsAsRare) {
-  const auto costWith = [](int64_t mask) {
+  const auto costWith = [](int64_t mask, kernel::Costs::Sides sides = kernel::Costs::Sides::Likely) {
     Sketch sketch;
     const int buffer = sketch.array(1000);
     sketch.repeat(4096, [&](Value trip) {
@@ -30,9 +30,10 @@ TEST(Costs, CountASideForOneInManyTripsAsRare) {
       sketch.endIf();
     });
     const kernel::Kernel kernel = sketch.giving(sketch.load(buffer, sketch.index(0)));
-    return kernel::Facts(kernel).costs.of(kernel.body);
+    return kernel::Facts(kernel).costs.of(kernel.body, sides);
   };
   EXPECT_EQ(costWith(1), costWith(7));
+  EXPECT_EQ(costWith(1), costWith(1023, kernel::Costs::Sides::All));
   EXPECT_LT(costWith(1023), costWith(1) / 100);
 }
 

@@ -177,7 +177,9 @@ LoopState Vectoriser::emitRound(const Instruction& loop, LoopState state, llvm::
   if (isCounted && budget.empty())
     state.live = lanes_.both(state.live, lanes_.apply(Op::Lt, Type::I64, {state.tripsDone, trips}));
   if (polls) {
-    frame_.spend(ir_.CreateMul(count, ir_.getInt64(std::min<double>(facts_.costs.of(body) + 1, longestRun(body)))));
+    // A side that looks rare may be taken on every trip, and an interrupt must not wait for that.
+    const double tripCost = std::min(facts_.costs.of(body, kernel::Costs::Sides::All) + 1, longestRun(body));
+    frame_.spend(ir_.CreateMul(count, ir_.getInt64(static_cast<int64_t>(tripCost))));
     state.live = lanes_.both(state.live, stillWanted(varies(state.live)));
   }
   return state;

@@ -54,15 +54,17 @@ double Costs::likelyRuns(const Instruction& instruction, const Block& block) con
   return 1;
 }
 
-double Costs::of(const Instruction& instruction) const {
+double Costs::of(const Instruction& instruction, Sides sides) const {
+  const bool runsEach = sides == Sides::All && instruction.op == Op::If;
   double inside = 0;
-  for (const Block& block : instruction.blocks) inside += of(block) * likelyRuns(instruction, block);
+  for (const Block& block : instruction.blocks)
+    inside += of(block, sides) * (runsEach ? 1 : likelyRuns(instruction, block));
   return ofItself(instruction) + std::min(kHighestCost, inside);
 }
 
-double Costs::of(const Block& block) const {
+double Costs::of(const Block& block, Sides sides) const {
   double total = 0;
-  for (const Instruction& instruction : block.instructions) total += of(instruction);
+  for (const Instruction& instruction : block.instructions) total += of(instruction, sides);
   return total;
 }
 

@@ -19,9 +19,12 @@ class Costs {
   Costs(const Kernel& kernel, const Definitions& definitions, const Ranges& ranges)
       : kernel_(kernel), definitions_(definitions), ranges_(ranges) {}
 
+  /// Which sides of branches count in full.
+  enum class Sides : uint8_t { Likely, All };
+
   /// With the likely runs of each block inside it.
-  double of(const Instruction& instruction) const;
-  double of(const Block& block) const;
+  double of(const Instruction& instruction, Sides sides = Sides::Likely) const;
+  double of(const Block& block, Sides sides = Sides::Likely) const;
   /// Without what is inside it.
   double ofItself(const Instruction& instruction) const;
   double likelyTrips(const Instruction& loop) const;
