@@ -168,3 +168,23 @@ def test_a_draw_that_only_a_dead_write_uses_is_still_made():
         torch.manual_seed(0)
         results.append(function(x).tolist())
     assert results[1:] == results[:1] * 3
+
+
+class Counts:
+    def __init__(self):
+        self.calls, self._parameters = 0, {"calls": 10}
+
+
+class CountsCalls(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.counts = Counts()
+
+    def forward(self, x):
+        self.counts.calls += 1
+        return x * self.counts.calls + self.counts._parameters["calls"]
+
+
+def test_a_dict_named_like_a_modules_table_keeps_its_own_numbers():
+    stored = reloaded(cfopt.capture(CountsCalls(), (torch.ones(()),)))
+    assert [stored(torch.ones(())).item() for _ in range(3)] == [11, 12, 13]

@@ -10,6 +10,7 @@ import collections
 import enum
 import functools
 import gc
+import re
 import types
 from dataclasses import dataclass
 from typing import Any
@@ -36,8 +37,12 @@ DICT_VIEWS: Any = tuple(
 )
 VIEWS = (types.MappingProxyType, *DICT_VIEWS)
 _PARTS = {types.MethodType: ("__func__", "__self__"), functools.partial: ("func", "args", "keywords")}
+_MODULE_ENTRY = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")
 
-_ATTRIBUTE_TABLES = ("__dict__", "_modules", "_parameters", "_buffers")
+
+def as_written(name: str) -> str:
+    """A register's name without a Module's tables. It is for people: two registers may then share one."""
+    return _MODULE_ENTRY.sub(r".\1", name)
 
 
 def is_python_class(kind: type) -> bool:
@@ -144,10 +149,8 @@ class Inputs:
         name = self.name(self.register_of(container))
         if type(container) is types.CellType:
             return name
-        owner, _, table = name.rpartition(".")
-        if table in _ATTRIBUTE_TABLES:
-            return f"{owner}.{key}"
-        return f"{name}[{key!r}]" if isinstance(container, dict) else f"{name}.{key}"
+        is_attribute = name.endswith(".__dict__") or not isinstance(container, dict)
+        return f"{name.removesuffix('.__dict__')}.{key}" if is_attribute else f"{name}[{key!r}]"
 
     def is_fields(self, container: Any) -> bool:
         return id(container) in self._owner_types

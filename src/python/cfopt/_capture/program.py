@@ -10,7 +10,7 @@ import torch
 
 from .._errors import SampleError
 from . import attempts, effects, emission, heap, raising, results, signatures
-from .inputs import Action
+from .inputs import Action, as_written
 from .session import now
 from .symbols import ABSENT
 
@@ -38,7 +38,7 @@ class Program:
         samples = {value: now.inputs.samples.get(id(tensor)) for value, tensor in originals.items()}
         inputs = [each for each in now.top.inputs if each in live.parts or samples.get(each)]
         for each in inputs:
-            each.name = re.sub(r"^\d+$|\.", "_", now.inputs.name(now.inputs.registers[each]))
+            each.name = re.sub(r"^\d+$|\.", "_", as_written(now.inputs.name(now.inputs.registers[each])))
         dims = tuple(sample.dim if (sample := samples.get(each)) else None for each in inputs)
 
         of_graph = live.fingerprint(), dims, tuple(each.name for each in inputs)

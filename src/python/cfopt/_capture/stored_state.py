@@ -12,14 +12,13 @@ from torch import nn
 from .. import _native, _trees
 from . import effects, graph, heap, results, tensors
 from .graph import Node, Value
+from .inputs import as_written
 from .session import Restart, now, refuse
 from .symbols import ABSENT, Choice, Number, Symbolic, are_identical, is_number, kind_of, operand
 
-_KEY = re.compile(r"\._(?:modules|parameters|buffers)\['([^']*)'\]")
-
 
 def _readable(name: str) -> str:
-    return _KEY.sub(r".\1", name).removeprefix("self.")
+    return as_written(name).removeprefix("self.")
 
 
 class Owner:
