@@ -1,31 +1,18 @@
 #include "runtime/loaded_routine.h"
 
-#include <sys/mman.h>
-
 #include "runtime/interpreter.h"
+#include "runtime/result_memory.h"
 
 namespace cfopt {
 namespace {
 
 using translate::Binding;
 
-/// Faulting a large new result in 4 KiB at a time can take longer than computing it.
-void preferHugePages(const at::Tensor& tensor) {
-  constexpr uintptr_t kHugePage = 2 << 20;
-  if (!tensor.is_cpu() || tensor.nbytes() < 2 * kHugePage) return;
-  const auto start = reinterpret_cast<uintptr_t>(tensor.data_ptr());
-  const uintptr_t first = (start + kHugePage - 1) / kHugePage * kHugePage;
-  madvise(reinterpret_cast<void*>(first), (start + tensor.nbytes() - first) / kHugePage * kHugePage, MADV_HUGEPAGE);
-}
-
 at::Tensor allocateResult(const Layout& layout, std::optional<int64_t> samples, c10::Device device) {
-  const auto options = at::TensorOptions(layout.dtype).device(device);
-  if (!samples) return at::empty_strided(layout.sizes, layout.strides, options);
+  if (!samples) return at::empty_strided(layout.sizes, layout.strides, at::TensorOptions(layout.dtype).device(device));
   at::DimVector sizes{*samples};
   sizes.append(layout.sizes);
-  at::Tensor result = at::empty(sizes, options);
-  preferHugePages(result);
-  return result;
+  return emptyResult(sizes, layout.dtype, device);
 }
 
 at::Tensor tableFor(const Binding& binding, const IValue& leaf) {
