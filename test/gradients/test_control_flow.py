@@ -242,3 +242,13 @@ def spins(x):
 
 def test_sines_and_cosines_of_huge_angles_in_several_blocks():
     assert_trains(spins, random(60) * 10 ** torch.arange(60.0).remainder(20))
+
+
+def takes_its_vector_from_its_matrix(weights, steps):
+    for _ in range(int(steps)):
+        weights = weights + (weights[1] @ weights).tanh() + (weights @ weights[:, 2]).sin()
+    return weights
+
+
+def test_both_gradients_of_a_product_may_go_to_one_tensor():
+    assert_trains(takes_its_vector_from_its_matrix, random(21, 10, 10) / 3, torch.arange(21) % 3)

@@ -7,6 +7,8 @@ namespace {
 
 /// The columns of an outer product whose factors stay in registers while it goes down the rows.
 constexpr int64_t kStripColumns = 8;
+/// The rows whose factors and sums both stay in registers while a product with a vector goes back.
+constexpr int64_t kStripRowsBack = 4;
 /// A side of a result that is shorter than this is not worth running along.
 constexpr int64_t kShortestRun = 4;
 /// A product with no more multiplications than this is straight-line code, so that its operands stay in registers.
@@ -44,6 +46,28 @@ void multiplyVector(Code& code, const View& out, const View& vector, const View&
   };
   if (isSmall) return computeColumns(code.index(0), width);
   forEachStrip(code, width, code.limits().accumulators, depth, computeColumns);
+}
+
+/// Both gradients of `vector @ matrix` in one walk, so that the stores of one overlap the sums of the other.
+void multiplyVectorBack(Code& code, const View& gradient, const View& vector, const View& matrix,
+                        const View& vectorTarget, const View& matrixTarget) {
+  const auto computeRows = [&](Expr first, int64_t count) {
+    Exprs factors;
+    for (int64_t i = 0; i < count; ++i) factors.push_back(vector.load({first + i}));
+    const auto addColumn = [&](const Index& j, Exprs sums) {
+      const Expr term = gradient.load(j);
+      for (int64_t i = 0; i < count; ++i) {
+        const Index at{first + i, j[0]};
+        sums[i] = fma(term, matrix.load(at), sums[i]);
+        matrixTarget.store(at, matrixTarget.isSum() ? factors[i] * term : fma(factors[i], term, matrixTarget.load(at)));
+      }
+      return sums;
+    };
+    const Exprs zeros(count, code.literal(arithmeticTypeOf(gradient.dtype), -0.0));
+    const Exprs sums = code.fold({matrix.sizes[1]}, 2 * count, zeros, addColumn);
+    for (int64_t i = 0; i < count; ++i) vectorTarget.add({first + i}, sums[i]);
+  };
+  forEachStrip(code, matrix.sizes[0], kStripRowsBack, 2 * matrix.sizes[1], computeRows);
 }
 
 View withRank(View view, int64_t rank) {
@@ -101,6 +125,12 @@ void multiply(Code& code, const Product& product, Finish finish) {
 
 void multiplyBack(Code& code, const View& gradient, const View& left, const View& right,
                   const std::optional<View>& leftTarget, const std::optional<View>& rightTarget) {
+  if (leftTarget && rightTarget && left.rank() + right.rank() == 3 &&
+      std::max(left.numel(), right.numel()) > kUnrolledProducts) {
+    return left.rank() == 1
+               ? multiplyVectorBack(code, gradient, left, right, *leftTarget, *rightTarget)
+               : multiplyVectorBack(code, gradient, right, transposed(left), *rightTarget, transposed(*leftTarget));
+  }
   const Product values(gradient, left, right, gradient);
   const Product targets(gradient, leftTarget.value_or(left), rightTarget.value_or(right), gradient);
   if (leftTarget) multiply(code, {targets.left, values.out, transposed(values.right), targets.left});
