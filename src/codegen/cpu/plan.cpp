@@ -27,8 +27,8 @@ constexpr double kUniformShare = 0.25;  // Scalar work runs beside the vectors, 
 // Interleaving.
 constexpr double kInterleavedStep = 400;  // The instructions of a trip, in all parts, that a core can overlap.
 constexpr int kMostParts = 4;
-// The carries of a loop of fixed length, such as the sums of a product, must stay in registers.
 constexpr double kAvxRegisters = 16, kAvx512Registers = 32, kRegistersForOperands = 4;
+constexpr double kMaskRegisters = 7;
 constexpr double kLargestInterleavedCode = 2400;    // Instructions in all parts together; it bounds compile time.
 constexpr int64_t kMostScratchBytes = 256 << 10;    // For all parts together, to stay in the second-level cache.
 constexpr int64_t kMostLaneScratchBytes = 1 << 20;  // Beyond this, samples run one at a time.
@@ -101,6 +101,16 @@ int64_t laneScratchBytes(const Study& study, int64_t Layout::* rows) {
   return bytes;
 }
 
+/// The masks that are in use at once: that of the block, and one for each branch or loop around the innermost.
+int masksInUse(const Study& study, const kernel::Block& block) {
+  int most = 1;
+  for (const Instruction& instruction : block.instructions) {
+    for (const kernel::Block& inner : instruction.blocks)
+      most = std::max(most, masksInUse(study, inner) + (study.uniformity.diverges(instruction) ? 1 : 0));
+  }
+  return most;
+}
+
 /// Enough independent vectors to fill the waits of the hottest loop.
 int chooseParts(const Study& study, const VectorUnit& unit, int partLanes) {
   const Instruction* hottest = nullptr;
@@ -119,7 +129,9 @@ int chooseParts(const Study& study, const VectorUnit& unit, int partLanes) {
   double parts = std::max(kInterleavedStep / step, 2.0);
   const auto scratch = static_cast<double>(laneScratchBytes(study, &Layout::likelyRows) * partLanes + 1);
   parts = std::min({parts, kLargestInterleavedCode / size, kMostScratchBytes / scratch});
-  if (hottest != nullptr && study.definitions.fixedTrips(*hottest) && !hottest->results.empty()) {
+  if (unit.isAvx512) parts = std::min(parts, std::max(kMaskRegisters / masksInUse(study, study.kernel.body), 2.0));
+  // Carries should stay in registers. Narrow vectors gain more from sharing the loads of a long trip between parts.
+  if (hottest != nullptr && !hottest->results.empty() && (unit.isAvx512 || study.definitions.fixedTrips(*hottest))) {
     const double registers = unit.isAvx512 ? kAvx512Registers : kAvxRegisters;
     parts = std::min(parts, (registers - kRegistersForOperands) / static_cast<double>(hottest->results.size()));
   }
