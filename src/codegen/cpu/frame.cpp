@@ -29,18 +29,19 @@ Frame::Frame(Lanes& lanes)
 // Only now is it known whether the entry block must allocate.
 void Frame::finish() {
   llvm::Module& module = *entry_.getParent();
-  if (heapBytes_ > 0) ir_.CreateCall(module.getOrInsertFunction("free", ir_.getVoidTy(), ir_.getPtrTy()), heap_);
-  ir_.CreateRetVoid();
+  llvm::ReturnInst* end = ir_.CreateRetVoid();
   ir_.SetInsertPoint(&entry_.getEntryBlock());
   if (heapBytes_ == 0) {
     heap_->addIncoming(llvm::PoisonValue::get(ir_.getPtrTy()), ir_.GetInsertBlock());
     ir_.CreateBr(start_);
     return;
   }
-  const auto allocator =
-      module.getOrInsertFunction("aligned_alloc", ir_.getPtrTy(), ir_.getInt64Ty(), ir_.getInt64Ty());
-  llvm::Value* memory = ir_.CreateCall(allocator, {ir_.getInt64(kScratchAlignment), ir_.getInt64(heapBytes_)});
-  heap_->addIncoming(memory, ir_.GetInsertBlock());
+  // Unlike aligned_alloc, malloc gives the next launch the same block, whose pages are mapped and cached.
+  llvm::Value* memory = ir_.CreateCall(module.getOrInsertFunction("malloc", ir_.getPtrTy(), ir_.getInt64Ty()),
+                                       ir_.getInt64(heapBytes_ + kScratchAlignment));
+  IrBuilder(end).CreateCall(module.getOrInsertFunction("free", ir_.getVoidTy(), ir_.getPtrTy()), memory);
+  llvm::Value* gap = ir_.CreateAnd(ir_.CreateNeg(ir_.CreatePtrToInt(memory, ir_.getInt64Ty())), kScratchAlignment - 1);
+  heap_->addIncoming(ir_.CreatePtrAdd(memory, gap), ir_.GetInsertBlock());
   llvm::BasicBlock* failed = llvm::BasicBlock::Create(ir_.getContext(), "no.memory", &entry_);
   ir_.CreateCondBr(ir_.CreateIsNull(memory), failed, start_);
   ir_.SetInsertPoint(failed);
