@@ -168,13 +168,15 @@ class Identities {
     return std::nullopt;
   }
 
+  bool isNegativeZero(Value value) const { return build_.realOf(value) == 0 && std::signbit(*build_.realOf(value)); }
+
   std::optional<Value> ofReals() {
     if (b_ < 0) return std::nullopt;
     if (op_ == Op::Add && build_.is(b_, Op::Neg)) return build_.apply(Op::Sub, a_, operand(b_, 0));
     if (op_ == Op::Add && build_.is(a_, Op::Neg)) return build_.apply(Op::Sub, b_, operand(a_, 0));
     if (op_ == Op::Sub && build_.is(b_, Op::Neg)) return build_.apply(Op::Add, a_, operand(b_, 0));
-    if (op_ == Op::Fma && build_.realOf(c_) == 0 && std::signbit(*build_.realOf(c_)))
-      return build_.apply(Op::Mul, a_, b_);
+    if (op_ == Op::Sub && isNegativeZero(a_)) return build_.apply(Op::Neg, b_);
+    if (op_ == Op::Fma && isNegativeZero(c_)) return build_.apply(Op::Mul, a_, b_);
     const auto known = build_.realOf(b_);
     if (!known) return std::nullopt;
     if (*known == 1 && (op_ == Op::Mul || op_ == Op::Div || op_ == Op::Pow)) return a_;

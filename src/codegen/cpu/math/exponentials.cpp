@@ -62,19 +62,24 @@ Expr lessMultipleOfLn2(Expr x, Expr n) {
   return fma(n, -lowPartOfLn2(x), fma(n, -kLn2, x));
 }
 
-/// A positive x as 2^exponent * (1 + fraction), with 1 + fraction within a factor of root 2 from 1.
+long double leastNormal(Expr like) {
+  return std::ldexp(1.0L, 1 - like.bias());
+}
+
+Expr isPositiveDenormal(Expr x) {
+  return (x > 0) & (x < leastNormal(x));
+}
+
+/// A positive, normal x as 2^exponent * (1 + fraction), with 1 + fraction within a factor of root 2 from 1.
 struct Decomposed {
   explicit Decomposed(Expr x) {
     const int bits = x.fractionBits();
-    const Expr isDenormal = x < std::ldexp(1.0L, 1 - x.bias());
-    const Expr normal = select(isDenormal, x * std::ldexp(1.0L, bits), x).bitcast();
     const Expr lowest = x.constant(kRoot2 / 2).bitcast();
-    const Expr moved = normal + (x.constant(1).bitcast() - lowest);
+    const Expr moved = x.bitcast() + (x.constant(1).bitcast() - lowest);
     fraction = ((moved & (std::ldexp(1.0L, bits) - 1)) + lowest).bitcast() - 1;
     const Expr field = (moved >> bits) & (2 * x.bias() + 1);
     const long double shift = roundingShift(x);
-    exponent = (field | x.constant(shift).bitcast()).bitcast() -
-               select(isDenormal, x.constant(shift + x.bias() + bits), shift + x.bias());
+    exponent = (field | x.constant(shift).bitcast()).bitcast() - (shift + x.bias());
   }
 
   Expr exponent, fraction;
@@ -90,10 +95,13 @@ Expr logTail(Expr f) {
   return s * fma(z, polynomial(z, series([](int k) { return 2.0L / (2 * k + 3); }), 0, kLargestSquare, 7), -f);
 }
 
-/// `result` for a positive and finite x, and else what any logarithm gives.
-Expr withLogLimits(Expr x, Expr result) {
-  const Expr limit = select(x < 0, NAN, select(x == 0, -kInfinity, x));
-  return select((x > 0) & (x < kInfinity), result, limit);
+/// `result` for a positive and normal x, and else what the logarithm `op` gives.
+Expr withLogLimits(Op op, Expr x, Expr result) {
+  const auto atLimits = [&] {
+    const Expr limit = select(x < 0, NAN, select(x == 0, -kInfinity, x));
+    return unless(isPositiveDenormal(x), [&] { return apply(op, x); }, limit);
+  };
+  return unless(!((x >= leastNormal(x)) & (x < kInfinity)), atLimits, result);
 }
 
 /// The series 2s + 2s^3/3 + ... in s = f / (2 + f), with its first two terms to twice the precision.
@@ -148,19 +156,20 @@ Expr expm1(Expr x) {
 Expr log(Expr x) {
   const Decomposed parts(x);
   const Expr e = parts.exponent, f = parts.fraction;
-  return withLogLimits(x, fma(e, kLn2, f + fma(e, lowPartOfLn2(x), logTail(f))));
+  return withLogLimits(Op::Log, x, fma(e, kLn2, f + fma(e, lowPartOfLn2(x), logTail(f))));
 }
 
 Expr log2(Expr x) {
   const Decomposed parts(x);
   const Expr f = parts.fraction;
-  return withLogLimits(x, parts.exponent + fma(f, kLog2E, fma(f, x.remainderOf(kLog2E), logTail(f) * kLog2E)));
+  return withLogLimits(Op::Log2, x,
+                       parts.exponent + fma(f, kLog2E, fma(f, x.remainderOf(kLog2E), logTail(f) * kLog2E)));
 }
 
 // Precise enough that a power of ten gives an integer.
 Expr log10(Expr x) {
   const Sum result = multiply(preciseLog(x), std::numbers::log10e_v<long double>);
-  return withLogLimits(x, result.high + result.low);
+  return withLogLimits(Op::Log10, x, result.high + result.low);
 }
 
 Expr log1p(Expr x) {
@@ -168,7 +177,7 @@ Expr log1p(Expr x) {
   const Decomposed parts(sum);
   const Expr e = parts.exponent, f = parts.fraction;
   const Expr result = fma(e, kLn2, f + (fma(e, lowPartOfLn2(x), lost) + logTail(f)));
-  return withLogLimits(sum, copySign(result, x));
+  return withLogLimits(Op::Log, sum, copySign(result, x));
 }
 
 Expr pow(Expr x, Expr y) {
@@ -181,7 +190,7 @@ Expr pow(Expr x, Expr y) {
   const Expr isWhole = trunc(y) == y, half = y * 0.5;
   const Expr isOdd = isWhole & !(trunc(half) == half);
   const Expr result = select((x < 0) & !isWhole, NAN, select(isOdd, copySign(magnitude, x), magnitude));
-  return unless(!(size + abs(y) < kInfinity), [&] { return apply(Op::Pow, x, y); }, result);
+  return unless(!(size + abs(y) < kInfinity) | isPositiveDenormal(size), [&] { return apply(Op::Pow, x, y); }, result);
 }
 
 Expr sinh(Expr x) {
