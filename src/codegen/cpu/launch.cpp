@@ -18,9 +18,11 @@ using Clock = std::chrono::steady_clock;
 
 // In vector instructions, of which a core runs several in a nanosecond.
 constexpr double kLeastWorkForThread = 40'000;
-constexpr double kWorkInChunk = 100'000;
 constexpr double kLeastWorkForSample = 2;  // Its loads and stores.
-constexpr int64_t kLeastChunksForThread = 8;
+
+// Long chunks are read faster, and short ones let the threads end together. An interrupt waits for a chunk.
+constexpr double kLeastWorkInChunk = 100'000, kMostWorkInChunk = 1'600'000;
+constexpr double kLeastChunksForThread = 8, kChunksForThread = 64;
 
 constexpr double kWorkForSummedElement = 100;  // Ten times what clearing and adding up a copy of it takes.
 constexpr double kMostCopiesOfSums = 128;
@@ -28,6 +30,13 @@ constexpr double kMostSummedElements = 1 << 24;  // In all copies.
 
 constexpr auto kTimeBetweenInterruptChecks = std::chrono::milliseconds(20);
 constexpr auto kTimeToSpin = std::chrono::microseconds(200);
+
+double chooseWorkInChunk(double work, int threads) {
+  if (threads == 1) return kMostWorkInChunk;
+  const double share = work / threads;
+  return std::min(std::clamp(share / kChunksForThread, kLeastWorkInChunk, kMostWorkInChunk),
+                  share / kLeastChunksForThread);
+}
 
 /// One launch. Only the launching thread may ask about interrupts, so it stays until the others have done.
 class Team : public Control {
@@ -150,9 +159,8 @@ int64_t CpuKernel::runTeam(const CpuLaunch& launch, int64_t first, int64_t sampl
   const int64_t vectors = (samples + lanes_ - 1) / lanes_;
   const double worthwhile = static_cast<double>(vectors) * std::min(vectorCost() / kLeastWorkForThread, 1.0);
   const int threads = launch.parallel ? std::max(1, static_cast<int>(std::min<double>(launch.threads, worthwhile))) : 1;
-  const int64_t vectorsInChunk = std::min(static_cast<int64_t>(kWorkInChunk / vectorCost()),
-                                          threads == 1 ? vectors : vectors / (threads * kLeastChunksForThread));
-  Team team(launch, samples, std::max<int64_t>(vectorsInChunk, 1) * lanes_);
+  const double workInChunk = chooseWorkInChunk(static_cast<double>(vectors) * vectorCost(), threads);
+  Team team(launch, samples, std::max(static_cast<int64_t>(workInChunk / vectorCost()), int64_t{1}) * lanes_);
   const auto entry = reinterpret_cast<Entry>(entry_.get());
   const int64_t copies = copiesOfSums(launch.samples);
   const auto takeChunks = [&] {

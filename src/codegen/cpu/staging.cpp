@@ -6,6 +6,14 @@
 namespace cfopt::codegen {
 namespace {
 
+constexpr int64_t kRunsPrefetched = 2;
+
+void prefetch(IrBuilder& ir, llvm::Value* place, bool writes) {
+  llvm::Value *intoNearestCache = ir.getInt32(3), *isData = ir.getInt32(1);
+  ir.CreateIntrinsic(llvm::Intrinsic::prefetch, {ir.getPtrTy()},
+                     {place, ir.getInt32(writes ? 1 : 0), intoNearestCache, isData});
+}
+
 /// Transposes a square by swapping ever smaller blocks across its diagonal.
 void transposeSquare(IrBuilder& ir, std::vector<llvm::Value*>& rows) {
   const int size = static_cast<int>(rows.size());
@@ -126,6 +134,9 @@ void Memory::copyRun(const Array& array, Direction direction, llvm::Value* first
       from.push_back(ir_.CreateGEP(array.element, ir_.CreateGEP(array.element, array.outside, start), step));
       to.push_back(ir_.CreateGEP(array.element, rowAddress(array, ir_.CreateAdd(offset, ir_.getInt64(i))), firstLane));
     }
+    llvm::Value* ahead = ir_.CreateMul(array.stride, ir_.getInt64(kRunsPrefetched * lanes_.shape.lanes()));
+    for (llvm::Value* place : from)
+      prefetch(ir_, ir_.CreateGEP(array.element, place, ahead), direction == Direction::Out);
     if (direction == Direction::Out) std::swap(from, to);
     vectors.reserve(from.size());
     for (llvm::Value* place : from)
