@@ -254,3 +254,12 @@ def test_assigning_data_leaves_older_views_alone():
     with pytest.raises(cfopt.Refused, match="given new `data`"):
         cfopt.compile(swap)()
     assert (saved.tolist(), weight.tolist()) == ([1, 1], [2, 2])
+
+
+def test_a_change_in_a_submodule_is_named_as_it_is_written():
+    model, x = nn.Sequential(nn.LeakyReLU(0.1)), torch.ones(8, 3)
+    batched = cfopt.vmap(model)
+    batched(x)
+    model[0].inplace = True
+    batched(x)
+    assert "self.0.inplace has changed from False to True" in batched.explain()

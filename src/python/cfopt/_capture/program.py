@@ -112,7 +112,7 @@ class Misfit:
     """A check that a call fails."""
 
     def __init__(self, found: Any, action: Any, expected: Any, name: str) -> None:
-        self.name = name
+        self.name, name = name, as_written(name)
         self.is_new_number = action == Action.equals and type(expected) is type(found) in (int, float)
         if action == Action.equals and not isinstance(expected, bytes):
             self.text = f"{name} has changed from {expected!r} to {_shown(found)}"
