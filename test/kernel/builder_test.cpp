@@ -19,6 +19,8 @@ TEST(Builder, AppliesOnlyExactIdentities) {
   EXPECT_EQ(sketch.apply(Op::Mul, sketch.number(1), sketch.x), sketch.x);
   EXPECT_EQ(sketch.apply(Op::Sub, sketch.x, sketch.number(0)), sketch.x);
   EXPECT_NE(sketch.apply(Op::Add, sketch.x, sketch.number(0)), sketch.x);
+  EXPECT_EQ(sketch.apply(Op::Sub, sketch.number(-0.0), sketch.x), sketch.apply(Op::Neg, sketch.x));
+  EXPECT_NE(sketch.apply(Op::Sub, sketch.number(0), sketch.x), sketch.apply(Op::Neg, sketch.x));
   EXPECT_FALSE(sketch.isConstant(sketch.apply(Op::Mul, sketch.x, sketch.number(0))));
   EXPECT_FALSE(sketch.isConstant(sketch.apply(Op::Eq, sketch.x, sketch.x)));
 }

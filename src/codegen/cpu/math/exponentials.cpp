@@ -95,11 +95,11 @@ Expr logTail(Expr f) {
   return s * fma(z, polynomial(z, series([](int k) { return 2.0L / (2 * k + 3); }), 0, kLargestSquare, 7), -f);
 }
 
-/// `result` for a positive and normal x, and else what the logarithm `op` gives.
-Expr withLogLimits(Op op, Expr x, Expr result) {
+/// `result` for a positive and normal x, and else what any logarithm gives. `op` is needed if x may be denormal.
+Expr withLogLimits(std::optional<Op> op, Expr x, Expr result) {
   const auto atLimits = [&] {
     const Expr limit = select(x < 0, NAN, select(x == 0, -kInfinity, x));
-    return unless(isPositiveDenormal(x), [&] { return apply(op, x); }, limit);
+    return op ? unless(isPositiveDenormal(x), [&] { return apply(*op, x); }, limit) : limit;
   };
   return unless(!((x >= leastNormal(x)) & (x < kInfinity)), atLimits, result);
 }
@@ -177,7 +177,7 @@ Expr log1p(Expr x) {
   const Decomposed parts(sum);
   const Expr e = parts.exponent, f = parts.fraction;
   const Expr result = fma(e, kLn2, f + (fma(e, lowPartOfLn2(x), lost) + logTail(f)));
-  return withLogLimits(Op::Log, sum, copySign(result, x));
+  return withLogLimits(std::nullopt, sum, copySign(result, x));
 }
 
 Expr pow(Expr x, Expr y) {
