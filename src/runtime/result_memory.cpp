@@ -50,17 +50,27 @@ class FreedBlocks {
   }
 
   void keep(Block* block) {
-    if (block->bytes > kMostKeptBytes) return block->release();
+    if (block->bytes < kLeastKeptBytes || block->bytes > kMostKeptBytes) return block->release();
     const std::lock_guard lock(mutex_);
     blocks_.push_front(block);
     bytes_ += block->bytes;
-    for (; bytes_ > kMostKeptBytes || blocks_.size() > kMostKeptBlocks; blocks_.pop_back()) {
-      bytes_ -= blocks_.back()->bytes;
-      blocks_.back()->release();
-    }
+    while (bytes_ > kMostKeptBytes || blocks_.size() > kMostKeptBlocks) releaseOldest();
+  }
+
+  size_t releaseAll() {
+    const std::lock_guard lock(mutex_);
+    const size_t released = bytes_;
+    while (!blocks_.empty()) releaseOldest();
+    return released;
   }
 
  private:
+  void releaseOldest() {
+    bytes_ -= blocks_.back()->bytes;
+    blocks_.back()->release();
+    blocks_.pop_back();
+  }
+
   std::mutex mutex_;
   std::deque<Block*> blocks_;  // The latest first.
   size_t bytes_ = 0;
@@ -85,6 +95,10 @@ at::Tensor emptyResult(at::IntArrayRef sizes, at::ScalarType dtype, c10::Device 
     return at::empty(sizes, at::TensorOptions(dtype).device(device));
   return at::detail::empty_generic(sizes, &perProcess<ReusingAllocator>(), c10::DispatchKeySet(c10::DispatchKey::CPU),
                                    dtype, std::nullopt);
+}
+
+size_t releaseResultMemory() {
+  return perProcess<FreedBlocks>().releaseAll();
 }
 
 }  // namespace cfopt

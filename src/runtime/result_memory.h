@@ -9,4 +9,7 @@ namespace cfopt {
 /// As at::empty.
 at::Tensor emptyResult(at::IntArrayRef sizes, at::ScalarType dtype, c10::Device device);
 
+/// Frees what is kept, and gives its size in bytes.
+size_t releaseResultMemory();
+
 }  // namespace cfopt

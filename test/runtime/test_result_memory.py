@@ -3,6 +3,7 @@
 import io
 import multiprocessing
 
+import pytest
 import torch
 
 import cfopt
@@ -37,6 +38,17 @@ def test_a_larger_result_does_not_take_a_smaller_ones_memory():
         assert torch.equal(batched(-x), x)
 
 
+@pytest.mark.parametrize(
+    ("count", "mebibytes", "kept"), [(3, 4, 12), (10, 4, 32), (3, 100, 200), (1, 260, 0), (1, 3, 0)]
+)
+def test_how_much_is_kept(count, mebibytes, kept):
+    x = torch.ones(1).expand(mebibytes << 18)
+    cfopt.release_memory()
+    results = [batched(x) for _ in range(count)]
+    results.clear()
+    assert (cfopt.release_memory(), cfopt.release_memory()) == (kept << 20, 0)
+
+
 def test_a_large_result_is_an_ordinary_tensor():
     x = torch.arange(float(LARGE))
     assert torch.equal(batched(x).resize_(2 * LARGE)[:LARGE], x)
@@ -57,7 +69,7 @@ def test_a_forked_child_may_free_its_parents_result():
         results.clear()
         assert (batched(x).numpy() == 1).all()
 
-    process = multiprocessing.get_context("fork").Process(target=child)
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
     process.start()
     process.join(60)
     assert process.exitcode == 0

@@ -57,6 +57,7 @@ def peak_megabytes(call: Callable[[], Any]) -> float:
     def kilobytes(field: str) -> int:
         return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
+    importlib.import_module("cfopt").release_memory()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the high-water mark.
     before = kilobytes("VmRSS")

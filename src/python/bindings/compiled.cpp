@@ -9,6 +9,7 @@
 #include "operators/operators.h"
 #include "python/bindings/bindings.h"
 #include "runtime/interpreter.h"
+#include "runtime/result_memory.h"
 #include "support/errors.h"
 
 namespace cfopt::python {
@@ -126,6 +127,7 @@ void bindCompiled(py::module_& module) {
         return makeFromScript(script, options, [](auto& model, const auto& given) { return compile(model, given); });
       },
       py::keep_alive<0, 1>());
+  module.def("release_memory", releaseResultMemory);
   module.def("number_operators", numberOperators);
   module.def("kernel_operators", [] {
     std::vector<std::string> names;

@@ -5,7 +5,7 @@ from . import _libraries  # noqa: F401  # Before _native.
 # isort: split
 from . import _native
 from ._capture.stored import capture
-from ._compiled import Compiled, compile, vmap
+from ._compiled import Compiled, compile, release_memory, vmap
 from ._errors import Error, LoweringWarning, Refused
 from ._export import export
 from ._jit_pass import jit_pass
@@ -29,6 +29,7 @@ __all__ = [
     "jit_pass",
     "lint",
     "lower",
+    "release_memory",
     "script",
     "vmap",
 ]

@@ -92,3 +92,8 @@ def vmap(
 def compile(model: Any, fullkernel: bool = False, *, fastmath: bool = False, method: str = "forward") -> Compiled:
     """`model` for one sample, compiled. It shares and updates the model's state. The arguments are as for `vmap`."""
     return Compiled(model, method, (fullkernel, fastmath), None)
+
+
+def release_memory() -> int:
+    """Frees the memory that `vmap` keeps from large results for later ones, and gives its size in bytes."""
+    return int(_native.release_memory())
