@@ -3,6 +3,7 @@
 import json
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import inputs
@@ -79,7 +80,7 @@ def overhead_row(name: str, model: Any, *args: Tensor) -> list[str]:
     whole = fastest(lambda: compiled(*args), 200)
     program = compiled._function._programs[0]
     outputs = program.native.call_captured(program.guard.check(args, {})[program._first_input :])
-    program.native.call_captured = lambda _: outputs
+    program.native = SimpleNamespace(call_captured=lambda _: outputs)
     return [name, figure(whole * 1e3), figure(fastest(lambda: [compiled(*args) for _ in range(100)], 50) * 10)]
 
 
