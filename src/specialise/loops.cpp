@@ -4,6 +4,7 @@
 
 #include "analysis/effects.h"
 #include "specialise/evaluator.h"
+#include "support/symbols.h"
 
 namespace cfopt {
 namespace {
@@ -204,6 +205,8 @@ std::optional<Stack> Evaluator::roll(const LoopState& loop, Carries& carries, bo
   inputs.insert(inputs.begin(), {residue_.valueOf(remaining), residue_.valueOf(loop.condition)});
   Node* made = residue_.append(prim::Loop, inputs, inputs.size() - 2);
   Residue::copyMarks(loop.node, made);
+  // The trip that is sure to run has been peeled off.
+  if (loop.index > 0 && made->hasAttribute(cf::entered)) made->removeAttribute(cf::entered);
   Block* body = made->addBlock();
   while (body->inputs().size() + 1 < inputs.size()) body->addInput();
   const auto restore =

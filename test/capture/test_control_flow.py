@@ -525,3 +525,21 @@ def test_results_that_cannot_be_stacked_say_so():
 def test_a_number_that_meets_a_tensor_in_a_result_takes_its_dtype():
     got = cfopt.vmap(lambda x: x[0] if x[0] > 0 else 0, fullkernel=True)(ROWS.float())
     torch.testing.assert_close(got, ROWS[:, 0].float().relu())
+
+
+def keeps_an_alias_if_it_breaks_at_once(x, stops):
+    result = x
+    for _ in range(3):
+        if stops:
+            break
+        result = torch.zeros(4)
+    x[1] = 5
+    return result
+
+
+def test_a_write_shows_through_the_result_of_a_loop_that_ends_in_its_first_trip():
+    compiled = cfopt.compile(keeps_an_alias_if_it_breaks_at_once)
+    assert compiled(torch.ones(4), torch.tensor(True)).tolist() == [1, 5, 1, 1]
+    assert compiled(torch.ones(4), torch.tensor(False)).tolist() == [0, 0, 0, 0]
+    batched = cfopt.vmap(keeps_an_alias_if_it_breaks_at_once)
+    assert batched(torch.ones(2, 4), torch.tensor([True, False])).tolist() == [[1, 5, 1, 1], [0, 0, 0, 0]]
