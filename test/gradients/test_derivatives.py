@@ -145,3 +145,15 @@ def test_an_operator_without_a_derivative_fails_as_in_autograd(use):
         cfopt.vmap(function, fullkernel=True)(x, y)
     with pytest.raises(RuntimeError, match="not implemented"):
         cfopt.vmap(function)(x, y).sum().backward()
+
+
+@pytest.mark.parametrize(
+    ("use", "dtype"),
+    [("0.999 ** x", torch.bfloat16), ("0.999999 ** x", torch.float32), ("torch.xlogy(x, 1e-50)", torch.float32)],
+)
+def test_a_number_is_not_rounded_where_autograd_does_not_round_it(use, dtype):
+    function = script(f"def f(x):\n  return {use}")
+    x = torch.tensor([0, 1, 100], dtype=dtype, requires_grad=True)
+    got = torch.autograd.grad(cfopt.vmap(function, fullkernel=True)(x).sum(), x)
+    wanted = torch.autograd.grad(sum(eval(use, {"x": each, "torch": torch}) for each in x), x)
+    torch.testing.assert_close(got, wanted, atol=0, rtol=2 * torch.finfo(dtype).eps)

@@ -142,3 +142,10 @@ def test_gradients_reach_a_tensor_inside_an_object():
     batched, scale = cfopt.vmap(torch.jit.script(shrink)), Scale(torch.ones(4, requires_grad=True))
     totals = batched(X, scale).sum(), sum(shrink(x, scale).sum() for x in X)
     assert_same(*(torch.autograd.grad(total, scale.weight) for total in totals))
+
+
+def test_an_exponent_that_is_whole_only_as_a_float32_may_come_at_run_time():
+    batched = cfopt.vmap(script("def f(x, p: float):\n  return x ** p"), (0, None))
+    x = torch.tensor([-2.0, 3.0])
+    for p in 1.7, 1.9, 2.0000000000000004:
+        assert_same(batched(x, p), torch.stack([each**p for each in x]))

@@ -119,19 +119,25 @@ Expr power(X x) {
     const bool isOneDouble = x.dtype == at::kDouble && x.call.view(0).rank() + exponent.toTensor().dim() == 0;
     return isOneDouble ? powerOfDoubles(x.call.code(), x[0], x[1]) : apply(Op::Pow, x[0], x[1]);
   }
-  if (isNumber(exponent) && x.dtype == at::kFloat) {
-    const double given = exponent.toScalar().toDouble();
-    const auto rounded = static_cast<float>(given);
-    if (rounded != given && rounded == std::trunc(rounded)) throw Refusal("its exponent is whole only as a float32");
+  Code& code = x.call.code();
+  const Expr given = code.number(exponent);
+  if (x.dtype == at::kFloat) {
+    const Expr rounded = given.to(Type::F32);
+    const Expr isPlain = (rounded.to(Type::F64) == given.to(Type::F64)) | (rounded != trunc(rounded));
+    if (isPlain.known() == 0) throw Refusal("its exponent is whole only as a float32");
+    if (!isPlain.known()) code.noteAssumption();
+    code.require(isPlain);
   }
-  return powerOfNumber(x, x[0], x.call.code().number(exponent));
+  return powerOfNumber(x, x[0], given);
 }
 
 Exprs powerSlopes(D x) {
   const IValue& exponent = x.call.raw(1);
   const Expr lower = exponent.isTensor() ? apply(Op::Pow, x[0], x[1] - 1)
                                          : powerOfNumber(x, x[0], x.call.code().number(exponent).to(Type::F64) - 1);
-  return {select(x[1] == 0, 0, x.g * (x[1] * lower)), x.g * select((x[0] == 0) & (x[1] >= 0), 0, x.y * log(x[0]))};
+  const Expr base = x.unrounded(0);
+  return {select(x[1] == 0, 0, x.g * (x[1] * lower)),
+          x.g * select((base == 0) & (x[1] >= 0), 0, x.y * log(base).to(x.y.type()))};
 }
 
 Expr clampBetween(X x) {

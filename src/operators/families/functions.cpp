@@ -30,7 +30,7 @@ Expr timesLog(Expr a, Expr b) {
 }
 
 Exprs timesLogSlopes(D x) {
-  return {select((x[0] == 0) & (x[1] <= 0), 0, timesLog(x.g, x[1])), x.g * x[0] / x[1]};
+  return {select((x[0] == 0) & (x.unrounded(1) <= 0), 0, timesLog(x.g, x[1])), x.g * x[0] / x[1]};
 }
 
 Exprs angleSlopes(D x) {

@@ -17,6 +17,10 @@ struct Element {
   Expr operator[](size_t position) const { return operands.at(position); }
   /// A number argument that takes no part in promotion.
   Expr parameter(const ArgumentKey& key) const { return call.scalar(key, at::toOpMathType(dtype)); }
+  /// The operand, or a double if it is a Python number.
+  Expr unrounded(int position) const {
+    return call.raw(position).isTensor() ? operands.at(position) : call.code().number(call.raw(position)).to(Type::F64);
+  }
   Expr rounded(Expr value) const { return value.to(dtype); }
 };
 
