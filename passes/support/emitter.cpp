@@ -40,13 +40,17 @@ Value* Emitter::helper(const std::string& name, const std::vector<Argument>& arg
   const Helper callee = findHelper(name);
   Value* result = emit([&] {
     const auto match = torch::jit::matchSchema(callee.function->getSchema(), range_, graph(), arguments, {});
-    if (!callee.isInlined) return graph().insertFunctionCall(callee.function, match);
-    return torch::jit::insertGraph(graph(), *torch::jit::toGraphFunction(*callee.function).graph(), match.inputs)[0];
+    return callee.isInlined ? inlined(*callee.function, match.inputs)
+                            : graph().insertFunctionCall(callee.function, match);
   });
   // A call needs a line even where its origin has none, or those of the helper's own source would be shown.
   const Node* near = callee.isInlined ? nullptr : locatedNode(result->node());
   if (near != nullptr) result->node()->setSourceRange(near->sourceRange());
   return result;
+}
+
+Value* Emitter::inlined(torch::jit::Function& function, at::ArrayRef<Value*> operands) const {
+  return emit([&] { return insertGraph(graph(), *toGraphFunction(function).graph(), operands)[0]; });
 }
 
 Value* Emitter::constant(const IValue& value) const {

@@ -30,6 +30,8 @@ class Emitter {
   Value* op(Symbol kind, const std::vector<Argument>& arguments, const std::vector<Argument>& keywords = {}) const;
   /// One of the TorchScript functions of passes/helpers/. A tuple that it returns is unpacked by unpack().
   Value* helper(const std::string& name, const std::vector<Argument>& arguments) const;
+  /// The body of a function, for operands of the very types that it takes.
+  Value* inlined(torch::jit::Function& function, at::ArrayRef<Value*> operands) const;
 
   Value* constant(const IValue& value) const;
   Value* absent(const TypePtr& type) const;

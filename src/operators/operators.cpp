@@ -23,9 +23,9 @@ auto words(std::string_view text) {
 struct Table {
   Table() {
     using namespace forms;
-    for (const auto family :
-         {arithmeticRows, logicRows, functionRows, activationRows, factoryRows, queryRows, movementRows, indexingRows,
-          reductionRows, orderRows, matrixRows, storeRows, normalisationRows, linearSystemRows, lossRows}) {
+    for (const auto family : {arithmeticRows, logicRows, functionRows, activationRows, factoryRows, drawRows, queryRows,
+                              movementRows, indexingRows, reductionRows, orderRows, matrixRows, storeRows,
+                              normalisationRows, linearSystemRows, lossRows}) {
       std::ranges::move(family(), std::back_inserter(rows));
     }
     for (const Operator& row : rows) {
@@ -54,6 +54,7 @@ struct OperatorScripts : ScriptLibrary {
     std::string text = kNumberScripts;
     for (const Operator& row : table().rows) {
       if (const auto* script = std::get_if<const char*>(&row.kernel)) text += c10::str("\n", *script);
+      if (row.draw != nullptr) text += row.draw;
     }
     return text;
   }
@@ -98,6 +99,16 @@ torch::jit::Function* Operator::decomposition() const {
   const std::string_view text = std::get<const char*>(kernel);
   const size_t start = text.find("def ") + 4;
   return findOperatorScript(std::string(text.substr(start, text.find('(') - start)));
+}
+
+std::vector<torch::jit::Function*> Operator::drawFunctions() const {
+  std::vector<torch::jit::Function*> functions;
+  const std::string_view text = draw;
+  for (size_t start = 0; (start = text.find("def draw_", start)) != std::string_view::npos;) {
+    start += 4;
+    functions.push_back(findOperatorScript(std::string(text.substr(start, text.find('(', start) - start))));
+  }
+  return functions;
 }
 
 const std::map<std::string, const Operator*>& allOperators() {

@@ -9,6 +9,7 @@
 #include "archive/methods.h"
 #include "cfopt/error.h"
 #include "runtime/batch.h"
+#include "runtime/counted_draws.h"
 #include "runtime/fallback.h"
 #include "runtime/process.h"
 #include "runtime/vmap_layer.h"
@@ -113,6 +114,17 @@ class Compiled::Dispatcher {
         kernels_(program_.graph(), settings(false)),
         diagnoses_(program_.graph(), settings(true)) {}
 
+  /// Lets the program draw in kernels, if the options allow it.
+  static std::shared_ptr<Dispatcher> forBatches(Program program, const VmapOptions& options) {
+    auto dispatcher = std::make_shared<Dispatcher>(std::move(program), options, false);
+    if (options.randomness != Randomness::Different) return dispatcher;
+    const CountedDraws& draws = dispatcher->draws_.emplace(*dispatcher->program_.graph());
+    if (draws.hasAny())
+      dispatcher->counted_ =
+          std::make_shared<Dispatcher>(dispatcher->program_.replacedBy(draws.graph()), options, false);
+    return dispatcher;
+  }
+
   const c10::FunctionSchema& schema() const { return program_.schema(); }
 
   IValue call(Stack arguments, const torch::jit::Kwargs& keywords) {
@@ -122,15 +134,8 @@ class Compiled::Dispatcher {
     program_.appendState(arguments);
 
     const InterruptScope scope(options_.interrupted);
-    const Signature signature(arguments);
-    Request request{arguments, signature, samples, refusalOfCall(signature)};
-    std::optional<IValue> result = tryKernel(request);
-    if (!result && options_.fullkernel) {
-      throw NotOneKernel("the program cannot run as one kernel: " + request.reasons.back() +
-                         ". Change that, or leave out fullkernel");
-    }
-    if (!result) result = isSingle_ ? runSingle(request) : withOwnMemory(runBatch(request), signature);
-    return isSingle_ ? std::move(*result) : placeBatch(*result, options_.outDims, samples);
+    IValue result = run(arguments, samples);
+    return isSingle_ ? std::move(result) : placeBatch(result, options_.outDims, samples);
   }
 
   std::string explain() const {
@@ -147,6 +152,17 @@ class Compiled::Dispatcher {
     const char* refusal;
     std::vector<std::string> reasons;  // Why each faster way was not taken.
   };
+
+  IValue run(const Stack& arguments, int64_t samples) {
+    const Signature signature(arguments);
+    Request request{arguments, signature, samples, refusalOfCall(signature)};
+    if (auto result = tryKernel(request)) return std::move(*result);
+    if (options_.fullkernel) {
+      throw NotOneKernel("the program cannot run as one kernel: " + request.reasons.back() +
+                         ". Change that, or leave out fullkernel");
+    }
+    return isSingle_ ? runSingle(request) : withOwnMemory(runBatch(request), signature);
+  }
 
   translate::Settings settings(bool diagnoses) const {
     const auto size = options_.fullkernel ? translate::Size::Utmost : translate::Size::Profitable;
@@ -174,7 +190,7 @@ class Compiled::Dispatcher {
     const auto found = kernels_.find(request.arguments, request.signature);
     if (const auto refusal = found->refusal ? found->refusal : found->product->refusalFor(request.signature)) {
       request.reasons.push_back(refusal->describe());
-      return std::nullopt;
+      return found->refusal && counted_ ? tryCountedDraws(request) : std::nullopt;
     }
     const CompiledKernel* kernel = &*found->product;
     if (request.samples == 0 && kernel->typed().alwaysRaises) {
@@ -186,6 +202,21 @@ class Compiled::Dispatcher {
     } catch (const SampleFailed& failure) {
       return recover(request, *kernel, failure.sample);
     }
+  }
+
+  /// Once a kernel has drawn, any slower way must draw the same, or what makes a sample leave it would become rarer.
+  std::optional<IValue> tryCountedDraws(Request& request) {
+    const std::optional<c10::Device> device = request.signature.device();
+    if (!device || request.samples > INT32_MAX) return std::nullopt;
+    const Stack arguments = draws_->withStreams(request.arguments, request.samples, *device);
+    const auto found = counted_->kernels_.find(arguments, Signature(arguments));
+    if (found->refusal) {
+      request.reasons.back() = found->refusal->describe();
+      return std::nullopt;
+    }
+    draws_->drawKeys(arguments, found->product->typed());
+    record([counted = counted_] { return counted->explain(); });
+    return counted_->run(arguments, request.samples);
   }
 
   /// Throws the sample's error. If it has none, it only did what the kernel does not cover, such as cut a slice short.
@@ -398,6 +429,8 @@ class Compiled::Dispatcher {
   const bool isSingle_;
   const KernelCache kernels_;
   const KernelCache diagnoses_;
+  std::optional<CountedDraws> draws_;
+  std::shared_ptr<Dispatcher> counted_;  // For the graph of `draws_`.
 
   // Under lockCaches().
   std::optional<Interpreter> original_;
@@ -419,11 +452,11 @@ std::string Compiled::explain() const {
 
 Compiled vmap(const torch::jit::Module& module, const VmapOptions& options) {
   Program program(findMethod(module, options.method).function(), module);
-  return Compiled(std::make_shared<Compiled::Dispatcher>(std::move(program), options, false));
+  return Compiled(Compiled::Dispatcher::forBatches(std::move(program), options));
 }
 
 Compiled vmap(torch::jit::Function& function, const VmapOptions& options) {
-  return Compiled(std::make_shared<Compiled::Dispatcher>(Program(function), options, false));
+  return Compiled(Compiled::Dispatcher::forBatches(Program(function), options));
 }
 
 Compiled compile(const torch::jit::Module& module, const CompileOptions& options) {

@@ -31,6 +31,12 @@ Program::Program(torch::jit::Function& function, std::optional<torch::jit::Modul
   liftTensorConstants();
 }
 
+Program Program::replacedBy(GraphPtr graph) const {
+  Program program = *this;
+  program.original_ = program.graph_ = std::move(graph);
+  return program;
+}
+
 void Program::liftAttributes() {
   const std::vector<Node*> nodes = allNodes(graph_->block());
   std::set<std::string> rebound;
@@ -93,6 +99,7 @@ void Program::completeArguments(Stack& arguments, const torch::jit::Kwargs& keyw
 }
 
 Stack Program::withSelf(c10::ArrayRef<IValue> arguments) const {
+  if (original_ == graph_) return arguments.vec();
   Stack stack = arguments.slice(0, schema_.arguments().size()).vec();
   if (module_) stack.insert(stack.begin(), module_->_ivalue());
   return stack;

@@ -14,6 +14,9 @@ class Program {
   explicit Program(torch::jit::Function& function, std::optional<torch::jit::Module> module = {},
                    GraphPtr body = nullptr);
 
+  /// With a graph that may take further inputs, and that is its own original.
+  Program replacedBy(GraphPtr graph) const;
+
   /// Without `self`.
   const c10::FunctionSchema& schema() const { return schema_; }
 

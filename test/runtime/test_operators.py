@@ -132,7 +132,7 @@ def test_every_row_is_tested():
     groups = [(ELEMENT_HEADER, element_uses), (NUMBER_HEADER, expressions.NUMBERS), (TENSOR_HEADER, tensor_uses)]
     tested = {kind for header, uses in groups for kind in kinds(function_of(header, uses).inlined_graph)}
     tested |= {"cf::check", "cf::positions", "cf::store", "aten::warn", "aten::cuda"}  # Other tests have these.
-    tested |= {"cf::watch", "cf::custom_backward"}
+    tested |= {"cf::watch", "cf::custom_backward", "cf::random_blocks"}
     tested |= {"aten::clip", "aten::true_divide", "aten::swapaxes", "aten::swapdims"}  # Scripting renames these.
     assert set(cfopt._native.kernel_operators()) - tested == set()
     assert cfopt._native.number_operators() - {kind.partition("::")[2] for kind in tested} == set()

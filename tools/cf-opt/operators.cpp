@@ -15,7 +15,7 @@ form. An operator that is not listed runs in ATen, between kernels.
 
 | Column | Meaning |
 |---|---|
-| Kernel | `form`: it has kernel code of its own. `decomposed`: it is written with other operators. `known`: its answer is known before the kernel runs. |
+| Kernel | `form`: it has kernel code of its own. `decomposed`: it is written with other operators. `known`: its answer is known before the kernel runs. `drawn`: a kernel [draws it](random-numbers.md). |
 | Numbers | It takes Python numbers that follow the data, in a kernel and under `torch.vmap`. |
 | Derivative | A backward kernel can hold its derivative. |
 | Guard | What a lowered model gives it for the samples that skip it, so that it cannot raise for them. |
@@ -36,7 +36,9 @@ void printOperators() {
   std::cout << kOperatorsPreface;
   for (const auto& [name, row] : rows) {
     const bool isKnown = (row->traits & (kReadsMetadata | kReadsMode)) != 0;
-    const char* kernel = std::array{isKnown ? "known" : "", "form", "decomposed"}.at(row->kernel.index());
+    const char* kernel = row->draw != nullptr
+                             ? "drawn"
+                             : std::array{isKnown ? "known" : "", "form", "decomposed"}.at(row->kernel.index());
     const bool hasDerivative = (row->derivative || (row->traits & kViews) != 0 || row->kernel.index() == 2) &&
                                (row->traits & kNoGradient) == 0;
     std::cout << "| `" << name << "` | " << kernel << " | " << (onNumbers.contains(name) ? "yes" : "") << " | "

@@ -1,4 +1,4 @@
-// The activations of torch.nn.functional, and dropout.
+// The activations of torch.nn.functional.
 #include "operators/families/families.h"
 #include "operators/forms/elementwise.h"
 
@@ -106,8 +106,6 @@ Rows activationRows() {
        smooth([=](X x) { return exponentialUnit(x[0], x.parameter(1), 1, inverseOfAlpha(x)); }),
        smoothSlope([=](D x) { return exponentialUnitSlope(x, x.parameter(1), 1, inverseOfAlpha(x)); })},
       // In a kernel it can only be off, and so a view.
-      {"dropout", kMaybeView | kViews, emitView},
-      {"feature_dropout alpha_dropout feature_alpha_dropout", kMaybeView},
   };
 }
 

@@ -73,9 +73,6 @@ Rows factoryRows() {
       {"range upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d upsample_bilinear2d "
        "upsample_bicubic2d upsample_trilinear3d",
        kShapeFromNumbers},
-      {"rand_like randn_like", kNoGradient},
-      {"multinomial bernoulli poisson", 0, {}, {}, {Guard::Probability, "self p"}},
-      {"normal", 0, {}, {}, {Guard::Probability, "std"}},
   };
 }
 

@@ -21,6 +21,7 @@ Rows logicRows();
 Rows functionRows();
 Rows activationRows();
 Rows factoryRows();
+Rows drawRows();
 Rows queryRows();
 Rows movementRows();
 Rows indexingRows();

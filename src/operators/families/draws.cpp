@@ -1,0 +1,269 @@
+// Random operators. Each is written as a pure function of a *stream*: the call's key, the sample's number, and how far
+// the sample has drawn. A draw may take two blocks of 64 bits for each element of its result.
+#include <ATen/TensorOperators.h>
+#include <torch/csrc/jit/runtime/custom_operator.h>
+
+#include "operators/families/families.h"
+
+namespace cfopt::forms {
+namespace {
+
+Expr rotateLeft(Expr word, int bits) {
+  return (word << bits) | ((word >> (32 - bits)) & ((int64_t{1} << bits) - 1));
+}
+
+at::Tensor rotateLeft(const at::Tensor& word, int bits) {
+  return word.bitwise_left_shift(bits) | (word.bitwise_right_shift(32 - bits) & ((int64_t{1} << bits) - 1));
+}
+
+/// Threefry-2x32-20, from Salmon, Moraes, Dror and Shaw, "Parallel random numbers: as easy as 1, 2, 3" (2011).
+template <class Word>
+std::array<Word, 2> threefry(const Word& key0, const Word& key1, Word first, Word second) {
+  constexpr int kRounds = 20, kParity = 0x1BD11BDA;
+  constexpr std::array kRotations{13, 15, 26, 6, 17, 29, 16, 24};
+  const std::array<Word, 3> keys{key0, key1, key0 ^ key1 ^ kParity};
+  first = first + key0;
+  second = second + key1;
+  for (int round = 1; round <= kRounds; ++round) {
+    first = first + second;
+    second = rotateLeft(second, kRotations.at((round - 1) % 8)) ^ first;
+    if (round % 4 != 0) continue;
+    first = first + keys.at(round / 4 % 3);
+    second = second + (keys.at((round / 4 + 1) % 3) + round / 4);
+  }
+  return {first, second};
+}
+
+// The counter is the sample and the low half of a block's position. The high half changes the key.
+void emitBlocks(Call& call) {
+  const View key = call.view("key"), out = call.result();
+  const Expr sample = call.view("sample").load(), start = call.view("position").load();
+  call.code().forEach({out.sizes[0]}, 2 * kCostly, [&](const Index& block) {
+    const Expr position = start + block[0].to(Type::I64);
+    const auto words = threefry(key.select(0, 0).load(), key.select(0, 1).load() ^ (position >> 32).to(Type::I32),
+                                sample, position.to(Type::I32));
+    for (const int word : {0, 1}) out.select(1, word).store(block, words.at(word));
+  });
+}
+
+void computeBlocks(Stack& stack) {
+  at::Tensor key, sample, start;
+  int64_t count = 0;
+  torch::jit::pop(stack, key, sample, start, count);
+  const at::Tensor position = start + at::arange(count, start.device());
+  const auto words = threefry<at::Tensor>(key[0], key[1] ^ position.bitwise_right_shift(32).to(at::kInt), sample,
+                                          position.to(at::kInt));
+  stack.emplace_back(at::stack({words[0], words[1]}, 1));
+}
+
+const torch::jit::RegisterOperators drawOperators({
+    torch::jit::Operator("cf::random_blocks(Tensor key, Tensor sample, Tensor position, int count) -> Tensor",
+                         computeBlocks, c10::AliasAnalysisKind::FROM_SCHEMA),
+});
+
+// Those that take a `count` give a vector of so many draws.
+constexpr const char* kSharedScripts = R"(
+def random_words(stream: List[Tensor], count: int):
+    return cf.random_blocks(stream[0], stream[1], stream[2], (count + 1) // 2).view(-1)[:count]
+def double_steps(stream: List[Tensor], count: int):
+    halves = (random_words(stream, 2 * count) & (1 << 26) - 1).to(DOUBLE).view(count, 2)
+    return halves[:, 0] * (1 << 26) + halves[:, 1]
+def digits_of(dtype: int):
+    if dtype != DOUBLE and dtype != FLOAT and dtype != HALF and dtype != BFLOAT16:
+        prim.RaiseException("kernels only draw this as floats")
+    return 53 if dtype == DOUBLE else 24 if dtype == FLOAT else 11 if dtype == HALF else 8
+def fractions(stream: List[Tensor], count: int, dtype: int):
+    # In [0, 1), and exact in `dtype`.
+    steps = 1 << digits_of(dtype)
+    if dtype == DOUBLE:
+        return double_steps(stream, count) * 2.0 ** -52
+    return (random_words(stream, count) & steps - 1).to(FLOAT) * (1 / steps)
+def open_fractions(stream: List[Tensor], count: int, dtype: int):
+    # In (0, 1), and finer near 0, where a logarithm makes the tail.
+    if digits_of(dtype) > 24:
+        return (double_steps(stream, count) + 0.5) * 2.0 ** -52
+    return (((random_words(stream, count) & (1 << 31) - 1).to(FLOAT) + 0.5) * 2.0 ** -31).clamp_max(1 - 2.0 ** -24)
+def normals(stream: List[Tensor], count: int, dtype: int):
+    # By Box and Muller's method.
+    pairs = open_fractions(stream, count + count % 2, dtype).view((count + 1) // 2, 2)
+    radius, angle = (-2 * pairs[:, 0].log()).sqrt(), 6.283185307179586 * pairs[:, 1]
+    return torch.stack([radius * angle.cos(), radius * angle.sin()], 1).view(-1)[:count]
+def whole_numbers(stream: List[Tensor], count: int, dtype: int, low: int, high: int):
+    if dtype != INT64:
+        bits = (1 if dtype == BOOL else 7 if dtype == INT8 else 8 if dtype == UINT8 else 15 if dtype == INT16 else
+                31 if dtype == INT32 else digits_of(dtype))
+        lowest = 0 if dtype == BOOL or dtype == UINT8 else -(1 << bits)
+        if low < lowest or high > 1 << bits:
+            prim.RaiseException("its dtype may not hold its range")
+    span = high - low
+    if span >= 0 and span <= 1 << 32:
+        return (fractions(stream, count, DOUBLE) * span).to(INT64) + low
+    halves = random_words(stream, 2 * count).to(INT64).view(count, 2)
+    wide = (halves[:, 0] << 32) | (halves[:, 1] & (1 << 32) - 1)
+    if span > 0:
+        return wide.remainder(span) + low
+    # The span has wrapped, so this is the remainder without signs.
+    return torch.where((wide < 0) & (wide >= span), wide - span, wide) + low
+def count_of_floats(x: Tensor):
+    if not x.is_floating_point():
+        prim.RaiseException("kernels only draw this as floats")
+    return x.numel()
+def result_like(like: Tensor, draws: Tensor):
+    # With the shape, dtype and strides of `like`, to which autograd gives a gradient of zero.
+    never = torch.zeros([], dtype=BOOL, device=draws.device)
+    return torch.where(never, like, draws.reshape(like.size()).to(like.dtype))
+)";
+
+constexpr const char* kRand = R"(
+def draw_rand(stream: List[Tensor], size: List[int], dtype: Optional[int], device: Optional[Device]):
+    like = torch.zeros(size, dtype=dtype, device=device)
+    return result_like(like, fractions(stream, like.numel(), like.dtype)), True
+def draw_rand_like(stream: List[Tensor], x: Tensor, dtype: Optional[int], device: Optional[Device], order: Optional[int]):
+    like = torch.zeros_like(x, dtype=dtype, device=device, memory_format=order)
+    return result_like(like, fractions(stream, like.numel(), like.dtype)), True
+)";
+
+constexpr const char* kRandn = R"(
+def draw_randn(stream: List[Tensor], size: List[int], dtype: Optional[int], device: Optional[Device]):
+    like = torch.zeros(size, dtype=dtype, device=device)
+    return result_like(like, normals(stream, like.numel(), like.dtype)), True
+def draw_randn_like(stream: List[Tensor], x: Tensor, dtype: Optional[int], device: Optional[Device], order: Optional[int]):
+    like = torch.zeros_like(x, dtype=dtype, device=device, memory_format=order)
+    return result_like(like, normals(stream, like.numel(), like.dtype)), True
+)";
+
+constexpr const char* kRandint = R"(
+def draw_random(stream: List[Tensor], x: Tensor, low: int, high: int):
+    return result_like(x, whole_numbers(stream, x.numel(), x.dtype, low, high)), low < high
+def draw_random_below(stream: List[Tensor], x: Tensor, high: int):
+    return draw_random(stream, x, 0, high)
+def draw_randint(stream: List[Tensor], low: int, high: int, size: List[int], dtype: Optional[int], device: Optional[Device]):
+    return draw_random(stream, torch.zeros(size, dtype=dtype, device=device), low, high)
+def draw_randint_below(stream: List[Tensor], high: int, size: List[int], dtype: Optional[int], device: Optional[Device]):
+    return draw_randint(stream, 0, high, size, dtype, device)
+def draw_randint_like(stream: List[Tensor], x: Tensor, low: int, high: int, dtype: Optional[int],
+                      device: Optional[Device], order: Optional[int]):
+    return draw_random(stream, torch.zeros_like(x, dtype=dtype, device=device, memory_format=order), low, high)
+def draw_randint_like_below(stream: List[Tensor], x: Tensor, high: int, dtype: Optional[int], device: Optional[Device],
+                            order: Optional[int]):
+    return draw_randint_like(stream, x, 0, high, dtype, device, order)
+)";
+
+// Rounding may give the upper end, which ATen turns into the lower.
+constexpr const char* kUniform = R"(
+def draw_uniform(stream: List[Tensor], x: Tensor, low: float, high: float):
+    draws = (fractions(stream, x.numel(), x.dtype) * (high - low) + low).to(x.dtype)
+    most = (1.7976931348623157e308 if x.dtype == DOUBLE else 3.4028234663852886e38 if x.dtype == FLOAT else
+            65504.0 if x.dtype == HALF else 3.3895313892515355e38)
+    is_valid = -most <= low and low <= high and high <= most and high - low <= most
+    return result_like(x, draws.masked_fill(draws >= high, low)), is_valid
+)";
+
+constexpr const char* kNormal = R"(
+def draw_normal(stream: List[Tensor], x: Tensor, mean: float, std: float):
+    return result_like(x, normals(stream, x.numel(), x.dtype) * std + mean), std >= 0
+def draw_normal_of_size(stream: List[Tensor], mean: float, std: float, size: List[int], dtype: Optional[int],
+                        device: Optional[Device]):
+    return draw_normal(stream, torch.zeros(size, dtype=dtype, device=device), mean, std)
+def draw_normal_of_means(stream: List[Tensor], mean: Tensor, std: float):
+    draws = normals(stream, mean.numel(), mean.dtype).view(mean.size()) * std + mean.detach()
+    return result_like(mean, draws).contiguous(), std >= 0
+def draw_normal_of_deviations(stream: List[Tensor], mean: float, std: Tensor):
+    draws = normals(stream, std.numel(), std.dtype).view(std.size()) * std.detach() + mean
+    return result_like(std, draws).contiguous(), bool((std >= 0).all())
+def draw_normal_of_both(stream: List[Tensor], mean: Tensor, std: Tensor):
+    like = mean + std.to(mean.dtype)
+    draws = normals(stream, like.numel(), like.dtype).view(like.size()) * std.detach() + mean.detach()
+    return result_like(like, draws).contiguous(), bool((std >= 0).all())
+)";
+
+constexpr const char* kLogNormal = R"(
+def draw_log_normal(stream: List[Tensor], x: Tensor, mean: float, std: float):
+    return result_like(x, (normals(stream, x.numel(), x.dtype) * std + mean).exp()), std > 0
+)";
+
+constexpr const char* kExponential = R"(
+def draw_exponential(stream: List[Tensor], x: Tensor, rate: float):
+    return result_like(x, -open_fractions(stream, x.numel(), x.dtype).log() / rate), rate > 0
+)";
+
+constexpr const char* kCauchy = R"(
+def draw_cauchy(stream: List[Tensor], x: Tensor, median: float, sigma: float):
+    angles = 3.141592653589793 * (open_fractions(stream, count_of_floats(x), DOUBLE) - 0.5)
+    return result_like(x, angles.tan() * sigma + median), sigma > 0
+)";
+
+constexpr const char* kGeometric = R"(
+def draw_geometric(stream: List[Tensor], x: Tensor, p: float):
+    logarithms = open_fractions(stream, x.numel(), DOUBLE).log()
+    return result_like(x, (logarithms / torch.full_like(logarithms, -p).log1p()).ceil()), 0 < p and p < 1
+)";
+
+constexpr const char* kBernoulli = R"(
+def successes(stream: List[Tensor], x: Tensor, p: Tensor):
+    return result_like(x, open_fractions(stream, x.numel(), p.dtype).view(x.size()) < p.expand_as(x)).contiguous()
+def draw_bernoulli(stream: List[Tensor], x: Tensor, p: Tensor):
+    return successes(stream, x, p), bool(((p >= 0) & (p <= 1)).all())
+def draw_bernoulli_of_itself(stream: List[Tensor], p: Tensor):
+    return successes(stream, p, p), bool(((p >= 0) & (p <= 1)).all())
+def draw_bernoulli_of_number(stream: List[Tensor], x: Tensor, p: float):
+    return result_like(x, open_fractions(stream, x.numel(), FLOAT) < p).contiguous(), 0 <= p and p <= 1
+)";
+
+constexpr const char* kMultinomial = R"(
+def running_weights(weights: Tensor, count: int):
+    if count != 1:
+        prim.RaiseException("kernels draw just one category for each row")
+    if not weights.is_floating_point() or weights.dim() < 1 or weights.dim() > 2 or weights.size(-1) == 0:
+        prim.RaiseException("these are no probabilities")
+    return weights.detach().to(DOUBLE).cumsum(-1)
+def draw_multinomial(stream: List[Tensor], weights: Tensor, count: int, replacement: bool):
+    sums = running_weights(weights, count)
+    totals = sums[..., -1:]
+    targets = fractions(stream, totals.numel(), DOUBLE).view(totals.size()) * totals
+    is_valid = ((weights >= 0) & weights.isfinite()).all() & (totals > 0).all()
+    return ((sums <= targets) & (sums < totals)).sum(-1, keepdim=True), bool(is_valid)
+)";
+
+constexpr const char* kDropout = R"(
+def dropped(stream: List[Tensor], x: Tensor, like: Tensor, p: float):
+    kept = open_fractions(stream, count_of_floats(like), FLOAT).view(like.size()) < 1 - p
+    return x * 0 if p == 1 else x * (kept.to(x.dtype) / (1 - p))
+def draw_dropout(stream: List[Tensor], x: Tensor, p: float, trains: bool):
+    return dropped(stream, x, x, p) if trains and p != 0 else x, 0 <= p and p <= 1
+)";
+
+constexpr const char* kFeatureDropout = R"(
+def one_for_each_feature(x: Tensor):
+    if x.dim() < 2:
+        prim.RaiseException("its operand has no features")
+    return x.new_zeros(x.size()[:2] + [1] * (x.dim() - 2))
+def draw_feature_dropout(stream: List[Tensor], x: Tensor, p: float, trains: bool):
+    return dropped(stream, x, one_for_each_feature(x), p) if trains and p != 0 else x, 0 <= p and p <= 1
+)";
+
+}  // namespace
+
+Rows drawRows() {
+  return {
+      {.names = "cf::random_blocks", .traits = kNoGradient | kSlow, .kernel = emitBlocks, .draw = kSharedScripts},
+      {.names = "rand rand_like", .traits = kNoGradient, .draw = kRand},
+      {.names = "randn randn_like", .traits = kNoGradient, .draw = kRandn},
+      {.names = "randint randint_like random", .draw = kRandint},
+      {.names = "uniform", .draw = kUniform},
+      {.names = "normal", .guard = {Guard::Probability, "std"}, .draw = kNormal},
+      {.names = "log_normal", .draw = kLogNormal},
+      {.names = "exponential", .draw = kExponential},
+      {.names = "cauchy", .draw = kCauchy},
+      {.names = "geometric", .draw = kGeometric},
+      {.names = "bernoulli", .guard = {Guard::Probability, "self p"}, .draw = kBernoulli},
+      {.names = "multinomial", .guard = {Guard::Probability, "self"}, .draw = kMultinomial},
+      {.names = "poisson", .guard = {Guard::Probability, "self"}},
+      // Outside training these give their operand.
+      {.names = "dropout", .traits = kMaybeView | kViews, .kernel = emitView, .draw = kDropout},
+      {.names = "feature_dropout", .traits = kMaybeView, .draw = kFeatureDropout},
+      {.names = "alpha_dropout feature_alpha_dropout", .traits = kMaybeView},
+  };
+}
+
+}  // namespace cfopt::forms

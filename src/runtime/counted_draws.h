@@ -1,0 +1,35 @@
+// A program whose random numbers are a pure function of further inputs: the sample's number, and a key from each
+// generator. So its draws are the same in a kernel, in a backward pass and in the interpreter, however samples are
+// grouped.
+#pragma once
+
+#include "specialise/specialise.h"
+
+namespace cfopt {
+
+class CountedDraws {
+ public:
+  /// Of a normalised graph. A draw that its operator's row cannot write stays as it is.
+  explicit CountedDraws(Graph& source);
+
+  bool hasAny() const { return !generators_.empty(); }
+  const GraphPtr& graph() const { return graph_; }
+
+  /// The inputs of the source, with the further ones. The keys are blank.
+  Stack withStreams(Stack arguments, int64_t samples, c10::Device device) const;
+  /// Draws the keys that the typed graph for these inputs reads.
+  void drawKeys(const Stack& inputs, const TypedGraph& typed) const;
+
+ private:
+  /// Gives how far the sample has drawn at the end of the block.
+  Value* rewrite(Block* block, Value* position);
+  Value* rewriteControlFlow(Node* node, Value* position);
+  Value* rewriteDraw(Node* node, Value* position);
+  Value* keyFor(Value* generator);
+
+  GraphPtr graph_;
+  Value* sample_;
+  std::vector<Value*> generators_;  // For each key: an input, a constant, or null for the default.
+};
+
+}  // namespace cfopt
