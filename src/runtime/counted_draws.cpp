@@ -34,86 +34,102 @@ std::optional<std::vector<Value*>> operandsOf(Node* node) {
   return operands;
 }
 
-torch::jit::Function* functionFor(const Node* node, const std::vector<Value*>& operands) {
+/// One whose name ends like an in-place operator's makes the write itself.
+bool writesItself(const torch::jit::Function& function) {
+  return function.name().ends_with('_');
+}
+
+/// Null if the node is no draw that its row can write.
+torch::jit::Function* functionFor(Node* node) {
+  const auto operands = isDraw(node) ? operandsOf(node) : std::nullopt;
+  if (!operands) return nullptr;
   const auto fits = [](const Value* operand, const c10::Argument& as) {
     return operand->type()->isSubtypeOf(*as.type());
   };
   for (torch::jit::Function* function : operatorOf(node).drawFunctions()) {
-    if (std::ranges::equal(operands, function->getSchema().arguments() | std::views::drop(1), fits)) return function;
+    if (writesItself(*function) && writtenBy(node).empty()) continue;
+    if (std::ranges::equal(*operands, function->getSchema().arguments() | std::views::drop(1), fits)) return function;
   }
   return nullptr;
 }
 
+/// Rewrites the draws from one generator. Each method takes how far the sample has drawn, and gives how far it then
+/// has.
+struct Stream {
+  Value* rewrite(Block* block, Value* position) {
+    for (Node* node : std::vector(block->nodes().begin(), block->nodes().end())) {
+      if (draws.erase(node) > 0) {
+        position = rewriteDraw(node, position);
+      } else if (std::ranges::any_of(draws, [&](const Node* draw) { return isWithin(draw, node); })) {
+        position = rewriteControlFlow(node, position);
+      }
+    }
+    return position;
+  }
+
+  Value* rewriteControlFlow(Node* node, Value* position) {
+    if (node->kind() == prim::If) {
+      Value* afterTrue = rewrite(node->blocks()[0], position);
+      return addResult(node, afterTrue, rewrite(node->blocks()[1], position), position->type());
+    }
+    const size_t slot = addCarry(node, position, position->type());
+    setNext(node, slot, rewrite(node->blocks()[0], carryOf(node, slot).parameter));
+    return node->output(slot);
+  }
+
+  Value* rewriteDraw(Node* node, Value* position) const {
+    torch::jit::Function& function = *functionFor(node);
+    const Emitter emit = Emitter::before(node);
+    std::vector<Value*> operands = *operandsOf(node);
+    operands.insert(operands.begin(), emit.list(c10::TensorType::get(), {key, sample, position}));
+    const std::vector<Value*> made = emit.unpack(emit.inlined(function, operands));
+    Value *result = made[0], *isValid = made[1];
+    // The operator itself words the error.
+    const Emitter invalid = Emitter::atEnd(emit.branch(isValid)->blocks()[1], node);
+    invalid.clone(node, {});
+    invalid.raise("the arguments of a random operator are out of its range", "builtins.RuntimeError");
+
+    if (!writtenBy(node).empty())
+      result = writesItself(function) ? node->input(0) : emit.op(aten::copy_, {node->input(0), result});
+    node->output()->replaceAllUsesWith(result);
+    Value* blocks = emit.op(aten::mul, {emit.op(aten::numel, {result}), kBlocksForElement});
+    Value* next = emit.op(aten::add, {position, blocks});
+    node->destroy();
+    return next;
+  }
+
+  Value* key;
+  Value* sample;
+  std::unordered_set<const Node*> draws;  // Those that are left.
+};
+
 }  // namespace
 
-CountedDraws::CountedDraws(Graph& source) : graph_(source.copy()), sample_(graph_->addInput("sample")) {
-  const std::vector<Node*> nodes = allNodes(graph_->block());
-  const auto first = std::ranges::find_if(nodes, isDraw);
-  if (first == nodes.end()) return;
-  const Emitter emit = Emitter::atStart(graph_->block(), *first);
-  rewrite(graph_->block(), emit.op(aten::zeros_like, {sample_}, {{"dtype", at::kLong}}));
-}
-
-Value* CountedDraws::rewrite(Block* block, Value* position) {
-  for (Node* node : std::vector(block->nodes().begin(), block->nodes().end())) {
-    if (isDraw(node)) {
-      position = rewriteDraw(node, position);
-    } else if (isControlFlow(node)) {
-      position = rewriteControlFlow(node, position);
+CountedDraws::CountedDraws(Graph& source) : graph_(source.copy()) {
+  Value* sample = graph_->addInput("sample");
+  std::vector<Stream> streams;
+  for (Node* node : allNodes(graph_->block())) {
+    if (functionFor(node) == nullptr) continue;
+    Value* generator = argumentNamed(node, "generator");
+    if (generator != nullptr && generator->mustBeNone()) generator = nullptr;
+    if (generator != nullptr && !isConstant(generator) && generator->node() != graph_->param_node()) continue;
+    const size_t index = std::ranges::find(generators_, generator) - generators_.begin();
+    if (index == streams.size()) {
+      generators_.push_back(generator);
+      streams.push_back({graph_->addInput("key"), sample, {}});
     }
+    streams[index].draws.insert(node);
   }
-  return position;
-}
-
-Value* CountedDraws::rewriteControlFlow(Node* node, Value* position) {
-  const auto draws = [](Block* block) { return std::ranges::any_of(allNodes(block), isDraw); };
-  if (std::ranges::none_of(node->blocks(), draws)) return position;
-  if (node->kind() == prim::If) {
-    Value* afterTrue = rewrite(node->blocks()[0], position);
-    return addResult(node, afterTrue, rewrite(node->blocks()[1], position), position->type());
+  for (Stream& stream : streams) {
+    const Emitter emit = Emitter::atStart(graph_->block(), *std::ranges::min_element(stream.draws, &Node::isBefore));
+    stream.rewrite(graph_->block(), emit.op(aten::zeros_like, {sample}, {{"dtype", at::kLong}}));
   }
-  const size_t slot = addCarry(node, position, position->type());
-  setNext(node, slot, rewrite(node->blocks()[0], carryOf(node, slot).parameter));
-  return node->output(slot);
-}
-
-Value* CountedDraws::rewriteDraw(Node* node, Value* position) {
-  std::optional<std::vector<Value*>> operands = operandsOf(node);
-  torch::jit::Function* function = operands ? functionFor(node, *operands) : nullptr;
-  Value* key = function != nullptr ? keyFor(argumentNamed(node, "generator")) : nullptr;
-  if (key == nullptr) return position;
-
-  const Emitter emit = Emitter::before(node);
-  operands->insert(operands->begin(), emit.list(c10::TensorType::get(), {key, sample_, position}));
-  const std::vector<Value*> made = emit.unpack(emit.inlined(*function, *operands));
-  Value *result = made[0], *isValid = made[1];
-  // The operator itself words the error.
-  const Emitter invalid = Emitter::atEnd(emit.branch(isValid)->blocks()[1], node);
-  invalid.clone(node, {});
-  invalid.raise("the arguments of a random operator are out of its range", "builtins.RuntimeError");
-
-  if (!writtenBy(node).empty()) result = emit.op(aten::copy_, {node->input(0), result});
-  node->output()->replaceAllUsesWith(result);
-  Value* next = emit.op(aten::add, {position, emit.op(aten::mul, {emit.op(aten::numel, {result}), kBlocksForElement})});
-  node->destroy();
-  return next;
-}
-
-Value* CountedDraws::keyFor(Value* generator) {
-  if (generator != nullptr && generator->mustBeNone()) generator = nullptr;
-  if (generator != nullptr && !isConstant(generator) && generator->node() != graph_->param_node()) return nullptr;
-  const size_t index = std::ranges::find(generators_, generator) - generators_.begin();
-  if (index == generators_.size()) {
-    generators_.push_back(generator);
-    graph_->addInput("key");
-  }
-  return graph_->inputs()[sample_->offset() + 1 + index];
 }
 
 Stack CountedDraws::withStreams(Stack arguments, int64_t samples, c10::Device device) const {
   at::Tensor numbers = emptyResult({samples}, at::kInt, device);
   arguments.push_back(box(Batched{at::arange_out(numbers, samples)}));
-  for (size_t i = 0; i < generators_.size(); ++i) arguments.emplace_back(emptyResult({2}, at::kInt, device));
+  for (size_t i = 0; i < generators_.size(); ++i) arguments.emplace_back(at::zeros({2}, numbers.options()));
   return arguments;
 }
 

@@ -15,20 +15,13 @@ class CountedDraws {
   bool hasAny() const { return !generators_.empty(); }
   const GraphPtr& graph() const { return graph_; }
 
-  /// The inputs of the source, with the further ones. The keys are blank.
+  /// The inputs of the source, with the further ones. The keys are zero.
   Stack withStreams(Stack arguments, int64_t samples, c10::Device device) const;
   /// Draws the keys that the typed graph for these inputs reads.
   void drawKeys(const Stack& inputs, const TypedGraph& typed) const;
 
  private:
-  /// Gives how far the sample has drawn at the end of the block.
-  Value* rewrite(Block* block, Value* position);
-  Value* rewriteControlFlow(Node* node, Value* position);
-  Value* rewriteDraw(Node* node, Value* position);
-  Value* keyFor(Value* generator);
-
   GraphPtr graph_;
-  Value* sample_;
   std::vector<Value*> generators_;  // For each key: an input, a constant, or null for the default.
 };
 

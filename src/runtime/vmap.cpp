@@ -209,9 +209,10 @@ class Compiled::Dispatcher {
     const std::optional<c10::Device> device = request.signature.device();
     if (!device || request.samples > INT32_MAX) return std::nullopt;
     const Stack arguments = draws_->withStreams(request.arguments, request.samples, *device);
-    const auto found = counted_->kernels_.find(arguments, Signature(arguments));
-    if (found->refusal) {
-      request.reasons.back() = found->refusal->describe();
+    const Signature signature(arguments);
+    const auto found = counted_->kernels_.find(arguments, signature);
+    if (const auto refusal = found->refusal ? found->refusal : found->product->refusalFor(signature)) {
+      request.reasons.back() = refusal->describe();
       return std::nullopt;
     }
     draws_->drawKeys(arguments, found->product->typed());

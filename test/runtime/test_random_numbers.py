@@ -140,6 +140,11 @@ def test_rounding_never_gives_the_upper_end(dtype):
     assert (unit.min(), other.min()) == (0, 1) and unit.max() < 1 and other.max() < 2
 
 
+def test_half_precision_is_rounded_last():
+    drawn = batched(plain("x.clone().uniform_(-1.0, 1.0)"))(torch.zeros(COUNT, dtype=torch.bfloat16))
+    assert_as_often(drawn.abs() < 2**-10, 2**-10)
+
+
 def draws_all_over(x):
     drawn = torch.zeros(12)
     drawn[:3] = torch.randn(3)
@@ -201,6 +206,35 @@ def test_a_generator_gives_its_own_draws_and_leaves_the_default_alone(is_scripte
     assert torch.equal(torch.get_rng_state(), state)
 
 
+def test_a_generators_draws_do_not_follow_those_from_another():
+    def function(x, generator):
+        while torch.rand(()) < 0.5:
+            x = x + 1
+        return x + 100 * torch.rand((), generator=generator).mul(1000).floor()
+
+    call, generator = batched(function, (0, None)), torch.Generator()
+    first, second = (call(torch.zeros(50), generator.manual_seed(1)) for _ in range(2))
+    assert torch.equal(first // 100, second // 100) and not torch.equal(first, second)
+
+
+def test_an_inner_batch_keeps_its_randomness_or_is_refused():
+    def noisy(x):
+        return x + torch.rand(())
+
+    different, same = batched(noisy), cfopt.vmap(noisy, randomness="same")
+    assert len(batched(lambda x: different(x))(torch.zeros(2, 3)).unique()) == 6
+    with pytest.raises(cfopt.Refused, match="inner cfopt.vmap draws"):
+        batched(lambda x: same(x))(torch.zeros(2, 3))
+
+
+def test_dropout_in_place_writes_nothing_while_it_is_off():
+    call = batched(
+        script("def f(x, trains: bool):\n  return torch.dropout_(x, 0.5, trains) + torch.rand(2)"), (0, None)
+    )
+    x = torch.ones(4, 2, requires_grad=True)
+    assert (call(x, False) >= 1).all() and x._version == 0
+
+
 def test_the_other_modes_keep_their_meaning():
     x = torch.ones(5)
     assert len(set(cfopt.vmap(walks, randomness="same")(x)[0].tolist())) == 1
@@ -257,6 +291,7 @@ def test_unedited_samplers_are_one_kernel(name):
         "torch.empty(2).exponential_(float(x))",
         "torch.empty(2).uniform_(0.0, float(x))",
         "torch.dropout(x, float(x), True)",
+        "(x > 0).geometric_(0.5).float() if x < 0 else x",
     ],
 )
 def test_an_invalid_operand_gives_atens_error(use):

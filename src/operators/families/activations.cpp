@@ -105,7 +105,6 @@ Rows activationRows() {
       {"celu", kElementwise | kSlow,
        smooth([=](X x) { return exponentialUnit(x[0], x.parameter(1), 1, inverseOfAlpha(x)); }),
        smoothSlope([=](D x) { return exponentialUnitSlope(x, x.parameter(1), 1, inverseOfAlpha(x)); })},
-      // In a kernel it can only be off, and so a view.
   };
 }
 

@@ -73,11 +73,19 @@ def digits_of(dtype: int):
         prim.RaiseException("kernels only draw this as floats")
     return 53 if dtype == DOUBLE else 24 if dtype == FLOAT else 11 if dtype == HALF else 8
 def fractions(stream: List[Tensor], count: int, dtype: int):
-    # In [0, 1), and exact in `dtype`.
-    steps = 1 << digits_of(dtype)
-    if dtype == DOUBLE:
+    # In [0, 1).
+    if digits_of(dtype) > 24:
         return double_steps(stream, count) * 2.0 ** -52
-    return (random_words(stream, count) & steps - 1).to(FLOAT) * (1 / steps)
+    return (random_words(stream, count) & (1 << 24) - 1).to(FLOAT) * 2.0 ** -24
+def rounded_below(draws: Tensor, dtype: int, low: float, high: float):
+    # Rounding may give the upper end, which ATen turns into the lower.
+    rounded = draws.to(dtype)
+    return rounded.masked_fill(rounded >= high, low)
+def rounded_fractions(stream: List[Tensor], count: int, dtype: int):
+    draws = fractions(stream, count, dtype)
+    return draws if draws.dtype == dtype else rounded_below(draws, dtype, 0.0, 1.0)
+def chances(stream: List[Tensor], x: Tensor):
+    return open_fractions(stream, x.numel(), DOUBLE if x.dtype == DOUBLE else FLOAT).view(x.size())
 def open_fractions(stream: List[Tensor], count: int, dtype: int):
     # In (0, 1), and finer near 0, where a logarithm makes the tail.
     if digits_of(dtype) > 24:
@@ -104,23 +112,19 @@ def whole_numbers(stream: List[Tensor], count: int, dtype: int, low: int, high: 
         return wide.remainder(span) + low
     # The span has wrapped, so this is the remainder without signs.
     return torch.where((wide < 0) & (wide >= span), wide - span, wide) + low
-def count_of_floats(x: Tensor):
-    if not x.is_floating_point():
-        prim.RaiseException("kernels only draw this as floats")
-    return x.numel()
 def result_like(like: Tensor, draws: Tensor):
     # With the shape, dtype and strides of `like`, to which autograd gives a gradient of zero.
-    never = torch.zeros([], dtype=BOOL, device=draws.device)
-    return torch.where(never, like, draws.reshape(like.size()).to(like.dtype))
+    never = torch.zeros([], dtype=BOOL, device=like.device)
+    return torch.where(never, like, draws.reshape(like.size()).to(like.device, like.dtype))
 )";
 
 constexpr const char* kRand = R"(
 def draw_rand(stream: List[Tensor], size: List[int], dtype: Optional[int], device: Optional[Device]):
     like = torch.zeros(size, dtype=dtype, device=device)
-    return result_like(like, fractions(stream, like.numel(), like.dtype)), True
+    return result_like(like, rounded_fractions(stream, like.numel(), like.dtype)), True
 def draw_rand_like(stream: List[Tensor], x: Tensor, dtype: Optional[int], device: Optional[Device], order: Optional[int]):
     like = torch.zeros_like(x, dtype=dtype, device=device, memory_format=order)
-    return result_like(like, fractions(stream, like.numel(), like.dtype)), True
+    return result_like(like, rounded_fractions(stream, like.numel(), like.dtype)), True
 )";
 
 constexpr const char* kRandn = R"(
@@ -149,14 +153,13 @@ def draw_randint_like_below(stream: List[Tensor], x: Tensor, high: int, dtype: O
     return draw_randint_like(stream, x, 0, high, dtype, device, order)
 )";
 
-// Rounding may give the upper end, which ATen turns into the lower.
 constexpr const char* kUniform = R"(
 def draw_uniform(stream: List[Tensor], x: Tensor, low: float, high: float):
-    draws = (fractions(stream, x.numel(), x.dtype) * (high - low) + low).to(x.dtype)
+    draws = rounded_below(fractions(stream, x.numel(), x.dtype) * (high - low) + low, x.dtype, low, high)
     most = (1.7976931348623157e308 if x.dtype == DOUBLE else 3.4028234663852886e38 if x.dtype == FLOAT else
             65504.0 if x.dtype == HALF else 3.3895313892515355e38)
     is_valid = -most <= low and low <= high and high <= most and high - low <= most
-    return result_like(x, draws.masked_fill(draws >= high, low)), is_valid
+    return result_like(x, draws), is_valid
 )";
 
 constexpr const char* kNormal = R"(
@@ -189,14 +192,15 @@ def draw_exponential(stream: List[Tensor], x: Tensor, rate: float):
 
 constexpr const char* kCauchy = R"(
 def draw_cauchy(stream: List[Tensor], x: Tensor, median: float, sigma: float):
-    angles = 3.141592653589793 * (open_fractions(stream, count_of_floats(x), DOUBLE) - 0.5)
-    return result_like(x, angles.tan() * sigma + median), sigma > 0
+    angles = 3.141592653589793 * (open_fractions(stream, x.numel(), DOUBLE) - 0.5)
+    return result_like(x, angles.tan() * sigma + median), sigma > 0 and x.is_floating_point()
 )";
 
 constexpr const char* kGeometric = R"(
 def draw_geometric(stream: List[Tensor], x: Tensor, p: float):
     logarithms = open_fractions(stream, x.numel(), DOUBLE).log()
-    return result_like(x, (logarithms / torch.full_like(logarithms, -p).log1p()).ceil()), 0 < p and p < 1
+    trials = (logarithms / torch.full_like(logarithms, -p).log1p()).ceil()
+    return result_like(x, trials), 0 < p and p < 1 and x.dtype != BOOL
 )";
 
 constexpr const char* kBernoulli = R"(
@@ -207,7 +211,7 @@ def draw_bernoulli(stream: List[Tensor], x: Tensor, p: Tensor):
 def draw_bernoulli_of_itself(stream: List[Tensor], p: Tensor):
     return successes(stream, p, p), bool(((p >= 0) & (p <= 1)).all())
 def draw_bernoulli_of_number(stream: List[Tensor], x: Tensor, p: float):
-    return result_like(x, open_fractions(stream, x.numel(), FLOAT) < p).contiguous(), 0 <= p and p <= 1
+    return result_like(x, chances(stream, x) < p).contiguous(), 0 <= p and p <= 1
 )";
 
 constexpr const char* kMultinomial = R"(
@@ -227,8 +231,13 @@ def draw_multinomial(stream: List[Tensor], weights: Tensor, count: int, replacem
 
 constexpr const char* kDropout = R"(
 def dropped(stream: List[Tensor], x: Tensor, like: Tensor, p: float):
-    kept = open_fractions(stream, count_of_floats(like), FLOAT).view(like.size()) < 1 - p
-    return x * 0 if p == 1 else x * (kept.to(x.dtype) / (1 - p))
+    if not x.is_floating_point():
+        prim.RaiseException("kernels only drop floats")
+    return x * 0 if p == 1 else x * ((chances(stream, like) < 1 - p).to(x.dtype) / (1 - p))
+def draw_dropout_(stream: List[Tensor], x: Tensor, p: float, trains: bool):
+    if trains and 0 < p and p <= 1:
+        x.copy_(dropped(stream, x, x, p))
+    return x, 0 <= p and p <= 1
 def draw_dropout(stream: List[Tensor], x: Tensor, p: float, trains: bool):
     return dropped(stream, x, x, p) if trains and p != 0 else x, 0 <= p and p <= 1
 )";
@@ -238,6 +247,10 @@ def one_for_each_feature(x: Tensor):
     if x.dim() < 2:
         prim.RaiseException("its operand has no features")
     return x.new_zeros(x.size()[:2] + [1] * (x.dim() - 2))
+def draw_feature_dropout_(stream: List[Tensor], x: Tensor, p: float, trains: bool):
+    if trains and 0 < p and p <= 1:
+        x.copy_(dropped(stream, x, one_for_each_feature(x), p))
+    return x, 0 <= p and p <= 1
 def draw_feature_dropout(stream: List[Tensor], x: Tensor, p: float, trains: bool):
     return dropped(stream, x, one_for_each_feature(x), p) if trains and p != 0 else x, 0 <= p and p <= 1
 )";

@@ -64,7 +64,16 @@ def _call_compiled(compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
     function = model if compiled._method == "forward" else attributes.read(model, compiled._method)
     if batching is None:
         return calls.dispatch(function, args, kwargs)
-    return calls.call(plain.vmap, function, *batching[:2], args, kwargs)
+    drew_before, now.tensors.draws = now.tensors.draws, False
+    try:
+        return calls.call(plain.vmap, function, *batching[:2], args, kwargs)
+    finally:
+        if now.tensors.draws and batching[2] != "different":
+            refuse(
+                f'this inner cfopt.vmap draws random numbers with randomness="{batching[2]}"',
+                'Pass "different" to it, or draw outside it',
+            )
+        now.tensors.draws |= drew_before
 
 
 def table() -> dict[Any, Callable[..., Any]]:
