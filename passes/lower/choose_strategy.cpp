@@ -6,6 +6,7 @@
 #include "analysis/copy_hazards.h"
 #include "analysis/dependence.h"
 #include "analysis/effects.h"
+#include "operators/numbers.h"
 #include "passes/passes.h"
 #include "passes/support/operands.h"
 #include "passes/support/outer_writes.h"
@@ -110,7 +111,10 @@ class StrategyChooser {
       const auto isUnsure = [&](Value* input) {
         return maybeAbsent_.contains(input) && !(isAbsent(input) && inner->kind() == prim::Return);
       };
-      return effect == Effect::Random || effect == Effect::Warn || inner->kind() == prim::RaiseException ||
+      // Arithmetic on constants has been folded, unless it raises.
+      const bool raises = inner->kind() == prim::RaiseException ||
+                          (isArithmetic(inner) && std::ranges::all_of(inner->inputs(), isConstant));
+      return effect == Effect::Random || effect == Effect::Warn || raises ||
              (inner->kind() == prim::If && inner->hasAttribute(cf::functional)) ||
              std::ranges::any_of(inner->inputs(), isUnsure);
     });

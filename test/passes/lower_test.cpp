@@ -20,6 +20,11 @@ TEST(ChooseStrategy, NeverDrawsRandomNumbersForASideThatIsNotTaken) {
   FileCheck().check("cf::cond")->run(*forTracer(script, Strategy::Select));
 }
 
+TEST(ChooseStrategy, NeverDividesByAConstantZeroForASideThatIsNotTaken) {
+  const Script script("def f(x):\n  return x + 1 // 0 if x > 0 else x\n");
+  script.expectSameAs(forTracer(script, Strategy::Select), {{at::full({}, -1.0)}});
+}
+
 TEST(WritesAsResults, StoresBackAfterTheOperator) {
   const Script script("def f(x):\n  tail = x[1:]\n  while x.sum() < 9:\n    tail.add_(1)\n  return x * 1\n");
   const GraphPtr graph = forTracer(script, Strategy::Auto);
