@@ -24,6 +24,11 @@ def keep(x: Tensor) -> None:
     if unfoldable_false():
         fail(str(x.dim()))
 
+# A statement that the executor cannot remove.
+def keep_order() -> None:
+    if unfoldable_false():
+        fail("")
+
 def any_lane(mask: Tensor) -> bool:
     return bool(torch._is_any_true(mask))
 

@@ -13,6 +13,7 @@
 #include "passes/passes.h"
 #include "passes/support/cleanup.h"
 #include "passes/support/emitter.h"
+#include "passes/support/shield_loops.h"
 
 namespace cfopt {
 namespace {
@@ -41,6 +42,7 @@ void prepareForSaving(const GraphPtr& graph, PassContext& context) {
     node->replaceInput(*node->schema().argumentIndexWithName("pin_memory"), unfoldable);
   }
   removeDeadCode(*graph);
+  shieldLoops(*graph);
 }
 
 }  // namespace cfopt

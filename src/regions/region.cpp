@@ -5,6 +5,7 @@
 #include "passes/support/cleanup.h"
 #include "passes/support/emitter.h"
 #include "passes/support/region_format.h"
+#include "passes/support/shield_loops.h"
 #include "support/absent.h"
 #include "support/location.h"
 #include "support/per_process.h"
@@ -59,6 +60,7 @@ GraphPtr runnable(Graph& region, Region::Form form) {
     }
   }
   inlineAllCalls(*graph);
+  shieldLoops(*graph);
   return graph;
 }
 

@@ -8,6 +8,7 @@
 
 #include "cfopt/vmap.h"
 #include "operators/run.h"
+#include "passes/support/shield_loops.h"
 #include "runtime/process.h"
 
 namespace cfopt {
@@ -53,6 +54,7 @@ GraphPtr withGuards(Graph& original) {
     graph->insertNode(graph->create(kCheckDivisor, {node->input(0), node->input(1), isRemainder}, 0))
         ->copyMetadata(node);
   }
+  shieldLoops(*graph);
   return graph;
 }
 

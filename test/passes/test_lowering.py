@@ -302,3 +302,23 @@ def test_an_error_names_its_callers_although_their_methods_were_replaced():
     environment = os.environ | {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
     done = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
     assert done.returncode == 0 and "in forward" in done.stdout, done.stderr
+
+
+def reads_a_result_of_its_branch_in_a_loop(x, n):
+    step, total = x, 2 * x
+    if x.sum() > 1:
+        step = x + 1
+        for _ in range(x.size(0)):
+            total = total + step if n > 0 else total
+    return step, total
+
+
+@pytest.mark.parametrize("way", ["vmap", "trace", "interpreter"])
+def test_the_interpreter_does_not_free_what_a_loop_still_reads(way):
+    function, args = reads_a_result_of_its_branch_in_a_loop, (torch.ones(3), torch.tensor(1))
+    if way == "interpreter":
+        with torch.autocast("cpu"):
+            got = cfopt.compile(torch.jit.script(function))(*args)
+    else:
+        got = cfopt.lower(torch.jit.script(function), way, strict=True)(*args)
+    torch.testing.assert_close(got, function(*args))
