@@ -82,8 +82,8 @@ struct Stream {
     const Emitter emit = Emitter::before(node);
     std::vector<Value*> operands = *operandsOf(node);
     operands.insert(operands.begin(), emit.list(c10::TensorType::get(), {key, sample, position}));
-    const std::vector<Value*> made = emit.unpack(emit.inlined(function, operands));
-    Value *result = made[0], *isValid = made[1];
+    std::vector<Value*> results = emit.unpack(emit.inlined(function, operands));
+    Value *&result = results.front(), *isValid = results.back();
     // The operator itself words the error.
     const Emitter invalid = Emitter::atEnd(emit.branch(isValid)->blocks()[1], node);
     invalid.clone(node, {});
@@ -91,7 +91,7 @@ struct Stream {
 
     if (!writtenBy(node).empty())
       result = writesItself(function) ? node->input(0) : emit.op(aten::copy_, {node->input(0), result});
-    node->output()->replaceAllUsesWith(result);
+    for (Value* output : node->outputs()) output->replaceAllUsesWith(results[output->offset()]);
     Value* blocks = emit.op(aten::mul, {emit.op(aten::numel, {result}), kBlocksForElement});
     Value* next = emit.op(aten::add, {position, blocks});
     node->destroy();

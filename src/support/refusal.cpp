@@ -6,7 +6,9 @@ namespace cfopt {
 
 std::string Refusal::describe() const {
   if (node == nullptr) return what();
-  return c10::str(node->kind().toQualString(), " at ", locate(node).str(), ": ", what());
+  // The program's own calls have been inlined, so this is a helper's.
+  const char* name = node->kind() == prim::CallFunction ? "an operator" : node->kind().toQualString();
+  return c10::str(name, " at ", locate(node).str(), ": ", what());
 }
 
 }  // namespace cfopt

@@ -83,6 +83,8 @@ FLOAT_DRAWS = [
     "x.clone().bernoulli_(x[1])",
     "torch.multinomial(x, 1)",
     "torch.multinomial(torch.stack([x, x * (x > 0.2)], -2), 1, True)",
+    "torch.multinomial(torch.stack([x, x.flip(0)]), 4, True)",
+    "torch.native_dropout(x, 0.3, True)[0] + torch.native_dropout(x, 0.6, True)[1]",
     "torch.dropout(x, 0.3, True)",
     "torch.dropout_(x.clone(), 0.6, True)",
     "torch.feature_dropout(x[None], 0.5, True)",
@@ -138,6 +140,11 @@ def test_tails(dtype):
 def test_rounding_never_gives_the_upper_end(dtype):
     unit, other = batched(plain("torch.rand_like(x), x.clone().uniform_(1.0, 2.0)"))(torch.zeros(COUNT, dtype=dtype))
     assert (unit.min(), other.min()) == (0, 1) and unit.max() < 1 and other.max() < 2
+
+
+def test_weights_may_add_up_to_more_than_a_double_holds():
+    weights = torch.tensor([0.85e308, 1.7e308], dtype=torch.float64)
+    assert_as_often(batched(plain("torch.multinomial(x, 1)"))(weights.expand(COUNT, 2)) == 0, 1 / 3)
 
 
 def test_half_precision_is_rounded_last():
@@ -317,7 +324,10 @@ def test_a_slower_way_draws_what_the_kernel_drew():
 
 @pytest.mark.parametrize(
     ("use", "reason"),
-    [("torch.multinomial(x, 2)", "just one category"), ("torch.poisson(x)", "aten::poisson.*no translation")],
+    [
+        ("torch.multinomial(x, 2)", "an operator at <string>:2: without replacement"),
+        ("torch.poisson(x)", "aten::poisson.*no translation"),
+    ],
 )
 def test_other_draws_run_outside_kernels(use, reason):
     with pytest.raises(cfopt.Refused, match=reason):
@@ -350,7 +360,7 @@ def test_gradients_flow_through_the_draws_of_the_forward_pass(way, monkeypatch):
 
 def test_a_draw_that_is_not_reparameterised_has_a_gradient_of_zero():
     x = torch.rand(9, 2, requires_grad=True)
-    for use in "torch.normal(x, x)", "torch.bernoulli(x)", "x.clone().uniform_()":
+    for use in "torch.normal(x, x)", "torch.bernoulli(x)", "torch.empty(2).bernoulli_(x)", "x.clone().uniform_()":
         assert torch.equal(torch.autograd.grad(batched(plain(use))(x).sum(), x)[0], torch.zeros(9, 2))
     kept = batched(plain("torch.dropout(x, 0.5, True)"))(x)
     assert torch.equal(torch.autograd.grad(kept.sum(), x)[0], 2.0 * (kept != 0))

@@ -70,7 +70,7 @@ def double_steps(stream: List[Tensor], count: int):
     return halves[:, 0] * (1 << 26) + halves[:, 1]
 def digits_of(dtype: int):
     if dtype != DOUBLE and dtype != FLOAT and dtype != HALF and dtype != BFLOAT16:
-        prim.RaiseException("kernels only draw this as floats")
+        prim.RaiseException("kernels draw only real floats from this distribution")
     return 53 if dtype == DOUBLE else 24 if dtype == FLOAT else 11 if dtype == HALF else 8
 def fractions(stream: List[Tensor], count: int, dtype: int):
     # In [0, 1).
@@ -205,7 +205,8 @@ def draw_geometric(stream: List[Tensor], x: Tensor, p: float):
 
 constexpr const char* kBernoulli = R"(
 def successes(stream: List[Tensor], x: Tensor, p: Tensor):
-    return result_like(x, open_fractions(stream, x.numel(), p.dtype).view(x.size()) < p.expand_as(x)).contiguous()
+    draws = open_fractions(stream, x.numel(), p.dtype).view(x.size()) < p
+    return result_like(x, result_like(p.expand_as(x), draws)).contiguous()
 def draw_bernoulli(stream: List[Tensor], x: Tensor, p: Tensor):
     return successes(stream, x, p), bool(((p >= 0) & (p <= 1)).all())
 def draw_bernoulli_of_itself(stream: List[Tensor], p: Tensor):
@@ -215,18 +216,20 @@ def draw_bernoulli_of_number(stream: List[Tensor], x: Tensor, p: float):
 )";
 
 constexpr const char* kMultinomial = R"(
-def running_weights(weights: Tensor, count: int):
-    if count != 1:
-        prim.RaiseException("kernels draw just one category for each row")
+def running_weights(weights: Tensor, count: int, replaces: bool):
+    if count < 1 or (count > 1 and not replaces):
+        prim.RaiseException("without replacement, kernels draw just one category")
     if not weights.is_floating_point() or weights.dim() < 1 or weights.dim() > 2 or weights.size(-1) == 0:
         prim.RaiseException("these are no probabilities")
-    return weights.detach().to(DOUBLE).cumsum(-1)
-def draw_multinomial(stream: List[Tensor], weights: Tensor, count: int, replacement: bool):
-    sums = running_weights(weights, count)
+    plain = weights.detach()
+    # The sum must not overflow.
+    return (plain / plain.amax(-1, keepdim=True) if plain.dtype == DOUBLE else plain.to(DOUBLE)).cumsum(-1)
+def draw_multinomial(stream: List[Tensor], weights: Tensor, count: int, replaces: bool):
+    sums = running_weights(weights, count, replaces).unsqueeze(-2)
     totals = sums[..., -1:]
-    targets = fractions(stream, totals.numel(), DOUBLE).view(totals.size()) * totals
+    targets = fractions(stream, totals.numel() * count, DOUBLE).view(weights.size()[:-1] + [count, 1]) * totals
     is_valid = ((weights >= 0) & weights.isfinite()).all() & (totals > 0).all()
-    return ((sums <= targets) & (sums < totals)).sum(-1, keepdim=True), bool(is_valid)
+    return ((sums <= targets) & (sums < totals)).sum(-1), bool(is_valid)
 )";
 
 constexpr const char* kDropout = R"(
@@ -240,6 +243,15 @@ def draw_dropout_(stream: List[Tensor], x: Tensor, p: float, trains: bool):
     return x, 0 <= p and p <= 1
 def draw_dropout(stream: List[Tensor], x: Tensor, p: float, trains: bool):
     return dropped(stream, x, x, p) if trains and p != 0 else x, 0 <= p and p <= 1
+)";
+
+constexpr const char* kNativeDropout = R"(
+def draw_native_dropout(stream: List[Tensor], x: Tensor, p: float, trains: Optional[bool]):
+    is_valid = x.is_floating_point() and 0 <= p and p <= 1
+    if trains is not None and not trains:
+        return x.clone(), torch.ones_like(x, dtype=BOOL), True
+    kept = result_like(torch.zeros_like(x, dtype=BOOL), chances(stream, x) < 1 - p)
+    return x * kept * (0.0 if p == 1 else 1 / (1 - p)), kept, is_valid
 )";
 
 constexpr const char* kFeatureDropout = R"(
@@ -272,6 +284,7 @@ Rows drawRows() {
       {.names = "bernoulli", .guard = {Guard::Probability, "self p"}, .draw = kBernoulli},
       {.names = "multinomial", .guard = {Guard::Probability, "self"}, .draw = kMultinomial},
       {.names = "poisson", .guard = {Guard::Probability, "self"}},
+      {.names = "native_dropout", .draw = kNativeDropout},
       // Outside training these give their operand.
       {.names = "dropout", .traits = kMaybeView | kViews, .kernel = emitView, .draw = kDropout},
       {.names = "feature_dropout", .traits = kMaybeView, .draw = kFeatureDropout},
