@@ -112,8 +112,8 @@ class StrategyChooser {
         return maybeAbsent_.contains(input) && !(isAbsent(input) && inner->kind() == prim::Return);
       };
       // Arithmetic on constants has been folded, unless it raises.
-      const bool raises = inner->kind() == prim::RaiseException ||
-                          (isArithmetic(inner) && std::ranges::all_of(inner->inputs(), isConstant));
+      const bool takesConstants = !inner->inputs().empty() && std::ranges::all_of(inner->inputs(), isConstant);
+      const bool raises = inner->kind() == prim::RaiseException || (isArithmetic(inner) && takesConstants);
       return effect == Effect::Random || effect == Effect::Warn || raises ||
              (inner->kind() == prim::If && inner->hasAttribute(cf::functional)) ||
              std::ranges::any_of(inner->inputs(), isUnsure);

@@ -25,6 +25,11 @@ TEST(ChooseStrategy, NeverDividesByAConstantZeroForASideThatIsNotTaken) {
   script.expectSameAs(forTracer(script, Strategy::Select), {{at::full({}, -1.0)}});
 }
 
+TEST(ChooseStrategy, SelectsASideThatHoldsAConstantNumber) {
+  const Script script("def f(x):\n  n = int(x)\n  return x * (n + 1 if x > 0 else n)\n");
+  FileCheck().check_not("cf::cond")->run(*forTracer(script, Strategy::Select));
+}
+
 TEST(WritesAsResults, StoresBackAfterTheOperator) {
   const Script script("def f(x):\n  tail = x[1:]\n  while x.sum() < 9:\n    tail.add_(1)\n  return x * 1\n");
   const GraphPtr graph = forTracer(script, Strategy::Auto);
