@@ -1,7 +1,8 @@
-// Kernels as x86-64 code, one sample to a SIMD lane.
+// Kernels as x86-64 code. A SIMD lane holds a sample, or an element of a large one.
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -16,12 +17,24 @@ namespace cfopt::codegen {
 struct CpuOptions {
   std::string cpu;        // As LLVM names it, such as "skylake-avx512". Empty for this machine.
   bool fastmath = false;  // Allows fused products and reciprocals.
+  bool isSingle = false;  // Each launch has one sample.
 
   // Overrides of the cost model, for tests and measurements.
   int lanes = 0;        // Samples in flight on a thread, rounded up to whole vectors. 1 gives scalar code.
   int vectorBytes = 0;  // 16, 32 or 64.
   std::optional<bool> maskRegisters;  // Masks as bits, as on AVX-512.
   std::optional<bool> packSurvivors;  // Refill the lanes of a loop whose trip counts diverge.
+  std::optional<bool> spreadElements;  // One sample at a time, with the trips of its element loops in the lanes.
+};
+
+/// What the cost model says of a kernel.
+struct CpuTraits {
+  int samples = 1;        // In flight on a thread.
+  double sampleCost = 0;  // The likely vector instructions for each.
+  /// A smaller batch than this is faster with `spreadElements`.
+  int fewestSamples = 0;
+  /// The trips of the element loops that take nearly all the time, or 0. Threads could share those.
+  int64_t bulkTrips = 0;
 };
 
 struct CpuLaunch {
@@ -36,6 +49,9 @@ struct CpuLaunch {
   std::function<void(int count, const std::function<void()>& work)> parallel;
   /// Asked now and then during a long launch, on the launching thread only. True ends the launch. It must not throw.
   std::function<bool()> interrupted;
+  /// For a thread's scratch memory, if that is large. As malloc and free.
+  void* (*allocate)(size_t bytes) = std::malloc;
+  void (*release)(void* memory) = std::free;
 };
 
 struct Outcome {
@@ -53,9 +69,7 @@ class CpuKernel {
   /// The copies of each Sum that a launch needs. Each gets a fixed share of the batch, whatever the threads do, so that
   /// the sums are the same on every run.
   int64_t copiesOfSums(int64_t samples) const;
-  /// The samples that a thread has in flight, and the likely vector instructions for each.
-  int lanes() const { return lanes_; }
-  double sampleCost() const { return sampleCost_; }
+  const CpuTraits& traits() const { return traits_; }
   /// The decisions taken, one to a line.
   const std::string& explanation() const { return explanation_; }
 
@@ -67,8 +81,7 @@ class CpuKernel {
 
   std::vector<kernel::Buffer> buffers_;
   std::shared_ptr<void> entry_;
-  int lanes_ = 1;
-  double sampleCost_ = 0;  // See Plan.
+  CpuTraits traits_;
   std::string explanation_;
 };
 

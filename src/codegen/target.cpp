@@ -22,6 +22,7 @@ namespace {
 
 constexpr const char* kGpuTriple = "nvptx64-nvidia-cuda";
 constexpr const char* kKeepsOrder = "cfopt.keeps_order";
+constexpr size_t kMostBlocksToShare = 400;
 
 const llvm::Target& lookUp(const llvm::Triple& triple) {
   static std::once_flag once;
@@ -53,12 +54,21 @@ std::string hostFeatures() {
   return llvm::join(sorted, ",");
 }
 
-class PassesThatKeepOrder final : public llvm::legacy::PassManager {
+/// LLVM's passes for machine code, less those that do not suit the module.
+class FittedPasses final : public llvm::legacy::PassManager {
  public:
-  void add(llvm::Pass* pass) override {
-    const llvm::AnalysisID id = pass->getPassID();
-    id == &llvm::MachineSinkingLegacyID || id == &llvm::MachineSchedulerID ? delete pass : PassManager::add(pass);
+  explicit FittedPasses(const llvm::Module& module) {
+    if (module.getModuleFlag(kKeepsOrder) != nullptr)
+      skipped_ = {&llvm::MachineSinkingLegacyID, &llvm::MachineSchedulerID};
+    // These keep each constant live across the whole function, and allocating registers then takes quadratic time.
+    if (llvm::any_of(module, [](const llvm::Function& function) { return function.size() > kMostBlocksToShare; }))
+      skipped_.insert({&llvm::MachineCSELegacyID, &llvm::EarlyMachineLICMID});
   }
+
+  void add(llvm::Pass* pass) override { skipped_.contains(pass->getPassID()) ? delete pass : PassManager::add(pass); }
+
+ private:
+  std::set<llvm::AnalysisID> skipped_;
 };
 
 }  // namespace
@@ -122,11 +132,10 @@ std::string Target::generate(llvm::Module& module, bool binary) const {
   llvm::SmallString<0> output;
   llvm::raw_svector_ostream stream(output);
   if (llvm::verifyModule(module, &stream)) throw std::logic_error("invalid LLVM IR: " + output.str().str());
-  const auto passes = module.getModuleFlag(kKeepsOrder) != nullptr ? std::make_unique<PassesThatKeepOrder>()
-                                                                   : std::make_unique<llvm::legacy::PassManager>();
+  FittedPasses passes(module);
   const auto type = binary ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile;
-  if (machine_->addPassesToEmitFile(*passes, stream, nullptr, type)) throw std::logic_error("LLVM cannot emit this");
-  passes->run(module);
+  if (machine_->addPassesToEmitFile(passes, stream, nullptr, type)) throw std::logic_error("LLVM cannot emit this");
+  passes.run(module);
   return output.str().str();
 }
 

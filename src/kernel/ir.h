@@ -101,6 +101,8 @@ struct Kernel {
 };
 
 inline constexpr int64_t kUnboundedTrips = INT64_MAX;
+/// As the `immediate` of an Add, Min or Max that a loop carries on: the trips may join their terms in any order.
+inline constexpr int64_t kInAnyOrder = 1;
 
 inline bool isFloat(Type type) {
   return type == Type::F32 || type == Type::F64;

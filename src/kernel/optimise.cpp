@@ -13,11 +13,11 @@ Kernel tidy(const Kernel& kernel) {
 
 }  // namespace
 
-Kernel optimise(Kernel kernel, bool fastmath) {
+Kernel optimise(Kernel kernel, bool fastmath, bool keepsElementLoops) {
   verify(kernel);
   kernel = tidy(promoteBuffers(kernel));
-  kernel = fuseLoops(hoist(kernel));  // What is hoisted first is not unrolled.
-  kernel = tidy(indexBySelects(tidy(unrollLoops(kernel))));
+  kernel = fuseLoops(hoist(kernel), keepsElementLoops);  // What is hoisted first is not unrolled.
+  kernel = tidy(indexBySelects(tidy(unrollLoops(kernel, keepsElementLoops))));
   kernel = carryRepeatedWork(simplify(hoist(kernel)));  // It matches on invariant values, not on their loads.
   kernel = simplify(hoist(kernel));
   verify(kernel);

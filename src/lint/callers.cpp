@@ -79,10 +79,12 @@ void inlineWithFrames(Block* block, const std::string& topModule) {
   }
 }
 
-/// The interpreter still computes a tensor that a loop carries and nothing reads, though normalising would drop it.
-void keepCarriedTensors(Graph& graph) {
+/// The interpreter still runs a loop, and computes the tensors that it carries, where nothing reads them. Normalising
+/// would drop those.
+void keepUnreadLoops(Graph& graph) {
   for (Node* node : allNodes(graph.block())) {
     if (node->kind() != prim::Loop) continue;
+    if (!node->hasUses()) graph.create(prim::Print, node->outputs(), 0)->insertAfter(node);
     for (Value* result : node->outputs()) {
       if (isTensor(result) && !result->hasUses()) graph.create(prim::Print, {result}, 0)->insertAfter(node);
     }
@@ -97,7 +99,7 @@ GraphPtr inlinedWithCallers(Graph& graph, const std::string& module) {
   const InlinedCallStackPtr top = makeFrame("", {}, module);
   for (Node* node : copy->nodes()) enterFrame(node, top);
   inlineWithFrames(copy->block(), module);
-  keepCarriedTensors(*copy);
+  keepUnreadLoops(*copy);
   return copy;
 }
 

@@ -64,6 +64,11 @@ std::optional<Refusal> CompiledKernel::refusalFor(const Signature& signature) co
   return std::nullopt;
 }
 
+std::optional<Refusal> CompiledKernel::reasonToPreferAten(int64_t samples) const {
+  if (!routine_->leavesThreadsIdle(samples)) return std::nullopt;
+  return Refusal("a kernel gives each sample one thread, and ATen shares tensors this large among all");
+}
+
 Stack CompiledKernel::run(const Stack& arguments, const Signature& signature, int64_t samples) const {
   if (!backward_) return launch(signature, samples);
   const auto forward = [&](const Stack& saved, at::Tensor& trips) { return launch(Signature(saved), samples, &trips); };

@@ -193,6 +193,7 @@ class Execution {
       const Signature signature(arguments);
       if (!kernel->pattern.matches(signature)) kernel = step.kernels->find(arguments, signature);
       refusal = kernel->refusal ? kernel->refusal : kernel->product->refusalFor(signature);
+      if (!refusal) refusal = kernel->product->reasonToPreferAten(rows->count());
       // The program may have asked for them itself, just before this step.
       if (!refusal && signature.needsGradients() && !plan_.mayRecordKernels())
         refusal.emplace("an operand requires gradients, and may be written before the backward pass");

@@ -9,6 +9,7 @@
 #include "kernel/analysis/cost.h"
 #include "runtime/cuda/launcher.h"
 #include "runtime/process.h"
+#include "runtime/result_memory.h"
 
 namespace cfopt {
 namespace {
@@ -18,31 +19,67 @@ constexpr int kTinyBatch = 4;
 /// A tiny batch that takes longer than this earns a second kernel of one vector.
 constexpr std::chrono::microseconds kSlowTinyLaunch{15};
 
+/// ATen gives a thread no fewer elements than this.
+constexpr int64_t kAtenGrain = 32768;
+/// With the same threads, a kernel is about this many times as fast as ATen's operators one by one.
+constexpr int64_t kGainOverAten = 3;
+
+using CpuCode = std::shared_ptr<const codegen::CpuKernel>;
+
+CpuCode compileCpuCode(const std::shared_ptr<const kernel::Kernel>& kernel, const codegen::CpuOptions& options) {
+  const auto code = std::make_shared<CpuCode>();
+  runInterruptibly("compiling a kernel", [=] { *code = codegen::compileForCpu(*kernel, options); });
+  return *code;
+}
+
 class CpuLauncher final : public Launcher {
  public:
-  CpuLauncher(const kernel::Kernel& kernel, bool fastmath)
-      : kernel_(kernel), fastmath_(fastmath), wide_(codegen::compileForCpu(kernel, {.fastmath = fastmath})) {}
+  CpuLauncher(const kernel::Kernel& kernel, bool fastmath, bool isSingle)
+      : kernel_(std::make_shared<kernel::Kernel>(kernel)),
+        fastmath_(fastmath),
+        wide_(compileCpuCode(kernel_, {.fastmath = fastmath, .isSingle = isSingle})) {}
 
   std::optional<int64_t> run(const Launch& launch) const override {
-    // A second kernel would add in another order.
-    if (launch.samples > kTinyBatch || wide_->copiesOfSums(launch.samples) > 0) return runOn(*wide_, launch);
-    if (slowTinyLaunches_ >= kSlowLaunchesBeforeNarrow) {
-      std::call_once(narrowOnce_,
-                     [&] { narrow_ = codegen::compileForCpu(kernel_, {.fastmath = fastmath_, .lanes = kTinyBatch}); });
-      return runOn(*narrow_, launch);
-    }
+    const codegen::CpuKernel& code = codeFor(launch.samples);
+    // The narrow kernel would add in another order.
+    if (launch.samples > kTinyBatch || code.traits().samples == 1 || code.copiesOfSums(launch.samples) > 0)
+      return runOn(code, launch);
+    if (slowTinyLaunches_ >= kSlowLaunchesBeforeNarrow)
+      return runOn(compileOnce(narrow_, {.fastmath = fastmath_, .lanes = kTinyBatch}), launch);
     const auto start = std::chrono::steady_clock::now();
-    const std::optional<int64_t> failed = runOn(*wide_, launch);
+    const std::optional<int64_t> failed = runOn(code, launch);
     slowTinyLaunches_ = std::chrono::steady_clock::now() - start > kSlowTinyLaunch ? slowTinyLaunches_ + 1 : 0;
     return failed;
   }
 
-  int64_t copiesOfSums(int64_t samples, int64_t /*elements*/) const override { return wide_->copiesOfSums(samples); }
-  Pace pace() const override { return {wide_->lanes(), wide_->sampleCost() / kernel::kAssumedTrips}; }
+  int64_t copiesOfSums(int64_t samples, int64_t /*elements*/) const override {
+    return codeFor(samples).copiesOfSums(samples);
+  }
+  bool leavesThreadsIdle(int64_t samples) const override {
+    const int64_t shares = wide_->traits().bulkTrips / kAtenGrain;
+    return shares > kGainOverAten && samples > 0 && std::min(shares, threadCount() / samples) > kGainOverAten;
+  }
+  Pace pace() const override { return {wide_->traits().samples, wide_->traits().sampleCost / kernel::kAssumedTrips}; }
   std::string explanation() const override { return wide_->explanation(); }
 
  private:
   static constexpr int kSlowLaunchesBeforeNarrow = 3;  // In a row, since the first is slow for any kernel.
+
+  struct LaterKernel {
+    std::once_flag once;
+    CpuCode code;
+  };
+
+  const codegen::CpuKernel& compileOnce(LaterKernel& later, const codegen::CpuOptions& options) const {
+    std::call_once(later.once, [&] { later.code = compileCpuCode(kernel_, options); });
+    return *later.code;
+  }
+
+  /// By the batch's size alone, since the two may round a long sum differently.
+  const codegen::CpuKernel& codeFor(int64_t samples) const {
+    if (samples == 0 || samples >= wide_->traits().fewestSamples) return *wide_;
+    return compileOnce(spread_, {.fastmath = fastmath_, .spreadElements = true});
+  }
 
   static std::optional<int64_t> runOn(const codegen::CpuKernel& code, const Launch& launch) {
     const codegen::Outcome outcome = code.run({.buffers = launch.buffers,
@@ -50,17 +87,17 @@ class CpuLauncher final : public Launcher {
                                                .samples = launch.samples,
                                                .threads = threadCount(),
                                                .parallel = runOnThreads,
-                                               .interrupted = isInterrupted});
+                                               .interrupted = isInterrupted,
+ .allocate = takeMemory, .release = giveMemoryBack});
     if (outcome.interrupted) throw Interrupted();
     return outcome.failedSample;
   }
 
-  kernel::Kernel kernel_;
+  std::shared_ptr<const kernel::Kernel> kernel_;
   bool fastmath_;
-  std::shared_ptr<const codegen::CpuKernel> wide_;
+  CpuCode wide_;
   mutable std::atomic<int> slowTinyLaunches_ = 0;
-  mutable std::once_flag narrowOnce_;
-  mutable std::shared_ptr<const codegen::CpuKernel> narrow_;
+  mutable LaterKernel narrow_, spread_;
 };
 
 }  // namespace
@@ -69,11 +106,11 @@ bool hasLauncher(c10::DeviceType device) {
   return device == c10::kCPU || device == c10::kCUDA;
 }
 
-std::unique_ptr<Launcher> makeLauncher(const kernel::Kernel& kernel, c10::DeviceType device, bool fastmath) {
+std::unique_ptr<Launcher> makeLauncher(const kernel::Kernel& kernel, c10::DeviceType device, bool fastmath, bool isSingle) {
   TORCH_INTERNAL_ASSERT(hasLauncher(device));
   if (device == c10::kCUDA) return makeCudaLauncher(kernel, fastmath);
   if (std::getenv("CFOPT_SIMULATE_CUDA") != nullptr) return makeSimulatedCudaLauncher(kernel, fastmath);
-  return std::make_unique<CpuLauncher>(kernel, fastmath);
+  return std::make_unique<CpuLauncher>(kernel, fastmath, isSingle);
 }
 
 }  // namespace cfopt

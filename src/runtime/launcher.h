@@ -32,12 +32,14 @@ class Launcher {
   virtual std::optional<int64_t> run(const Launch& launch) const = 0;
   /// The copies of each Sum that a launch needs, if they have this many elements in all.
   virtual int64_t copiesOfSums(int64_t samples, int64_t elements) const = 0;
+  /// Whether ATen would be faster, by sharing each operator among the threads that so few samples leave idle.
+  virtual bool leavesThreadsIdle(int64_t /*samples*/) const { return false; }
   virtual Pace pace() const { return {}; }
   /// The back end's decisions, one to a line.
   virtual std::string explanation() const = 0;
 };
 
 bool hasLauncher(c10::DeviceType device);
-std::unique_ptr<Launcher> makeLauncher(const kernel::Kernel& kernel, c10::DeviceType device, bool fastmath);
+std::unique_ptr<Launcher> makeLauncher(const kernel::Kernel& kernel, c10::DeviceType device, bool fastmath, bool isSingle);
 
 }  // namespace cfopt

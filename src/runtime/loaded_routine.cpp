@@ -26,7 +26,7 @@ LoadedRoutine::LoadedRoutine(translate::Routine routine, c10::DeviceType device,
     : isSingle_(settings.isSingle),
       bindings_(std::move(routine.bindings)),
       results_(std::move(routine.results)),
-      launcher_(makeLauncher(routine.kernel, device, settings.fastmath)) {
+      launcher_(makeLauncher(routine.kernel, device, settings.fastmath, settings.isSingle)) {
   for (const Binding& binding : bindings_) {
     if (binding.source == Binding::Source::Sum)
       summedElements_ = summedElements_.value_or(0) + results_[binding.index].extent();

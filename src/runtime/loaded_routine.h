@@ -14,6 +14,7 @@ class LoadedRoutine {
 
   const std::vector<Layout>& results() const { return results_; }
   bool hasSums() const { return summedElements_.has_value(); }
+  bool leavesThreadsIdle(int64_t samples) const { return launcher_->leavesThreadsIdle(samples); }
   Pace pace() const { return launcher_->pace(); }
   std::string explanation() const { return launcher_->explanation(); }
 

@@ -5,8 +5,11 @@
 #include <pthread.h>
 
 #include <chrono>
+#include <future>
 
 #include "cfopt/vmap.h"
+#include "support/per_process.h"
+#include "support/progress.h"
 
 namespace cfopt {
 namespace {
@@ -31,6 +34,14 @@ struct Polling {
   bool wasInterrupted = false;
 };
 thread_local Polling polling;
+
+/// The process waits for it at exit, before the libraries that it uses destroy their state.
+void abandon(std::future<void> work) {
+  using Abandoned = std::vector<std::future<void>>;
+  [[maybe_unused]] static const int registered = std::atexit([] { perProcess<Abandoned>().clear(); });
+  const auto lock = lockCaches();
+  perProcess<Abandoned>().push_back(std::move(work));
+}
 
 }  // namespace
 
@@ -69,6 +80,10 @@ InterruptScope::~InterruptScope() {
   polling.wasInterrupted = false;
 }
 
+bool hasInterruptScope() {
+  return polling.question != nullptr;
+}
+
 bool isInterrupted() {
   if (polling.question == nullptr || polling.wasInterrupted) return polling.wasInterrupted;
   const Clock::time_point now = Clock::now();
@@ -79,6 +94,18 @@ bool isInterrupted() {
 
 void pollInterrupt() {
   if (isInterrupted()) throw Interrupted();
+}
+
+void runInterruptibly(const char* activity, std::function<void()> work) {
+  std::future<void> done = std::async(std::launch::async, std::move(work));
+  std::optional<ProgressLine> progress;
+  while (done.wait_for(kPollInterval) == std::future_status::timeout) {
+    if (!progress) progress.emplace(activity);
+    if (!isInterrupted()) continue;
+    abandon(std::move(done));
+    throw Interrupted();
+  }
+  done.get();
 }
 
 }  // namespace cfopt

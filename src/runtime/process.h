@@ -28,9 +28,14 @@ class InterruptScope {
   const std::function<bool()>* outer_;
 };
 
+bool hasInterruptScope();
 /// Cheap enough for each trip of an interpreted loop. Once true, it stays true for the scope.
 bool isInterrupted();
 /// Throws Interrupted if so.
 void pollInterrupt();
+
+/// For long `work` that cannot poll, and that owns all it uses. A terminal shows the `activity`. An interrupt throws
+/// Interrupted at once, and leaves the work to end on a thread of its own.
+void runInterruptibly(const char* activity, std::function<void()> work);
 
 }  // namespace cfopt

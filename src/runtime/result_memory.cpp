@@ -20,17 +20,17 @@ constexpr size_t kMostKeptBytes = 256 << 20;  // In all.
 constexpr size_t kMostKeptBlocks = 8;
 
 /// It lies just before its data.
-struct alignas(c10::gAlignment) Block {
+struct alignas(c10::gAlignment) Allocation {
   size_t bytes;
 
-  static Block* make(size_t bytes) {
-    auto* block = new (c10::GetDefaultCPUAllocator()->raw_allocate(sizeof(Block) + bytes)) Block{bytes};
+  static Allocation* make(size_t bytes) {
+    auto* block = new (c10::GetDefaultCPUAllocator()->raw_allocate(sizeof(Allocation) + bytes)) Allocation{bytes};
     void* first = block->data();
     if (std::align(kHugePage, kHugePage, first, bytes) != nullptr)
       madvise(first, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
     return block;
   }
-  static Block* of(void* data) { return static_cast<Block*>(data) - 1; }
+  static Allocation* of(void* data) { return static_cast<Allocation*>(data) - 1; }
   void* data() { return this + 1; }
   void release() { c10::GetDefaultCPUAllocator()->raw_deallocate(this); }
 };
@@ -38,18 +38,18 @@ struct alignas(c10::gAlignment) Block {
 class FreedBlocks {
  public:
   /// The latest that fits with little to spare, or else a new one.
-  Block* take(size_t bytes) {
+  Allocation* take(size_t bytes) {
     const std::lock_guard lock(mutex_);
-    const auto fits = [&](const Block* block) { return bytes <= block->bytes && block->bytes <= bytes + bytes / 4; };
+    const auto fits = [&](const Allocation* block) { return bytes <= block->bytes && block->bytes <= bytes + bytes / 4; };
     const auto found = std::ranges::find_if(blocks_, fits);
-    if (found == blocks_.end()) return Block::make(bytes);
-    Block* block = *found;
+    if (found == blocks_.end()) return Allocation::make(bytes);
+    Allocation* block = *found;
     blocks_.erase(found);
     bytes_ -= block->bytes;
     return block;
   }
 
-  void keep(Block* block) {
+  void keep(Allocation* block) {
     if (block->bytes < kLeastKeptBytes || block->bytes > kMostKeptBytes) return block->release();
     const std::lock_guard lock(mutex_);
     blocks_.push_front(block);
@@ -72,7 +72,7 @@ class FreedBlocks {
   }
 
   std::mutex mutex_;
-  std::deque<Block*> blocks_;  // The latest first.
+  std::deque<Allocation*> blocks_;  // The latest first.
   size_t bytes_ = 0;
 };
 
@@ -82,9 +82,7 @@ class ReusingAllocator final : public c10::Allocator {
     void* data = perProcess<FreedBlocks>().take(bytes)->data();
     return {data, data, raw_deleter(), c10::kCPU};
   }
-  c10::DeleterFnPtr raw_deleter() const override {
-    return [](void* data) { perProcess<FreedBlocks>().keep(Block::of(data)); };
-  }
+  c10::DeleterFnPtr raw_deleter() const override { return giveMemoryBack; }
   void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
 };
 
@@ -95,6 +93,18 @@ at::Tensor emptyResult(at::IntArrayRef sizes, at::ScalarType dtype, c10::Device 
     return at::empty(sizes, at::TensorOptions(dtype).device(device));
   return at::detail::empty_generic(sizes, &perProcess<ReusingAllocator>(), c10::DispatchKeySet(c10::DispatchKey::CPU),
                                    dtype, std::nullopt);
+}
+
+void* takeMemory(size_t bytes) noexcept {
+  try {
+    return perProcess<FreedBlocks>().take(bytes)->data();
+  } catch (const c10::Error&) {
+    return nullptr;
+  }
+}
+
+void giveMemoryBack(void* memory) noexcept {
+  if (memory != nullptr) perProcess<FreedBlocks>().keep(Allocation::of(memory));
 }
 
 size_t releaseResultMemory() {

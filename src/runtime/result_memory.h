@@ -9,6 +9,10 @@ namespace cfopt {
 /// As at::empty.
 at::Tensor emptyResult(at::IntArrayRef sizes, at::ScalarType dtype, c10::Device device);
 
+/// As malloc and free, for a kernel's large scratch memory.
+void* takeMemory(size_t bytes) noexcept;
+void giveMemoryBack(void* memory) noexcept;
+
 /// Frees what is kept, and gives its size in bytes.
 size_t releaseResultMemory();
 

@@ -111,6 +111,7 @@ class Compiled::Dispatcher {
       : program_(std::move(program)),
         options_(std::move(options)),
         isSingle_(isSingle),
+        mayPreferAten_(!options_.fullkernel),
         kernels_(program_.graph(), settings(false)),
         diagnoses_(program_.graph(), settings(true)) {}
 
@@ -119,9 +120,9 @@ class Compiled::Dispatcher {
     auto dispatcher = std::make_shared<Dispatcher>(std::move(program), options, false);
     if (options.randomness != Randomness::Different) return dispatcher;
     const CountedDraws& draws = dispatcher->draws_.emplace(*dispatcher->program_.graph());
-    if (draws.hasAny())
-      dispatcher->counted_ =
-          std::make_shared<Dispatcher>(dispatcher->program_.replacedBy(draws.graph()), options, false);
+    if (!draws.hasAny()) return dispatcher;
+    dispatcher->counted_ = std::make_shared<Dispatcher>(dispatcher->program_.replacedBy(draws.graph()), options, false);
+    dispatcher->counted_->mayPreferAten_ = false;  // It would take each round of the generator as an operator.
     return dispatcher;
   }
 
@@ -193,6 +194,10 @@ class Compiled::Dispatcher {
       return found->refusal && counted_ ? tryCountedDraws(request) : std::nullopt;
     }
     const CompiledKernel* kernel = &*found->product;
+    if (const auto reason = mayPreferAten_ ? kernel->reasonToPreferAten(request.samples) : std::nullopt) {
+      request.reasons.push_back(reason->describe());
+      return std::nullopt;
+    }
     if (request.samples == 0 && kernel->typed().alwaysRaises) {
       throw Error("the batch is empty, and the program raises for every sample, so the result has no shape");
     }
@@ -428,6 +433,7 @@ class Compiled::Dispatcher {
   const Program program_;
   const VmapOptions options_;
   const bool isSingle_;
+  bool mayPreferAten_;
   const KernelCache kernels_;
   const KernelCache diagnoses_;
   std::optional<CountedDraws> draws_;

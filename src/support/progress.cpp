@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
 #include <iostream>
 
@@ -11,6 +12,7 @@ namespace {
 constexpr const char* kClearLine = "\r\033[K";
 std::mutex activityMutex;
 std::string currentActivity;
+std::atomic<int> lines = 0;
 
 void paintProgress(const std::stop_token& stop) {
   std::condition_variable_any wake;
@@ -29,8 +31,14 @@ void reportProgress(std::string activity) {
   currentActivity = std::move(activity);
 }
 
-ProgressLine::ProgressLine() {
-  if (isatty(STDERR_FILENO) != 0) painter_ = std::jthread(paintProgress);
+ProgressLine::ProgressLine(std::string activity) {
+  if (lines++ > 0 || isatty(STDERR_FILENO) == 0) return;
+  reportProgress(std::move(activity));
+  painter_ = std::jthread(paintProgress);
+}
+
+ProgressLine::~ProgressLine() {
+  --lines;
 }
 
 }  // namespace cfopt

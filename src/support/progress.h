@@ -14,7 +14,10 @@ void reportProgress(std::string activity);
 /// Shows the current activity and the time so far, once the work has taken a second, if standard error is a terminal.
 class ProgressLine {
  public:
-  ProgressLine();
+  /// Within another, it does nothing.
+  explicit ProgressLine(std::string activity = "");
+  ProgressLine(const ProgressLine&) = delete;
+  ~ProgressLine();
 
  private:
   std::jthread painter_;

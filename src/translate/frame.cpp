@@ -10,14 +10,19 @@ namespace cfopt::translate {
 using forms::View;
 using Role = kernel::Buffer::Role;
 
-forms::Limits limitsFor(Size size, bool goesBack) {
+forms::Limits limitsFor(Size size, c10::DeviceType device, bool goesBack) {
   constexpr std::array<forms::Limits, 3> kLimits{{
       {.elements = 64, .work = 1024, .memory = 1 << 16},
       {.elements = 4096, .work = 16384, .memory = 1 << 16},
       {.elements = 1 << 16, .work = 1 << 22, .memory = 1 << 19},
   }};
+  constexpr int64_t kMostElementsOnCpu = 1 << 24, kMostMemoryOnCpu = 1 << 28;
   constexpr int64_t kGrowthBackwards = 8;
   forms::Limits limits = kLimits.at(static_cast<size_t>(size));
+  if (device == at::kCPU && size != Size::Tiny) {  // There a large sample gets all the lanes of a thread.
+    limits.elements = kMostElementsOnCpu;
+    limits.memory = kMostMemoryOnCpu;
+  }
   if (!goesBack) return limits;
   limits.memory *= kGrowthBackwards;
   limits.values *= kGrowthBackwards;
@@ -25,12 +30,16 @@ forms::Limits limitsFor(Size size, bool goesBack) {
   return limits;
 }
 
+c10::DeviceType deviceOf(const Signature& signature, const Settings& settings) {
+  return settings.device.value_or(signature.device().value_or(at::kCPU)).type();
+}
+
 Frame::Frame(Routine& routine, forms::Code& code, const Signature& signature, const Settings& settings)
     : routine_(routine),
       code_(code),
       signature_(signature),
       isSingle_(settings.isSingle),
-      device_(settings.device.value_or(signature.device().value_or(at::kCPU)).type()) {}
+      device_(deviceOf(signature, settings)) {}
 
 View Frame::addBuffer(Binding binding, Role role, const Layout& layout, std::string name) {
   routine_.bindings.push_back(binding);

@@ -7,7 +7,10 @@
 namespace cfopt::translate {
 
 /// A kernel that `goesBack` holds gradients and tapes too, and more than one copy of the code.
-forms::Limits limitsFor(Size size, bool goesBack = false);
+forms::Limits limitsFor(Size size, c10::DeviceType device, bool goesBack = false);
+
+/// Where the kernel runs.
+c10::DeviceType deviceOf(const Signature& signature, const Settings& settings);
 
 class Frame {
  public:

@@ -29,7 +29,7 @@ bool mayGainByGrouping(const Graph& graph) {
 void translateForwards(Translation& result, const TypedGraph& typed, const std::vector<size_t>& flagged,
                        const Signature& signature, const Settings& settings) {
   const std::vector<Node*> nodes = allNodes(typed.graph->block());
-  forms::Code code(limitsFor(settings.size, std::ranges::count(nodes, cf::gradient, &Node::kind) > 0),
+  forms::Code code(limitsFor(settings.size, deviceOf(signature, settings), std::ranges::count(nodes, cf::gradient, &Node::kind) > 0),
                    settings.diagnoses);
   Frame frame(result, code, signature, settings);
   const std::vector<size_t> stored = settings.differentiates ? std::vector<size_t>() : typed.writtenLeaves;
@@ -81,7 +81,7 @@ void translateForwards(Translation& result, const TypedGraph& typed, const std::
 }  // namespace
 
 Translation translate(const Graph& graph, c10::ArrayRef<IValue> arguments, Settings settings) {
-  settings.maxElements = limitsFor(settings.size).elements;
+  settings.maxElements = limitsFor(settings.size, deviceOf(Signature(arguments), settings)).elements;
   return unrollingIfNeeded([&](bool unrollsEagerly) {
     Translation result{.typed = specialise(graph, arguments, settings, unrollsEagerly)};
     TypedGraph forwards = result.typed;

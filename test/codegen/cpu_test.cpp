@@ -20,10 +20,12 @@ const std::vector<codegen::CpuOptions> kConfigurations{
     {.lanes = 24, .vectorBytes = 32, .maskRegisters = false, .packSurvivors = true},
     {.lanes = 8, .packSurvivors = false},
     {.cpu = "x86-64", .lanes = 4, .packSurvivors = true},
+    {.spreadElements = true},
+    {.vectorBytes = 64, .maskRegisters = true, .spreadElements = true},
 };
 
 TEST(Cpu, AgreesWithTheInterpreterInEveryConfiguration) {
-  expectAgreementOnRandomKernels(140, [&](const kernel::Kernel& kernel, Batch& batch, uint64_t seed) {
+  expectAgreementOnRandomKernels(180, [&](const kernel::Kernel& kernel, Batch& batch, uint64_t seed) {
     return runOnCpu(kernel, batch, kConfigurations[seed % kConfigurations.size()]).failedSample;
   });
 }

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cmath>
 #include <random>
+#include <ranges>
 
 #include "interpreter.h"
 #include "kernel/print.h"
@@ -77,7 +78,7 @@ class Generator {
   Storage anyStorage() { return dice_.oneIn(3) ? static_cast<Storage>(dice_.below(10)) : storageOf(anyType()); }
 
   int addBuffer(Buffer::Role role, Storage storage) {
-    Buffer buffer{role, storage, dice_.among({1, 1, 1, 2, 3, 5, 8, 19, 40})};
+    Buffer buffer{role, storage, dice_.among({1, 1, 1, 2, 3, 5, 8, 19, 40, 75})};
     if (role != Buffer::Role::Private && !dice_.oneIn(4)) buffer.sampleStride = buffer.size + (dice_.oneIn(6) ? 2 : 0);
     kernel_.buffers.push_back(buffer);
     return static_cast<int>(kernel_.buffers.size()) - 1;
@@ -151,8 +152,19 @@ class Generator {
     return emit(op, type, operands);
   }
 
+  /// A multiple of the enclosing loop's index, plus a constant.
+  Value affineOffset(int64_t size) {
+    const auto [index, trips] = *index_;
+    const Type type = dice_.among({Type::I32, Type::I64});
+    const int64_t step = 2 * trips <= size ? dice_.among({1, 2, -1}) : dice_.among({1, 1, -1});
+    const int64_t span = std::abs(step) * (trips - 1), start = dice_.below(size - span) + (step < 0 ? span : 0);
+    const Value scaled = emit(Op::Mul, type, {emit(Op::Cast, type, {index}), constant(type, {step})});
+    return emit(Op::Add, type, {scaled, constant(type, {start})});
+  }
+
   Value offsetIn(int buffer) {
     const int64_t size = kernel_.buffers[buffer].size;
+    if (index_ && index_->second < size && dice_.oneIn(3)) return affineOffset(size);
     if (index_ && index_->second <= size && !dice_.oneIn(4)) return index_->first;
     const Type type = dice_.among({Type::I32, Type::I64});
     return dice_.oneIn(4) ? bounded(type, 0, size - 1) : constant(type, {dice_.below(size)});
@@ -248,6 +260,34 @@ class Generator {
     add(std::move(instruction));
   }
 
+  /// Long enough to run its trips as lanes, if they turn out to be independent. Its carries are exact reductions.
+  void elementLoop() {
+    const int64_t trips = dice_.among({32, 33, 37, 64, 70});
+    const Value always = constant(Type::Bool, {1});
+    kernel::Instruction instruction{Op::Loop, {constant(Type::I64, {trips}), always}};
+    Values parameters{newValue(Type::I64)};
+    for (int i = dice_.below(3); i > 0; --i) {
+      const Type type = dice_.among({Type::Bool, Type::I32, Type::I64});
+      instruction.operands.push_back(pick(type));
+      parameters.push_back(newValue(type));
+      instruction.results.push_back(newValue(type));
+    }
+    instruction.blocks.push_back(nested({parameters[0]}, [&] {
+      index_ = {parameters[0], trips};
+      statements(2 + dice_.below(6));
+      Values yields{always};
+      for (const Value total : parameters | std::views::drop(1)) {
+        const Type type = kernel_.types[total];
+        const Op op = type == Type::Bool ? dice_.among({Op::And, Op::Or}) : dice_.among({Op::Add, Op::Min, Op::Max});
+        yields.push_back(emit(op, type, {total, pick(type)}));
+        if (!dice_.oneIn(8)) scope_.pop_back();
+      }
+      return yields;
+    }));
+    instruction.blocks[0].parameters = parameters;
+    add(std::move(instruction));
+  }
+
   void statements(int count) {
     for (int i = 0; i < count; ++i) {
       const int kind = dice_.below(20);
@@ -263,6 +303,8 @@ class Generator {
       } else if (kind < 12 && !writable_.empty()) {
         const int buffer = writable_[dice_.below(writable_.size())];
         store(buffer, offsetIn(buffer));
+      } else if (kind == 13 && depth_ < 2) {
+        elementLoop();
       } else if (kind == 12 && mayCheck_) {
         add({Op::Check, {emit(Op::Ne, Type::Bool, {pick(Type::I32), constant(Type::I32, {19})})}});
       } else {

@@ -7,7 +7,7 @@
 
 #include "cfopt/error.h"
 #include "codegen/cpu/control.h"
-#include "codegen/flow.h"
+#include "codegen/cpu/frame.h"
 #include "codegen/target.h"
 
 namespace cfopt::codegen {
@@ -64,6 +64,8 @@ void emitCFunction(llvm::Function& entry, const kernel::Kernel& kernel, const st
     for (const size_t offset : {offsetof(Control, samples), offsetof(Control, chunk), offsetof(Control, stop)}) {
       ir.CreateStore(samples, field(offset));
     }
+    ir.CreateStore(declareMalloc(*entry.getParent()).getCallee(), field(offsetof(Control, allocate)));
+    ir.CreateStore(declareFree(*entry.getParent()).getCallee(), field(offsetof(Control, release)));
     emitIf(ir, ir.CreateIsNotNull(samples), "some", [&] { ir.CreateCall(&entry, {pointers, strides, control}); });
     llvm::Value *stop = ir.CreateLoad(i64, field(offsetof(Control, stop))), *succeeded = ir.CreateICmpEQ(stop, samples);
     llvm::Value* failure = ir.CreateSelect(ir.CreateIsNeg(stop), stop, ir.CreateAdd(first, stop));

@@ -39,8 +39,8 @@ struct CpuModule {
 
 std::string describe(const CpuOptions& options) {
   const auto choice = [](std::optional<bool> forced) { return forced ? static_cast<int>(*forced) : -1; };
-  return fmt::format("{} {} {} {} {}", options.fastmath, options.lanes, options.vectorBytes,
-                     choice(options.maskRegisters), choice(options.packSurvivors));
+  return fmt::format("{} {} {} {} {} {} {}", options.fastmath, options.isSingle, options.lanes, options.vectorBytes,
+                     choice(options.maskRegisters), choice(options.packSurvivors), choice(options.spreadElements));
 }
 
 }  // namespace
@@ -48,7 +48,7 @@ std::string describe(const CpuOptions& options) {
 CpuKernel::CpuKernel(const kernel::Kernel& kernel, const std::string& object, const std::string& notes)
     : buffers_(callersBuffers(kernel)), entry_(loadObject(object, kEntryName)) {
   std::istringstream stream(notes);
-  stream >> lanes_ >> sampleCost_ >> std::ws;
+  stream >> traits_.samples >> traits_.sampleCost >> traits_.fewestSamples >> traits_.bulkTrips >> std::ws;
   std::getline(stream, explanation_, '\0');
 }
 
@@ -65,9 +65,9 @@ std::shared_ptr<const CpuKernel> compileForCpu(const kernel::Kernel& kernel, con
   return loaded.get(key, [&] {
     const Artifact artifact = throughDiskCache(key, [&]() -> Artifact {
       CpuModule built(kernel, target, options);
-      const Plan& plan = built.plan;
+      const auto& [samples, sampleCost, fewestSamples, bulkTrips] = built.plan.traits;
       return {target.object(built.module),
-              fmt::format("{} {}\n{}", plan.shape.lanes(), plan.sampleCost, plan.explanation)};
+              fmt::format("{} {} {} {}\n{}", samples, sampleCost, fewestSamples, bulkTrips, built.plan.explanation)};
     });
     return std::make_shared<const CpuKernel>(kernel, artifact.code, artifact.notes);
   });

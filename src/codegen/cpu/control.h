@@ -2,6 +2,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 
 namespace cfopt::codegen {
@@ -11,6 +12,8 @@ struct Control {
   int64_t samples;
   int64_t chunk;           // The samples that a thread takes at once.
   void (*poll)(Control*);  // Called now and then, unless null.
+  void* (*allocate)(size_t);  // For large scratch memory.
+  void (*release)(void*);
   /// Samples from this one on are abandoned. It starts at `samples` and only falls.
   std::atomic<int64_t> stop;
   alignas(64) std::atomic<int64_t> next;  // The first sample that no thread has taken.

@@ -24,14 +24,15 @@ class EntryEmitter {
       : ir_(ir),
         plan_(plan),
         kernel_(plan.kernel),
-        facts_(kernel_, plan.packedLoop),
-        setup_(facts_.uniformity.findSetup()),
-        layouts_(chooseLayouts(facts_, plan.shape.isScalar())),
+        facts_(plan.shape.spreadsElements ? kernel::BatchFacts(kernel_, kernel::BatchFacts::OneSample())
+                                          : kernel::BatchFacts(kernel_, plan.packedLoop)),
+        setup_(kernel::Uniformity(kernel_, facts_.definitions, facts_.packedLoop).findSetup()),
+        layouts_(chooseLayouts(facts_, plan.shape.holdsOneSample())),
         lanes_(ir, plan.shape),
         frame_(lanes_),
         memory_(lanes_, frame_, kernel_.buffers, layouts_),
         vectoriser_(facts_, lanes_, frame_, memory_),
-        width_(ir.getInt64(plan.shape.lanes())),
+        width_(ir.getInt64(plan.shape.samples())),
         next_(newCounter("next")),
         end_(newCounter("end")),
         queued_(newCounter("queued")) {}
@@ -64,7 +65,7 @@ class EntryEmitter {
 
   /// The mask of the first `count` lanes, of which there is at least one.
   Wide firstLanes(llvm::Value* count) {
-    if (plan_.shape.isScalar()) return {ir_.getTrue()};
+    if (plan_.shape.holdsOneSample()) return {ir_.getTrue()};
     return lanes_.apply(Op::Lt, Type::I32, {lanes_.numbers(), lanes_.cast({count}, Type::I64, Type::I32)});
   }
 
@@ -86,8 +87,9 @@ class EntryEmitter {
   std::pair<Samples, Wide> startSamples() {
     llvm::Value *first = read(next_), *left = ir_.CreateSub(read(end_), first);
     ir_.CreateStore(ir_.CreateAdd(first, width_), next_);
+    const Wide numbers = plan_.shape.holdsOneSample() ? lanes_.integer(Type::I32, 0) : lanes_.numbers();
     const Samples samples{
-        lanes_.apply(Op::Add, Type::I32, {lanes_.numbers(), lanes_.cast({first}, Type::I64, Type::I32)}), first,
+        lanes_.apply(Op::Add, Type::I32, {numbers, lanes_.cast({first}, Type::I64, Type::I32)}), first,
         ir_.CreateICmpSGE(left, width_)};
     const Wide mask = firstLanes(left);
     memory_.fill(samples, mask);

@@ -10,10 +10,21 @@ namespace cfopt::codegen {
 namespace {
 
 constexpr int64_t kMostStackBytes = 64 << 10;
+constexpr int64_t kLeastLentBytes = 4 << 20;  // malloc would map so much anew for each launch.
 constexpr int64_t kMostHeapBytes = int64_t{1} << 46;
 constexpr int64_t kScratchAlignment = 64;
 
 }  // namespace
+
+llvm::FunctionCallee declareMalloc(llvm::Module& module) {
+  IrBuilder ir(module.getContext());
+  return module.getOrInsertFunction("malloc", ir.getPtrTy(), ir.getInt64Ty());
+}
+
+llvm::FunctionCallee declareFree(llvm::Module& module) {
+  IrBuilder ir(module.getContext());
+  return module.getOrInsertFunction("free", ir.getVoidTy(), ir.getPtrTy());
+}
 
 Frame::Frame(Lanes& lanes)
     : lanes_(lanes),
@@ -37,9 +48,13 @@ void Frame::finish() {
     return;
   }
   // Unlike aligned_alloc, malloc gives the next launch the same block, whose pages are mapped and cached.
-  llvm::Value* memory = ir_.CreateCall(module.getOrInsertFunction("malloc", ir_.getPtrTy(), ir_.getInt64Ty()),
-                                       ir_.getInt64(heapBytes_ + kScratchAlignment));
-  IrBuilder(end).CreateCall(module.getOrInsertFunction("free", ir_.getVoidTy(), ir_.getPtrTy()), memory);
+  llvm::FunctionCallee allocate = declareMalloc(module), release = declareFree(module);
+  if (heapBytes_ >= kLeastLentBytes) {
+    allocate = {allocate.getFunctionType(), ir_.CreateLoad(ir_.getPtrTy(), control(offsetof(Control, allocate)))};
+    release = {release.getFunctionType(), ir_.CreateLoad(ir_.getPtrTy(), control(offsetof(Control, release)))};
+  }
+  llvm::Value* memory = ir_.CreateCall(allocate, ir_.getInt64(heapBytes_ + kScratchAlignment));
+  IrBuilder(end).CreateCall(release, memory);
   llvm::Value* gap = ir_.CreateAnd(ir_.CreateNeg(ir_.CreatePtrToInt(memory, ir_.getInt64Ty())), kScratchAlignment - 1);
   heap_->addIncoming(ir_.CreatePtrAdd(memory, gap), ir_.GetInsertBlock());
   llvm::BasicBlock* failed = llvm::BasicBlock::Create(ir_.getContext(), "no.memory", &entry_);

@@ -5,6 +5,9 @@
 
 namespace cfopt::codegen {
 
+llvm::FunctionCallee declareMalloc(llvm::Module& module);
+llvm::FunctionCallee declareFree(llvm::Module& module);
+
 class Frame {
  public:
   /// The work between two polls, in vector instructions: well under a millisecond.

@@ -96,6 +96,7 @@ Wide Lanes::addWhere(const Wide& mask, const Wide& value, const Wide& step) cons
 
 llvm::Value* Lanes::reduce(Op op, Type type, const Wide& value) const {
   if (!varies(value)) return value[0];
+  if (type == Type::Bool) return op == Op::Or ? any(value) : ir.CreateNot(any(negation(value)));
   llvm::Value* total = value[0];
   for (llvm::Value* part : llvm::drop_begin(value)) total = emitArithmetic(ir, op, {total, part}, type, 0);
   for (unsigned half = shape.partLanes / 2; half > 0; half /= 2) {

@@ -37,7 +37,8 @@ class Lanes {
   /// `value + step` where `mask` holds.
   Wide addWhere(const Wide& mask, const Wide& value, const Wide& step) const;
 
-  /// Combines the lanes of `value` by Add, Min or Max, in a fixed order. A uniform value is taken as one lane.
+  /// Combines the lanes of `value` by Add, Min or Max, or of a mask by And or Or, in a fixed order. A uniform value
+  /// is taken as one lane.
   llvm::Value* reduce(kernel::Op op, kernel::Type type, const Wide& value) const;
 
   Wide both(const Wide& a, const Wide& b) const;

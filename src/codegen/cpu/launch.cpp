@@ -42,7 +42,7 @@ double chooseWorkInChunk(double work, int threads) {
 class Team : public Control {
  public:
   Team(const CpuLaunch& launch, int64_t sampleCount, int64_t chunkSize)
-      : Control{sampleCount, chunkSize, launch.interrupted ? &Team::checkForInterrupt : nullptr, sampleCount, 0},
+      : Control{sampleCount, chunkSize, launch.interrupted ? &Team::checkForInterrupt : nullptr, launch.allocate, launch.release, sampleCount, 0},
         launch_(launch) {}
 
   template <class Task>
@@ -91,7 +91,7 @@ class Team : public Control {
 class Share : public Control {
  public:
   Share(Team& team, int64_t first, int64_t count)
-      : Control{count, team.chunk, &Share::followTeam, count, 0}, team_(team), first_(first) {}
+      : Control{count, team.chunk, &Share::followTeam, team.allocate, team.release, count, 0}, team_(team), first_(first) {}
 
   void run(Entry entry, void* const* buffers, const int64_t* sampleStrides) {
     entry(buffers, sampleStrides, this);
@@ -129,7 +129,7 @@ Outcome CpuKernel::run(const CpuLaunch& launch) const {
 }
 
 double CpuKernel::vectorCost() const {
-  return std::max(sampleCost_, kLeastWorkForSample) * lanes_;
+  return std::max(traits_.sampleCost, kLeastWorkForSample) * traits_.samples;
 }
 
 int64_t CpuKernel::copiesOfSums(int64_t samples) const {
@@ -137,7 +137,7 @@ int64_t CpuKernel::copiesOfSums(int64_t samples) const {
   for (const kernel::Buffer& buffer : buffers_)
     elements += buffer.role == kernel::Buffer::Role::Sum ? static_cast<double>(buffer.size) : 0;
   if (elements == 0) return 0;
-  const double vectors = std::ceil(static_cast<double>(samples) / lanes_);
+  const double vectors = std::ceil(static_cast<double>(samples) / traits_.samples);
   const double worthwhile = vectors * vectorCost() / (kLeastWorkForThread + kWorkForSummedElement * elements);
   const double copies = std::min({worthwhile, vectors, kMostCopiesOfSums, kMostSummedElements / elements});
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(std::max(copies, 1.0))));
@@ -156,18 +156,18 @@ std::vector<void*> CpuKernel::buffersFrom(int64_t sample, int64_t copy, const Cp
 }
 
 int64_t CpuKernel::runTeam(const CpuLaunch& launch, int64_t first, int64_t samples) const {
-  const int64_t vectors = (samples + lanes_ - 1) / lanes_;
+  const int64_t vectors = (samples + traits_.samples - 1) / traits_.samples;
   const double worthwhile = static_cast<double>(vectors) * std::min(vectorCost() / kLeastWorkForThread, 1.0);
   const int threads = launch.parallel ? std::max(1, static_cast<int>(std::min<double>(launch.threads, worthwhile))) : 1;
   const double workInChunk = chooseWorkInChunk(static_cast<double>(vectors) * vectorCost(), threads);
-  Team team(launch, samples, std::max(static_cast<int64_t>(workInChunk / vectorCost()), int64_t{1}) * lanes_);
+  Team team(launch, samples, std::max(static_cast<int64_t>(workInChunk / vectorCost()), int64_t{1}) * traits_.samples);
   const auto entry = reinterpret_cast<Entry>(entry_.get());
   const int64_t copies = copiesOfSums(launch.samples);
   const auto takeChunks = [&] {
     entry(first > 0 ? buffersFrom(first, 0, launch).data() : launch.buffers.data(), launch.sampleStrides.data(), &team);
   };
   const auto takeShares = [&] {
-    const int64_t length = (vectors + copies - 1) / copies * lanes_;
+    const int64_t length = (vectors + copies - 1) / copies * traits_.samples;
     for (int64_t start = 0; (start = team.next.fetch_add(length)) < team.stop;) {
       Share(team, start, std::min(length, samples - start))
           .run(entry, buffersFrom(first + start, start / length, launch).data(), launch.sampleStrides.data());

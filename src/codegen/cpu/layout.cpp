@@ -60,19 +60,19 @@ Layout stagedLayout(const kernel::Buffer& buffer, const Usage& usage, bool isFul
 
 }  // namespace
 
-std::vector<Layout> chooseLayouts(const kernel::BatchFacts& facts, bool isScalar) {
+std::vector<Layout> chooseLayouts(const kernel::BatchFacts& facts, bool holdsOneSample) {
   const std::vector<Usage> usages = measureUsage(facts);
   std::vector<Layout> layouts(facts.kernel.buffers.size());
   for (int number = 0; number < std::ssize(layouts); ++number) {
     const kernel::Buffer& buffer = facts.kernel.buffers[number];
     if (buffer.role == Role::Private) {
-      const bool varies = !isScalar && facts.uniformity.bufferVaries(number);
+      const bool varies = !holdsOneSample && facts.uniformity.bufferVaries(number);
       layouts[number] = {.place = varies ? Layout::Place::Rows : Layout::Place::Scalar, .rows = buffer.size};
     } else if (buffer.role == Role::Sum) {
       const bool isDense = usages[number].rowAccesses >= kLeastUsedShare * static_cast<double>(buffer.size);
-      if (!isScalar && buffer.size <= (isDense ? kMostSummedRows : kMostRarelySummedRows))
+      if (!holdsOneSample && buffer.size <= (isDense ? kMostSummedRows : kMostRarelySummedRows))
         layouts[number] = {.place = Layout::Place::Rows, .rows = buffer.size};
-    } else if (buffer.role != Role::Shared && !isScalar) {
+    } else if (buffer.role != Role::Shared && !holdsOneSample) {
       const bool isWhole = buffer.role != Role::Input && isFullyWritten(facts.kernel, facts.definitions, number);
       layouts[number] = stagedLayout(buffer, usages[number], isWhole);
     }

@@ -27,7 +27,7 @@ struct Layout {
 };
 
 /// One for each buffer.
-std::vector<Layout> chooseLayouts(const kernel::BatchFacts& facts, bool isScalar);
+std::vector<Layout> chooseLayouts(const kernel::BatchFacts& facts, bool holdsOneSample);
 
 /// What a sample still needs of the top level when it waits to resume the packed loop.
 struct Baggage {

@@ -75,7 +75,7 @@ Wide Memory::load(int buffer, const Wide& offset, const Samples& samples, const 
   Wide elements;
   if (!varies(offset) && array.layout.place == Layout::Place::Rows) {
     elements = lanes_.loadRow(array.element, addresses(array, offset, samples)[0]);
-  } else if (!varies(offset) && (array.stride == nullptr || lanes_.shape.isScalar())) {
+  } else if (!varies(offset) && (array.stride == nullptr || lanes_.shape.holdsOneSample())) {
     elements = {ir_.CreateLoad(array.element, addresses(array, offset, samples)[0])};
   } else {
     // Dead lanes read the first element of the first sample.
@@ -87,6 +87,10 @@ Wide Memory::load(int buffer, const Wide& offset, const Samples& samples, const 
       elements.push_back(ir_.CreateMaskedGather(lanes_.partType(array.element), pointers, alignment));
     }
   }
+  return loaded(array, std::move(elements));
+}
+
+Wide Memory::loaded(const Array& array, Wide elements) const {
   for (llvm::Value*& part : elements) {
     part = fromStorage(ir_, array.buffer->storage, part);
     if (array.buffer->storage == kernel::Storage::Bool && part->getType()->isVectorTy()) part = lanes_.toMask(part);
@@ -94,15 +98,19 @@ Wide Memory::load(int buffer, const Wide& offset, const Samples& samples, const 
   return elements;
 }
 
+Wide Memory::toStore(const Array& array, Wide values) const {
+  for (llvm::Value*& part : values) {
+    if (array.buffer->storage == kernel::Storage::Bool && part->getType()->isVectorTy()) part = lanes_.toCondition(part);
+    part = toStorage(ir_, array.buffer->storage, part);
+  }
+  return values;
+}
+
 void Memory::store(int buffer, const Wide& offset, const Wide& value, const Samples& samples, const Wide& mask,
                    bool keepsDeadLanes) {
   const Array& array = arrays_[buffer];
-  const bool isScalar = array.layout.place == Layout::Place::Scalar || lanes_.shape.isScalar();
-  Wide elements = lanes_.spreadIf(!isScalar, value);
-  for (llvm::Value*& part : elements) {
-    if (array.buffer->storage == kernel::Storage::Bool && !isScalar) part = lanes_.toCondition(part);
-    part = toStorage(ir_, array.buffer->storage, part);
-  }
+  const bool isScalar = lanes_.shape.holdsOneSample() ? !varies(offset) : array.layout.place == Layout::Place::Scalar;
+  Wide elements = toStore(array, lanes_.spreadIf(!isScalar, value));
   const bool isFinal = array.buffer->role == kernel::Buffer::Role::InOut && array.layout.place == Layout::Place::Direct;
   const Wide writers = isFinal ? lanes_.both(mask, frame_.beforeStop(samples.ids)) : mask;
   const Wide pointers = addresses(array, offset, samples);

@@ -22,9 +22,13 @@ class Memory {
   void store(int buffer, const Wide& offset, const Wide& value, const Samples& samples, const Wide& mask,
              bool keepsDeadLanes);
 
+  // In elements.cpp. The lanes take one sample's elements from the i64 `start` on.
+  Wide loadRun(int buffer, llvm::Value* start, const Samples& samples, const Wide& mask);
+  void storeRun(int buffer, llvm::Value* start, Wide value, const Samples& samples, const Wide& mask);
+
   // In sums.cpp.
-  /// A store to a Sum.
-  void add(int buffer, const Wide& offset, const Wide& value, const Samples& samples, const Wide& mask);
+  /// A store to a Sum by each lane of `mask`, or with `isOnce` by the one sample.
+  void add(int buffer, const Wide& offset, const Wide& value, const Samples& samples, const Wide& mask, bool isOnce);
   /// Before the thread's first sample, and after its last.
   void beginSums();
   void endSums();
@@ -50,6 +54,9 @@ class Memory {
   llvm::Value* rowAddress(const Array& array, llvm::Value* row) const;
   /// One pointer, or a vector of them for each part.
   Wide addresses(const Array& array, const Wide& offset, const Samples& samples);
+  /// Between a buffer's elements and values.
+  Wide loaded(const Array& array, Wide elements) const;
+  Wide toStore(const Array& array, Wide values) const;
   Wide redirectDeadLanes(const Wide& pointers, const Wide& mask);
 
   // In sums.cpp.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "codegen/cpu/element_plan.h"
 #include "codegen/cpu/layout.h"
 #include "codegen/cpu/math/expand.h"
 #include "kernel/optimise.h"
@@ -21,7 +22,6 @@ constexpr double kRefillCost = 45;        // Mispredicted branches, and scatteri
 constexpr double kRefillCostForRow = 4;   // Packing one value into the queue, and loading it again.
 constexpr double kLeastLoopToRefill = 6;  // The longest run of a loop, in refills.
 constexpr double kMostSlowdown = 1.5;     // Of a trip, once its counters differ between lanes.
-constexpr double kGatherCost = 16;
 constexpr double kUniformShare = 0.25;  // Scalar work runs beside the vectors, and once for all parts.
 
 // Interleaving.
@@ -32,6 +32,11 @@ constexpr double kMaskRegisters = 7;
 constexpr double kLargestInterleavedCode = 2400;    // Instructions in all parts together; it bounds compile time.
 constexpr int64_t kMostScratchBytes = 256 << 10;    // For all parts together, to stay in the second-level cache.
 constexpr int64_t kMostLaneScratchBytes = 1 << 20;  // Beyond this, samples run one at a time.
+
+// Samples in the lanes, against the elements of one.
+constexpr double kStagingCost = 5;             // Of a row, in or out.
+constexpr double kSlowdownPastCache = 2;       // When the scratch memory of all lanes leaves the second-level cache.
+constexpr double kLeastSavingInLaunch = 2000;  // Worth a second kernel.
 
 /// The facts of a kernel, with what it costs as vector code.
 struct Study : kernel::BatchFacts {
@@ -45,7 +50,7 @@ struct Study : kernel::BatchFacts {
     double total = 0;
     costs.weigh(instructions, 1, [&](const Instruction& instruction, double repeats) {
       const bool gathers = isAccess(instruction) && uniformity.varies(instruction.operands[0]);
-      const double cost = gathers ? kGatherCost : costs.ofItself(instruction);
+      const double cost = gathers ? kernel::kGatherCost : costs.ofItself(instruction);
       total += repeats * cost * (isVectorWork(instruction) ? 1 : kUniformShare);
     });
     return total;
@@ -177,9 +182,25 @@ std::string explainPlan(const Study& study, const Plan& plan, const VectorUnit& 
   return text;
 }
 
-}  // namespace
+/// For one sample, with what it takes to bring its tensors to a lane and back.
+double costInLanes(const Study& study, const Shape& shape) {
+  if (shape.isScalar()) return study.costs.of(study.kernel.body);
+  double cost = study.vectorCost(study.kernel.body.instructions);
+  const std::vector<Layout> layouts = chooseLayouts(study, false);
+  for (const Layout& layout : layouts)
+    cost += kStagingCost * static_cast<double>(layout.rows * (int{layout.isFilled} + int{layout.isFlushed}));
+  study.costs.weigh(study.kernel.body.instructions, 1, [&](const Instruction& access, double repeats) {
+    if (isAccess(access) && layouts[bufferOf(access)].place == Layout::Place::Direct &&
+        study.uniformity.bufferVaries(bufferOf(access)) && !study.uniformity.varies(access.operands[0])) {
+      cost += repeats * kernel::kGatherCost;
+    }
+  });
+  const bool leavesCache = laneScratchBytes(study, &Layout::likelyRows) * shape.lanes() > kMostScratchBytes;
+  return cost * (leavesCache ? kSlowdownPastCache : 1) / shape.partLanes;
+}
 
-Plan planForCpu(const Kernel& kernel, const VectorUnit& unit, const CpuOptions& options) {
+/// Gives the plan, and its costInLanes.
+std::pair<Plan, double> planSamples(const Kernel& kernel, const VectorUnit& unit, const CpuOptions& options) {
   Plan plan{.kernel = optimise(kernel, options.fastmath)};
   const bool isScalar = chooseShape(Study(plan.kernel), unit, options).isScalar();
   const double refillTrips =
@@ -190,10 +211,31 @@ Plan planForCpu(const Kernel& kernel, const VectorUnit& unit, const CpuOptions& 
   plan.shape = chooseShape(study, unit, options);
   if (plan.shape.isScalar()) plan.packedLoop.reset();
   plan.toleratedWaste = static_cast<int64_t>(std::clamp(refillTrips * plan.shape.lanes(), 1.0, 1e9));
-  plan.sampleCost = study.vectorCost(plan.kernel.body.instructions) / plan.shape.partLanes;
+  plan.traits = {.samples = plan.shape.lanes(),
+                 .sampleCost = study.vectorCost(plan.kernel.body.instructions) / plan.shape.partLanes};
   plan.explanation = explainPlan(study, plan, unit);
+  const double cost = costInLanes(study, plan.shape);
   plan.kernel = expandMath(
       plan.kernel, isScalar ? std::vector<bool>(plan.kernel.types.size()) : study.uniformity.varying(), unit.isAvx512);
+  return {std::move(plan), cost};
+}
+
+}  // namespace
+
+Plan planForCpu(const Kernel& kernel, const VectorUnit& unit, const CpuOptions& options) {
+  const bool maySpread = options.spreadElements.value_or(options.lanes == 0);
+  std::optional<Plan> spread = maySpread ? planElements(kernel, unit, options) : std::nullopt;
+  if (spread && options.spreadElements) return std::move(*spread);
+  auto [plan, cost] = planSamples(kernel, unit, options);
+  if (!spread) return plan;
+  // A step costs the same however few of its lanes hold samples.
+  const double step = cost * plan.shape.lanes(), alone = spread->traits.sampleCost;
+  if (alone <= (options.isSingle ? step : cost)) return std::move(*spread);
+  plan.traits.fewestSamples = std::max(static_cast<int>((step - kLeastSavingInLaunch) / alone) + 1, 0);
+  if (plan.traits.fewestSamples > 1) {
+    plan.explanation += fmt::format("a batch of under {} runs one sample at a time, with its elements in the lanes\n",
+                                    plan.traits.fewestSamples);
+  }
   return plan;
 }
 

@@ -15,15 +15,18 @@ struct VectorUnit {
   bool hasAvx2, isAvx512;
 };
 
-/// How samples lie in registers.
+/// How samples, or the elements of one, lie in registers.
 struct Shape {
   int laneBits = 32;      // Of the type that fills a register. The other width takes two, or half of one.
   int partLanes = 1;      // The lanes of one vector.
   int parts = 1;          // The vectors that run interleaved.
   bool bitMasks = false;  // Masks are vectors of i1, not of integers as wide as a lane.
   bool hasAvx2 = false;
+  bool spreadsElements = false;  // The lanes are trips of one sample's element loops.
 
   int lanes() const { return partLanes * parts; }
+  int samples() const { return spreadsElements ? 1 : lanes(); }
+  bool holdsOneSample() const { return samples() == 1; }
   bool isScalar() const { return lanes() == 1; }
 };
 
@@ -34,8 +37,7 @@ struct Plan {
   std::optional<int> packedLoop;
   /// The trips of dead lanes that are worth as much as one refill.
   int64_t toleratedWaste = 0;
-  /// The likely vector instructions for one sample.
-  double sampleCost = 0;
+  CpuTraits traits;
   std::string explanation;
 };
 

@@ -34,9 +34,9 @@ void Memory::addToCaller(const Array& array, llvm::Value* offset, llvm::Value* t
   ir_.CreateStore(ir_.CreateFAdd(ir_.CreateLoad(array.element, place), term), place);
 }
 
-void Memory::add(int buffer, const Wide& offset, const Wide& value, const Samples& samples, const Wide& mask) {
+void Memory::add(int buffer, const Wide& offset, const Wide& value, const Samples& samples, const Wide& mask, bool isOnce) {
   const Array& array = arrays_[buffer];
-  if (lanes_.shape.isScalar()) return addToCaller(array, offset[0], value[0]);
+  if (isOnce) return addToCaller(array, offset[0], value[0]);
   const kernel::Type type = loadedType(array.buffer->storage);
   const Wide terms = lanes_.select(mask, lanes_.spread(value), Lanes::zeroLike(value));
   if (array.layout.place == Layout::Place::Rows) {

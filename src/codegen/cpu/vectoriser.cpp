@@ -47,6 +47,8 @@ void Vectoriser::emit(const Instruction& instruction) {
     values_[instruction.results[0]] = {lanes_.reduce(Op::Max, Type::I64, live)};
     return;
   }
+  if (const auto elements = facts_.elementLoops.find(&instruction); elements != facts_.elementLoops.end())
+    return emitElementLoop(instruction, elements->second);
   if (instruction.op == Op::Loop) return emitLoop(instruction);
   return isVarying(instruction.operands[0]) ? emitMaskedBranch(instruction) : emitBranch(instruction);
 }
@@ -110,10 +112,13 @@ void Vectoriser::emitAccess(const Instruction& access) {
   const int buffer = bufferOf(access);
   const Wide offset = values_[access.operands[0]];
   const kernel::Value result = access.results[0];
-  // An empty buffer is only read by a sample that has failed.
-  values_[result] = kernel_.buffers[buffer].size == 0
-                        ? lanes_.spreadIf(isVarying(result), lanes_.integer(kernel_.types[result], 0))
-                        : memory_.load(buffer, offset, samples_, mask_);
+  if (kernel_.buffers[buffer].size == 0) {  // It is only read by a sample that has failed.
+    values_[result] = lanes_.spreadIf(isVarying(result), lanes_.integer(kernel_.types[result], 0));
+  } else if (llvm::Value* start = startOfRun(access)) {
+    values_[result] = memory_.loadRun(buffer, start, samples_, mask_);
+  } else {
+    values_[result] = memory_.load(buffer, offset, samples_, mask_);
+  }
 }
 
 /// The Mul or Fma whose product `store` adds to the element, if that is all that it does.
@@ -134,6 +139,7 @@ const Instruction* Vectoriser::productAddedBy(const Instruction& store) const {
 void Vectoriser::emitStore(const Instruction& store) {
   const int buffer = bufferOf(store);
   const Wide offset = values_[store.operands[0]], value = values_[store.operands[1]];
+  if (llvm::Value* start = startOfRun(store)) return memory_.storeRun(buffer, start, value, samples_, mask_);
   const bool keepsDeadLanes = !llvm::is_contained(sinceDivergence_, facts_.uniformity.homeOf(buffer));
   const bool isSum = kernel_.buffers[buffer].role == kernel::Buffer::Role::Sum;
   const bool isRow = memory_.layoutOf(buffer).place == Layout::Place::Rows && !varies(offset);
@@ -149,7 +155,7 @@ void Vectoriser::emitStore(const Instruction& store) {
         {lanes_.select(mask_, left, negativeZero), lanes_.select(mask_, right, Lanes::zeroLike(right)), old});
     return memory_.store(buffer, offset, total, samples_, mask_, /*keepsDeadLanes=*/false);
   }
-  isSum ? memory_.add(buffer, offset, value, samples_, mask_)
+  isSum ? memory_.add(buffer, offset, value, samples_, mask_, lanes_.shape.holdsOneSample() && !trips_)
         : memory_.store(buffer, offset, value, samples_, mask_, keepsDeadLanes);
 }
 

@@ -52,6 +52,11 @@ class Vectoriser {
   void emitMaskedBranch(const kernel::Instruction& branch);
   Bundle shapedLike(const std::vector<kernel::Value>& models, Bundle values) const;
 
+  // In elements.cpp.
+  void emitElementLoop(const kernel::Instruction& loop, const kernel::ElementLoop& elements);
+  /// The i64 offset of the first lane, if the others follow it; else null.
+  llvm::Value* startOfRun(const kernel::Instruction& access);
+
   // In loops.cpp.
   void emitLoop(const kernel::Instruction& loop);
   LoopState emitFixedTrips(const kernel::Instruction& loop, LoopState state, int64_t trips);
@@ -76,6 +81,12 @@ class Vectoriser {
   std::map<kernel::Value, llvm::AllocaInst*> inMemory_;
   Samples samples_{};
   Wide mask_;
+  /// Within an element loop: the trips that the lanes hold, from the i64 `first` on.
+  struct Trips {
+    const kernel::ElementLoop* loop;
+    llvm::Value* first;
+  };
+  std::optional<Trips> trips_;
   llvm::Value* othersWait_ = nullptr;
   std::vector<const kernel::Block*> sinceDivergence_;
   /// The increments of counters that stand still in dead lanes, each with the position of the counter's operand.

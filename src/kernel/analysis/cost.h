@@ -11,6 +11,8 @@ namespace cfopt::kernel {
 
 /// For a loop whose trips depend on data.
 inline constexpr int64_t kAssumedTrips = 32;
+/// Of a load or a store whose lanes lie apart.
+inline constexpr double kGatherCost = 16;
 /// Keeps a nest of endless loops finite.
 inline constexpr double kHighestCost = 1e30;
 

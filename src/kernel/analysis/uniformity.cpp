@@ -25,6 +25,31 @@ Uniformity::Uniformity(const Kernel& kernel, const Definitions& definitions, con
   }
 }
 
+// An element loop holds no loop, so one walk settles it. Its results are uniform again, and so is all memory.
+Uniformity::Uniformity(const Kernel& kernel, const Definitions& definitions, const ElementLoops& loops)
+    : kernel_(kernel),
+      definitions_(definitions),
+      packedLoop_(nullptr),
+      homes_(kernel.buffers.size()),
+      values_(kernel.types.size()),
+      buffers_(kernel.buffers.size()) {
+  for (const auto& [loop, elements] : loops) {
+    for (const Value parameter : loop->blocks[0].parameters) values_[parameter] = true;
+    markTrips(loop->blocks[0]);
+  }
+}
+
+void Uniformity::markTrips(const Block& block) {
+  for (const Instruction& instruction : block.instructions) {
+    for (const Block& side : instruction.blocks) markTrips(side);
+    for (size_t i = 0; i < instruction.results.size(); ++i) {
+      const auto yieldVaries = [&](const Block& side) { return varies(side.yields[i]); };
+      values_[instruction.results[i]] =
+          anyVaries(instruction.operands) || std::ranges::any_of(instruction.blocks, yieldVaries);
+    }
+  }
+}
+
 // Lanes that come back from the queue need the contents from before the loop, which later stores would have replaced.
 void Uniformity::markRewrittenBuffers() {
   std::set<int> writtenBefore;

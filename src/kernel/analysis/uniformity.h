@@ -5,7 +5,7 @@
 #include <set>
 #include <vector>
 
-#include "kernel/analysis/cost.h"
+#include "kernel/analysis/element_loops.h"
 
 namespace cfopt::kernel {
 
@@ -13,6 +13,8 @@ class Uniformity {
  public:
   /// `packedLoop` is a top-level loop whose lanes are refilled, so that they need not be on the same trip.
   Uniformity(const Kernel& kernel, const Definitions& definitions, const Instruction* packedLoop = nullptr);
+  /// For one sample at a time, whose lanes are the trips of `loops`.
+  Uniformity(const Kernel& kernel, const Definitions& definitions, const ElementLoops& loops);
 
   bool varies(Value value) const { return values_[value]; }
   bool anyVaries(const std::vector<Value>& values) const {
@@ -35,6 +37,7 @@ class Uniformity {
   void visit(const Block& block, std::vector<const Block*> sinceDivergence);
   void mark(std::vector<bool>& set, int64_t member, bool condition);
   void markRewrittenBuffers();
+  void markTrips(const Block& block);
 
   const Kernel& kernel_;
   const Definitions& definitions_;
@@ -44,7 +47,7 @@ class Uniformity {
   bool changed_ = true;
 };
 
-/// The Facts, and what varies between samples, given the top-level loop to refill.
+/// The Facts, and what varies between lanes: samples, given the top-level loop to refill, or else trips of one sample.
 struct BatchFacts : Facts {
   explicit BatchFacts(const Kernel& studied, std::optional<int> packedOrdinal = std::nullopt)
       : Facts(studied),
@@ -52,8 +55,17 @@ struct BatchFacts : Facts {
         packedLoop(topLevelLoop(studied, packedOrdinal)),
         uniformity(studied, definitions, packedLoop) {}
 
+  struct OneSample {};
+  BatchFacts(const Kernel& studied, OneSample)
+      : Facts(studied),
+        kernel(studied),
+        packedLoop(nullptr),
+        elementLoops(findElementLoops(studied, *this)),
+        uniformity(studied, definitions, elementLoops) {}
+
   const Kernel& kernel;
   const Instruction* packedLoop;
+  ElementLoops elementLoops;
   Uniformity uniformity;
 };
 

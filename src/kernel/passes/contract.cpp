@@ -13,7 +13,8 @@ class Contractor : public Rewriter {
  private:
   void rewrite(const Instruction& instruction) override {
     const Op op = instruction.op;
-    if ((op != Op::Add && op != Op::Sub && op != Op::Div) || !isFloat(source_.types[instruction.results[0]])) {
+    if ((op != Op::Add && op != Op::Sub && op != Op::Div) || !isFloat(source_.types[instruction.results[0]]) ||
+        instruction.immediate == kInAnyOrder) {
       return copy(instruction);
     }
     const Value result = instruction.results[0];

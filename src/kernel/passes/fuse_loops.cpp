@@ -12,7 +12,7 @@ constexpr int kDeepestOffset = 6;
 
 class Fuser {
  public:
-  explicit Fuser(const Kernel& source) : facts_(source) {}
+  Fuser(const Kernel& source, bool keepsElementLoops) : facts_(source), keepsElementLoops_(keepsElementLoops) {}
 
   void fuseIn(Block& block) const {
     std::vector<Instruction> done;
@@ -94,6 +94,11 @@ class Fuser {
         first.results.size() + second.results.size() > kMostFusedCarries) {
       return false;
     }
+    const auto isInOrder = [&](const Instruction& loop) {
+      return !reductionsOf(loop, facts_.kernel, facts_.definitions);
+    };
+    if (keepsElementLoops_ && isLongInnerLoop(first, facts_.definitions) && isInOrder(first) != isInOrder(second))
+      return false;
     std::set<int> written = buffersUsed(first, Op::Store);
     written.merge(buffersUsed(second, Op::Store));
     const auto ofFirst = sliceLengths(first), ofSecond = sliceLengths(second);
@@ -117,13 +122,14 @@ class Fuser {
   static constexpr int64_t kIndexCopy = 1;
 
   BatchFacts facts_;
+  bool keepsElementLoops_;
 };
 
 }  // namespace
 
-Kernel fuseLoops(const Kernel& kernel) {
+Kernel fuseLoops(const Kernel& kernel, bool keepsElementLoops) {
   Kernel fused = kernel;
-  Fuser(kernel).fuseIn(fused.body);
+  Fuser(kernel, keepsElementLoops).fuseIn(fused.body);
   return simplify(fused);
 }
 

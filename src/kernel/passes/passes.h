@@ -22,11 +22,12 @@ Kernel speculate(const Kernel& kernel);
 /// Moves work out of the loops that it does not depend on, and uniform work to the top level.
 Kernel hoist(const Kernel& kernel);
 
-/// Joins neighbouring element-wise loops, so that their temporaries need no memory.
-Kernel fuseLoops(const Kernel& kernel);
+/// Joins neighbouring element-wise loops, so that their temporaries need no memory. With `keepsElementLoops`, a long
+/// one whose trips must run in order is not joined to one whose trips need not.
+Kernel fuseLoops(const Kernel& kernel, bool keepsElementLoops = false);
 
 /// Unrolls tiny loops, and the tensor loops inside an iteration, so that their buffers can be promoted.
-Kernel unrollLoops(const Kernel& kernel);
+Kernel unrollLoops(const Kernel& kernel, bool keepsElementLoops = false);
 
 /// Replaces per-sample indexing of a small buffer by selects among its elements.
 Kernel indexBySelects(const Kernel& kernel);

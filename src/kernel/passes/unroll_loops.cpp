@@ -12,7 +12,7 @@ constexpr double kUnrollingBudget = 4000;
 
 class Unroller : public Rewriter {
  public:
-  explicit Unroller(const Kernel& source) : Rewriter(source), facts_(source) {}
+  Unroller(const Kernel& source, bool keepsElementLoops) : Rewriter(source), facts_(source), kept_(keepsElementLoops ? findElementLoops(source, facts_) : ElementLoops()) {}
 
  private:
   /// Leaves out the arithmetic on offsets, which folds away.
@@ -31,7 +31,7 @@ class Unroller : public Rewriter {
   }
 
   void rewrite(const Instruction& instruction) override {
-    if (instruction.op != Op::Loop) return copy(instruction);
+    if (instruction.op != Op::Loop || kept_.contains(&instruction)) return copy(instruction);
     const auto trips = facts_.definitions.fixedTrips(instruction);
     const double size = unrolledSize(instruction);
     if (trips && unrollsAll_) return unroll(instruction, *trips);
@@ -63,14 +63,15 @@ class Unroller : public Rewriter {
   }
 
   BatchFacts facts_;
+  ElementLoops kept_;
   double budget_ = kUnrollingBudget;
   bool unrollsAll_ = false;
 };
 
 }  // namespace
 
-Kernel unrollLoops(const Kernel& kernel) {
-  return Unroller(kernel).run();
+Kernel unrollLoops(const Kernel& kernel, bool keepsElementLoops) {
+  return Unroller(kernel, keepsElementLoops).run();
 }
 
 }  // namespace cfopt::kernel

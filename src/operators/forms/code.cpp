@@ -9,6 +9,9 @@
 namespace cfopt::forms {
 namespace {
 
+/// With no more steps than this for each element, a kernel form keeps up with ATen at any size.
+constexpr int64_t kStepsForElement = 4;
+
 std::vector<kernel::Value> valuesOf(const Exprs& exprs) {
   return c10::fmap(exprs, [](const Expr& expr) { return expr.value(); });
 }
@@ -40,6 +43,11 @@ Code::Code(const Limits& limits, bool diagnoses) : limits_(limits) {
 void Code::setNode(const Node* node) {
   node_ = node;
   builder().setLine(cfopt::locate(node).line);
+  largest_ = 0;
+  for (const auto values : {node->inputs(), node->outputs()}) {
+    for (const Value* tensor : values | std::views::filter(isTensor))
+      largest_ = std::max<int64_t>(largest_, tensor->type()->expectRef<c10::TensorType>().numel().value_or(0));
+  }
 }
 
 Expr Code::number(const IValue& value) {
@@ -143,7 +151,8 @@ Exprs Code::fold(at::IntArrayRef sizes, int64_t weight, Exprs initial, Step step
   const int64_t count = c10::multiply_integers(sizes);
   if (count == 0) return initial;
   const int64_t outer = std::exchange(repeats_, repeats_ * count);
-  if (repeats_ > limits_.work) throw Refusal("its operands are large enough for ATen");
+  const int64_t elements = outer == 1 ? limits_.elements : std::min(largest_, limits_.elements);
+  if (repeats_ > std::max(limits_.work, kStepsForElement * elements)) throw Refusal("its operands are large enough for ATen");
   Index index;
   Exprs results = foldFrom(sizes, std::max<int64_t>(weight, 1), index, std::move(initial), step);
   repeats_ = outer;

@@ -13,7 +13,7 @@ namespace cfopt::forms {
 /// Past these, an operator is better left to ATen. They count elements for one sample.
 struct Limits {
   int64_t elements;         // Of one result.
-  int64_t work;             // Inner steps of one operator.
+  int64_t work;             // Inner steps of one operator, unless it has only a few for each element.
   int64_t memory;           // Of all results.
   int64_t values = 60'000;  // In the kernel, which bounds the time that compiling takes.
   /// Sums of a product that run side by side, to hide the latency of one fused multiply-add behind the others.
@@ -124,6 +124,7 @@ class Code {
   Limits limits_;
   int64_t memory_ = 0;
   int64_t repeats_ = 1;  // Of the code being emitted, within one operator.
+  int64_t largest_ = 0;  // The elements of that operator's largest tensor.
   std::unordered_map<const c10::StorageImpl*, Memory> memories_;
   std::vector<const Node*> raiseStatements_;
   std::optional<View> diagnosis_;

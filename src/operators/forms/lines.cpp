@@ -47,13 +47,22 @@ void forEachLine(Code& code, const Views& views, const Dims& dims, int64_t weigh
 
 Expr reduce(Code& code, at::IntArrayRef sizes, int64_t weight, Op op, Expr initial,
             c10::function_ref<Expr(const Index&)> term) {
-  return code.fold(sizes, weight, {initial},
-                   [&](const Index& index, const Exprs& total) { return Exprs{apply(op, total[0], term(index))}; })[0];
+  const bool isFree = c10::multiply_integers(sizes) >= kLongReduction && initial.isFloat() && op != Op::Mul;
+  // A long float32 sum would lose its small terms. In float64 it neither does, nor shows the order of the additions.
+  const Type type = isFree && op == Op::Add ? Type::F64 : initial.type();
+  const auto join = [&](const Index& index, const Exprs& total) {
+    if (!isFree) return Exprs{apply(op, total[0], term(index))};
+    const std::array operands{total[0].value(), term(index).to(type).value()};
+    return Exprs{code.wrap(code.builder().pure(op, operands, type, kernel::kInAnyOrder))};
+  };
+  return code.fold(sizes, weight, {initial.to(type)}, join)[0].to(initial.type());
 }
 
 Expr extremeOf(Code& code, const View& line, Op op) {
   if (line.numel() == 0) throw Refusal("its operand is empty");
-  const Expr first = line.load(Index(line.rank(), code.index(0)));
+  Expr first = line.load(Index(line.rank(), code.index(0)));
+  // A long loop that needs no element beforehand can join the one that computes them.
+  if (first.isFloat() && line.numel() >= kLongReduction) first = first.constant(op == Op::Max ? -INFINITY : INFINITY);
   return reduce(code, line.sizes, kPlain, op, first, [&](const Index& index) { return line.load(index); });
 }
 

@@ -19,7 +19,9 @@ View withDimsKept(View result, const Dims& dims, int64_t rank);
 void forEachLine(Code& code, const Views& views, const Dims& dims, int64_t weight,
                  c10::function_ref<void(const Views&)> visit);
 
-/// Combines the terms for the places of `sizes` in order, from `initial` on.
+inline constexpr int64_t kLongReduction = 64;
+
+/// Combines `initial` and the terms for the places of `sizes`: in order, unless there are kLongReduction or more.
 Expr reduce(Code& code, at::IntArrayRef sizes, int64_t weight, Op op, Expr initial,
             c10::function_ref<Expr(const Index&)> term);
 

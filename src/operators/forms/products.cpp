@@ -38,14 +38,16 @@ void multiplyVector(Code& code, const View& out, const View& vector, const View&
     Exprs sums(count, code.literal(arithmeticTypeOf(out.dtype), finish ? 0 : -0.0));
     for (int64_t j = 0; startsFromOut && j < count; ++j) sums[j] = out.load({first + j});
     for (int64_t k = 0; isSmall && k < depth; ++k) sums = addRow({code.index(k)}, sums);
-    if (!isSmall) sums = code.fold({depth}, count, sums, addRow);
+    const auto term = [&](const Index& k) { return vector.load(k) * matrix.load({k[0], first}); };
+    if (!isSmall && width == 1) sums[0] = reduce(code, {depth}, kPlain, Op::Add, sums[0], term);
+    if (!isSmall && width > 1) sums = code.fold({depth}, count, sums, addRow);
     for (int64_t j = 0; j < count; ++j) {
       const Expr sum = finish ? finish(sums[j], addend.select(0, first + j)) : sums[j];
       finish || startsFromOut ? out.store({first + j}, sum) : out.add({first + j}, sum);
     }
   };
   if (isSmall) return computeColumns(code.index(0), width);
-  forEachStrip(code, width, code.limits().accumulators, depth, computeColumns);
+  forEachStrip(code, width, depth > 1 ? code.limits().accumulators : 1, depth, computeColumns);
 }
 
 /// Both gradients of `vector @ matrix` in one walk, so that the stores of one overlap the sums of the other.
@@ -96,7 +98,9 @@ View transposed(const View& matrices) {
 }
 
 void multiply(Code& code, const Product& product, Finish finish) {
-  if (product.out.numel() * product.left.sizes.back() > code.limits().work)
+  const int64_t depth = product.left.sizes.back();
+  const bool isOfVectors = product.out.numel() == 1 || (depth == 1 && std::min(product.left.numel(), product.right.numel()) == 1);
+  if (!isOfVectors && product.out.numel() * depth > code.limits().work)
     throw Refusal("its operands are large enough for ATen");
   const int64_t rank = product.out.rank();
   const Views operands{product.out, product.left, product.right, product.addend};

@@ -11,6 +11,9 @@ void bindBuilding(py::module_& module);
 void bindCompiled(py::module_& module);
 void connectCustomBackward();
 void bindGuards(py::module_& module);
+/// Runs Python's signal handlers. What one raises stays set, for the caller to pass on.
+bool hasPendingSignal();
+
 void bindLint(py::module_& module);
 void bindLowering(py::module_& module);
 

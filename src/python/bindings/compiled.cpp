@@ -34,12 +34,6 @@ Randomness randomnessFrom(const std::string& name) {
   throw Error("randomness is '" + name + "'; choose 'error', 'different' or 'same'");
 }
 
-/// Runs Python's signal handlers. What one raises stays set, for `run` to pass on.
-bool hasPendingSignal() {
-  const py::gil_scoped_acquire gil;
-  return PyErr_CheckSignals() != 0;
-}
-
 template <typename Options, typename Make>
 Compiled makeFromScript(const py::object& script, const Options& options, Make make) {
   if (const auto module = torch::jit::as_module(script)) return make(*module, options);

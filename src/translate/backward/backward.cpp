@@ -12,7 +12,7 @@ BackwardTranslation writeBackward(const TypedGraph& typed, const Signature& sign
                                   const std::vector<bool>& isWanted, const Settings& settings) {
   const Graph& graph = *typed.graph;
   BackwardTranslation result{.gradients = std::vector<BackwardTranslation::Gradient>(graph.inputs().size())};
-  const forms::Limits limits = limitsFor(settings.size, /*goesBack=*/true);
+  const forms::Limits limits = limitsFor(settings.size, deviceOf(signature, settings), /*goesBack=*/true);
   forms::Code code(limits, false);
   Frame frame(result, code, signature, settings);
   Translator translator(code, frame.device());
