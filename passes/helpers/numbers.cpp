@@ -112,14 +112,15 @@ def row(x: Tensor, dim: int, index: Tensor) -> Tensor:
     cf.check((index >= -x.size(dim)) & (index < x.size(dim)), out_of_range(x, dim), [index])
     return x.movedim(dim, 0)[index]
 
-def as_row(value: Tensor, x: Tensor) -> Tensor:
-    return value.to(x.device, x.dtype).expand(x.size()[1:]).clone()
+# It does not take the rows themselves, whose gradient would then be cut by a copy of them all.
+def as_row(value: Tensor, size: List[int], dtype: int, device: Device) -> Tensor:
+    return value.to(device, dtype).expand(size[1:]).clone()
 
 def store_row(x: Tensor, dim: int, index: Tensor, value: Tensor) -> None:
     cf.check((index >= -x.size(dim)) & (index < x.size(dim)), out_of_range(x, dim), [index])
     rows = x.movedim(dim, 0)
     indices: List[Optional[Tensor]] = [index]
-    rows.index_put_(indices, as_row(value, rows))
+    rows.index_put_(indices, as_row(value, rows.size(), rows.dtype, rows.device))
 )script";
 
 }  // namespace cfopt

@@ -2,7 +2,8 @@
 //
 // Legality comes first. A select runs both sides, so it cannot hold random numbers, or results whose presence or size
 // only the path decides. A region must be closed and storable. Where both forms are legal, `auto` selects when the
-// sides are cheap. Where neither is, the node stays and is reported.
+// sides are cheap, or cheaper than the copy that a region makes of a tensor to write to a part of it. Where neither is,
+// the node stays and is reported.
 #include "analysis/copy_hazards.h"
 #include "analysis/dependence.h"
 #include "analysis/effects.h"
@@ -12,6 +13,7 @@
 #include "passes/support/outer_writes.h"
 #include "passes/support/refusals.h"
 #include "passes/support/region_format.h"
+#include "passes/support/views.h"
 #include "support/location.h"
 #include "support/symbols.h"
 
@@ -37,6 +39,31 @@ bool isCheap(const Node* node) {
   if (node->kind() == aten::size) return node->inputs().size() == 1;
   return free.contains(node->kind()) || isHelperCall(node) ||
          (has(node, kCheap | kIgnoresSizes) && writtenBy(node).empty());
+}
+
+/// Whether it is a view of some rows or columns only.
+bool isPart(const Value* view, const Aliases& aliases) {
+  const Value* viewed = viewedBy(view, aliases);
+  if (viewed == nullptr) return false;
+  const Symbol kind = view->node()->kind();
+  return kind == aten::select || kind == aten::narrow || kind == aten::slice || isPart(viewed, aliases);
+}
+
+/// Whether it writes to a part of an outer tensor, which a region would copy whole, and does nothing that costs more
+/// than such a copy.
+bool isCheaperThanCopying(Node* node, const Aliases& aliases) {
+  bool writesPart = false;
+  for (Node* inner : innerNodes(node)) {
+    const bool isOnePass = isCheap(inner) || isPlainView(inner, aliases) || isArithmetic(inner) ||
+                           has(inner, kElementwise | kReadsMetadata) ||
+                           (operatorOf(inner).fitsKernels() && !has(inner, kSlow | kBilinear));
+    if (!isOnePass) return false;
+    for (Value* target : writtenBy(inner)) {
+      writesPart |=
+          (!has(inner, kElementwise) || isPart(target, aliases)) && !isWithin(rootOf(target, aliases)->node(), node);
+    }
+  }
+  return writesPart;
 }
 
 class StrategyChooser {
@@ -91,8 +118,9 @@ class StrategyChooser {
     return false;
   }
 
-  static bool prefersSelect(Node* node, Strategy strategy) {
-    if (strategy == Strategy::Select) return true;
+  bool prefersSelect(Node* node, Strategy strategy) const {
+    if (strategy == Strategy::Select || (strategy == Strategy::Auto && isCheaperThanCopying(node, aliases_)))
+      return true;
     const std::vector<Node*> nodes = innerNodes(node);
     if (!std::ranges::all_of(nodes, isCheap)) return false;
     const auto computes = [](const Node* inner) {

@@ -22,8 +22,8 @@ struct CpuOptions {
   // Overrides of the cost model, for tests and measurements.
   int lanes = 0;        // Samples in flight on a thread, rounded up to whole vectors. 1 gives scalar code.
   int vectorBytes = 0;  // 16, 32 or 64.
-  std::optional<bool> maskRegisters;  // Masks as bits, as on AVX-512.
-  std::optional<bool> packSurvivors;  // Refill the lanes of a loop whose trip counts diverge.
+  std::optional<bool> maskRegisters;   // Masks as bits, as on AVX-512.
+  std::optional<bool> packSurvivors;   // Refill the lanes of a loop whose trip counts diverge.
   std::optional<bool> spreadElements;  // One sample at a time, with the trips of its element loops in the lanes.
 };
 

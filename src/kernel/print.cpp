@@ -62,7 +62,8 @@ class Printer {
     }
     text_ += indent + definitions(instruction.results) + (instruction.results.empty() ? "" : " = ");
     text_ += nameOf(op);
-    if ((op == Op::Add || op == Op::Min || op == Op::Max) && instruction.immediate == kInAnyOrder) text_ += ".unordered";
+    if ((op == Op::Add || op == Op::Min || op == Op::Max) && instruction.immediate == kInAnyOrder)
+      text_ += ".unordered";
     if (op == Op::Load || op == Op::Store) text_ += fmt::format(" @{},", instruction.immediate);
     if (op == Op::Narrow) text_ += fmt::format(" {},", nameOf(static_cast<Storage>(instruction.immediate)));
     text_ += " " + uses(instruction.operands);

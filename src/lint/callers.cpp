@@ -79,10 +79,13 @@ void inlineWithFrames(Block* block, const std::string& topModule) {
   }
 }
 
-/// The interpreter still runs a loop, and computes the tensors that it carries, where nothing reads them. Normalising
-/// would drop those.
-void keepUnreadLoops(Graph& graph) {
+/// The interpreter still tests an empty branch, runs a loop and computes the tensors that it carries, where nothing
+/// reads them. Normalising would drop those.
+void keepUnreadControlFlow(Graph& graph) {
+  const auto isEmpty = [](const Block* side) { return side->nodes().begin() == side->nodes().end(); };
   for (Node* node : allNodes(graph.block())) {
+    if (node->kind() == prim::If && !node->hasUses() && std::ranges::all_of(node->blocks(), isEmpty))
+      node->blocks()[0]->appendNode(graph.create(prim::Print, 0))->copyMetadata(node);
     if (node->kind() != prim::Loop) continue;
     if (!node->hasUses()) graph.create(prim::Print, node->outputs(), 0)->insertAfter(node);
     for (Value* result : node->outputs()) {
@@ -99,7 +102,7 @@ GraphPtr inlinedWithCallers(Graph& graph, const std::string& module) {
   const InlinedCallStackPtr top = makeFrame("", {}, module);
   for (Node* node : copy->nodes()) enterFrame(node, top);
   inlineWithFrames(copy->block(), module);
-  keepUnreadLoops(*copy);
+  keepUnreadControlFlow(*copy);
   return copy;
 }
 

@@ -64,9 +64,9 @@ std::optional<Refusal> CompiledKernel::refusalFor(const Signature& signature) co
   return std::nullopt;
 }
 
-std::optional<Refusal> CompiledKernel::reasonToPreferAten(int64_t samples) const {
+std::optional<Refusal> CompiledKernel::reasonToPreferAten(int64_t samples, const Node* node) const {
   if (!routine_->leavesThreadsIdle(samples)) return std::nullopt;
-  return Refusal("a kernel gives each sample one thread, and ATen shares tensors this large among all");
+  return Refusal("a kernel gives each sample one thread, and ATen shares tensors this large among all", node);
 }
 
 Stack CompiledKernel::run(const Stack& arguments, const Signature& signature, int64_t samples) const {

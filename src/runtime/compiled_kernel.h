@@ -19,7 +19,7 @@ class CompiledKernel {
   /// Why it cannot take these very tensors, if it cannot.
   std::optional<Refusal> refusalFor(const Signature& signature) const;
   /// Why ATen would be faster for this many samples, if it would.
-  std::optional<Refusal> reasonToPreferAten(int64_t samples) const;
+  std::optional<Refusal> reasonToPreferAten(int64_t samples, const Node* node = nullptr) const;
 
   /// Gives the graph's outputs, with Batched leaves unless the kernel is for a single sample. Autograd records the call
   /// if the signature needs that. Throws SampleFailed.

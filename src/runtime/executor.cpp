@@ -193,7 +193,9 @@ class Execution {
       const Signature signature(arguments);
       if (!kernel->pattern.matches(signature)) kernel = step.kernels->find(arguments, signature);
       refusal = kernel->refusal ? kernel->refusal : kernel->product->refusalFor(signature);
-      if (!refusal) refusal = kernel->product->reasonToPreferAten(rows->count());
+      const auto flow = std::find_if(step.graph->nodes().begin(), step.graph->nodes().end(), isControlFlow);
+      if (!refusal && flow != step.graph->nodes().end())
+        refusal = kernel->product->reasonToPreferAten(rows->count(), *flow);
       // The program may have asked for them itself, just before this step.
       if (!refusal && signature.needsGradients() && !plan_.mayRecordKernels())
         refusal.emplace("an operand requires gradients, and may be written before the backward pass");

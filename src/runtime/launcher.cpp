@@ -88,7 +88,8 @@ class CpuLauncher final : public Launcher {
                                                .threads = threadCount(),
                                                .parallel = runOnThreads,
                                                .interrupted = isInterrupted,
- .allocate = takeMemory, .release = giveMemoryBack});
+                                               .allocate = takeMemory,
+                                               .release = giveMemoryBack});
     if (outcome.interrupted) throw Interrupted();
     return outcome.failedSample;
   }
@@ -106,7 +107,8 @@ bool hasLauncher(c10::DeviceType device) {
   return device == c10::kCPU || device == c10::kCUDA;
 }
 
-std::unique_ptr<Launcher> makeLauncher(const kernel::Kernel& kernel, c10::DeviceType device, bool fastmath, bool isSingle) {
+std::unique_ptr<Launcher> makeLauncher(const kernel::Kernel& kernel, c10::DeviceType device, bool fastmath,
+                                       bool isSingle) {
   TORCH_INTERNAL_ASSERT(hasLauncher(device));
   if (device == c10::kCUDA) return makeCudaLauncher(kernel, fastmath);
   if (std::getenv("CFOPT_SIMULATE_CUDA") != nullptr) return makeSimulatedCudaLauncher(kernel, fastmath);

@@ -40,6 +40,7 @@ class Launcher {
 };
 
 bool hasLauncher(c10::DeviceType device);
-std::unique_ptr<Launcher> makeLauncher(const kernel::Kernel& kernel, c10::DeviceType device, bool fastmath, bool isSingle);
+std::unique_ptr<Launcher> makeLauncher(const kernel::Kernel& kernel, c10::DeviceType device, bool fastmath,
+                                       bool isSingle);
 
 }  // namespace cfopt

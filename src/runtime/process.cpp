@@ -3,12 +3,12 @@
 #include <ATen/Parallel.h>
 #include <ATen/TensorIterator.h>
 #include <pthread.h>
+#include <unistd.h>
 
 #include <chrono>
 #include <future>
 
 #include "cfopt/vmap.h"
-#include "support/per_process.h"
 #include "support/progress.h"
 
 namespace cfopt {
@@ -35,12 +35,16 @@ struct Polling {
 };
 thread_local Polling polling;
 
-/// The process waits for it at exit, before the libraries that it uses destroy their state.
+/// This thread waits for it when it ends. At exit, that is before the libraries that it uses destroy their state.
 void abandon(std::future<void> work) {
-  using Abandoned = std::vector<std::future<void>>;
-  [[maybe_unused]] static const int registered = std::atexit([] { perProcess<Abandoned>().clear(); });
-  const auto lock = lockCaches();
-  perProcess<Abandoned>().push_back(std::move(work));
+  struct Abandoned {
+    pid_t owner = getpid();
+    std::future<void> work;
+  };
+  // A forked child has not got the thread to wait for.
+  using Wait = decltype([](const Abandoned* each) { delete (each->owner == getpid() ? each : nullptr); });
+  thread_local std::vector<std::unique_ptr<Abandoned, Wait>> abandoned;
+  abandoned.emplace_back(new Abandoned{.work = std::move(work)});
 }
 
 }  // namespace

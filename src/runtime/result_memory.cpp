@@ -40,7 +40,9 @@ class FreedBlocks {
   /// The latest that fits with little to spare, or else a new one.
   Allocation* take(size_t bytes) {
     const std::lock_guard lock(mutex_);
-    const auto fits = [&](const Allocation* block) { return bytes <= block->bytes && block->bytes <= bytes + bytes / 4; };
+    const auto fits = [&](const Allocation* block) {
+      return bytes <= block->bytes && block->bytes <= bytes + bytes / 4;
+    };
     const auto found = std::ranges::find_if(blocks_, fits);
     if (found == blocks_.end()) return Allocation::make(bytes);
     Allocation* block = *found;

@@ -29,8 +29,9 @@ bool mayGainByGrouping(const Graph& graph) {
 void translateForwards(Translation& result, const TypedGraph& typed, const std::vector<size_t>& flagged,
                        const Signature& signature, const Settings& settings) {
   const std::vector<Node*> nodes = allNodes(typed.graph->block());
-  forms::Code code(limitsFor(settings.size, deviceOf(signature, settings), std::ranges::count(nodes, cf::gradient, &Node::kind) > 0),
-                   settings.diagnoses);
+  forms::Code code(
+      limitsFor(settings.size, deviceOf(signature, settings), std::ranges::count(nodes, cf::gradient, &Node::kind) > 0),
+      settings.diagnoses);
   Frame frame(result, code, signature, settings);
   const std::vector<size_t> stored = settings.differentiates ? std::vector<size_t>() : typed.writtenLeaves;
   const Stack parameters = frame.receive(typed, stored);

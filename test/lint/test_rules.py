@@ -43,6 +43,13 @@ PROGRAMS = {
                 n = s if s else n  # finds: CF001
             return x
     """,
+    "a loop whose results are never read still runs": """
+        def model(s):
+            fuel = 0
+            while fuel < 4 and s:  # finds: CF002
+                fuel = fuel + 1
+            return s
+    """,
     "a number that only counts trips": """
         def model(x, steps):
             count = int(steps)
@@ -304,3 +311,11 @@ def test_a_plain_function_is_scripted_first(project):
 def test_an_unknown_option_is_an_error(project, options):
     with pytest.raises(cfopt.Error, match="no (target|rule|method)"):
         cfopt.lint(project.save_solver(), **options)
+
+
+def test_a_branch_that_the_front_end_has_emptied_is_still_tested():
+    source = "def f(x, s):\n  if x.sum() > 0:\n    for _ in s:\n      s = s > 0\n  return x\n"
+    function = torch.jit.CompilationUnit(source).f
+    with torch.jit.optimized_execution(False), pytest.raises(RuntimeError, match="item"):
+        torch.vmap(lambda x: function(x, torch.ones(2)))(torch.ones(3, 2))
+    assert [each.rule for each in cfopt.lint(function)] == ["CF001"]

@@ -546,3 +546,26 @@ def test_a_branch_without_results_still_draws():
         expected = draws_only_to_decide(x)
         torch.manual_seed(0)
         assert exported(x) == expected
+
+
+class Memory(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("rows", torch.zeros(50_000, 3))
+        self.register_buffer("used", torch.zeros((), dtype=torch.long))
+
+    def forward(self, x):
+        if x.sum() > 0:
+            self.rows[self.used] = x.tanh()
+            self.used += 1
+        if x.max() > 1:
+            self.rows[7:9] *= 0.5
+        return x + self.rows[:9].sum(0)
+
+
+def test_a_conditional_write_to_a_row_copies_no_buffer():
+    exported = cfopt.export(Memory(), (torch.ones(3),)).module()
+    assert_same(exported, Memory(), [(torch.full((3,), value),) for value in [2.0, -1.0, 0.5] * 5])
+    with torch.profiler.profile(profile_memory=True) as profile:
+        exported(torch.full((3,), 2.0))
+    assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < 1000

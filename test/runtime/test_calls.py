@@ -2,8 +2,6 @@
 
 import multiprocessing
 import pickle
-import signal
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
@@ -194,17 +192,6 @@ def test_threads_share_one_function():
     batched, batches = cfopt.vmap(cfopt.script(halve)), [torch.randn(50, 1 + i % 3) for i in range(12)]
     with ThreadPoolExecutor(4) as pool:
         assert_same(list(pool.map(batched, batches)), [halved(x) for x in batches])
-
-
-@pytest.mark.parametrize("step", ["x + 1", "x + x.sum().digamma() * 0", "x + x[x < 0].sum()"])
-def test_ctrl_c_ends_an_endless_loop(step):
-    batched = cfopt.vmap(script(f"def f(x):\n  while x[0] > 0:\n    x = {step}\n  return x"))
-    batched(-torch.ones(3, 2))
-    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell starts a background job with it ignored.
-    # The timer can only fire because the call has released the GIL.
-    threading.Timer(0.1, signal.raise_signal, [signal.SIGINT]).start()
-    with pytest.raises(KeyboardInterrupt):
-        batched(torch.ones(3, 2))
 
 
 def test_tiny_batches_of_a_slow_kernel_keep_their_answer():

@@ -10,8 +10,8 @@ namespace cfopt::codegen {
 /// Shared by the threads of one launch.
 struct Control {
   int64_t samples;
-  int64_t chunk;           // The samples that a thread takes at once.
-  void (*poll)(Control*);  // Called now and then, unless null.
+  int64_t chunk;              // The samples that a thread takes at once.
+  void (*poll)(Control*);     // Called now and then, unless null.
   void* (*allocate)(size_t);  // For large scratch memory.
   void (*release)(void*);
   /// Samples from this one on are abandoned. It starts at `samples` and only falls.

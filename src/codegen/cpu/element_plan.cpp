@@ -12,7 +12,7 @@ namespace {
 
 using kernel::Instruction;
 
-constexpr double kLoopOverhead = 25;      // Joining the lanes of its totals, and a mispredicted exit.
+constexpr double kLoopOverhead = 25;     // Joining the lanes of its totals, and a mispredicted exit.
 constexpr double kOverlappedStep = 160;  // The instructions of a step, in all parts, that are worth overlapping.
 constexpr double kLargestOverlappedCode = 2400;
 constexpr int kMostPartsOfStep = 4;
@@ -75,11 +75,12 @@ int64_t findBulkTrips(Workload work, const Shape& shape, double total) {
 }
 
 std::string explain(const kernel::BatchFacts& facts, const Shape& shape, const VectorUnit& unit) {
-  std::string text = fmt::format("{}: one sample at a time, its elements as {} x {} lanes\n", unit.cpu, shape.parts,
-                                 shape.partLanes);
+  std::string text =
+      fmt::format("{}: one sample at a time, its elements as {} x {} lanes\n", unit.cpu, shape.parts, shape.partLanes);
   std::set<int> said{0};
   forEachInstruction(facts.kernel.body, [&](const Instruction& loop) {
-    if (isLongInnerLoop(loop, facts.definitions) && !facts.elementLoops.contains(&loop) && said.insert(loop.line).second)
+    if (isLongInnerLoop(loop, facts.definitions) && !facts.elementLoops.contains(&loop) &&
+        said.insert(loop.line).second)
       text += fmt::format("line {}: one element at a time, since they depend on each other or lie apart\n", loop.line);
   });
   return text;

@@ -21,7 +21,8 @@ void Vectoriser::emitElementLoop(const Instruction& loop, const kernel::ElementL
     totals.push_back(lanes_.spread(op == Op::Add ? Wide{zero} : start));
   }
   const auto emitTrips = [&](llvm::Value* first, const Wide& mask, const Bundle& before) {
-    const Wide numbers = lanes_.apply(Op::Add, Type::I32, {lanes_.numbers(), lanes_.cast({first}, Type::I64, Type::I32)});
+    const Wide numbers =
+        lanes_.apply(Op::Add, Type::I32, {lanes_.numbers(), lanes_.cast({first}, Type::I64, Type::I32)});
     values_[body.parameters[0]] = lanes_.cast(numbers, Type::I32, Type::I64);
     for (size_t i = 0; i < before.size(); ++i) values_[body.parameters[i + 1]] = before[i];
     trips_ = Trips{&elements, first};

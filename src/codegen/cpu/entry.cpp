@@ -88,9 +88,8 @@ class EntryEmitter {
     llvm::Value *first = read(next_), *left = ir_.CreateSub(read(end_), first);
     ir_.CreateStore(ir_.CreateAdd(first, width_), next_);
     const Wide numbers = plan_.shape.holdsOneSample() ? lanes_.integer(Type::I32, 0) : lanes_.numbers();
-    const Samples samples{
-        lanes_.apply(Op::Add, Type::I32, {numbers, lanes_.cast({first}, Type::I64, Type::I32)}), first,
-        ir_.CreateICmpSGE(left, width_)};
+    const Samples samples{lanes_.apply(Op::Add, Type::I32, {numbers, lanes_.cast({first}, Type::I64, Type::I32)}),
+                          first, ir_.CreateICmpSGE(left, width_)};
     const Wide mask = firstLanes(left);
     memory_.fill(samples, mask);
     vectoriser_.setSamples(samples, mask);

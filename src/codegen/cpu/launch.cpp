@@ -42,7 +42,13 @@ double chooseWorkInChunk(double work, int threads) {
 class Team : public Control {
  public:
   Team(const CpuLaunch& launch, int64_t sampleCount, int64_t chunkSize)
-      : Control{sampleCount, chunkSize, launch.interrupted ? &Team::checkForInterrupt : nullptr, launch.allocate, launch.release, sampleCount, 0},
+      : Control{sampleCount,
+                chunkSize,
+                launch.interrupted ? &Team::checkForInterrupt : nullptr,
+                launch.allocate,
+                launch.release,
+                sampleCount,
+                0},
         launch_(launch) {}
 
   template <class Task>
@@ -91,7 +97,9 @@ class Team : public Control {
 class Share : public Control {
  public:
   Share(Team& team, int64_t first, int64_t count)
-      : Control{count, team.chunk, &Share::followTeam, team.allocate, team.release, count, 0}, team_(team), first_(first) {}
+      : Control{count, team.chunk, &Share::followTeam, team.allocate, team.release, count, 0},
+        team_(team),
+        first_(first) {}
 
   void run(Entry entry, void* const* buffers, const int64_t* sampleStrides) {
     entry(buffers, sampleStrides, this);

@@ -100,7 +100,8 @@ Wide Memory::loaded(const Array& array, Wide elements) const {
 
 Wide Memory::toStore(const Array& array, Wide values) const {
   for (llvm::Value*& part : values) {
-    if (array.buffer->storage == kernel::Storage::Bool && part->getType()->isVectorTy()) part = lanes_.toCondition(part);
+    if (array.buffer->storage == kernel::Storage::Bool && part->getType()->isVectorTy())
+      part = lanes_.toCondition(part);
     part = toStorage(ir_, array.buffer->storage, part);
   }
   return values;

@@ -22,7 +22,7 @@ constexpr double kRefillCost = 45;        // Mispredicted branches, and scatteri
 constexpr double kRefillCostForRow = 4;   // Packing one value into the queue, and loading it again.
 constexpr double kLeastLoopToRefill = 6;  // The longest run of a loop, in refills.
 constexpr double kMostSlowdown = 1.5;     // Of a trip, once its counters differ between lanes.
-constexpr double kUniformShare = 0.25;  // Scalar work runs beside the vectors, and once for all parts.
+constexpr double kUniformShare = 0.25;    // Scalar work runs beside the vectors, and once for all parts.
 
 // Interleaving.
 constexpr double kInterleavedStep = 400;  // The instructions of a trip, in all parts, that a core can overlap.

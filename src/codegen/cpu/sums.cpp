@@ -34,7 +34,8 @@ void Memory::addToCaller(const Array& array, llvm::Value* offset, llvm::Value* t
   ir_.CreateStore(ir_.CreateFAdd(ir_.CreateLoad(array.element, place), term), place);
 }
 
-void Memory::add(int buffer, const Wide& offset, const Wide& value, const Samples& samples, const Wide& mask, bool isOnce) {
+void Memory::add(int buffer, const Wide& offset, const Wide& value, const Samples& samples, const Wide& mask,
+                 bool isOnce) {
   const Array& array = arrays_[buffer];
   if (isOnce) return addToCaller(array, offset[0], value[0]);
   const kernel::Type type = loadedType(array.buffer->storage);

@@ -12,7 +12,10 @@ constexpr double kUnrollingBudget = 4000;
 
 class Unroller : public Rewriter {
  public:
-  Unroller(const Kernel& source, bool keepsElementLoops) : Rewriter(source), facts_(source), kept_(keepsElementLoops ? findElementLoops(source, facts_) : ElementLoops()) {}
+  Unroller(const Kernel& source, bool keepsElementLoops)
+      : Rewriter(source),
+        facts_(source),
+        kept_(keepsElementLoops ? findElementLoops(source, facts_) : ElementLoops()) {}
 
  private:
   /// Leaves out the arithmetic on offsets, which folds away.

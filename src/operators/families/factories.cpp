@@ -37,6 +37,20 @@ void emitKnownValues(Call& call) {
   for (int64_t i = 0; i < out.numel(); ++i) out.select(0, i).store({}, call.code().number(values[i].item()));
 }
 
+/// Whole numbers need no table, if the dtype holds them exactly.
+void emitRange(Call& call) {
+  const auto wholeNumber = [&](const char* name, int64_t missing) -> std::optional<int64_t> {
+    if (!call.has(name)) return missing;
+    constexpr int64_t kExactInFloat = 1 << 24;
+    const bool fits = call[name].isInt() && -kExactInFloat <= call[name].toInt() && call[name].toInt() <= kExactInFloat;
+    return fits ? std::optional(call[name].toInt()) : std::nullopt;
+  };
+  const auto start = wholeNumber("start", 0), step = wholeNumber("step", 1);
+  if (!start || !step || !wholeNumber("end", 0) || at::elementSize(call.dtype()) < sizeof(float))
+    return emitKnownValues(call);
+  call.code().compute(call.result(), kPlain, [&](const Index& index) { return index[0] * *step + *start; });
+}
+
 void emitTensorOfNumbers(Call& call) {
   // TorchScript takes a float through the default dtype, whichever one is asked for.
   const auto element = [&](const IValue& leaf) {
@@ -68,7 +82,7 @@ Rows factoryRows() {
       {"scalar_tensor", kFresh, filledFrom("s")},
       {"tensor prim::NumToTensor", kFresh | kTakesNumbers, emitTensorOfNumbers},
       {"as_tensor", kLinear | kMaybeView | kTakesNumbers, emitTensorOfNumbers},
-      {"arange", kShapeFromNumbers, emitKnownValues},
+      {"arange", kShapeFromNumbers, emitRange},
       {"linspace logspace eye", 0, emitKnownValues},
       {"range upsample_nearest1d upsample_nearest2d upsample_nearest3d upsample_linear1d upsample_bilinear2d "
        "upsample_bicubic2d upsample_trilinear3d",

@@ -149,6 +149,41 @@ void reverseRearrangement(Pullback& back) {
   }
 }
 
+/// For flip and roll: the place of the operand that goes to `index`.
+Index placeBefore(const Call& call, const View& operand, Index index) {
+  std::vector<int64_t> dims = call["dims"].toIntVector();
+  if (call.has("shifts") && dims.empty()) dims = {0};
+  for (size_t i = 0; i < dims.size() && operand.rank() > 0; ++i) {
+    const int64_t dim = c10::maybe_wrap_dim(dims[i], operand.rank()), size = operand.sizes[dim];
+    if (call.has("shifts")) {
+      const Expr place = index[dim] - (call["shifts"].toIntVector()[i] % size + size) % size;
+      index[dim] = select(place < 0, place + size, place);
+    } else {
+      index[dim] = (size - 1) - index[dim];
+    }
+  }
+  return index;
+}
+
+bool rollsAllAsOne(const Call& call) {
+  return call.has("shifts") && call["dims"].toListRef().empty() && call.raw(0).toTensor().dim() > 1;
+}
+
+void emitReordering(Call& call) {
+  if (rollsAllAsOne(call)) return emitRearrangement(call);
+  const View operand = call.view(0);
+  call.code().compute(call.result(), kPlain,
+                      [&](const Index& index) { return operand.load(placeBefore(call, operand, index)); });
+}
+
+void reverseReordering(Pullback& back) {
+  if (rollsAllAsOne(back.call)) return reverseRearrangement(back);
+  const View target = *back.target(0);
+  back.code().forEach(target.sizes, kPlain, [&](const Index& index) {
+    target.add(placeBefore(back.call, target, index), back.gradient.load(index));
+  });
+}
+
 /// The window of `padded` that holds the operand, unless the padding reflects, wraps or crops.
 std::optional<View> insideOfPadding(const Call& call, View padded) {
   const std::vector<int64_t> widths = call["pad"].toIntVector();
@@ -209,7 +244,8 @@ Rows movementRows() {
       {"select", kPlainView | kTakesNumbers, emitSelect},
       {"slice narrow", kPlainView | kTakesNumbers, emitWindow},
       {"cat stack", kRearranges, emitJoin, reverseJoin},
-      {"flip roll repeat", kRearranges, emitRearrangement, reverseRearrangement},
+      {"flip roll", kRearranges, emitReordering, reverseReordering},
+      {"repeat", kRearranges, emitRearrangement, reverseRearrangement},
       {"fliplr flipud rot90 tile hstack vstack column_stack tril triu diag diag_embed", 0, emitRearrangement,
        reverseRearrangement},
       {"repeat_interleave", kShapeFromData, emitRearrangement, reverseRearrangement},

@@ -152,7 +152,8 @@ Exprs Code::fold(at::IntArrayRef sizes, int64_t weight, Exprs initial, Step step
   if (count == 0) return initial;
   const int64_t outer = std::exchange(repeats_, repeats_ * count);
   const int64_t elements = outer == 1 ? limits_.elements : std::min(largest_, limits_.elements);
-  if (repeats_ > std::max(limits_.work, kStepsForElement * elements)) throw Refusal("its operands are large enough for ATen");
+  if (repeats_ > std::max(limits_.work, kStepsForElement * elements))
+    throw Refusal("its operands are large enough for ATen");
   Index index;
   Exprs results = foldFrom(sizes, std::max<int64_t>(weight, 1), index, std::move(initial), step);
   repeats_ = outer;

@@ -99,7 +99,8 @@ View transposed(const View& matrices) {
 
 void multiply(Code& code, const Product& product, Finish finish) {
   const int64_t depth = product.left.sizes.back();
-  const bool isOfVectors = product.out.numel() == 1 || (depth == 1 && std::min(product.left.numel(), product.right.numel()) == 1);
+  const bool isOfVectors =
+      product.out.numel() == 1 || (depth == 1 && std::min(product.left.numel(), product.right.numel()) == 1);
   if (!isOfVectors && product.out.numel() * depth > code.limits().work)
     throw Refusal("its operands are large enough for ATen");
   const int64_t rank = product.out.rank();

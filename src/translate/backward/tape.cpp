@@ -40,11 +40,11 @@ Tape::Tape(Translator& translator, const Node* loop) : translator_(translator), 
   for (const Node* node : loop->blocks()[0]->nodes()) {
     if (isWorthKeeping(node)) kept.push_back(node->output());
   }
-  const auto [bytes, shortest] = translator.device() == at::kCPU ? std::pair(kRingBytesOnCpu, kShortestStretchOnCpu) : std::pair(kRingBytesOnGpu, kShortestStretchOnGpu);
+  const auto [bytes, shortest] = translator.device() == at::kCPU ? std::pair(kRingBytesOnCpu, kShortestStretchOnCpu)
+                                                                 : std::pair(kRingBytesOnGpu, kShortestStretchOnGpu);
   int64_t tripBytes = 1;
   for (const Value* value : kept) tripBytes += static_cast<int64_t>(modelOfVariable(value).nbytes());
-  const uint64_t affordable =
-      std::bit_floor<uint64_t>(std::clamp(bytes / tripBytes, shortest, kLongestStretch));
+  const uint64_t affordable = std::bit_floor<uint64_t>(std::clamp(bytes / tripBytes, shortest, kLongestStretch));
   const uint64_t most = std::max<int64_t>(torch::jit::constant_as<int64_t>(loop->input(0)).value_or(INT64_MAX), 1);
   stretch_ = static_cast<int64_t>(std::bit_ceil(std::min(most, affordable)));
   ring_ = reserve(stretch_);

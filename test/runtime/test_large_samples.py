@@ -1,0 +1,139 @@
+"""Samples whose own elements fill the lanes."""
+
+import pytest
+import torch
+from gradients.helpers import assert_trains, random
+
+import cfopt
+from runtime.helpers import assert_batches, assert_raises_alike, assert_same, script
+
+SPREAD = "its elements as"
+
+OF_VECTORS = [
+    "x.sin() * y + x.exp()",
+    "x.sum() + y.mean() + x.var() + x.norm() + x.logsumexp(0)",
+    "x.max() + y.min() + x.abs().amax() + x[y.argmax()]",
+    "x.softmax(0) + y.log_softmax(0)",
+    "torch.layer_norm(x, [x.size(0)], y, y)",
+    "(x @ y) * x",
+    "x.cumsum(0) * y.tanh()",
+    "torch.where(x > y, x, y * 2) * (x > 0).sum() + (x > 9).any() + (y < 9).all()",
+    "torch.cat([x[1:], y[:1]]) - x.flip(0) + y.roll(3)",
+    "x[::2].sum() * x[1:].diff().sum() * y",
+    "x[(y.abs() * 9).long()] + torch.arange(x.size(0))",
+    "x.scatter_add(0, (y.abs() * 9).long(), x)",
+    "(x * 1e9).sin() + (y * y).pow(x) + x.erfc()",
+]
+OF_MATRICES = [
+    "x.sum(0) + y.amax(0)",
+    "x - y.mean(1, keepdim=True)",
+    "x.softmax(1) + y.softmax(0)",
+    "x.t().contiguous().flatten() * y.flatten()",
+    "x * y[0] + y[:, :1] + x.sum()",
+    "x.flip([0, -1]) * y.roll([-75, 3], [0, 1]) + torch.arange(200, -3, -2)[1:]",
+]
+
+
+def branching(expression):
+    return script(f"def f(x, y):\n  r = {expression}\n  return r if x.flatten()[0] > 0 else r * 2")
+
+
+CASES = [(each, (5001,)) for each in OF_VECTORS] + [(each, (70, 101)) for each in OF_MATRICES]
+
+
+@pytest.mark.parametrize("expression, shape", CASES)
+def test_operators_and_their_gradients(expression, shape):
+    x, y = random(3, *shape), random(4, *shape)[1:]
+    assert_trains(branching(expression), x, y)
+    assert_trains(branching(expression), x, y[0], in_dims=(0, None))
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.uint8, torch.int16, torch.int32, torch.int64, torch.half, torch.bfloat16, torch.float], ids=str
+)
+def test_dtypes(dtype):
+    x, y = (torch.randint(1, 9, (3, 5003)).to(dtype) for _ in range(2))
+    model = script("def f(x, y):\n  z = x.maximum(y) + x if x[0] > 4 else x * y\n  return z, z > 5, z.max(), z.sum()")
+    assert SPREAD in assert_batches(model, x, y)
+
+
+@pytest.mark.parametrize("size", [32, 33, 63, 64, 65, 200])
+def test_one_sample_of_any_length(size):
+    model = script("def f(x):\n  while x.abs().max() > 0.1:\n    x = x.tanh() * 0.8\n  return x, x.sum()")
+    x, compiled = torch.randn(size), cfopt.compile(model, fullkernel=True)
+    assert_same(compiled(x), model(x))
+    assert SPREAD in compiled.explain()
+
+
+def test_an_extreme_is_nan_wherever_that_lies():
+    x = torch.randn(4, 5003)
+    x[0, 0] = x[1, 77] = x[2, -1] = torch.nan
+    assert SPREAD in assert_batches(script("def f(x):\n  return x.max() if x[1] > 0 else x.min()"), x)
+
+
+def test_a_small_batch_gets_a_kernel_of_its_own():
+    model = script("def f(x):\n  return x.cumsum(0) * x.exp() if x[0] > 0 else x")
+    x, batched = torch.randn(100, 64), cfopt.vmap(model)
+    assert_same(batched(x[:2]), batched(x)[:2], rtol=0, atol=0)
+    assert "a batch of under" in batched.explain()
+
+
+def test_elements_that_depend_on_each_other_stay_in_order():
+    source = """
+    def f(x):
+        y, total = x.clone(), x[0] * 0
+        for i in range(1, y.size(0)):
+            if y[i] < y[i - 1]:
+                y[i] = y[i - 1]
+        for i in range(x.size(0)):
+            total = total + x[i]
+        return y, total
+    """
+    assert_batches(script(source), torch.randn(2, 8192), rtol=0, atol=0)
+
+
+def test_writes_to_an_argument_and_errors():
+    model = script("def f(x, i):\n  if x[0] > 0:\n    x[1:].mul_(x[i].sum())\n  return x[0]")
+    x, places = torch.rand(3, 5001), torch.randint(0, 5001, (3, 99))
+    assert SPREAD in assert_batches(model, x, places)
+    places[1, -1] = 5001
+    assert_raises_alike(model, x, places)
+
+
+@pytest.mark.parametrize("size", [100, 4000, 3_000_000])
+def test_a_long_float32_sum_is_within_rounding_of_the_exact_one(size):
+    x = torch.tensor([[0.1], [0.7]]).repeat(1, size)
+    sums = cfopt.vmap(script("def f(x):\n  return x.sum(), x.mean(), x @ x"), fullkernel=True)(x)
+    exact = x.double().sum(1), x.double().mean(1), x.double().square().sum(1)
+    assert_same(sums, [each.float() for each in exact], rtol=3e-7, atol=0)
+
+
+def test_a_long_loop_differentiates():
+    model = script("def f(x, w):\n  while x.abs().max() > 0.5:\n    x = x * 0.93 * w.cos()\n  return x")
+    assert SPREAD in assert_trains(model, random(3, 40_000), random(40_000) * 0.1, in_dims=(0, None))
+
+
+def test_draws_do_not_depend_on_how_the_batch_runs():
+    batched = cfopt.vmap(script("def f(x):\n  return torch.rand_like(x) if x[0] >= 0 else x"), randomness="different")
+
+    def drawn(count):
+        torch.manual_seed(0)
+        return batched(torch.zeros(count, 301))
+
+    assert_same(drawn(1), drawn(200)[:1], rtol=0, atol=0)
+
+
+def test_few_huge_samples_leave_many_threads_to_aten():
+    model, x = script("def f(x):\n  return x.sin() if x.sum() > 0 else x * 2"), torch.randn(8, 300_000)
+    threads = torch.get_num_threads()
+    torch.set_num_threads(8)
+    try:
+        assert_batches(model, x)
+        assert "ATen shares" in assert_batches(model, x[:1], way="Kernels and ATen")
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_large_products_and_sorts_are_left_to_aten():
+    for expression in ("x.sort()[0]", "x.view(80, 80) @ x.view(80, 80)"):
+        assert_batches(branching(expression), random(3, 6400), random(3, 1), way="Kernels and ATen")
