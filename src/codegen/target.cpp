@@ -140,7 +140,7 @@ std::string Target::generate(llvm::Module& module, bool binary) const {
 }
 
 void keepInstructionOrder(llvm::Module& module) {
-  module.addModuleFlag(llvm::Module::Override, kKeepsOrder, 1);
+  module.setModuleFlag(llvm::Module::Override, kKeepsOrder, 1);
 }
 
 void requireFunctionName(const std::string& name) {

@@ -263,6 +263,7 @@ llvm::Function* emitEntry(llvm::Module& module, const Plan& plan) {
   entry->addFnAttr("probe-stack", "inline-asm");
   // Its scheduler keeps to the order given. The one for Zen runs far ahead, and spills.
   entry->addFnAttr("tune-cpu", "generic");
+  if (plan.keepsOrder) keepInstructionOrder(module);
   EntryEmitter(ir, plan).run();
   promoteLocals(*entry);
   return entry;

@@ -27,6 +27,9 @@ constexpr double kUniformShare = 0.25;    // Scalar work runs beside the vectors
 // Interleaving.
 constexpr double kInterleavedStep = 400;  // The instructions of a trip, in all parts, that a core can overlap.
 constexpr int kMostParts = 4;
+// A core overlaps long chains of dependent instructions only where they alternate in the code.
+constexpr double kLeastChainCost = 25, kMostChainsSideBySide = 5, kLeastPartsForChains = 3;
+constexpr double kLeastChainCostInLoop = 100;  // Its carries leave fewer registers to alternate in.
 constexpr double kAvxRegisters = 16, kAvx512Registers = 32, kRegistersForOperands = 4;
 constexpr double kMaskRegisters = 7;
 constexpr double kLargestInterleavedCode = 2400;    // Instructions in all parts together; it bounds compile time.
@@ -116,12 +119,11 @@ int masksInUse(const Study& study, const kernel::Block& block) {
   return most;
 }
 
-/// Enough independent vectors to fill the waits of the hottest loop.
-int chooseParts(const Study& study, const VectorUnit& unit, int partLanes) {
+/// Null if there is no loop.
+const Instruction* findHottestLoop(const Study& study) {
   const Instruction* hottest = nullptr;
-  double highest = 0, size = 1;
+  double highest = 0;
   study.costs.weigh(study.kernel.body.instructions, 1, [&](const Instruction& instruction, double repeats) {
-    size += study.isVectorWork(instruction) ? study.costs.ofItself(instruction) : 0;
     if (instruction.op != Op::Loop) return;
     double own = 0;
     for (const Instruction& inner : instruction.blocks[0].instructions) {
@@ -130,8 +132,42 @@ int chooseParts(const Study& study, const VectorUnit& unit, int partLanes) {
     own *= repeats * study.costs.likelyTrips(instruction);
     if (own > highest) std::tie(highest, hottest) = std::pair(own, &instruction);
   });
+  return hottest;
+}
+
+/// Whether the hottest code is a few long chains, each instruction waiting for the one before.
+bool hasLongChains(const Study& study) {
+  const Instruction* hottest = findHottestLoop(study);
+  std::vector<double> ready(study.kernel.types.size());
+  double total = 0, longest = 0;
+  const std::function<void(const kernel::Block&)> walk = [&](const kernel::Block& block) {
+    for (const Instruction& instruction : block.instructions) {
+      double start = 0;
+      for (const kernel::Value operand : instruction.operands) start = std::max(start, ready[operand]);
+      for (const kernel::Block& inner : instruction.blocks) {
+        walk(inner);
+        for (const kernel::Value yield : inner.yields) start = std::max(start, ready[yield]);
+      }
+      const double cost = study.isVectorWork(instruction) ? study.costs.ofItself(instruction) : 0;
+      for (const kernel::Value result : instruction.results) ready[result] = start + cost;
+      total += cost;
+      longest = std::max(longest, start + cost);
+    }
+  };
+  walk(hottest != nullptr ? hottest->blocks[0] : study.kernel.body);
+  return longest >= (hottest != nullptr ? kLeastChainCostInLoop : kLeastChainCost) &&
+         total <= kMostChainsSideBySide * longest;
+}
+
+/// Enough independent vectors to fill the waits of the hottest loop.
+int chooseParts(const Study& study, const VectorUnit& unit, int partLanes) {
+  const Instruction* hottest = findHottestLoop(study);
+  double size = 1;
+  forEachInstruction(study.kernel.body, [&](const Instruction& instruction) {
+    size += study.isVectorWork(instruction) ? study.costs.ofItself(instruction) : 0;
+  });
   const double step = hottest != nullptr ? study.tripCost(*hottest) : size;
-  double parts = std::max(kInterleavedStep / step, 2.0);
+  double parts = std::max(kInterleavedStep / step, hasLongChains(study) ? kLeastPartsForChains : 2);
   const auto scratch = static_cast<double>(laneScratchBytes(study, &Layout::likelyRows) * partLanes + 1);
   parts = std::min({parts, kLargestInterleavedCode / size, kMostScratchBytes / scratch});
   if (unit.isAvx512) parts = std::min(parts, std::max(kMaskRegisters / masksInUse(study, study.kernel.body), 2.0));
@@ -213,6 +249,7 @@ std::pair<Plan, double> planSamples(const Kernel& kernel, const VectorUnit& unit
   plan.toleratedWaste = static_cast<int64_t>(std::clamp(refillTrips * plan.shape.lanes(), 1.0, 1e9));
   plan.traits = {.samples = plan.shape.lanes(),
                  .sampleCost = study.vectorCost(plan.kernel.body.instructions) / plan.shape.partLanes};
+  plan.keepsOrder = plan.shape.parts > 1 && hasLongChains(study);
   plan.explanation = explainPlan(study, plan, unit);
   const double cost = costInLanes(study, plan.shape);
   plan.kernel = expandMath(

@@ -37,6 +37,8 @@ struct Plan {
   std::optional<int> packedLoop;
   /// The trips of dead lanes that are worth as much as one refill.
   int64_t toleratedWaste = 0;
+  /// The parts alternate instruction by instruction, whereas LLVM would finish one before the next.
+  bool keepsOrder = false;
   CpuTraits traits;
   std::string explanation;
 };
