@@ -18,6 +18,7 @@ import report
 
 AGREEMENT = 0.97  # Rounding moves a few samples across a branch.
 SUM_TOLERANCE = 2e-3  # Of a sum over the batch, relative to its norm.
+STANDARD_ERRORS = 5  # Between the moments of two systems' draws.
 LONG_LOOP_SAMPLES, LONG_LOOP_TRIPS = 1_000, 1_000_000
 PEER_PACKAGES = ("jax", "numba", "drjit")
 
@@ -105,6 +106,26 @@ def measure_training(page: Path, peers_python: str) -> None:
     report.rewrite(page, sections)
 
 
+def measure_simulation(page: Path, peers_python: str) -> None:
+    table: report.Table = {}
+    for system in (*report.SIMULATION_PEERS, "cfopt"):
+        print(f"bench: simulating with {system}", file=sys.stderr)
+        python = peers_python if system in PEER_PACKAGES else sys.executable
+        table[system] = json.loads(output_of(python, "simulation.py", system, failure=f"{system} failed to simulate"))
+    for system in report.SIMULATION_PEERS:
+        for name, ours in table["cfopt"].items():
+            theirs = table[system][name]
+            distance = np.abs(np.subtract(ours["moments"], theirs["moments"]))
+            if not (distance <= STANDARD_ERRORS * np.hypot(ours["errors"], theirs["errors"])).all():
+                sys.exit(f"bench: {system} and cfopt draw from different distributions on {name}")
+    print("bench: timing samples of several sizes", file=sys.stderr)
+    sizes = json.loads(output_of(sys.executable, "sample_sizes.py", failure="a size of sample failed"))
+    sections = report.simulation_sections(table, sizes, versions(peers_python, ("numba", "drjit")))
+    print("", *sections.values(), sep="\n\n")
+    report.rewrite(page, sections)
+    report.draw_sizes(sizes, page.with_name("sample-sizes.svg"))
+
+
 def names_from(choices: list[str], text: str) -> list[str]:
     if unknown := set(text.split(",")) - set(choices):
         sys.exit(f"bench: {', '.join(sorted(unknown))} is not one of {', '.join(choices)}")
@@ -119,13 +140,16 @@ def main() -> None:
     parser.add_argument("--docs", type=Path, default=Path(__file__).parents[2] / "docs", help="holds performance.md")
     parser.add_argument("--plain-python", action="store_true", help="measure and rewrite that section alone")
     parser.add_argument("--training", action="store_true", help="measure and rewrite that section alone")
+    parser.add_argument("--simulation", action="store_true", help="measure and rewrite that section alone")
     options = parser.parse_args()
     page = options.docs / "performance.md"
     if options.plain_python:
         measure_plain_python(page)
     if options.training:
         measure_training(page, options.peers_python)
-    if options.plain_python or options.training:
+    if options.simulation:
+        measure_simulation(page, options.peers_python)
+    if options.plain_python or options.training or options.simulation:
         return
     workloads = names_from(inputs.NAMES, options.workloads)
     systems = names_from(list(report.SYSTEMS), f"script,cfopt,{options.systems}")
@@ -139,6 +163,7 @@ def main() -> None:
         report.draw_chart(table, options.docs / "performance.svg")
         measure_plain_python(page)
         measure_training(page, options.peers_python)
+        measure_simulation(page, options.peers_python)
 
 
 if __name__ == "__main__":

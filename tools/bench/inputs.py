@@ -96,3 +96,14 @@ TRAINING = {
 def make_training(name: str, samples: int) -> Any:
     """Return (arrays, in_dims, wanted) for one training workload."""
     return *TRAINING[name].draw(np.random.default_rng(0), samples), TRAINING[name].wanted
+
+
+def gamma(rng: np.random.Generator, n: int = 1 << 22) -> Any:
+    return (rng.uniform(0.3, 5, n).astype(f32),), (0,)
+
+
+def photon(rng: np.random.Generator, n: int = 1 << 18) -> Any:
+    return (rng.uniform(0.85, 0.99, n).astype(f32), rng.uniform(2, 10, n).astype(f32)), (0, 0)
+
+
+RANDOM = ["gamma", "photon"]

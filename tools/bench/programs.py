@@ -1,5 +1,7 @@
 """The benchmark workloads, each written for ONE sample with ordinary `if` and `while`."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -154,4 +156,76 @@ def long_loop(x: Tensor, steps: Tensor, weight: Tensor) -> Tensor:
     while taken < steps:
         x = x + 1e-6 * (weight - x * x)
         taken = taken + 1
+    return x
+
+
+def gamma(shape: Tensor) -> Tensor:
+    """A gamma variate by Marsaglia and Tsang's rejection method."""
+    d = shape - 1 / 3
+    if shape < 1:
+        d = d + 1.0
+    c = torch.rsqrt(9.0 * d)
+    v = torch.ones_like(shape)
+    while True:
+        x = torch.randn_like(shape)
+        v = (1.0 + c * x) ** 3
+        if v > 0:
+            u = torch.rand_like(shape)
+            if u < 1.0 - 0.0331 * (x * x) * (x * x) or torch.log(u) < 0.5 * x * x + d * (1.0 - v + torch.log(v)):
+                break
+    if shape < 1:
+        return d * v * torch.rand_like(shape) ** (1.0 / shape)
+    return d * v
+
+
+def photon(albedo: Tensor, radius: Tensor) -> Tensor:
+    """The weight with which a photon leaves a scattering ball, or 0 if it loses at Russian roulette."""
+    position = torch.zeros(3)
+    weight = torch.ones_like(albedo)
+    while weight > 0:
+        u = torch.rand(3)
+        cos, angle = 2.0 * u[0] - 1.0, 2.0 * math.pi * u[1]
+        sin = torch.sqrt(1.0 - cos * cos)
+        direction = torch.stack([sin * torch.cos(angle), sin * torch.sin(angle), cos])
+        position = position - torch.log(1.0 - u[2]) * direction
+        if torch.dot(position, position) > radius * radius:
+            break
+        weight = weight * albedo
+        if weight < 0.1:
+            weight = 4.0 * weight if torch.rand_like(weight) < 0.25 else torch.zeros_like(weight)
+    return weight
+
+
+# These take a vector of any length.
+
+
+def gate(x: Tensor) -> Tensor:
+    return torch.sin(x) * 2.0 if x.sum() > 0 else x * x - 1.0
+
+
+def sharpen(x: Tensor) -> Tensor:
+    """A softmax, at the first of four temperatures that gives it a mean above 1.5."""
+    p = x.softmax(0)
+    for _ in range(3):
+        if p @ x > 1.5:
+            break
+        x = x * 1.25
+        p = x.softmax(0)
+    return p
+
+
+def running_max(x: Tensor) -> Tensor:
+    y = x.clone()
+    for i in range(1, y.size(0)):
+        if y[i] < y[i - 1]:
+            y[i] = y[i - 1]
+    return y
+
+
+def shrink(x: Tensor) -> Tensor:
+    """Little arithmetic for the memory that it moves."""
+    for _ in range(8):
+        if x.abs().mean() < 0.35:
+            break
+        x = x * 0.8 - 0.01 * x.mean()
     return x

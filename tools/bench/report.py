@@ -27,6 +27,8 @@ RIVALS = {
     "the code tuned by hand": ["hand"],
 }
 TRAINING_PEERS = ["torch", "jax", "drjit"]
+SIMULATION_PEERS = ["numba", "drjit"]
+LARGE_SAMPLE = 1_000  # Elements.
 
 
 def figure(value: float) -> str:
@@ -115,6 +117,25 @@ def training_sections(table: Table, long_loop: dict[str, Any], versions: str) ->
     }
 
 
+def by_size(sizes: Rows) -> str:
+    def line(name: str, times: dict[str, float]) -> list[str]:
+        large = [time for size, time in times.items() if int(size) >= LARGE_SAMPLE]
+        return [name, *(f"{time:.2f}" for time in times.values()), f"{max(large) / min(large):.1f}"]
+
+    columns = [f"{int(size):,}" for size in next(iter(sizes.values()))]
+    header = ["ns for each element", *columns, f"slowest / fastest, from {LARGE_SAMPLE:,}"]
+    return markdown(header, (line(name, times) for name, times in sizes.items()))
+
+
+def simulation_sections(table: Table, sizes: Rows, versions: str) -> dict[str, str]:
+    return {
+        "simulation-machine": machine(versions),
+        "simulation-times": by_system(table, "ms", list(table)),
+        "simulation-speedups": speedups(table, {"Numba and Dr.Jit": SIMULATION_PEERS}),
+        "sample-sizes": by_size(sizes),
+    }
+
+
 def rewrite(page: Path, figures: dict[str, str]) -> None:
     """Replaces what stands between <!-- NAME --> and <!-- /NAME -->."""
     text = page.read_text()
@@ -124,14 +145,35 @@ def rewrite(page: Path, figures: dict[str, str]) -> None:
     page.write_text(text)
 
 
-def draw_chart(table: Table, path: Path) -> None:
+def new_chart() -> Any:
+    """Its axes."""
     import matplotlib
     from matplotlib.figure import Figure
 
     matplotlib.rcParams.update({"svg.hashsalt": "cf-opt", "svg.fonttype": "none", "font.size": 9})
+    axes = Figure(figsize=(8, 3.8), layout="constrained").subplots()
+    axes.grid(color="0.9")
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def save_chart(axes: Any, path: Path) -> None:
+    axes.figure.legend(loc="outside upper center", ncols=6, frameon=False)
+    axes.figure.savefig(path, metadata={"Date": None})
+
+
+def draw_sizes(sizes: Rows, path: Path) -> None:
+    axes = new_chart()
+    for (name, times), marker in zip(sizes.items(), "osD^", strict=True):
+        axes.plot([int(size) for size in times], list(times.values()), marker=marker, label=name)
+    axes.set(xscale="log", xlabel="elements in a sample", ylabel="ns for each element", ylim=(0, None))
+    axes.xaxis.set_major_formatter("{x:,.0f}")
+    save_chart(axes, path)
+
+
+def draw_chart(table: Table, path: Path) -> None:
     names, peers = list(table["cfopt"]), [*MAINSTREAM, "drjit"]
-    chart = Figure(figsize=(8, 3.8), layout="constrained")
-    axes = chart.subplots()
+    axes = new_chart()
     for system, marker in zip(peers, "osD^v", strict=True):
         own = [name for name in names if name in table[system]]
         ratios = [table[system][name]["ms"] / table["cfopt"][name]["ms"] for name in own]
@@ -142,7 +184,4 @@ def draw_chart(table: Table, path: Path) -> None:
     axes.set_xlabel("time, as a multiple of cf-opt's")
     axes.set_yticks(range(len(names)), names)
     axes.invert_yaxis()
-    axes.grid(color="0.9")
-    axes.spines[["top", "right"]].set_visible(False)
-    chart.legend(loc="outside upper center", ncols=6, frameon=False)
-    chart.savefig(path, metadata={"Date": None})
+    save_chart(axes, path)
