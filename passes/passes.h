@@ -10,12 +10,13 @@ namespace cfopt {
 struct PassContext {
   Target target = Target::Vmap;
   Strategy strategy = Strategy::Auto;
-  bool forExport = false;      // The graph goes to torch.export, whose loops carry only tensors.
-  bool forRuntime = false;     // It goes to cfopt.vmap's own interpreter, which takes `.data` of a batch.
-  bool takesOriginals = true;  // Of functions that were lowered before, rather than their lowered code.
-  bool dropsDraws = true;      // Those that an executor would skip. Once that is done, every draw that is left counts.
-  bool lifted = false;         // Something that depends on data is being lowered.
-  bool changed = false;        // Some pass did more than normalise.
+  bool forExport = false;       // The graph goes to torch.export, whose loops carry only tensors.
+  bool hasFixedShapes = false;  // Export has one for each argument, so errors of shape show before it runs.
+  bool forRuntime = false;      // It goes to cfopt.vmap's own interpreter, which takes `.data` of a batch.
+  bool takesOriginals = true;   // Of functions that were lowered before, rather than their lowered code.
+  bool dropsDraws = true;       // Those that an executor would skip. Once that is done, every draw that is left counts.
+  bool lifted = false;          // Something that depends on data is being lowered.
+  bool changed = false;         // Some pass did more than normalise.
   std::vector<Remark> remarks;
 
   bool tracing() const { return target == Target::Trace; }

@@ -162,8 +162,9 @@ void mendForVmap(const GraphPtr& graph) {
   if (context.changed) inlineAllCalls(*graph);
 }
 
-LoweredGraph functionalGraph(Graph& graph) {
-  LoweredGraph lowered = runPasses(graph, passesOf(kExport), {.target = Target::Trace, .forExport = true});
+LoweredGraph functionalGraph(Graph& graph, bool hasFixedShapes) {
+  LoweredGraph lowered = runPasses(graph, passesOf(kExport),
+                                   {.target = Target::Trace, .forExport = true, .hasFixedShapes = hasFixedShapes});
   inlineAllCalls(*lowered.graph);
   return lowered;
 }

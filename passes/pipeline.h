@@ -50,7 +50,7 @@ void mendForVmap(const GraphPtr& graph);
 
 /// The trace pipeline up to the point where regions would become cf:: operators, with every helper inlined. Each
 /// data-dependent If or Loop left has an aten::Bool for a condition, and no effect outside itself but cf::check.
-LoweredGraph functionalGraph(Graph& graph);
+LoweredGraph functionalGraph(Graph& graph, bool hasFixedShapes = false);
 
 /// The function's own graph, not a copy.
 Graph& graphOf(torch::jit::Function& function);

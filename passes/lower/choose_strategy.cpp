@@ -50,17 +50,18 @@ bool isPart(const Value* view, const Aliases& aliases) {
 }
 
 /// Whether it writes to a part of an outer tensor, which a region would copy whole, and does nothing that costs more
-/// than such a copy.
-bool isCheaperThanCopying(Node* node, const Aliases& aliases) {
+/// than such a copy. A size or a dimension from data might be out of range on the side that is not taken.
+bool isCheaperThanCopying(Node* node, const Aliases& aliases, const Dependence& dependence) {
+  const auto followsData = [&](const Value* value) { return dependence.follows(value); };
   bool writesPart = false;
   for (Node* inner : innerNodes(node)) {
     const bool isOnePass = isCheap(inner) || isPlainView(inner, aliases) || isArithmetic(inner) ||
                            has(inner, kElementwise | kReadsMetadata) ||
                            (operatorOf(inner).fitsKernels() && !has(inner, kSlow | kBilinear));
-    if (!isOnePass) return false;
+    if (!isOnePass || (inner->kind() != prim::If && std::ranges::any_of(inner->inputs(), followsData))) return false;
     for (Value* target : writtenBy(inner)) {
-      writesPart |=
-          (!has(inner, kElementwise) || isPart(target, aliases)) && !isWithin(rootOf(target, aliases)->node(), node);
+      writesPart |= (inner->kind() == aten::index_put_ || isPart(target, aliases)) &&
+                    !isWithin(rootOf(target, aliases)->node(), node);
     }
   }
   return writesPart;
@@ -119,7 +120,8 @@ class StrategyChooser {
   }
 
   bool prefersSelect(Node* node, Strategy strategy) const {
-    if (strategy == Strategy::Select || (strategy == Strategy::Auto && isCheaperThanCopying(node, aliases_)))
+    if (strategy == Strategy::Select) return true;
+    if (strategy == Strategy::Auto && context_.hasFixedShapes && isCheaperThanCopying(node, aliases_, dependence_))
       return true;
     const std::vector<Node*> nodes = innerNodes(node);
     if (!std::ranges::all_of(nodes, isCheap)) return false;

@@ -43,11 +43,11 @@ LoweredGraph functionalGraphFor(torch::jit::Function& function, const std::optio
   try {
     const auto typed =
         arguments ? typedBody(Program(function, module), *arguments, /*takesAnyNumbers=*/false) : nullptr;
-    if (LoweredGraph lowered = typed ? functionalGraph(*typed) : LoweredGraph(); typed && lowered.remarks.empty())
+    if (LoweredGraph lowered = typed ? functionalGraph(*typed, true) : LoweredGraph(); typed && lowered.remarks.empty())
       return lowered;
   } catch (const Refusal&) {  // NOLINT(bugprone-empty-catch): export can follow sizes that the typed graph cannot hold.
   }
-  return functionalGraph(graphOf(function));
+  return functionalGraph(graphOf(function), arguments.has_value());
 }
 
 }  // namespace cfopt

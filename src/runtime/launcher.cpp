@@ -75,7 +75,7 @@ class CpuLauncher final : public Launcher {
     return *later.code;
   }
 
-  /// By the batch's size alone, since the two may round a long sum differently.
+  /// By the batch's size alone, since the two add the terms of a gradient in another order.
   const codegen::CpuKernel& codeFor(int64_t samples) const {
     if (samples == 0 || samples >= wide_->traits().fewestSamples) return *wide_;
     return compileOnce(spread_, {.fastmath = fastmath_, .spreadElements = true});

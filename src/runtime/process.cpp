@@ -41,8 +41,10 @@ void abandon(std::future<void> work) {
     pid_t owner = getpid();
     std::future<void> work;
   };
-  // A forked child has not got the thread to wait for.
-  using Wait = decltype([](const Abandoned* each) { delete (each->owner == getpid() ? each : nullptr); });
+  // The future's destructor waits, and a forked child has not got the thread to wait for.
+  using Wait = decltype([](const Abandoned* each) {
+    if (each->owner == getpid()) delete each;
+  });
   thread_local std::vector<std::unique_ptr<Abandoned, Wait>> abandoned;
   abandoned.emplace_back(new Abandoned{.work = std::move(work)});
 }

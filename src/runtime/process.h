@@ -28,6 +28,9 @@ class InterruptScope {
   const std::function<bool()>* outer_;
 };
 
+/// A base of an exception that stands for an interrupt outside any such scope. No slower way may be tried after it.
+struct Signalled {};
+
 bool hasInterruptScope();
 /// Cheap enough for each trip of an interpreted loop. Once true, it stays true for the scope.
 bool isInterrupted();

@@ -66,6 +66,8 @@ std::optional<Tensors> Rerun::differentiate(const GradientRequest& request, Way 
   Stack trees;
   try {
     trees = run(arguments, request, way);
+  } catch (const Signalled&) {
+    throw;
   } catch (const std::exception&) {
     if (way == Way::OneByOne || isInterrupted()) throw;
     return std::nullopt;

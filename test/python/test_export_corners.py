@@ -569,3 +569,15 @@ def test_a_conditional_write_to_a_row_copies_no_buffer():
     with torch.profiler.profile(profile_memory=True) as profile:
         exported(torch.full((3,), 2.0))
     assert 0 < max(event.self_cpu_memory_usage for event in profile.events()) < 1000
+
+
+def window_if_it_fits(rows: Tensor, start: Tensor):
+    rows = rows.clone()
+    if start + 2 <= 4:
+        rows[int(start) : int(start) + 2] += torch.ones(2)
+    return rows
+
+
+def test_a_write_to_a_window_that_does_not_fit_is_not_tried():
+    samples = [(torch.zeros(4), torch.tensor(start)) for start in (1, 3, 4)]
+    assert_same(cfopt.lower(window_if_it_fits, "trace"), window_if_it_fits, samples)

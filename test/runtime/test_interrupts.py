@@ -46,6 +46,12 @@ def test_it_ends_a_lowered_loop(target):
         lowered(torch.ones(0))
 
 
+def test_it_ends_a_backward_pass_that_runs_the_program_again():
+    x = torch.full((2,), 1e7, dtype=torch.double, requires_grad=True)
+    results = cfopt.vmap(script("def f(x):\n  while x > 1:\n    x = x * 0.9999\n  return x"))(x)
+    assert_interrupted(lambda: torch.autograd.grad(results.sum(), x, create_graph=True))
+
+
 def test_it_leaves_the_grad_mode_as_it_was():
     def endless(x):
         with torch.no_grad():

@@ -113,6 +113,52 @@ def test_a_long_loop_differentiates():
     assert SPREAD in assert_trains(model, random(3, 40_000), random(40_000) * 0.1, in_dims=(0, None))
 
 
+@pytest.mark.parametrize("shape", [(64, 300), (40, 1000), (8, 100)])
+def test_threads_add_to_the_gradient_of_a_shared_vector(shape):
+    model = script("def f(x, w):\n  while x.abs().max() > 1.5:\n    x = x * w\n  return x")
+    assert_trains(model, random(*shape), random(shape[1]).sigmoid() * 0.4, in_dims=(0, None))
+
+
+@pytest.mark.parametrize(
+    "expression, shape",
+    [
+        ("x + w", ()),
+        ("x * w", (3,)),
+        ("x.t() - w", (3, 1)),
+        ("torch.where(x > 0, w, x)", ()),
+        ("w.expand_as(x)", (3,)),
+    ],
+)
+def test_the_gradient_of_a_broadcast_operand_is_as_accurate_as_a_sum(expression, shape):
+    model = script(f"def f(x, w):\n  return ({expression}).mean() if x[0, 0] > 0 else x.sum()")
+    x, w = torch.rand(400_000, 3) + 0.1, torch.ones(shape, requires_grad=True)
+    got = torch.autograd.grad(cfopt.compile(model, fullkernel=True)(x, w), w)
+    assert_same(got, torch.autograd.grad(model(x.double(), w.double()), w), rtol=1e-6, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [torch.float, torch.double], ids=str)
+def test_both_passes_and_all_batches_take_one_path_at_a_knife_edge(dtype):
+    model = script("def f(x, w):\n  y = x / x.sum()\n  return y[0] * 0 + (w * 2 if y.sum() >= 1 else w * 3)")
+    x, w = (each.to(dtype).requires_grad_() for each in (random(400, 100).abs(), torch.ones(400)))
+    batched = cfopt.vmap(model)
+    results = batched(x, w)
+    assert set(results.tolist()) == {2, 3}
+    assert_same(torch.autograd.grad(results.sum(), (w, x))[0], results)
+    assert_same(torch.cat([batched(x[i : i + 1], w[i : i + 1]) for i in range(400)]), results)
+
+
+def test_a_loop_with_huge_variables_trains_in_aten():
+    model = script("def f(x):\n  while x[0] > 1:\n    x = x * 0.4\n  return x")
+    x, compiled = torch.full((5_000_000,), 2.0, dtype=torch.double, requires_grad=True), cfopt.compile(model)
+    assert torch.autograd.grad(compiled(x).sum(), x)[0].eq(0.4).all()
+    assert "variables are large enough for ATen" in compiled.explain()
+
+
+def test_a_transposed_sample_is_walked_as_it_lies():
+    model = script("def f(x):\n  while x.abs().max() > 1:\n    x = x * 0.5 - x.mean()\n  return x")
+    assert SPREAD in assert_batches(model, random(2, 300, 200).mT)
+
+
 def test_draws_do_not_depend_on_how_the_batch_runs():
     batched = cfopt.vmap(script("def f(x):\n  return torch.rand_like(x) if x[0] >= 0 else x"), randomness="different")
 
@@ -134,6 +180,6 @@ def test_few_huge_samples_leave_many_threads_to_aten():
         torch.set_num_threads(threads)
 
 
-def test_large_products_and_sorts_are_left_to_aten():
-    for expression in ("x.sort()[0]", "x.view(80, 80) @ x.view(80, 80)"):
-        assert_batches(branching(expression), random(3, 6400), random(3, 1), way="Kernels and ATen")
+def test_large_products_sorts_and_columns_are_left_to_aten():
+    for expression in ("x.sort()[0]", "x.view(200, 200) @ x.view(200, 200)", "x.view(200, 200).sum(0)"):
+        assert_batches(branching(expression), random(3, 40_000), random(3, 1), way="Kernels and ATen")

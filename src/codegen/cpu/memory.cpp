@@ -55,7 +55,7 @@ Wide Memory::addresses(const Array& array, const Wide& offset, const Samples& sa
                            numbers[part]);
     }));
   }
-  if (array.stride == nullptr) return advance(array.outside, offset);
+  if (array.stride == nullptr || array.buffer->role == kernel::Buffer::Role::Sum) return advance(array.outside, offset);
   using kernel::Type;
   const Wide ids = lanes_.cast(samples.ids, Type::I32, Type::I64);
   const Wide starts = lanes_.apply(kernel::Op::Mul, Type::I64, {ids, Wide{array.stride}});

@@ -227,7 +227,7 @@ Rows movementRows() {
       {"squeeze unsqueeze t transpose swapaxes swapdims", kPlainView | kChangesLayout, emitView},
       {"permute movedim diagonal", kPlainView, emitView},
       {"numpy_T mT broadcast_tensors meshgrid positive", kViews, emitView},
-      {"expand expand_as broadcast_to", kPlainView | kOverlapsItself, emitView},
+      {"expand expand_as broadcast_to", kPlainView | kOverlapsItself, emitView, passGradientOn},
       {"unfold", kViews | kOverlapsItself, emitView},
       {"unbind split split_with_sizes chunk", kPlainView | kSplits, emitView},
       {"unsafe_chunk unsafe_split unsafe_split_with_sizes", kPlainView | kSplits | kMaybeView, emitView},

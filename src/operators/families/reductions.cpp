@@ -13,8 +13,9 @@ KernelForm reduction(std::function<Expr(const Line&)> formula, int64_t weight = 
     const View out = call.result();
     const View self = call.view(0);
     const Dims dims = dimsOf(call, self.rank());
-    forEachLine(call.code(), {self, withDimsKept(out, dims, self.rank())}, dims, weight,
-                [&](const Views& lines) { lines[1].store({}, formula({call, lines[0], out.dtype})); });
+    forEachLine(call.code(), {self, withDimsKept(out, dims, self.rank())}, dims, weight, [&](const Views& lines) {
+      lines[1].store({}, formula({call, lines[0].permute(lines[0].memoryOrder()), out.dtype}));
+    });
   };
 }
 

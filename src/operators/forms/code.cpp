@@ -3,6 +3,7 @@
 #include <ATen/ExpandUtils.h>
 #include <c10/util/strides.h>
 
+#include "operators/forms/totals.h"
 #include "support/location.h"
 #include "support/refusal.h"
 
@@ -187,7 +188,12 @@ void Code::forEach(at::IntArrayRef sizes, int64_t weight, c10::function_ref<void
 }
 
 void Code::compute(const View& target, int64_t weight, Element element) {
-  forEach(target.sizes, weight, [&](const Index& index) { target.store(index, element(index)); });
+  const at::DimVector order = target.memoryOrder();
+  forEach(target.permute(order).sizes, weight, [&](const Index& permuted) {
+    Index index = permuted;
+    for (size_t i = 0; i < order.size(); ++i) index[order[i]] = permuted[i];
+    target.store(index, element(index));
+  });
 }
 
 void Code::copy(const View& target, const View& source) {
@@ -195,8 +201,8 @@ void Code::copy(const View& target, const View& source) {
 }
 
 void Code::add(const View& target, const View& source) {
-  forEach(at::infer_size_dimvector(target.sizes, source.sizes), kPlain,
-          [&](const Index& index) { target.add(index, source.load(index)); });
+  accumulate(*this, at::infer_size_dimvector(target.sizes, source.sizes), kPlain, {target},
+             [&](const Index& index) { return Exprs{source.load(index)}; });
 }
 
 void Code::fill(const View& target, double value) {

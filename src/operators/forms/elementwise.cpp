@@ -1,5 +1,7 @@
 #include "operators/forms/elementwise.h"
 
+#include "operators/forms/totals.h"
+
 #include "support/symbols.h"
 
 namespace cfopt::forms {
@@ -68,13 +70,10 @@ Derivative slopes(int arity, std::function<Exprs(D)> formula, Style style) {
     const Operands operands(back.call, arity, style);
     const View result = back.result();
     const auto targets = c10::fmap(operands.positions, [&](int position) { return back.target(position); });
-    back.code().forEach(result.sizes, style.weight, [&](const Index& index) {
+    accumulate(back.code(), result.sizes, style.weight, targets, [&](const Index& index) {
       const Element element = operands.at(index);
       const Expr y = result.load(index).to(element[0].type());
-      const Exprs terms = formula({element, y, back.gradient.load(index).to(y.type())});
-      for (size_t i = 0; i < targets.size(); ++i) {
-        if (targets[i]) targets[i]->add(index, terms.at(i));
-      }
+      return formula({element, y, back.gradient.load(index).to(y.type())});
     });
   };
 }

@@ -36,6 +36,10 @@ void forEachLine(Code& code, const Views& views, const Dims& dims, int64_t weigh
       sizes.push_back(size);
     }
   }
+  const int64_t innermost = views[0].rank() > 0 ? views[0].memoryOrder().back() : 0;
+  const bool crossesRows =
+      std::ranges::count(others, innermost) > 0 && c10::multiply_integers(sizes) < views[0].numel();
+  if (crossesRows && views[0].numel() > code.limits().work) throw Refusal("it goes across rows long enough for ATen");
   code.forEach(sizes, weight, [&](const Index& index) {
     Views lines = views;
     for (View& line : lines) {
@@ -45,20 +49,8 @@ void forEachLine(Code& code, const Views& views, const Dims& dims, int64_t weigh
   });
 }
 
-Expr reduce(Code& code, at::IntArrayRef sizes, int64_t weight, Op op, Expr initial,
-            c10::function_ref<Expr(const Index&)> term) {
-  const bool isFree = c10::multiply_integers(sizes) >= kLongReduction && initial.isFloat() && op != Op::Mul;
-  // A long float32 sum would lose its small terms. In float64 it neither does, nor shows the order of the additions.
-  const Type type = isFree && op == Op::Add ? Type::F64 : initial.type();
-  const auto join = [&](const Index& index, const Exprs& total) {
-    if (!isFree) return Exprs{apply(op, total[0], term(index))};
-    const std::array operands{total[0].value(), term(index).to(type).value()};
-    return Exprs{code.wrap(code.builder().pure(op, operands, type, kernel::kInAnyOrder))};
-  };
-  return code.fold(sizes, weight, {initial.to(type)}, join)[0].to(initial.type());
-}
-
-Expr extremeOf(Code& code, const View& line, Op op) {
+Expr extremeOf(Code& code, const View& elements, Op op) {
+  const View line = elements.permute(elements.memoryOrder());
   if (line.numel() == 0) throw Refusal("its operand is empty");
   Expr first = line.load(Index(line.rank(), code.index(0)));
   // A long loop that needs no element beforehand can join the one that computes them.

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "operators/forms/pullback.h"
+#include "operators/forms/totals.h"
 #include "operators/operators.h"
 
 namespace cfopt::forms {
@@ -19,14 +20,8 @@ View withDimsKept(View result, const Dims& dims, int64_t rank);
 void forEachLine(Code& code, const Views& views, const Dims& dims, int64_t weight,
                  c10::function_ref<void(const Views&)> visit);
 
-inline constexpr int64_t kLongReduction = 64;
-
-/// Combines `initial` and the terms for the places of `sizes`: in order, unless there are kLongReduction or more.
-Expr reduce(Code& code, at::IntArrayRef sizes, int64_t weight, Op op, Expr initial,
-            c10::function_ref<Expr(const Index&)> term);
-
 /// The greatest (Max) or least (Min) element of a line that is not empty.
-Expr extremeOf(Code& code, const View& line, Op op);
+Expr extremeOf(Code& code, const View& elements, Op op);
 
 using Terms = c10::function_ref<Expr(const Index&)>;
 

@@ -1,5 +1,7 @@
 #include "operators/forms/pullback.h"
 
+#include "operators/forms/totals.h"
+
 namespace cfopt::forms {
 
 std::optional<View> Pullback::target(const ArgumentKey& key) const {
@@ -12,7 +14,7 @@ std::optional<View> Pullback::targetInList(size_t position) const {
 
 void Pullback::add(const ArgumentKey& key, Code::Element term, int64_t weight) const {
   if (const auto sum = target(key))
-    code().forEach(gradient.sizes, weight, [&](const Index& index) { sum->add(index, term(index)); });
+    accumulate(code(), gradient.sizes, weight, {sum}, [&](const Index& index) { return Exprs{term(index)}; });
 }
 
 void Pullback::passOn(const ArgumentKey& key) const {

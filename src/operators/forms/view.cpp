@@ -1,5 +1,7 @@
 #include "operators/forms/view.h"
 
+#include <numeric>
+
 #include <c10/util/accumulate.h>
 
 namespace cfopt::forms {
@@ -74,6 +76,25 @@ View View::unsqueeze(int64_t dim) const {
   View result = *this;
   result.sizes.insert(result.sizes.begin() + dim, 1);
   result.strides.insert(result.strides.begin() + dim, 0);
+  return result;
+}
+
+at::DimVector View::memoryOrder() const {
+  constexpr int64_t kLeastElements = 1024;
+  at::DimVector order(rank());
+  std::iota(order.begin(), order.end(), 0);
+  const auto span = [&](int64_t dim) { return sizes[dim] == 1 || strides[dim] == 0 ? INT64_MAX : strides[dim]; };
+  if (numel() >= kLeastElements && variableStrides.empty()) std::ranges::stable_sort(order, std::greater(), span);
+  return order;
+}
+
+View View::permute(at::IntArrayRef order) const {
+  View result = *this;
+  for (int64_t dim = 0; dim < rank(); ++dim) {
+    result.sizes[dim] = sizes[order[dim]];
+    result.strides[dim] = strides[order[dim]];
+    if (!variableStrides.empty()) result.variableStrides[dim] = variableStrides[order[dim]];
+  }
   return result;
 }
 

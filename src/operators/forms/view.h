@@ -43,6 +43,9 @@ struct View {
   View select(int64_t dim, Term index) const;
   View narrow(int64_t dim, Term start, int64_t length) const;
   View unsqueeze(int64_t dim) const;
+  /// Its dimensions from the largest stride to the smallest, if it is large enough for that to matter; else in order.
+  at::DimVector memoryOrder() const;
+  View permute(at::IntArrayRef order) const;
   View transpose(int64_t first, int64_t second) const;
   /// Itself, with a 0-d tensor made 1-d, as operators that take a dimension see it.
   View atLeast1d() const { return sizes.empty() ? unsqueeze(0) : *this; }

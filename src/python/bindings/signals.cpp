@@ -10,7 +10,7 @@ namespace cfopt::python {
 namespace {
 
 /// While one is on its way, TorchScript's interpreter passes errors on as they are, rather than as RuntimeErrors.
-class SignalError : public py::error_already_set {
+class SignalError : public py::error_already_set, public Signalled {
   struct Passage {
     bool before = std::exchange(FLAGS_torch_jit_enable_rethrow_caught_exception, true);
     ~Passage() { FLAGS_torch_jit_enable_rethrow_caught_exception = before; }

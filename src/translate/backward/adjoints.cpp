@@ -4,6 +4,7 @@
 #include <ATen/TensorUtils.h>
 
 #include "operators/forms/call.h"
+#include "operators/forms/totals.h"
 #include "operators/operators.h"
 #include "support/symbols.h"
 
@@ -50,6 +51,10 @@ std::optional<at::Tensor> Adjoints::asView(const Value* view) {
   const at::Tensor viewed = standInOf(gradientSources(view)[0]);
   const std::vector<int64_t> sizes = *view->type()->expectRef<c10::TensorType>().sizes().concrete_sizes();
   if (has(node, kReshapes) && !at::detail::computeStride(viewed.sizes(), viewed.strides(), at::IntArrayRef(sizes)))
+    return std::nullopt;
+  // Its derivative then adds up the many terms for each element, more accurately than one by one.
+  if (has(node, kOverlapsItself) && operatorOf(node).derivative &&
+      c10::multiply_integers(sizes) >= forms::kLongReduction * viewed.numel())
     return std::nullopt;
   Stack operands = translator_.valuesOf(node->inputs());
   size_t position = 0;

@@ -19,6 +19,7 @@ constexpr int64_t kRingBytesOnCpu = 256 << 10;
 constexpr int64_t kRingBytesOnGpu = 8 << 10;
 constexpr int64_t kShortestStretchOnCpu = 8, kShortestStretchOnGpu = 2;
 constexpr int64_t kLongestStretch = 4096;
+constexpr int64_t kMostTapeBytes = int64_t{2} << 30;  // With every checkpoint, though a short run touches few.
 
 /// A tensor's stand-in, or one for a number.
 at::Tensor modelOfVariable(const Value* variable) {
@@ -47,11 +48,12 @@ Tape::Tape(Translator& translator, const Node* loop) : translator_(translator), 
   const uint64_t affordable = std::bit_floor<uint64_t>(std::clamp(bytes / tripBytes, shortest, kLongestStretch));
   const uint64_t most = std::max<int64_t>(torch::jit::constant_as<int64_t>(loop->input(0)).value_or(INT64_MAX), 1);
   stretch_ = static_cast<int64_t>(std::bit_ceil(std::min(most, affordable)));
+  if (most > affordable) checkpointCount_ = std::bit_width((most - 1) / affordable) + 1;
+  if ((stretch_ + checkpointCount_) * tripBytes > kMostTapeBytes)
+    throw Refusal("its variables are large enough for ATen");
   ring_ = reserve(stretch_);
   for (const Value* value : kept | std::views::drop(ring_.size())) results_[value->node()] = reserve(stretch_, value);
-  if (most <= affordable) return;
-  checkpointCount_ = std::bit_width((most - 1) / affordable) + 1;
-  checkpoints_ = reserve(checkpointCount_);
+  if (checkpointCount_ > 0) checkpoints_ = reserve(checkpointCount_);
 }
 
 forms::View Tape::reserve(int64_t count, const Value* typed) const {
