@@ -27,6 +27,10 @@ std::vector<at::Tensor> tensorsOf(const Stack& stack) {
   return tensors;
 }
 
+bool isFake(const at::Tensor& tensor) {
+  return tensor.key_set().has(c10::DispatchKey::Python);
+}
+
 template <Form form>
 void runRegion(const c10::OperatorHandle& /*op*/, Stack* stack) {
   Stack arguments = torch::jit::pop(*stack, kArguments);
@@ -70,9 +74,15 @@ auto makeNode(Arguments&&... arguments) {
 void recordAsOneNode(const c10::OperatorHandle& op, Stack* stack) {
   const std::vector<at::Tensor> operands = tensorsOf(*stack);
   if (TorchDispatchModeTLS::get_mode(TorchDispatchModeKey::PROXY)) refuseRaggedPaths(*stack);
-  {
+  Stack arguments = torch::jit::last(*stack, kArguments).vec();
+  try {
     const at::AutoDispatchBelowAutograd below;
     op.callBoxed(stack);
+  } catch (const std::exception& error) {
+    // TorchScript loses the message of an error that has passed through a Python mode, so the region gives it again.
+    const c10::impl::ExcludeDispatchKeyGuard unseen(c10::python_ks);
+    if (*error.what() == '\0' && std::ranges::none_of(operands, isFake)) runRegion<Form::Plain>(op, &arguments);
+    throw;
   }
   if (!torch::autograd::compute_requires_grad(operands)) return;
   torch::autograd::edge_list edges = torch::autograd::collect_next_edges(operands);
@@ -88,7 +98,6 @@ void recordAsOneNode(const c10::OperatorHandle& op, Stack* stack) {
 /// Autograd and torch.func see the operators inside the region, and so need no rule for the whole.
 void runDifferentiably(const c10::OperatorHandle& op, Stack* stack) {
   const std::vector<at::Tensor> operands = tensorsOf(*stack);
-  const auto isFake = [](const at::Tensor& tensor) { return tensor.key_set().has(c10::DispatchKey::Python); };
   const auto isVmap = [](const auto& layer) { return layer.key() == at::functorch::TransformType::Vmap; };
   if (std::ranges::any_of(at::functorch::getDynamicLayerStack(), isVmap)) return runRegion<Form::Batched>(op, stack);
   if (TorchDispatchModeTLS::get_mode(TorchDispatchModeKey::PROXY) || std::ranges::any_of(operands, isFake)) {

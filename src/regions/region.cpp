@@ -62,8 +62,9 @@ GraphPtr runnable(Graph& region, Region::Form form) {
   inlineAllCalls(*graph);
   for (Node* node : allNodes(graph->block())) {
     // Python's signals are looked at in this operator, which the select form has in each loop anyway.
-    if (node->kind() == prim::Loop && form == Region::Form::Plain)
-      Emitter::atStart(node->blocks()[0], node).op(aten::_is_any_true, {IValue(at::zeros({}, at::kBool))});
+    if (node->kind() != prim::Loop || form != Region::Form::Plain) continue;
+    Value* mask = Emitter::before(node).op(aten::zeros, {IValue(std::vector<int64_t>())}, {{"dtype", at::kBool}});
+    Emitter::atStart(node->blocks()[0], node).op(aten::_is_any_true, {mask});
   }
   shieldLoops(*graph);
   return graph;

@@ -198,3 +198,10 @@ def test_another_process_needs_only_the_operator_library():
         f"print(torch.jit._serialization.load({str(STORED / 'trace_v1.pt')!r})(torch.tensor([16., 1.])).tolist())"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[1.0, 0.25]\n"
+
+
+def test_an_error_in_a_region_keeps_its_message_under_a_tracer():
+    source = "def f(s, n):\n  if s:\n    if (s if s else n):\n      return s * 2\n  return s\n"
+    lowered = cfopt.lower(torch.jit.CompilationUnit(source).f, "trace")
+    with pytest.raises(torch.jit.Error, match="differ in dtype"):
+        make_fx(lambda *args: lowered(*args))(torch.tensor(1.0), torch.tensor(1))

@@ -169,6 +169,7 @@ _SPELLED_OUT: dict[str, Callable[..., Any]] = {
     "prim::device": lambda tensor: tensor.device,
     "prim::data": torch.Tensor.detach,
     "aten::is_floating_point": torch.Tensor.is_floating_point,
+    "aten::is_complex": lambda tensor: tensor.dtype.is_complex,
     "aten::result_type": _result_type,
     "aten::to.prim_Device": _to,
     "aten::to.prim_dtype": _to,
