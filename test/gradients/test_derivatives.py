@@ -111,11 +111,11 @@ LEFT_TO_ATEN = ["a.topk(2)[0]", "m.median(1)[0]", "torch.det(m[:2, :2])", "m.pro
 @pytest.mark.parametrize("group", [*expressions.TENSORS, "more"])
 @pytest.mark.parametrize(
     ("dtype", "n", "special"),
-    [(torch.float32, 4, False), (torch.float64, 4, True), (torch.float64, 11, False)],
+    [(torch.float32, 4, False), (torch.float64, 4, True), (torch.float64, 11, False), (torch.float64, 67, False)],
     ids=str,
 )
 def test_tensor_derivatives(group, dtype, n, special):
-    uses = expressions.TENSORS.get(group, MORE_ON_TENSORS + expressions.FULL_PRECISION)
+    uses = expressions.fitting(expressions.TENSORS.get(group, MORE_ON_TENSORS + expressions.FULL_PRECISION), n)
     if special:
         uses = [use for use in uses if not re.search(r"topk|median\(1|det\(m|prod", use)]
     assert "again" not in assert_derivatives_match("abmiks", uses, small_tensors(dtype, n, special), slack=10)

@@ -1,5 +1,7 @@
 """Uses of each operator that kernels hold. A line's expressions are separated by semicolons."""
 
+import re
+
 
 def split(text):
     return [each.strip() for line in text.splitlines() for each in line.split(";") if each.strip()]
@@ -155,6 +157,12 @@ TENSORS = {
         torch._local_scalar_dense(a[0].float())
         """),
 }
+
+def fitting(uses, n):
+    """Without those whose kernel form lists each element of an n by n matrix, if that is too many."""
+    listed = "fliplr|flipud|tril|triu|rot90|diag_embed"
+    return [use for use in uses if n <= 16 or not re.search(listed, use)]
+
 
 # As TENSORS, in float32 and float64 alone. s is a well-conditioned 3 by 3 matrix.
 FULL_PRECISION = split("""

@@ -99,6 +99,7 @@ def test_python_numbers():
         (torch.float32, 4, False),
         (torch.float32, 4, True),
         (torch.float64, 11, False),
+        (torch.float32, 67, False),
         (torch.bfloat16, 3, False),
         (torch.int32, 5, False),
         (torch.bool, 3, False),
@@ -106,7 +107,7 @@ def test_python_numbers():
     ids=str,
 )
 def test_tensor_operators(group, dtype, n, special):
-    uses, args = expressions.TENSORS[group], small_tensors(dtype, n, special)
+    uses, args = expressions.fitting(expressions.TENSORS[group], n), small_tensors(dtype, n, special)
     refused = [use for use in uses if dtype == torch.bfloat16 and use.startswith(ROUNDED_AT_EACH_STEP)]
     for use in refused:
         with pytest.raises(cfopt.Refused, match="ATen rounds"):
