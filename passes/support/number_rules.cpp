@@ -1,5 +1,9 @@
 #include "passes/support/number_rules.h"
 
+#include <torch/csrc/autograd/function.h>
+
+#include <future>
+
 #include <torch/csrc/jit/ir/constants.h>
 
 #include <set>
@@ -102,6 +106,27 @@ Value* liftFill(const Emitter& emit, Node* node, const TensorOf& tensorOf) {
   return emit.op(aten::clone, {emit.op(aten::expand_as, {element, like->output()})});
 }
 
+/// Whether autograd gives no gradient to an element that equals a bound which is a number. That depends on the release.
+bool boundsStopTies() {
+  const auto ask = [] {
+    const at::Tensor clamped = at::zeros({}).requires_grad_().clamp_min(0);
+    return (*clamped.grad_fn())({at::ones({})})[0].item<double>() == 0;
+  };
+  static const bool stops = std::async(std::launch::async, ask).get();  // A new thread has none of the caller's modes.
+  return stops;
+}
+
+/// A bound that is a tensor would share that gradient with the element instead.
+Value* withTiesStopped(const Emitter& emit, Node* clamp, const Arguments& operands) {
+  Value *self = clamp->input(0), *stopped = self;
+  for (const torch::jit::NamedValue& operand : operands | std::views::drop(1)) {
+    Value* bound = operand.value(emit.graph());
+    if (isTensor(bound))
+      stopped = emit.op(aten::where, {emit.op(aten::eq, {self, bound}), emit.op(aten::detach, {self}), stopped});
+  }
+  return writtenBy(clamp).empty() ? stopped : emit.op(aten::copy_, {self, stopped});
+}
+
 /// Calls the overload that takes tensors for its Scalars, each cast as a Python number would be.
 Value* liftScalarOperands(const Emitter& emit, Node* node, const IsLifted& isLifted, const TensorOf& tensorOf) {
   const std::string_view name = pureName(node);
@@ -131,6 +156,8 @@ Value* liftScalarOperands(const Emitter& emit, Node* node, const IsLifted& isLif
       positional.emplace_back(input);
     }
   }
+  if ((name.starts_with("clamp") || name == "clip") && boundsStopTies())
+    positional[0] = withTiesStopped(emit, node, positional);
   return emit.op(node->kind(), positional, keywords);
 }
 

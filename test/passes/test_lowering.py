@@ -322,3 +322,15 @@ def test_the_interpreter_does_not_free_what_a_loop_still_reads(way):
     else:
         got = cfopt.lower(torch.jit.script(function), way, strict=True)(*args)
     torch.testing.assert_close(got, function(*args))
+
+
+@pytest.mark.parametrize(
+    "use", ["x.clamp(float(x[0]), 3.0)", "x.clamp_max(float(x[1]))", "x.clone().clamp_(min=float(x.median()))"]
+)
+def test_an_element_that_equals_a_bound_from_data_keeps_its_gradient(use):
+    function = torch.jit.CompilationUnit(f"def f(x):\n  return {use}\n").f
+    x = torch.tensor([[1.0, 2.0, 3.0], [0.5, 0.5, 4.0]], requires_grad=True)
+    with torch.jit.optimized_execution(False):
+        wanted = torch.autograd.grad(sum(function(row).sum() for row in x), x)
+    got = torch.autograd.grad(torch.vmap(cfopt.lower(function, strict=True))(x).sum(), x)
+    torch.testing.assert_close(got, wanted)

@@ -158,6 +158,7 @@ TENSORS = {
         """),
 }
 
+
 def fitting(uses, n):
     """Without those whose kernel form lists each element of an n by n matrix, if that is too many."""
     listed = "fliplr|flipud|tril|triu|rot90|diag_embed"
