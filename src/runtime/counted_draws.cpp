@@ -2,8 +2,6 @@
 
 #include <torch/csrc/jit/ir/constants.h>
 
-#include <numeric>
-
 #include "analysis/effects.h"
 #include "operators/operators.h"
 #include "passes/support/emitter.h"
@@ -130,12 +128,7 @@ CountedDraws::CountedDraws(Graph& source) : graph_(source.copy()) {
 
 Stack CountedDraws::withStreams(Stack arguments, int64_t samples, c10::Device device) const {
   at::Tensor numbers = emptyResult({samples}, at::kInt, device);
-  if (device.is_cpu()) {  // ATen's arange is not vectorised for this dtype.
-    std::iota(numbers.data_ptr<int32_t>(), numbers.data_ptr<int32_t>() + samples, 0);
-  } else {
-    at::arange_out(numbers, samples);
-  }
-  arguments.push_back(box(Batched{numbers}));
+  arguments.push_back(box(Batched{at::arange_out(numbers, samples)}));
   for (size_t i = 0; i < generators_.size(); ++i) arguments.emplace_back(at::zeros({2}, numbers.options()));
   return arguments;
 }
