@@ -23,6 +23,9 @@ void requireRecordable(const Graph& graph, const std::vector<bool>& isTrained, c
 /// positions of those outputs, in that order.
 std::vector<size_t> flagHistories(Graph& graph, const std::vector<bool>& isTrained);
 
+/// Lets a loop keep what a variable holds at a `break` in that variable. The writes have been removed.
+void mergeExits(Graph& graph);
+
 /// Gives zeros to a path that has no value for a tensor, on the device of `neighbour` if one is given.
 void fillAbsent(Graph& graph, Value* neighbour = nullptr);
 

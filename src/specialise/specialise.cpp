@@ -158,6 +158,7 @@ TypedGraph specialise(const Graph& source, c10::ArrayRef<IValue> arguments, cons
       refusal.node = typed.originOf(refusal.node);
       throw;
     }
+    mergeExits(*typed.graph);
     fillAbsent(*typed.graph);
   }
   removeUnused(*typed.graph);

@@ -6,6 +6,7 @@ from gradients.helpers import assert_trains, random
 
 import cfopt
 from runtime.helpers import assert_batches, assert_raises_alike, assert_same, script
+from support import cf_opt
 
 SPREAD = "its elements as"
 
@@ -76,6 +77,51 @@ def test_a_small_batch_gets_a_kernel_of_its_own():
     x, batched = torch.randn(100, 64), cfopt.vmap(model)
     assert_same(batched(x[:2]), batched(x)[:2], rtol=0, atol=0)
     assert "a batch of under" in batched.explain()
+
+
+def leaves_before_the_step(x, y):
+    for _ in range(6):
+        if x.abs().mean() < y[0].abs():
+            break
+        x = x * 0.7 + y.mean()
+    return x
+
+
+def leaves_in_three_ways(x, y):
+    for _ in range(6):
+        if x[0] > 1:
+            break
+        x, y = y * 0.9 + x.mean(), x
+        if x[1] > 0.5:
+            x = x.flip(0)
+            break
+        if y[2] > 0.5:
+            return y * 2
+    return x + y
+
+
+def keeps_both(x, y):
+    best = y
+    for _ in range(6):
+        if x[0] > 1:
+            best = x
+            break
+        x = x * 1.5
+    return best - x
+
+
+@pytest.mark.parametrize("size", [3, 5001])
+@pytest.mark.parametrize("model", [leaves_before_the_step, leaves_in_three_ways, keeps_both])
+def test_what_a_variable_holds_at_a_break(model, size):
+    assert_trains(model, random(24, size), random(25, size)[1:])
+
+
+def test_a_break_adds_no_variable_to_its_loop(tmp_path):
+    x = torch.zeros(100)
+    cfopt.capture(leaves_before_the_step, (x, x.clone())).save(tmp_path / "model.pt")
+    graph = cf_opt("emit", tmp_path / "model.pt", "--spec", "f32[100],f32[100]", "--format", "graph").stdout
+    (results,) = (line.split(" = ")[0] for line in graph.splitlines() if "prim::Loop" in line)
+    assert results.count("Float(100") == 1
 
 
 def test_elements_that_depend_on_each_other_stay_in_order():

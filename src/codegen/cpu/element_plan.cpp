@@ -6,6 +6,7 @@
 #include "codegen/cpu/math/expand.h"
 #include "kernel/analysis/uniformity.h"
 #include "kernel/optimise.h"
+#include "kernel/passes/passes.h"
 
 namespace cfopt::codegen {
 namespace {
@@ -90,7 +91,7 @@ std::string explain(const kernel::BatchFacts& facts, const Shape& shape, const V
 
 std::optional<Plan> planElements(const kernel::Kernel& kernel, const VectorUnit& unit, const CpuOptions& options) {
   if (!hasLongLoop(kernel)) return std::nullopt;
-  Plan plan{.kernel = optimise(kernel, options.fastmath, /*keepsElementLoops=*/true)};
+  Plan plan{.kernel = shareBuffers(carryLastElement(optimise(kernel, options.fastmath, /*keepsElementLoops=*/true)))};
   const kernel::BatchFacts facts(plan.kernel, kernel::BatchFacts::OneSample());
   const Workload work = measure(facts);
   if (work.loops.empty()) return std::nullopt;

@@ -135,6 +135,10 @@ bool ElementLoop::isContiguous(const Instruction& access) const {
   return form != affine.end() && form->second.step == 1;
 }
 
+std::map<Value, Affine> findAffineForms(const Instruction& loop, const Kernel& kernel, const Facts& facts) {
+  return AffineForms(loop, kernel, facts).take();
+}
+
 bool isLongInnerLoop(const Instruction& loop, const Definitions& definitions) {
   const int64_t trips = definitions.fixedTrips(loop).value_or(0);
   return trips >= kLeastElementTrips && trips <= INT32_MAX / 2 &&
@@ -160,7 +164,7 @@ ElementLoops findElementLoops(const Kernel& kernel, const Facts& facts) {
     auto reductions = reductionsOf(loop, kernel, facts.definitions);
     if (!reductions) return;
     ElementLoop elements{.trips = facts.definitions.fixedTrips(loop).value_or(0),
-                         .affine = AffineForms(loop, kernel, facts).take(),
+                         .affine = findAffineForms(loop, kernel, facts),
                          .reductions = std::move(*reductions)};
     measure(loop, elements, facts);
     if (elements.vectorCost < kAssumedLanes * elements.scalarCost && hasIndependentTrips(loop, elements, kernel))

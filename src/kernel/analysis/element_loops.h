@@ -29,6 +29,8 @@ struct ElementLoop {
 
 using ElementLoops = std::map<const Instruction*, ElementLoop>;
 
+/// Of the integers in `loop` that have such a form.
+std::map<Value, Affine> findAffineForms(const Instruction& loop, const Kernel& kernel, const Facts& facts);
 /// Whether `loop` has enough fixed trips, and no loop inside it.
 bool isLongInnerLoop(const Instruction& loop, const Definitions& definitions);
 /// Of each carry, if all are reductions.

@@ -39,6 +39,15 @@ Kernel indexBySelects(const Kernel& kernel);
 ///                                         x -= y / g(x); y = f(x)
 Kernel carryRepeatedWork(const Kernel& kernel);
 
+/// Carries the element that one trip of a long loop leaves and the next one loads, which then waits for no store:
+///
+///     y[i] = f(y[i - 1])    ->    last = y[i] = f(last)
+Kernel carryLastElement(const Kernel& kernel);
+
+/// Gives large buffers one memory where they are never in use together, and so drops the copies between them. The
+/// result may use an Output as scratch memory, which only code for one sample at a time can.
+Kernel shareBuffers(const Kernel& kernel);
+
 /// Computes and carries in I32 the I64 values that fit and that `wanted` marks.
 Kernel narrowIntegers(const Kernel& kernel, const std::vector<bool>& wanted);
 
@@ -50,6 +59,11 @@ struct LiftedLoop {
 /// Finds the costliest loop whose trips differ between samples and that no loop is around. Brings it to the top level,
 /// by splitting each If around it in two.
 std::optional<LiftedLoop> liftDivergentLoop(Kernel kernel);
+
+/// Makes a trip count of a counter that ends a top-level loop at a limit:
+///
+///     while n < limit and f(x):    ->    for _ in range(limit), while f(x):
+Kernel countTrips(const Kernel& kernel, int ordinal);
 
 /// For fastmath: fuses products into sums, and multiplies by the reciprocal of a uniform divisor.
 Kernel contract(const Kernel& kernel);

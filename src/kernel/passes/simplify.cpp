@@ -51,6 +51,8 @@ class Simplifier : public Rewriter {
       contents[offset] = Rewriter::mapped(access.results[0]);
       return;
     }
+    const bool adds = source_.buffers[bufferOf(access)].role == Buffer::Role::Sum;
+    if (!adds && contents.contains(offset) && contents[offset] == mapped(access.operands[1])) return;
     copy(access);
     std::erase_if(contents,
                   [&](const auto& entry) { return !build_.isConstant(offset) || !build_.isConstant(entry.first); });
