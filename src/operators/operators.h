@@ -69,8 +69,8 @@ struct Operator {
   /// For a kernel form. A view needs none, since its gradient is the same view of its operand's.
   Derivative derivative;
   Guard guard;
-  /// For a random operator: TorchScript functions whose names begin with `draw_`, and what they share. Each takes a
-  /// stream and an overload's operands, and gives the result and whether the operands are valid. It raises to refuse.
+  /// For a random operator: TorchScript functions whose names begin with `draw_`, and what they share. Each takes an
+  /// overload's operands, and gives the result and whether the operands are valid. Its callees raise to refuse.
   const char* draw = nullptr;
 
   bool fitsKernels() const { return kernel.index() != 0; }

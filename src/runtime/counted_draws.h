@@ -3,6 +3,8 @@
 // grouped.
 #pragma once
 
+#include <mutex>
+
 #include "specialise/specialise.h"
 
 namespace cfopt {
@@ -21,8 +23,12 @@ class CountedDraws {
   void drawKeys(const Stack& inputs, const TypedGraph& typed) const;
 
  private:
+  at::Tensor sampleNumbers(int64_t samples, c10::Device device) const;
+
   GraphPtr graph_;
   std::vector<Value*> generators_;  // For each key: an input, a constant, or null for the default.
+  mutable std::mutex mutex_;
+  mutable at::Tensor numbers_;  // Of the largest batch on the CPU so far.
 };
 
 }  // namespace cfopt

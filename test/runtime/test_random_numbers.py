@@ -38,9 +38,9 @@ def three_blocks(key, sample, position):
 @pytest.mark.parametrize(
     ("counter", "key", "answer"),
     [
-        ((0, 0), (0, 0), (0x6B200159, 0x99BA4EFE)),
-        ((0xFFFFFFFF, 0xFFFFFFFF), (0xFFFFFFFF, 0xFFFFFFFF), (0x1CB996FC, 0xBB002BE7)),
-        ((0x243F6A88, 0x85A308D3), (0x13198A2E, 0x03707344), (0xC4923A9C, 0x483DF7A0)),
+        ((0, 0), (0, 0), (0x9D1C5EC6, 0x8BD50731)),
+        ((0xFFFFFFFF, 0xFFFFFFFF), (0xFFFFFFFF, 0xFFFFFFFF), (0xFD36D048, 0x2D17272C)),
+        ((0x243F6A88, 0x85A308D3), (0x13198A2E, 0x03707344), (0xBA3E4725, 0xF27D669E)),
     ],
 )
 @pytest.mark.parametrize("simulates_cuda", [False, True])
@@ -172,6 +172,22 @@ def test_elements_trips_samples_and_calls_are_independent():
     correlations = torch.cat([columns, columns**2], 1).double().T.corrcoef().fill_diagonal_(0)
     assert correlations.abs().max() < 0.025  # Five standard errors of the widest, a square with its own root.
     assert torch.corrcoef(columns.double().T).fill_diagonal_(0).abs().max() < 5 / math.sqrt(COUNT)
+
+
+def odd_numbers_of_words(x):
+    drawn = [torch.rand(3), torch.rand(1) if x > 0 else torch.rand(2)[1:], torch.rand(1)]
+    for _ in range(1 + int(x)):
+        last = torch.rand(1)
+    drawn += [last, torch.rand(1), torch.rand(1, dtype=torch.float64).float(), torch.rand(41), torch.rand(1)]
+    return torch.cat(drawn)
+
+
+def test_draws_that_share_a_block_share_no_word():
+    drawn = batched(odd_numbers_of_words)(torch.arange(COUNT) % 3).double()
+    # A double takes other bits of its words than a float does.
+    columns = torch.cat([drawn, drawn * 4 % 1], 1)
+    correlations = columns.T.corrcoef().view(2, 50, 2, 50).abs().amax((0, 2)).fill_diagonal_(0)
+    assert correlations.max() < 5.5 / math.sqrt(COUNT)
 
 
 def walks(limit):
