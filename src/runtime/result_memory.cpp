@@ -15,9 +15,9 @@ namespace cfopt {
 namespace {
 
 constexpr size_t kHugePage = 2 << 20;
-constexpr size_t kLeastKeptBytes = 2 * kHugePage;
+constexpr size_t kLeastKeptBytes = 512 << 10;
 constexpr size_t kMostKeptBytes = 256 << 20;  // In all.
-constexpr size_t kMostKeptBlocks = 8;
+constexpr size_t kMostKeptBlocks = 16;
 
 /// It lies just before its data.
 struct alignas(c10::gAlignment) Allocation {

@@ -119,6 +119,22 @@ TEST(Optimise, MovesAUniformTableIntoTheSetup) {
   EXPECT_FALSE(uniformity.bufferVaries(table));
 }
 
+TEST(Optimise, MakesATripCountOfACounterThatStepsByOne) {
+  for (const auto& [step, limit, trips] :
+       {std::array<int64_t, 3>{1, 50, 47}, {1, -9, 1}, {2, 50, kernel::kUnboundedTrips}}) {
+    Sketch sketch;
+    const std::vector<Value> parameters =
+        sketch.beginLoop(sketch.index(kernel::kUnboundedTrips), sketch.boolean(true), {sketch.index(3), sketch.x});
+    const Value count = sketch.apply(Op::Add, parameters[1], sketch.index(step));
+    const Value root = sketch.apply(Op::Sqrt, parameters[2]);
+    const Value goesOn = sketch.apply(Op::And, sketch.apply(Op::Lt, count, sketch.index(limit)),
+                                      sketch.apply(Op::Lt, sketch.number(2), root));
+    const kernel::Kernel kernel = countTrips(sketch.giving(sketch.endLoop(goesOn, {count, root})[1]), 0);
+    EXPECT_EQ(kernel::Definitions(kernel).integerOf(firstLoop(kernel).operands[0]), trips);
+    EXPECT_EQ(firstLoop(kernel).results.size(), step == 1 ? 1 : 2);
+  }
+}
+
 TEST(Optimise, NarrowsACounterOnlyIfItCannotOverflow) {
   for (const int64_t trips : {int64_t{1000}, int64_t{1} << 31}) {
     Sketch sketch;

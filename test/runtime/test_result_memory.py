@@ -39,10 +39,10 @@ def test_a_larger_result_does_not_take_a_smaller_ones_memory():
 
 
 @pytest.mark.parametrize(
-    ("count", "mebibytes", "kept"), [(3, 4, 12), (10, 4, 32), (3, 100, 200), (1, 260, 0), (1, 3, 0)]
+    ("count", "mebibytes", "kept"), [(3, 4, 12), (20, 1, 16), (3, 100, 200), (1, 260, 0), (1, 0.25, 0)]
 )
 def test_how_much_is_kept(count, mebibytes, kept):
-    x = torch.ones(1).expand(mebibytes << 18)
+    x = torch.ones(1).expand(int(mebibytes * 2**18))
     cfopt.release_memory()
     results = [batched(x) for _ in range(count)]
     results.clear()

@@ -89,7 +89,7 @@ class EntryEmitter {
     ir_.CreateStore(ir_.CreateAdd(first, width_), next_);
     const Wide numbers = plan_.shape.holdsOneSample() ? lanes_.integer(Type::I32, 0) : lanes_.numbers();
     const Samples samples{lanes_.apply(Op::Add, Type::I32, {numbers, lanes_.cast({first}, Type::I64, Type::I32)}),
-                          first, ir_.CreateICmpSGE(left, width_)};
+                          first, ir_.CreateICmpSGE(left, width_), lesser(left, width_)};
     const Wide mask = firstLanes(left);
     memory_.fill(samples, mask);
     vectoriser_.setSamples(samples, mask);
@@ -104,10 +104,27 @@ class EntryEmitter {
   const Instruction* bodyBegin() const { return kernel_.body.instructions.data(); }
   const Instruction* bodyEnd() const { return bodyBegin() + kernel_.body.instructions.size(); }
 
+  /// Whether lanes without a sample can run on the zeros in their rows, which saves a mask in every branch.
+  bool toleratesEmptyLanes() const {
+    bool tolerates = !plan_.shape.holdsOneSample();
+    forEachInstruction(kernel_.body, [&](const Instruction& instruction) {
+      if (isAccess(instruction)) {
+        const int buffer = bufferOf(instruction);
+        tolerates &= !facts_.uniformity.varies(instruction.operands[0]) &&
+                     kernel_.buffers[buffer].role != kernel::Buffer::Role::Sum &&
+                     (layouts_[buffer].place == Layout::Place::Rows || !facts_.uniformity.bufferVaries(buffer));
+      } else {
+        tolerates &= isPure(instruction.op) || instruction.op == Op::If || facts_.definitions.fixedTrips(instruction);
+      }
+    });
+    return tolerates;
+  }
+
   llvm::Value* emitPlainStep() {
     llvm::Value* hasWork = hasFreshSamples();
     const auto work = [&] {
       const auto [samples, mask] = startSamples();
+      if (toleratesEmptyLanes()) vectoriser_.setSamples(samples, lanes_.spread({ir_.getTrue()}));
       emitTopLevel(bodyBegin(), bodyEnd());
       memory_.flush(samples, mask);
     };

@@ -116,18 +116,22 @@ LoopState Vectoriser::emitRound(const Instruction& loop, LoopState state, llvm::
   const Type doneType = state.tripsDone[0]->getType()->isIntOrIntVectorTy(32) ? Type::I32 : Type::I64;
   const Type counterType = lanes_.laneInteger();
 
-  // The trips that are left: a bound on the round if all lanes have as many, and else a budget for each lane.
+  // The trips that are left: a bound on the round if all lanes have one limit, and else a budget for each lane.
   const bool isCounted = facts_.definitions.integerOf(loop.operands[0]) != kernel::kUnboundedTrips;
   const Wide tripsDone = state.tripsDone, trips = values_[loop.operands[0]];
   llvm::Value* limit = ir_.getInt64(roundTrips);
   Wide budget;
+  const Type type = facts_.ranges.of(loop.operands[0]).fitsI32() && varies(tripsDone) ? doneType : Type::I64;
   if (isCounted) {
-    const Type type = facts_.ranges.of(loop.operands[0]).fitsI32() && varies(tripsDone) ? doneType : Type::I64;
     Wide left =
         lanes_.apply(Op::Sub, type, {lanes_.cast(trips, Type::I64, type), lanes_.cast(tripsDone, doneType, type)});
     if (!varies(left) || type == Type::I64)
       left = lanes_.apply(Op::Min, type, {left, lanes_.integer(type, roundTrips + 1)});
-    if (varies(left)) {
+    if (varies(left) && !varies(trips)) {
+      llvm::Value* least =
+          lanes_.reduce(Op::Min, type, lanes_.select(state.live, left, lanes_.integer(type, roundTrips)));
+      limit = ir_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, ir_.CreateSExt(least, ir_.getInt64Ty()), limit);
+    } else if (varies(left)) {
       budget = lanes_.cast(left, type, counterType);
     } else {
       limit = ir_.CreateBinaryIntrinsic(llvm::Intrinsic::smin, left[0], limit);
@@ -174,8 +178,10 @@ LoopState Vectoriser::emitRound(const Instruction& loop, LoopState state, llvm::
 
   llvm::Value* count = flat[counters][0];
   state.tripsDone = lanes_.apply(Op::Add, doneType, {tripsDone, lanes_.cast({count}, Type::I64, doneType)});
-  if (isCounted && budget.empty())
-    state.live = lanes_.both(state.live, lanes_.apply(Op::Lt, Type::I64, {state.tripsDone, trips}));
+  if (isCounted && budget.empty()) {
+    const Wide done = lanes_.cast(state.tripsDone, doneType, type);
+    state.live = lanes_.both(state.live, lanes_.apply(Op::Lt, type, {done, lanes_.cast(trips, Type::I64, type)}));
+  }
   if (polls) {
     // A side that looks rare may be taken on every trip, and an interrupt must not wait for that.
     const double tripCost = std::min(facts_.costs.of(body, kernel::Costs::Sides::All) + 1, longestRun(body));
@@ -228,9 +234,13 @@ Wide Vectoriser::nextCarry(const Instruction& loop, size_t carry, const LoopStat
   if (step != maskedSteps_.end() && definition->operands[step->second] == parameter) return next;
   if (definition != nullptr && definition->op == Op::Select) {
     const Bundle choice = valuesOf(definition->operands);
-    if (definition->operands[2] == parameter) return lanes_.select(lanes_.both(state.live, choice[0]), choice[1], old);
-    if (definition->operands[1] == parameter) {
-      return lanes_.select(lanes_.both(state.live, lanes_.negation(choice[0])), choice[2], old);
+    for (const int side : {1, 2}) {
+      if (definition->operands[3 - side] != parameter) continue;
+      const Wide takers = lanes_.both(state.live, side == 1 ? choice[0] : lanes_.negation(choice[0]));
+      const Instruction* sum = facts_.definitions.as(Op::Add, definition->operands[side]);
+      const bool counts = sum != nullptr && sum->operands[0] == parameter && isInteger(kernel_.types[parameter]);
+      return counts ? lanes_.addWhere(takers, old, values_[sum->operands[1]])
+                    : lanes_.select(takers, choice[side], old);
     }
   }
   return lanes_.select(state.live, next, old);

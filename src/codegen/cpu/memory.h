@@ -11,6 +11,8 @@ struct Samples {
   Wide ids;            // I32.
   llvm::Value* first;  // The i64 id in lane 0, if they are a run.
   llvm::Value* isRun;  // Whether every lane holds a sample, each following the one before.
+  /// An i64, if the lanes to copy are known to be the first so many, in a run. Copying then needs no ids and no mask.
+  llvm::Value* count = nullptr;
 };
 
 class Memory {
@@ -63,6 +65,9 @@ class Memory {
   void addToCaller(const Array& array, llvm::Value* offset, llvm::Value* term);
 
   // In staging.cpp.
+  /// Calls `visit` with the i64 numbers of a lane and of its sample.
+  void forEachLane(const Samples& samples, const Wide& mask,
+                   const std::function<void(llvm::Value*, llvm::Value*)>& visit);
   void copyRows(const std::vector<const Array*>& arrays, Direction direction, const Samples& samples, const Wide& mask,
                 llvm::Value* mayCopyAllLanes);
   void copyLane(const Array& array, Direction direction, llvm::Value* lane, llvm::Value* sample);

@@ -29,7 +29,7 @@ constexpr double kInterleavedStep = 400;  // The instructions of a trip, in all 
 constexpr int kMostParts = 4;
 // A core overlaps long chains of dependent instructions only where they alternate in the code.
 constexpr double kLeastChainCost = 25, kMostChainsSideBySide = 5, kLeastPartsForChains = 3;
-constexpr double kLeastChainCostInLoop = 100;  // Its carries leave fewer registers to alternate in.
+constexpr double kLeastChainCostInLoop = 80;  // Its carries leave fewer registers to alternate in.
 constexpr double kAvxRegisters = 16, kAvx512Registers = 32, kRegistersForOperands = 4;
 constexpr double kMaskRegisters = 7;
 constexpr double kLargestInterleavedCode = 2400;    // Instructions in all parts together; it bounds compile time.
@@ -85,7 +85,7 @@ double choosePackedLoop(Plan& plan, std::optional<bool> forced) {
   const bool isLong = static_cast<double>(plain.ranges.mostTrips(loop)) >= kLeastLoopToRefill * std::max(trips, 1.0);
   if (!forced.value_or(isLong && packed.tripCost(loop) <= kMostSlowdown * plain.tripCost(loop))) return 0;
   plan.packedLoop = lifted->ordinal;
-  plan.kernel = std::move(lifted->kernel);
+  plan.kernel = countTrips(lifted->kernel, lifted->ordinal);
   return trips;
 }
 

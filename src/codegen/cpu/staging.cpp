@@ -68,7 +68,21 @@ void Memory::flush(const Samples& samples, const Wide& mask) {
   if (updated.empty()) return;
   const Wide writers = lanes_.both(mask, frame_.beforeStop(samples.ids));
   llvm::Value* allWrite = ir_.CreateNot(lanes_.any(lanes_.negation(writers)));
-  copyRows(updated, Direction::Out, samples, writers, ir_.CreateAnd(allWrite, samples.isRun));
+  copyRows(updated, Direction::Out, {samples.ids, samples.first, samples.isRun}, writers,
+           ir_.CreateAnd(allWrite, samples.isRun));
+}
+
+void Memory::forEachLane(const Samples& samples, const Wide& mask,
+                         const std::function<void(llvm::Value*, llvm::Value*)>& visit) {
+  if (samples.count != nullptr) {
+    llvm::Value* bits = ir_.CreateLShr(ir_.getInt64(-1), ir_.CreateSub(ir_.getInt64(64), samples.count));
+    return emitForEachBit(ir_, bits, [&](llvm::Value* lane) { visit(lane, ir_.CreateAdd(samples.first, lane)); });
+  }
+  lanes_.storeRow(samples.ids, idRow_);
+  emitForEachBit(ir_, lanes_.bits(mask), [&](llvm::Value* lane) {
+    llvm::Value* id = ir_.CreateLoad(ir_.getInt32Ty(), ir_.CreateGEP(ir_.getInt32Ty(), idRow_, lane));
+    visit(lane, ir_.CreateZExt(id, ir_.getInt64Ty()));
+  });
 }
 
 void Memory::copyRows(const std::vector<const Array*>& arrays, Direction direction, const Samples& samples,
@@ -81,10 +95,8 @@ void Memory::copyRows(const std::vector<const Array*>& arrays, Direction directi
       const int64_t bytes = array->layout.rows * lanes_.shape.lanes() * bytesOf(array->buffer->storage);
       ir_.CreateMemSet(array->scratch, ir_.getInt8(0), bytes, llvm::Align(1));
     }
-    lanes_.storeRow(samples.ids, idRow_);
-    emitForEachBit(ir_, lanes_.bits(mask), [&](llvm::Value* lane) {
-      llvm::Value* id = ir_.CreateLoad(ir_.getInt32Ty(), ir_.CreateGEP(ir_.getInt32Ty(), idRow_, lane));
-      for (const Array* array : some) copyLane(*array, direction, lane, ir_.CreateZExt(id, ir_.getInt64Ty()));
+    forEachLane(samples, mask, [&](llvm::Value* lane, llvm::Value* sample) {
+      for (const Array* array : some) copyLane(*array, direction, lane, sample);
     });
     return Bundle();
   };

@@ -74,10 +74,14 @@ Expr isPositiveDenormal(Expr x) {
 struct Decomposed {
   explicit Decomposed(Expr x) {
     const int bits = x.fractionBits();
-    const Expr lowest = x.constant(kRoot2 / 2).bitcast();
-    const Expr moved = x.bitcast() + (x.constant(1).bitcast() - lowest);
-    fraction = ((moved & (std::ldexp(1.0L, bits) - 1)) + lowest).bitcast() - 1;
-    const Expr field = (moved >> bits) & (2 * x.bias() + 1);
+    const Expr moved = x.bitcast() - x.constant(kRoot2 / 2).bitcast();
+    fraction = (x.bitcast() - (moved & -std::ldexp(1.0L, bits))).bitcast() - 1;
+    if (!x.isDouble()) {
+      exponent = (moved >> bits).to(kernel::Type::F32);
+      return;
+    }
+    // AVX2 neither converts an I64 nor shifts its sign in.
+    const Expr field = ((moved + x.constant(1).bitcast()) >> bits) & (2 * x.bias() + 1);
     const long double shift = roundingShift(x);
     exponent = (field | x.constant(shift).bitcast()).bitcast() - (shift + x.bias());
   }
@@ -101,7 +105,9 @@ Expr withLogLimits(std::optional<Op> op, Expr x, Expr result) {
     const Expr limit = select(x < 0, NAN, select(x == 0, -kInfinity, x));
     return op ? unless(isPositiveDenormal(x), [&] { return apply(*op, x); }, limit) : limit;
   };
-  return unless(!((x >= leastNormal(x)) & (x < kInfinity)), atLimits, result);
+  // Moved so that infinity wraps to the lowest integer, the bits of those x are the highest.
+  const Expr move = x.constant(leastNormal(x)).bitcast();
+  return unless(x.bitcast() + move < move + move, atLimits, result);
 }
 
 /// The series 2s + 2s^3/3 + ... in s = f / (2 + f), with its first two terms to twice the precision.
