@@ -12,8 +12,9 @@ namespace cfopt::testing {
 namespace {
 
 TEST(Optimise, KeepsTheMeaningOfRandomKernels) {
-  expectAgreementOnRandomKernels(
-      300, [](const kernel::Kernel& kernel, Batch& batch, uint64_t) { return interpret(optimise(kernel), batch); });
+  expectAgreementOnRandomKernels(300, [](const kernel::Kernel& kernel, Batch& batch, uint64_t seed) {
+    return interpret(seed % 2 == 0 ? optimise(kernel) : carryRepeatedWork(optimise(kernel), 1), batch);
+  });
 }
 
 const kernel::Instruction& firstLoop(const kernel::Kernel& kernel) {

@@ -238,6 +238,7 @@ double costInLanes(const Study& study, const Shape& shape) {
 /// Gives the plan, and its costInLanes.
 std::pair<Plan, double> planSamples(const Kernel& kernel, const VectorUnit& unit, const CpuOptions& options) {
   Plan plan{.kernel = optimise(kernel, options.fastmath)};
+  if (unit.isAvx512) plan.kernel = carryRepeatedWork(plan.kernel, 1);  // It has registers to spare.
   const bool isScalar = chooseShape(Study(plan.kernel), unit, options).isScalar();
   const double refillTrips =
       isScalar || options.packSurvivors == false ? 0 : choosePackedLoop(plan, options.packSurvivors);

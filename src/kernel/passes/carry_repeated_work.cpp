@@ -7,12 +7,9 @@
 namespace cfopt::kernel {
 namespace {
 
-// A carry takes a register, so it must save more than an instruction or two.
-constexpr double kLeastSavingForCarry = 3;
-
 class Carrier : public Rewriter {
  public:
-  explicit Carrier(const Kernel& source) : Rewriter(source), facts_(source) {}
+  Carrier(const Kernel& source, double leastSaving) : Rewriter(source), facts_(source), leastSaving_(leastSaving) {}
 
  private:
   using Key = std::tuple<Op, Type, int64_t, std::vector<Value>>;
@@ -72,7 +69,7 @@ class Carrier : public Rewriter {
       }
     }
     std::erase_if(wanted, [&](Value value) { return !next.contains(value); });
-    if (wanted.empty() || saving < kLeastSavingForCarry * static_cast<double>(wanted.size())) return copy(instruction);
+    if (wanted.empty() || saving < leastSaving_ * static_cast<double>(wanted.size())) return copy(instruction);
     carry(instruction, next, {wanted.begin(), wanted.end()});
   }
 
@@ -95,13 +92,14 @@ class Carrier : public Rewriter {
   }
 
   Facts facts_;
+  double leastSaving_;
   std::set<Value> carried_;
 };
 
 }  // namespace
 
-Kernel carryRepeatedWork(const Kernel& kernel) {
-  return removeDeadCode(Carrier(kernel).run());
+Kernel carryRepeatedWork(const Kernel& kernel, double leastSaving) {
+  return removeDeadCode(Carrier(kernel, leastSaving).run());
 }
 
 }  // namespace cfopt::kernel

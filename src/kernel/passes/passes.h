@@ -37,7 +37,9 @@ Kernel indexBySelects(const Kernel& kernel);
 ///     while abs(f(x)) > tol:          y = f(x)
 ///         x -= f(x) / g(x)      ->    while abs(y) > tol:
 ///                                         x -= y / g(x); y = f(x)
-Kernel carryRepeatedWork(const Kernel& kernel);
+///
+/// A carry takes a register, so each must save work that costs `leastSaving`.
+Kernel carryRepeatedWork(const Kernel& kernel, double leastSaving = 3);
 
 /// Carries the element that one trip of a long loop leaves and the next one loads, which then waits for no store:
 ///
