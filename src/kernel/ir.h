@@ -79,7 +79,7 @@ struct Buffer {
   enum class Role : uint8_t {
     Shared,   // Read only, and the same memory for every sample.
     Input,    // Read only, a part per sample.
-    Output,   // Written only, a part per sample, after the last Check.
+    Output,   // Written only, a part per sample, after the last Check; but see shareBuffers.
     InOut,    // An Input that is also stored to, after the last Check.
     Sum,      // Floats that a Store adds to, for all samples. A launch has several copies, which its caller adds up.
     Private,  // The sample's own scratch array, with no initial value. Its Storage is that of a Type.

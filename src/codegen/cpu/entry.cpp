@@ -114,7 +114,9 @@ class EntryEmitter {
                      kernel_.buffers[buffer].role != kernel::Buffer::Role::Sum &&
                      (layouts_[buffer].place == Layout::Place::Rows || !facts_.uniformity.bufferVaries(buffer));
       } else {
-        tolerates &= isPure(instruction.op) || instruction.op == Op::If || facts_.definitions.fixedTrips(instruction);
+        // Zeros might take a side that no sample does, so it must be short.
+        const bool isShortBranch = instruction.op == Op::If && !contains(instruction, Op::Loop);
+        tolerates &= isPure(instruction.op) || isShortBranch || facts_.definitions.fixedTrips(instruction);
       }
     });
     return tolerates;

@@ -17,8 +17,7 @@ class ElementCarrier : public Rewriter {
     std::set<const Instruction*> loads;
   };
 
-  std::optional<Recurrence> findRecurrence(const Instruction& loop, int buffer) const {
-    const std::map<Value, Affine> forms = findAffineForms(loop, source_, facts_);
+  std::optional<Recurrence> findRecurrence(const Instruction& loop, int buffer, const std::map<Value, Affine>& forms) const {
     std::map<int64_t, std::set<const Instruction*>> loads;
     std::set<int64_t> stored;
     bool isRegular = true;
@@ -62,8 +61,9 @@ class ElementCarrier : public Rewriter {
   }
 
   void rewriteLoop(const Instruction& loop) {
+    const std::map<Value, Affine> forms = findAffineForms(loop, source_, facts_);
     for (const int buffer : buffersUsed(loop, Op::Store)) {
-      if (!recurrence_) recurrence_ = findRecurrence(loop, buffer);
+      if (!recurrence_) recurrence_ = findRecurrence(loop, buffer, forms);
     }
     if (!recurrence_) return copy(loop);
     const int buffer = recurrence_->buffer;

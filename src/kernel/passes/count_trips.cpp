@@ -42,8 +42,9 @@ class TripCounter : public Rewriter {
     if (definition != nullptr && definition->op == Op::Not)
       return build_.apply(Op::Not, without(test, definition->operands[0], !holds));
     if (definition == nullptr || definition->op != (holds ? Op::And : Op::Or)) return mapped(condition);
+    if (const auto known = rewritten_.find(condition); known != rewritten_.end()) return known->second;
     const Value first = without(test, definition->operands[0], holds);
-    return build_.apply(definition->op, first, without(test, definition->operands[1], holds));
+    return rewritten_[condition] = build_.apply(definition->op, first, without(test, definition->operands[1], holds));
   }
 
   void rewrite(const Instruction& instruction) override {
@@ -62,6 +63,7 @@ class TripCounter : public Rewriter {
 
   Definitions definitions_;
   const Instruction& loop_;
+  std::map<Value, Value> rewritten_;  // Parts of the condition, which may share theirs.
 };
 
 }  // namespace

@@ -158,9 +158,7 @@ Kernel shareBuffers(const Kernel& kernel) {
   Groups groups(facts, conflicts);
   for (const auto& [source, target] : conflicts.copies()) groups.tryJoining(source, target);
   for (int buffer = 0; buffer < std::ssize(kernel.buffers); ++buffer) {
-    for (int earlier = 0; earlier < buffer; ++earlier) {
-      if (groups.leaderOf(earlier) == earlier || groups.leaderOf(earlier) > buffer) groups.tryJoining(earlier, buffer);
-    }
+    for (int earlier = 0; earlier < buffer; ++earlier) groups.tryJoining(earlier, buffer);
   }
   Kernel shared = kernel;
   forEachInstruction(shared.body, [&](Instruction& instruction) {
