@@ -40,6 +40,9 @@ struct VmapOptions : CompileOptions {
   BatchDims inDims;  // For the positional arguments. Numbers, keyword arguments and defaults are always shared.
   BatchDims outDims;
   Randomness randomness = Randomness::Error;
+  /// If it is given, a result may differ between samples in the size of one dimension, `dim`. It gets those tensors end
+  /// to end along `dim`, and where each starts and the last ends. The call gives what it makes of them.
+  std::function<at::Tensor(const at::Tensor& values, const at::Tensor& offsets, int64_t dim)> makeRagged;
 };
 
 /// With `fullkernel`: a part of the program would have to run outside generated code.

@@ -111,7 +111,7 @@ class Planner {
     const auto isLeftOver = [&](Value* condition) { return dependence_.follows(condition) && !isLifted(condition); };
     if (refusals_.contains(node)) {
       report(node, refusals_.at(node).reason, refusals_.at(node).remedy);
-    } else if (std::ranges::any_of(conditions, isLeftOver)) {
+    } else if (!context_.forExport && std::ranges::any_of(conditions, isLeftOver)) {
       const bool followsLength = dependence_.controlFollows(node, Source::Length);
       report(node,
              "this " + nounOf(node) + " depends on tensor data through " +
@@ -125,6 +125,8 @@ class Planner {
     const std::string name = std::string("`") + node->kind().toUnqualString() + "`";
     if (!isControlFlow(node) && refusals_.contains(node)) {
       report(node, refusals_.at(node).reason, refusals_.at(node).remedy);
+    } else if (context_.forExport && node->kind() != prim::fork) {
+      return;  // Export has symbols for numbers from data, and refuses what it cannot do with them.
     } else if (dependence_.readsData(node)) {
       report(node, name + " reads tensor data into a Python value that cannot become a tensor",
              "work on the tensor itself");

@@ -9,9 +9,12 @@
 #include "cfopt/error.h"
 #include "support/errors.h"
 #include "support/files.h"
+#include "support/tree.h"
 
 namespace cfopt {
 namespace {
+
+constexpr const char* kExampleAttribute = "_cfopt_example";
 
 IValue readSavedValue(const std::filesystem::path& path) {
   requireSavedValues(path);
@@ -91,6 +94,22 @@ torch::jit::Stack fitArguments(torch::jit::Stack arguments, const c10::FunctionS
                 message.substr(0, std::min(message.find('\n'), message.find(" Declaration:"))));
   }
   return arguments;
+}
+
+void setExample(torch::jit::Module& module, const torch::jit::Stack& arguments) {
+  const auto& formals = module.get_method("forward").function().getSchema().arguments();
+  const auto types = c10::fmap(c10::ArrayRef(formals).slice(1), [](const c10::Argument& each) { return each.type(); });
+  const IValue example = mapLeaves(c10::ivalue::Tuple::create(arguments), [](const IValue& leaf) -> IValue {
+    return leaf.isTensor() ? at::zeros({}, leaf.toTensor().scalar_type()).expand(leaf.toTensor().sizes()) : leaf;
+  });
+  module.register_attribute(kExampleAttribute, c10::TupleType::create(types), example);
+}
+
+std::optional<torch::jit::Stack> exampleOf(const torch::jit::Module& module, const torch::jit::Function& method) {
+  if (method.name() != "forward" || !module.hasattr(kExampleAttribute)) return std::nullopt;
+  return childrenOf(mapLeaves(module.attr(kExampleAttribute), [](const IValue& leaf) -> IValue {
+    return leaf.isTensor() ? leaf.toTensor().contiguous() : leaf;
+  }));
 }
 
 void saveValue(const IValue& value, const std::filesystem::path& path) {

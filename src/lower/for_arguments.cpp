@@ -6,26 +6,60 @@
 #include "support/refusal.h"
 
 namespace cfopt {
+namespace {
+
+/// Lowers a typed body of the program. Throws Refusal.
+LoweredGraph lowerTyped(Graph& body, torch::jit::Function& function, const std::optional<torch::jit::Module>& module,
+                        const Stack& arguments, bool takesAnyNumbers, const LowerOptions& options, PassTimes* times) {
+  // Lowering adds helpers that ask for shapes and dtypes, so what it gives is specialised in turn.
+  return lowerGraph(body, options, times, [&](const GraphPtr& lowered) {
+    const Program again(function, module, lowered);
+    try {
+      return typedBody(again, arguments, {.takesAnyNumbers = takesAnyNumbers, .isLowered = true}).graph;
+    } catch (const Refusal& refusal) {
+      throw Refusal(refusal.describe());  // Its node is about to go.
+    }
+  });
+}
+
+/// A capture takes arguments of one shape, so bounds that follow from them cost it nothing.
+LoweredGraph lowerCaptured(torch::jit::Function& function, const torch::jit::Module& module, const Stack& example,
+                           torch::jit::CompilationUnit& unit, const LowerOptions& options, PassTimes* times) {
+  const Program program(function, module);
+  std::optional<Remark> remark;
+  try {
+    const TypedBody body = typedBody(program, example, {.takesAnyNumbers = true, .boundsSizes = true});
+    if (body.hasBounds) {
+      LoweredGraph lowered = lowerTyped(*body.graph, function, module, example, true, options, times);
+      attachOriginal(*lowered.graph, function, unit);
+      if (lowered.remarks.empty()) return lowered;
+    }
+  } catch (const Refusal& refusal) {
+    if (refusal.followsBounds && refusal.node != nullptr) remark = {locate(refusal.node), refusal.what(), ""};
+  }
+  LoweredGraph lowered = lowerFunction(function, unit, options, times);
+  if (remark) lowered.remarks.insert(lowered.remarks.begin(), *remark);
+  return lowered;
+}
+
+}  // namespace
 
 LoweredGraph lowerForArguments(torch::jit::Function& function, const std::optional<torch::jit::Module>& module,
                                torch::jit::CompilationUnit& unit, const LowerOptions& options, PassTimes* times) {
-  if (!options.arguments) return lowerFunction(function, unit, options, times);
+  // A tracer follows sizes from data by itself.
+  const bool boundsSizes = options.target == Target::Vmap;
+  if (!options.arguments) {
+    const auto example = module && boundsSizes && !options.passes ? exampleOf(*module, function) : std::nullopt;
+    return example ? lowerCaptured(function, *module, *example, unit, options, times)
+                   : lowerFunction(function, unit, options, times);
+  }
   const Stack arguments = fitArguments(*options.arguments, function.getSchema());
   const Program program(function, module);
   std::optional<Remark> remark;
   for (const bool takesAnyNumbers : {true, false}) {
-    // Lowering adds helpers that ask for shapes and dtypes, so what it gives is specialised in turn.
-    const auto specialiseAgain = [&](const GraphPtr& lowered) {
-      const Program again(function, module, lowered);
-      try {
-        return typedBody(again, arguments, takesAnyNumbers, /*isLowered=*/true);
-      } catch (const Refusal& refusal) {
-        throw Refusal(refusal.describe());  // Its node is about to go.
-      }
-    };
     try {
-      LoweredGraph lowered =
-          lowerGraph(*typedBody(program, arguments, takesAnyNumbers), options, times, specialiseAgain);
+      const TypedBody body = typedBody(program, arguments, {.takesAnyNumbers = takesAnyNumbers, .boundsSizes = boundsSizes});
+      LoweredGraph lowered = lowerTyped(*body.graph, function, module, arguments, takesAnyNumbers, options, times);
       attachOriginal(*lowered.graph, function, unit);
       return lowered;
     } catch (const Refusal& refusal) {
@@ -41,13 +75,24 @@ LoweredGraph lowerForArguments(torch::jit::Function& function, const std::option
 LoweredGraph functionalGraphFor(torch::jit::Function& function, const std::optional<torch::jit::Module>& module,
                                 const std::optional<Stack>& arguments) {
   try {
-    const auto typed =
-        arguments ? typedBody(Program(function, module), *arguments, /*takesAnyNumbers=*/false) : nullptr;
+    const auto typed = arguments ? typedBody(Program(function, module), *arguments, {}).graph : nullptr;
     if (LoweredGraph lowered = typed ? functionalGraph(*typed, true) : LoweredGraph(); typed && lowered.remarks.empty())
       return lowered;
   } catch (const Refusal&) {  // NOLINT(bugprone-empty-catch): export can follow sizes that the typed graph cannot hold.
   }
   return functionalGraph(graphOf(function), arguments.has_value());
+}
+
+LoweredGraph boundedGraphFor(torch::jit::Function& function, const std::optional<torch::jit::Module>& module,
+                             const Stack& arguments) {
+  const Program program(function, module);
+  try {
+    const TypedBody body = typedBody(program, arguments, {.boundsSizes = true, .givesRagged = true});
+    return body.hasBounds ? functionalGraph(*body.graph, true) : LoweredGraph();
+  } catch (const Refusal& refusal) {
+    if (!refusal.followsBounds || refusal.node == nullptr) return {};
+    return {nullptr, {{locate(refusal.node), refusal.what(), ""}}};
+  }
 }
 
 }  // namespace cfopt

@@ -54,7 +54,7 @@ std::vector<TypedMethod> methodsToLower(const torch::jit::Module& module, const 
 }  // namespace
 
 std::string Remark::str() const {
-  return location.str() + ": " + reason + "; " + remedy;
+  return location.str() + ": " + reason + (remedy.empty() ? "" : "; " + remedy);
 }
 
 std::vector<Remark> lowerInPlace(torch::jit::Module& module, const LowerOptions& options) {
@@ -69,7 +69,7 @@ std::vector<Remark> lowerInPlace(torch::jit::Module& module, const LowerOptions&
     reportProgress("lowering method " + std::to_string(results.size() + 1) + " of " + std::to_string(methods.size()));
     if (options.printAfterAll != nullptr) *options.printAfterAll << "# Method " << name << '\n';
     torch::jit::CompilationUnit& unit = *method.type->compilation_unit();
-    results.push_back(method.function == specialised
+    results.push_back(method.function == specialised || (specialised == nullptr && method.type == module.type())
                           ? lowerForArguments(*method.function, module, unit, options, &times)
                           : lowerFunction(*method.function, unit, options, &times));
   }

@@ -33,7 +33,7 @@ BackwardKernels::BackwardKernels(const Graph& source, const translate::Translati
       outputLeaves_(leavesOf(forward.outputs)),
       savedLeaves_(typed_.savedLeaves()),
       settings_(std::move(settings)),
-      rerun_(std::make_shared<Rerun>(source)) {
+      rerun_(std::make_shared<Rerun>(source, typed_.hasBounds ? std::optional(typed_) : std::nullopt)) {
   const Graph& graph = *typed_.graph;
   const ActiveValues active = findActive(graph, typed_.isTrained);
   isActive_ = c10::fmap(graph.outputs(), [&](const Value* output) { return active.contains(output); });

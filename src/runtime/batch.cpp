@@ -1,6 +1,7 @@
 #include "runtime/batch.h"
 
 #include "cfopt/error.h"
+#include "runtime/ragged.h"
 
 namespace cfopt {
 namespace {
@@ -78,18 +79,18 @@ Stack samplesOf(c10::ArrayRef<IValue> arguments, int64_t first, int64_t count) {
                      [&](const IValue& leaf) { return box(Batched{tensorOf(leaf)->narrow(0, first, count)}); });
 }
 
-IValue stackResults(c10::ArrayRef<IValue> results) {
+IValue stackResults(c10::ArrayRef<IValue> results, bool mayBeRagged) {
   const IValue& first = results.front();
   for (size_t sample = 1; sample < results.size(); ++sample) {
     if (canStack(first, results[sample])) continue;
-    throw Error(c10::str("the results cannot be stacked: sample 0 gives ", describe(first), ", but sample ", sample,
-                         " gives ", describe(results[sample]), "; give every sample the same shape, dtype and length"));
+    if (auto ragged = mayBeRagged ? raggedFrom(results) : std::nullopt) return box(std::move(*ragged));
+    refuseToStack(first, static_cast<int64_t>(sample), results[sample]);
   }
   if (isBranch(first)) {
     const std::vector<Stack> rows = c10::fmap(results, childrenOf);
     Stack columns;
     for (size_t i = 0; i < rows[0].size(); ++i) {
-      columns.push_back(stackResults(c10::fmap(rows, [&](const Stack& row) { return row[i]; })));
+      columns.push_back(stackResults(c10::fmap(rows, [&](const Stack& row) { return row[i]; }), mayBeRagged));
     }
     return withChildren(first, std::move(columns));
   }
@@ -104,10 +105,14 @@ Batched repeated(const IValue& leaf, int64_t samples) {
   return {one.expand(sizes), !leaf.isTensor()};
 }
 
-IValue placeBatch(const IValue& result, const BatchDims& dims, int64_t samples) {
-  if (dims.elements && dims.elements->size() == 1 && !isBranch(result))
-    return placeBatch(result, dims.elements->front(), samples);
-  return mapWithDims(result, dims, "out_dims", [&](const IValue& leaf, std::optional<int64_t> dim) -> IValue {
+IValue placeBatch(const IValue& result, const VmapOptions& options, int64_t samples) {
+  const BatchDims* dims = &options.outDims;
+  while (dims->elements && dims->elements->size() == 1 && !isBranch(result)) dims = &dims->elements->front();
+  return mapWithDims(result, *dims, "out_dims", [&](const IValue& leaf, std::optional<int64_t> dim) -> IValue {
+    if (const Ragged* ragged = unbox<Ragged>(leaf)) {
+      if (dim != 0) throw Error("out_dims must be 0 for a ragged result");
+      return options.makeRagged(ragged->values, ragged->offsets, ragged->dim);
+    }
     const Batched* batched = unbox<Batched>(leaf);
     if (batched == nullptr && !leaf.isTensor() && !isNumber(leaf)) return leaf;
     const at::Tensor tensor =

@@ -15,13 +15,14 @@ Stack sampleOf(c10::ArrayRef<IValue> arguments, int64_t sample);
 /// A smaller batch, as views.
 Stack samplesOf(c10::ArrayRef<IValue> arguments, int64_t first, int64_t count);
 
-/// The samples' results as one, with Batched leaves. Throws Error if they differ in shape, dtype or length.
-IValue stackResults(c10::ArrayRef<IValue> results);
+/// The samples' results as one, with Batched leaves. Throws Error if they differ in shape, dtype or length, unless
+/// `mayBeRagged` and a Ragged can hold them.
+IValue stackResults(c10::ArrayRef<IValue> results, bool mayBeRagged = false);
 
 /// A shared tensor or number, once for each sample. A tensor is not copied.
 Batched repeated(const IValue& leaf, int64_t samples);
 
-/// The result for the caller: each tensor and number is a tensor, with the samples along its dimension in `dims`.
-IValue placeBatch(const IValue& result, const BatchDims& dims, int64_t samples);
+/// The result for the caller: each tensor and number is a tensor, with the samples along its dimension in `outDims`.
+IValue placeBatch(const IValue& result, const VmapOptions& options, int64_t samples);
 
 }  // namespace cfopt

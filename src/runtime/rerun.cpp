@@ -5,6 +5,7 @@
 #include "passes/pipeline.h"
 #include "runtime/batch.h"
 #include "runtime/process.h"
+#include "runtime/ragged.h"
 #include "runtime/vmap_layer.h"
 
 namespace cfopt {
@@ -14,7 +15,8 @@ bool holdsNan(const Tensors& tensors) {
       tensors, [](const at::Tensor& tensor) { return isPlainMemory(tensor) && tensor.isnan().any().item<bool>(); });
 }
 
-Rerun::Rerun(const Graph& graph) : graph_(const_cast<Graph&>(graph).shared_from_this()) {
+Rerun::Rerun(const Graph& graph, std::optional<TypedGraph> bounded)
+    : graph_(const_cast<Graph&>(graph).shared_from_this()), bounded_(std::move(bounded)) {
   for (const Node* node : allNodes(graph_->block())) {
     if (node->kind() == prim::CreateObject)
       units_.push_back(node->output()->type()->expectRef<c10::ClassType>().compilation_unit());
@@ -43,6 +45,7 @@ Stack Rerun::run(const Stack& arguments, const GradientRequest& request, Way way
       return std::ranges::count(request.writtenLeaves, leaf) > 0 ? tensor.clone() : tensor;
     });
     Stack outputs = formFor(way).interpreter.run(copies);
+    if (bounded_) outputs = paddedLike(*bounded_, outputs);
     const Stack leaves = leavesOf(copies);
     for (const size_t leaf : request.writtenLeaves) outputs.push_back(leaves[leaf]);
     return outputs;

@@ -20,7 +20,8 @@ struct GradientRequest {
 /// The gradients of a graph by running it again under autograd, which serves any order and any transform.
 class Rerun {
  public:
-  explicit Rerun(const Graph& graph);
+  /// With `bounded`, the gradients are given for the padded results of that typed graph.
+  explicit Rerun(const Graph& graph, std::optional<TypedGraph> bounded = {});
 
   Tensors gradients(const GradientRequest& request, const char* reason) const;
   /// Notes that a backward pass had no need of it.
@@ -42,6 +43,7 @@ class Rerun {
   Stack run(const Stack& arguments, const GradientRequest& request, Way way) const;
 
   GraphPtr graph_;
+  std::optional<TypedGraph> bounded_;
   std::vector<std::shared_ptr<torch::jit::CompilationUnit>> units_;  // Of its classes, which a node may outlive.
   mutable std::array<std::optional<Form>, 2> forms_;
   mutable std::atomic<const char*> reason_ = nullptr;

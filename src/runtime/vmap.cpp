@@ -12,6 +12,7 @@
 #include "runtime/counted_draws.h"
 #include "runtime/fallback.h"
 #include "runtime/process.h"
+#include "runtime/ragged.h"
 #include "runtime/vmap_layer.h"
 #include "specialise/program.h"
 #include "support/errors.h"
@@ -136,7 +137,7 @@ class Compiled::Dispatcher {
 
     const InterruptScope scope(options_.interrupted);
     IValue result = run(arguments, samples);
-    return isSingle_ ? std::move(result) : placeBatch(result, options_.outDims, samples);
+    return isSingle_ ? std::move(result) : placeBatch(result, options_, samples);
   }
 
   std::string explain() const {
@@ -203,7 +204,9 @@ class Compiled::Dispatcher {
     }
     record([found] { return "One kernel.\n" + indented(found->product->explanation()); });
     try {
-      return kernel->run(request.arguments, request.signature, request.samples)[0];
+      IValue result = kernel->run(request.arguments, request.signature, request.samples)[0];
+      if (!kernel->typed().hasBounds) return result;
+      return isSingle_ ? trimmedSample(result) : trimmedBatch(result, options_.makeRagged != nullptr);
     } catch (const SampleFailed& failure) {
       return recover(request, *kernel, failure.sample);
     }
@@ -427,7 +430,7 @@ class Compiled::Dispatcher {
       throw;
     }
     copyBack();
-    return stackResults(results);
+    return stackResults(results, options_.makeRagged != nullptr);
   }
 
   const Program program_;

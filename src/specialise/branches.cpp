@@ -21,12 +21,45 @@ struct SideOutcome {
 
 class Evaluator::Merge {
  public:
-  Merge(Evaluator& evaluator, Node* branch, const Stack& changedLists)
-      : evaluator_(evaluator), branch_(branch), changedLists_(changedLists) {}
+  Merge(Evaluator& evaluator, Node* branch, const Stack& changedLists, int64_t start)
+      : evaluator_(evaluator), branch_(branch), changedLists_(changedLists), start_(start) {}
 
   IValue of(const IValue& a, const IValue& b) {
     if (isSameLeaf(a, b) || isBoxed<Refusal>(a)) return a;
     if (isBoxed<Refusal>(b)) return b;
+    const auto extent = evaluator_.bounds_ && !isChanged(a) && !isChanged(b) ? Bounds::unite(a, b) : std::nullopt;
+    return extent ? atBounds(a, b, *extent) : ofAlike(a, b);
+  }
+
+  IValue atBounds(const IValue& a, const IValue& b, const Extent& extent) {
+    const auto conform = [&](const IValue& value, size_t side) {
+      Block*& block = evaluator_.residue_.block;
+      const auto restore = c10::make_scope_exit([&, outer = std::exchange(block, branch_->blocks()[side])] { block = outer; });
+      return evaluator_.bounds_->conform(value, extent);
+    };
+    const IValue first = conform(a, 0);
+    const IValue merged = ofParts(first, conform(b, 1));
+    if (a.isList()) {
+      // No other name knows a list that its side has made.
+      const bool isNew = evaluator_.lists_.isYoungerThan(a, start_) && evaluator_.lists_.isYoungerThan(b, start_);
+      isNew ? evaluator_.lists_.noteCreated(merged) : (evaluator_.lists_.freeze(a), evaluator_.lists_.freeze(b));
+    } else if (Bounds::extentOf(a)->bounds != Bounds::extentOf(b)->bounds || Window::in(a) || Window::in(b)) {
+      evaluator_.bounds_->part(merged);
+    }
+    return merged;
+  }
+
+ private:
+  /// Of two values that are held at the same bounds.
+  IValue ofParts(const IValue& a, const IValue& b) {
+    if (!isBranch(a)) return isSameLeaf(a, b) ? a : ofAlike(a, b);
+    const Stack others = childrenOf(b);
+    Stack parts;
+    for (const IValue& part : childrenOf(a)) parts.push_back(ofParts(part, others[parts.size()]));
+    return withChildren(a, std::move(parts));
+  }
+
+  IValue ofAlike(const IValue& a, const IValue& b) {
     if (haveOneType(a, b)) {
       Variable merged{.model = modelOf(a)};
       if (const Variable* first = tensorIn(a)) {
@@ -36,11 +69,13 @@ class Evaluator::Merge {
                   .hasUncertainStrides = !hasStridesOf(*first, standIn) || !hasStridesOf(*tensorIn(b), standIn),
                   .mayRequireGrad = first->mayRequireGrad || tensorIn(b)->mayRequireGrad};
       }
+      merged.interval = intervalOf(a) | intervalOf(b);
       return addResult(merged, a, b);
     }
     if (isBoxed<Absent>(a) || (isAbsent(a) && !isAbsent(b))) return alone(b, 1);
     if (isAbsent(b) && !haveSameForm(a, b)) return alone(a, 0);
-    if (!haveSameForm(a, b) || isChanged(a) || isChanged(b)) {
+    if (!haveSameForm(a, b) || isChanged(a) || isChanged(b) || heldBy(a) != nullptr || Items::inList(a) ||
+        Items::inList(b)) {
       return box(
           raggedRefusal(c10::str("one path gives ", describe(modelOf(a)), ", and another ", describe(modelOf(b))),
                         evaluator_.residue_.origin));
@@ -53,7 +88,6 @@ class Evaluator::Merge {
     return withChildren(a, std::move(children));
   }
 
- private:
   bool isChanged(const IValue& list) const {
     return std::ranges::any_of(changedLists_, [&](const IValue& changed) { return changed.isSameIdentity(list); });
   }
@@ -79,6 +113,7 @@ class Evaluator::Merge {
       return box(Refusal("only one path gives this object", evaluator_.residue_.origin));
     handedOut.base = IValue();
     handedOut.row.reset();
+    handedOut.form.reset();
     return side == 0 ? addResult(handedOut, value, box(Absent())) : addResult(handedOut, box(Absent()), value);
   }
 
@@ -97,11 +132,13 @@ class Evaluator::Merge {
   Evaluator& evaluator_;
   Node* branch_;
   const Stack& changedLists_;
+  int64_t start_;  // By the clock of the lists.
 };
 
 Stack Evaluator::branch(const Node* node, const IValue& condition, Side ifTrue, Side ifFalse) {
   Node* made = residue_.append(prim::If, {residue_.valueOf(condition)}, 0);
   Residue::copyMarks(node, made);
+  const int64_t start = lists_.now();
   const auto run = [&](Side side) {
     const auto restore =
         c10::make_scope_exit([&, outer = std::exchange(residue_.block, made->addBlock()), origin = residue_.origin] {
@@ -115,6 +152,7 @@ Stack Evaluator::branch(const Node* node, const IValue& condition, Side ifTrue, 
     } catch (const Raises&) {  // NOLINT(bugprone-empty-catch): the outcome has no values.
     }
     outcome.changes = lists_.leave();
+    if (bounds_) bounds_->forgetSelections();
     return outcome;
   };
   const SideOutcome first = run(ifTrue);
@@ -135,15 +173,21 @@ Stack Evaluator::branch(const Node* node, const IValue& condition, Side ifTrue, 
       if (std::ranges::none_of(changed, isThisList)) changed.push_back(change.list);
     }
   }
-  Merge merge(*this, made, changed);
+  Merge merge(*this, made, changed, start);
   const auto mergeAll = [&](Stack ours, const Stack& theirs) {
-    if (ours.size() != theirs.size())
-      throw Refusal("the length of a list depends on the data; write into a tensor instead");
     for (size_t i = 0; i < ours.size(); ++i) ours[i] = merge.of(ours[i], theirs[i]);
     return ours;
   };
-  const auto contents =
-      c10::fmap(changed, [&](const IValue& list) { return mergeAll(first.elementsOf(list), second.elementsOf(list)); });
+  const auto contents = c10::fmap(changed, [&](const IValue& list) {
+    const IValue ours = withChildren(list, first.elementsOf(list)), theirs = withChildren(list, second.elementsOf(list));
+    if (const auto extent = bounds_ ? Bounds::unite(ours, theirs) : std::nullopt)
+      return childrenOf(merge.atBounds(ours, theirs, *extent));
+    if (!haveSameForm(ours, theirs) || Items::inList(ours) || Items::inList(theirs)) {
+      throw Refusal("the length of a list depends on the data; write into a tensor instead", nullptr,
+                    Refusal::Cure::Bounds);
+    }
+    return mergeAll(childrenOf(ours), childrenOf(theirs));
+  });
   Stack results = mergeAll(*first.values, *second.values);
   for (size_t i = 0; i < changed.size(); ++i) Lists::assign(changed[i], contents[i]);
   return results;

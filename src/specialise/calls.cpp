@@ -16,19 +16,8 @@ namespace {
 /// The floats of a larger stand-in stay as they are.
 constexpr int64_t kMaxFilled = 1 << 16;
 
-bool isUnknownNumber(const IValue& leaf) {
-  return leaf.isCapsule() && isNumber(modelOf(leaf));
-}
-
 bool isPosition(const c10::Argument& formal) {
   return formal.name() == "index" || formal.name() == "start";
-}
-
-/// Whether the result's type is the same whatever number is passed.
-bool takesAnyNumber(const Node* node, const c10::Argument& formal) {
-  const bool isData = &formal == node->schema().arguments().data();
-  return (takesScalar(formal) && !has(node, kShapeFromNumbers)) ||
-         (has(node, kTakesNumbers) && (isPosition(formal) || isData)) || formal.name() == "pin_memory";
 }
 
 c10::Device deviceOfResult(const Node* node, const Stack& inputs, c10::Device device) {
@@ -46,6 +35,12 @@ c10::Device deviceOfResult(const Node* node, const Stack& inputs, c10::Device de
 
 }  // namespace
 
+bool takesAnyNumber(const Node* node, const c10::Argument& formal) {
+  const bool isData = &formal == node->schema().arguments().data();
+  return (takesScalar(formal) && !has(node, kShapeFromNumbers)) ||
+         (has(node, kTakesNumbers) && (isPosition(formal) || isData)) || formal.name() == "pin_memory";
+}
+
 IValue Evaluator::call(Symbol kind, Stack arguments) {
   Node* node = residue_.match(kind, arguments);
   for (const Value* given : node->inputs().slice(arguments.size())) arguments.push_back(*torch::jit::toIValue(given));
@@ -60,6 +55,12 @@ IValue Evaluator::readAs(const IValue& model, const IValue& tensor) {
 void Evaluator::requireTypable(const Node* node, const Stack& inputs) const {
   if (isEndOfGradient(node))
     return isFor(Reader::Kernel) ? void() : throw Refusal("torch.func.grad cannot be cut into steps");
+  const bool isTagged = node->maybeOperator() != nullptr &&
+                        std::ranges::count(node->getOperator().getTags(), at::Tag::dynamic_output_shape) > 0;
+  if (has(node, kShapeFromData) ? !sizingOperands(node).empty() : isTagged) {
+    throw Refusal("the size of its result depends on the data; keep the full size, and mask with torch.where", nullptr,
+                  Refusal::Cure::Bounds);
+  }
   const bool hasForm = operatorOf(node).fitsKernels() || (isArithmetic(node) && numberRuleOf(pureName(node)));
   const bool holdsUnknown =
       std::ranges::any_of(inputs, [](const IValue& each) { return anyLeaf(each, isUnknownNumber); });
@@ -75,9 +76,6 @@ void Evaluator::requireTypable(const Node* node, const Stack& inputs) const {
   if (node->maybeOperator() == nullptr || effect > Effect::Random ||
       (node->kind() == cf::custom_backward && isFor(Reader::PyTorch)))
     throw Refusal("the types of its results, or its effects, cannot be told");
-  const bool isTagged = std::ranges::count(node->getOperator().getTags(), at::Tag::dynamic_output_shape) > 0;
-  if (has(node, kShapeFromData) ? !sizingOperands(node).empty() : isTagged)
-    throw Refusal("the size of its result depends on the data; keep the full size, and mask with torch.where");
 
   const auto& formals = node->schema().arguments();
   for (size_t i = 0; holdsUnknown && !isArithmetic(node) && i < inputs.size(); ++i) {
@@ -183,6 +181,7 @@ Stack Evaluator::apply(Node* node, const Stack& given) {
   if (node->outputs().empty()) return {};
   const Stack models = probe(node, given);
   if (!writtenBy(node).empty()) {
+    if (bounds_) bounds_->prepareWrite(given[0]);
     applyWrite(node, detachOperands(node, given));
     return {given[0]};
   }

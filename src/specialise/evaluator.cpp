@@ -44,13 +44,6 @@ const Names kContainerOperators = {"TupleIndex", "__getitem__", "select", "_set_
 /// Other operators without operands read the state of the process.
 const Names kNullaryOperators = {"is_scripting", "has_torch_function", "dict"};
 
-bool isContainerOperator(const Node* node) {
-  using enum c10::TypeKind;
-  if (!kContainerOperators.contains(pureName(node)) || node->inputs().empty()) return false;
-  const c10::TypeKind kind = node->input(0)->type()->kind();
-  return kind == ListType || kind == TupleType || kind == DictType;
-}
-
 bool changesContainer(const Node* node) {
   const auto& arguments = node->schema().arguments();
   return !arguments.empty() && arguments[0].alias_info() != nullptr && arguments[0].alias_info()->isWrite();
@@ -110,6 +103,13 @@ bool isQuery(const Node* node) {
 
 }  // namespace
 
+bool isContainerOperator(const Node* node) {
+  using enum c10::TypeKind;
+  if (!kContainerOperators.contains(pureName(node)) || node->inputs().empty()) return false;
+  const c10::TypeKind kind = node->input(0)->type()->kind();
+  return kind == ListType || kind == TupleType || kind == DictType;
+}
+
 bool mayFitKernel(const Node* node) {
   const bool isKnownKind = kPlumbing.contains(pureName(node)) || isContainerOperator(node) || isFoldable(node) ||
                            (isQuery(node) && node->hasUses()) || operatorOf(node).fitsKernels();
@@ -128,17 +128,21 @@ void Evaluator::requireUsable(const IValue& leaf) {
   if (isBoxed<Absent>(leaf)) raise("a variable is read before it has a value");  // No sample gets here.
 }
 
-void Evaluator::raise(const std::string& message) {
-  if (isInFunction_ && isFor(Reader::Kernel)) throw Refusal("kernels do not have this form of it (" + message + ")");
+Node* Evaluator::appendRaise(const std::string& message) {
   const std::array inputs{residue_.valueOf(message), residue_.valueOf("builtins.RuntimeError")};
-  residue_.append(prim::RaiseException, inputs, 0)->i_(cf::paraphrase, 1);
+  return residue_.append(prim::RaiseException, inputs, 0)->i_(cf::paraphrase, 1);
+}
+
+void Evaluator::raise(const std::string& message) {
+  if (raisingRefuses()) throw Refusal("kernels do not have this form of it (" + message + ")");
+  appendRaise(message);
   throw Raises();
 }
 
 /// Such a path only words an error, so it may hold anything. But for PyTorch, the interpreter does that.
 void Evaluator::keepRaisingBlock(const Block* block) {
   const Node* statement = raiseIn(block);
-  if (isInFunction_ && isFor(Reader::Kernel)) throw Refusal(*torch::jit::constant_as<std::string>(statement->input(0)));
+  if (raisingRefuses()) throw Refusal(*torch::jit::constant_as<std::string>(statement->input(0)));
   if (!isInFunction_) residue_.origin = statement;
   std::unordered_map<Value*, Value*> copies;
   const std::function<Value*(Value*)> copyOf = [&](Value* value) {
@@ -176,9 +180,11 @@ Stack Evaluator::evaluate(const Block* block, const Stack& parameters) {
     try {
       if (++steps_ > kMaxSteps) throw Refusal("the code up to here is too long, once its loops are unrolled");
       Stack outputs = evaluateNode(node, valuesOf(node->inputs()));
+      if (bounds_) Bounds::noteResults(node, valuesOf(node->inputs()), outputs);
       for (size_t i = 0; i < node->outputs().size(); ++i) values_[node->output(i)] = std::move(outputs.at(i));
     } catch (Refusal& refusal) {
       if (refusal.node == nullptr) refusal.node = origin;
+      refusal.followsBounds = bounds_ && bounds_->isUsed();
       throw;
     } catch (const c10::Error& error) {
       throw Refusal("this form of it cannot be specialised (" + lastLineOf(error) + ")", origin);
@@ -238,6 +244,7 @@ Stack Evaluator::evaluateNode(const Node* node, Stack inputs) {
     return {areIdentical(inputs[0], inputs[1]) == (kind == aten::__is__)};
   if (kind == aten::_unwrap_optional && inputs[0].isNone()) raise("Unwrapping null optional");
   if (kind == aten::_unwrap_optional) return inputs;
+  if (auto results = bounds_ ? bounds_->tryEvaluating(node, inputs) : std::nullopt) return std::move(*results);
   if (kind == prim::TupleUnpack || kind == prim::ListUnpack) {
     Stack elements = childrenOf(inputs[0]);
     if (elements.size() == node->outputs().size()) return elements;
@@ -323,9 +330,7 @@ IValue Evaluator::elementAt(const Stack& elements, const IValue& position) {
   };
   if (first != nullptr && first->row && modelOf(first->base).toTensor().size(first->row->first) == count &&
       std::ranges::all_of(std::views::iota(int64_t{0}, count), isRow)) {
-    // The rows were taken earlier, whatever the grad mode is now.
-    const auto restore = c10::make_scope_exit([&, was = std::exchange(isGradEnabled_, true)] { isGradEnabled_ = was; });
-    return call(aten::select, {first->base, first->row->first, position});
+    return keepingHistory([&] { return call(aten::select, {first->base, first->row->first, position}); });
   }
 
   // Unrolling a loop over tensors is better than copying one of them on each trip.

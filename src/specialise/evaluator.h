@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "specialise/bounded/bounds.h"
 #include "specialise/lists.h"
 #include "specialise/residue.h"
 
@@ -12,20 +13,32 @@ namespace cfopt {
 /// Every sample that gets here ends in an error, whose `raise` is in the residue.
 struct Raises : std::exception {};
 
+/// On a container, it works whatever the elements are.
+bool isContainerOperator(const Node* node);
+/// Whether the result's type is the same whatever number is passed.
+bool takesAnyNumber(const Node* node, const c10::Argument& formal);
+/// The operator that computes what an in-place one stores. For copy_, that of a number.
+Symbol pureFormOf(Symbol inPlace);
+
 class Evaluator {
  public:
   /// With `unrollsEagerly`, loops are unrolled as far as their conditions are known, and by one trip at least.
   Evaluator(Residue& residue, const SpecialiseOptions& options, bool unrollsEagerly)
-      : residue_(residue), options_(options), unrollsEagerly_(unrollsEagerly) {}
+      : residue_(residue), options_(options), unrollsEagerly_(unrollsEagerly) {
+    if (options.boundsSizes) bounds_.emplace(*this);
+  }
 
   /// Notes a tensor argument. If the samples share it, it must not be written.
   void receive(const Variable& argument, bool isShared);
 
   /// Throws Refusal or Raises.
   Stack evaluate(const Block* block, const Stack& parameters = {});
+  /// A result of the program, as the reader takes it.
+  IValue deliverable(const IValue& result) { return bounds_ ? bounds_->deliverable(result) : result; }
 
  private:
   using Side = c10::function_ref<Stack()>;
+  friend class Bounds;
   class Carries;
   class Merge;
 
@@ -41,6 +54,9 @@ class Evaluator {
   /// The node, as it is, in the residue.
   Node* keep(const Node* node, const Stack& inputs);
   void keepRaisingBlock(const Block* block);
+  Node* appendRaise(const std::string& message);
+  /// Whether a `raise` says that a function of cf-opt's does not take its operands, rather than the program's error.
+  bool raisingRefuses() const { return isInFunction_ && (isFor(Reader::Kernel) || (bounds_ && bounds_->isInRule())); }
   [[noreturn]] void raise(const std::string& message);
   void requireUsable(const IValue& leaf);
 
@@ -59,6 +75,8 @@ class Evaluator {
   // grad_modes.cpp
   Stack evaluateNoGradContext(const Node* node, const Stack& inputs);
   Stack evaluateModeQuery(const Node* node, const Stack& inputs);
+  /// For what only moves a tensor, which in the original program keeps its history whatever the grad mode is.
+  IValue keepingHistory(c10::function_ref<IValue()> move);
   /// Under no_grad, gives the new node detached operands, and gives those.
   Stack detachOperands(Node* node, const Stack& inputs);
 
@@ -83,11 +101,17 @@ class Evaluator {
     IValue condition;
     Stack carried;
     bool triesRolling = true;
+    Stack grownLists;  // The last values of `carried` are their rows.
   };
   Stack evaluateLoop(LoopState loop);
   void runOneTrip(LoopState& loop);
   std::optional<Stack> tryRolling(LoopState& loop, bool isEntered);
-  std::optional<Stack> roll(const LoopState& loop, Carries& carries, bool& hasExit);
+  std::optional<Stack> rollWithLists(LoopState loop, bool& hasExit);
+  /// Null if the trial has shown that it assumed too much, or has added to `changedLists`.
+  std::optional<Stack> roll(const LoopState& loop, Carries& carries, bool& hasExit, Stack& changedLists);
+  bool mayBound(const LoopState& loop) const;
+  /// How many trips are left at most, as far as the latest trial tells.
+  std::optional<int64_t> mostTrips(const LoopState& loop) const;
 
   Residue& residue_;
   const SpecialiseOptions& options_;
@@ -98,6 +122,7 @@ class Evaluator {
   bool hasTrainableArgument_ = false;
   bool isInFunction_ = false;  // One of cf-opt's own.
   Lists lists_;
+  std::optional<Bounds> bounds_;
   std::unordered_map<const Value*, IValue> values_;
   std::set<const c10::StorageImpl*> sharedStorages_;
   std::set<const Value*> changingCarries_;  // Remembered, so that nested loops are not tried again and again.

@@ -1,4 +1,6 @@
 // The grad mode is known now, so a typed graph has none: what runs under no_grad gets detached operands instead.
+#include <c10/util/ScopeExit.h>
+
 #include "operators/operators.h"
 #include "specialise/evaluator.h"
 
@@ -39,6 +41,11 @@ Stack Evaluator::evaluateModeQuery(const Node* node, const Stack& inputs) {
   if (inputs[0].toBool() && !callerRecords_) throw Refusal("it turns gradients on");
   isGradEnabled_ = inputs[0].toBool();
   return {IValue()};
+}
+
+IValue Evaluator::keepingHistory(c10::function_ref<IValue()> move) {
+  const auto restore = c10::make_scope_exit([&, was = std::exchange(isGradEnabled_, true)] { isGradEnabled_ = was; });
+  return move();
 }
 
 Stack Evaluator::detachOperands(Node* node, const Stack& inputs) {

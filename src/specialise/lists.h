@@ -28,6 +28,10 @@ class Lists {
   /// Undoes the changes made since `enter`, and gives them.
   Changes leave();
 
+  int64_t now() const { return clock_; }
+  /// Whether it may be changed, and was made after that time.
+  bool isYoungerThan(const IValue& container, int64_t time) const;
+
   size_t depth() const { return scopes_.size(); }
   void unwindTo(size_t depth);
 

@@ -1,6 +1,7 @@
 // A loop stays a loop ("is rolled") where its carried values keep their types. Otherwise trips are peeled off its
 // front.
 #include <c10/util/ScopeExit.h>
+#include <torch/csrc/jit/ir/constants.h>
 
 #include "analysis/effects.h"
 #include "specialise/evaluator.h"
@@ -15,6 +16,8 @@ constexpr int64_t kMaxSettlingTrips = 2;
 constexpr int64_t kMaxUnrolledTrips = 128;
 /// A loop over a list has no trip count, so only unrolling it shows where it ends.
 constexpr int64_t kMaxUncountedTrips = 32;
+/// For a tensor that grows on each.
+constexpr double kMaxBoundedTrips = 1 << 16;
 /// A counted loop that fits these is unrolled, so that its indices are constants.
 constexpr int64_t kShortLoopTrips = 16;
 constexpr int64_t kShortLoopWeight = 768;
@@ -43,8 +46,8 @@ int64_t weightOf(Block* block) {
 class Evaluator::Carries {
  public:
   Carries(Evaluator& evaluator, const LoopState& loop)
-      : evaluator_(evaluator), loop_(loop), models_(loop.carried.size()) {
-    for (size_t i = 0; i < models_.size(); ++i) {
+      : evaluator_(evaluator), loop_(loop), models_(loop.carried.size()), growth_(models_.size()) {
+    for (size_t i = 0; i < loop.node->outputs().size(); ++i) {
       const bool isLeaf = tensorIn(loop.carried[i]) != nullptr || isNumber(modelOf(loop.carried[i]));
       if (isLeaf && !isAbsent(loop.carried[i]) && evaluator.changingCarries_.contains(loop.node->output(i)))
         setModel(i, loop.carried[i]);
@@ -55,7 +58,11 @@ class Evaluator::Carries {
   std::vector<Value*> flatten(const Stack& values, c10::ArrayRef<Value*> otherwise = {}) {
     std::vector<Value*> leaves;
     for (size_t i = 0; i < values.size(); ++i) {
-      if (models_[i]) match(*models_[i], values[i], otherwise, leaves);
+      if (!models_[i]) continue;
+      const auto extent = holdsBounded(*models_[i]) ? Bounds::unite(*models_[i], values[i]) : std::nullopt;
+      if (extent && values[i].isList()) evaluator_.lists_.freeze(values[i]);
+      match(*models_[i], extent ? evaluator_.bounds_->conform(values[i], *Bounds::extentOf(*models_[i])) : values[i],
+            otherwise, leaves);
     }
     return leaves;
   }
@@ -73,7 +80,9 @@ class Evaluator::Carries {
                                         .mayRequireGrad = evaluator_.hasTrainableArgument_});
     };
     for (size_t i = 0; i < values.size(); ++i) {
-      if (models_[i]) values[i] = mapLeaves(*models_[i], declare);
+      if (!models_[i]) continue;
+      values[i] = mapLeaves(*models_[i], declare);
+      if (isBoundedTensor(values[i])) evaluator_.bounds_->part(values[i]);
     }
     return values;
   }
@@ -82,10 +91,13 @@ class Evaluator::Carries {
   bool widen(const Stack& next) {
     bool widened = false;
     for (size_t i = 0; i < next.size(); ++i) {
-      if (models_[i] || isSameLeaf(loop_.carried[i], next[i]) || isAbsent(next[i])) continue;
-      setModel(i, isAbsent(loop_.carried[i]) ? next[i] : loop_.carried[i]);
-      evaluator_.changingCarries_.insert(loop_.node->output(i));
-      widened = true;
+      if (isAbsent(next[i]) || (!models_[i] && isSameLeaf(loop_.carried[i], next[i]))) continue;
+      if (!models_[i]) {
+        setModel(i, isAbsent(loop_.carried[i]) ? next[i] : loop_.carried[i]);
+        if (i < loop_.node->outputs().size()) evaluator_.changingCarries_.insert(loop_.node->output(i));
+        widened = true;
+      }
+      if (evaluator_.mayBound(loop_)) widened |= widenBounds(i, next[i]);
     }
     return widened;
   }
@@ -93,7 +105,29 @@ class Evaluator::Carries {
   bool distrustsStrides() const { return distrustsStrides_; }
 
  private:
+  /// A size that grows on the second trip too is taken to grow as much on each.
+  bool widenBounds(size_t slot, const IValue& next) {
+    std::optional<Extent> extent = Bounds::unite(*models_[slot], next);
+    const std::optional<Extent> old = holdsBounded(*models_[slot]) ? Bounds::extentOf(*models_[slot]) : std::nullopt;
+    if (!extent || extent == old) return false;
+    for (size_t dim = 0; old && dim < old->bounds.size(); ++dim) {
+      const int64_t step = extent->bounds[dim] - old->bounds[dim];
+      if (step == 0 || !old->varies[dim]) continue;
+      const auto [known, isNew] = growth_[slot].emplace(dim, step);
+      const auto trips = evaluator_.mostTrips(loop_);
+      if (!trips || step > known->second) {
+        throw Refusal(
+            "a tensor or list grows on each trip, and nothing bounds the trips; loop over `range(n)`, and `break`",
+            nullptr, Refusal::Cure::Unrolling);
+      }
+      extent->bounds[dim] = old->bounds[dim] + (isNew ? step * std::max<int64_t>(*trips - 1, 0) : 0);
+    }
+    models_[slot] = Bounds::modelFor(next, *extent);
+    return extent != old;
+  }
+
   void setModel(size_t slot, const IValue& value) {
+    if (isBoundedTensor(value)) return void(models_[slot] = Bounds::modelFor(value, *Bounds::extentOf(value)));
     models_[slot] = mapLeaves(value, [](const IValue& leaf) {
       const Variable* tensor = tensorIn(leaf);
       if (tensor != nullptr)
@@ -126,6 +160,7 @@ class Evaluator::Carries {
   Evaluator& evaluator_;
   const LoopState& loop_;
   std::vector<std::optional<IValue>> models_;  // For each value that changes: one with its type.
+  std::vector<std::map<size_t, int64_t>> growth_;  // By dimension: what a trip adds to the size, at most.
   bool distrustsStrides_ = false;
 };
 
@@ -177,10 +212,9 @@ std::optional<Stack> Evaluator::tryRolling(LoopState& loop, bool isEntered) {
   const size_t counters = counters_.size();
   std::optional<Stack> results;
   try {
-    Carries carries(*this, loop);
     bool hasExit = false;
-    while (!(results = roll(loop, carries, hasExit))) residue_.rollBackTo(before);
-    if (isEntered && !hasExit && remaining <= kShortLoopTrips &&
+    results = rollWithLists(loop, hasExit);
+    if (isEntered && !hasExit && remaining <= kShortLoopTrips && !mayBound(loop) &&
         weightOf(residue_.last()->blocks()[0]) * remaining <= kShortLoopWeight) {
       loop.triesRolling = false;
       results.reset();
@@ -196,7 +230,60 @@ std::optional<Stack> Evaluator::tryRolling(LoopState& loop, bool isEntered) {
   return results;
 }
 
-std::optional<Stack> Evaluator::roll(const LoopState& loop, Carries& carries, bool& hasExit) {
+bool Evaluator::mayBound(const LoopState& loop) const {
+  // Unrolled, a short loop that the data cannot end has no size that varies.
+  const bool isCounted = loop.trips.isInt() && loop.trips.toInt() - loop.index <= kMaxUnrolledTrips &&
+                         loop.condition.isBool() && isConstant(loop.node->blocks()[0]->outputs()[0]);
+  return bounds_ && !isCounted;
+}
+
+std::optional<int64_t> Evaluator::mostTrips(const LoopState& loop) const {
+  const Block* body = loop.node->blocks()[0];
+  const std::function<double(const Value*)> startOf = [&](const Value* counter) {
+    const Node* step = counter->node();
+    if (step == body->param_node() && counter->offset() > 0) return intervalOf(loop.carried[counter->offset() - 1]).low;
+    if (step->kind() == aten::add) return startOf(step->input(0));
+    double start = -HUGE_VAL;
+    for (const Value* choice : step->kind() == prim::If ? choicesOf(counter) : std::vector<Value*>())
+      start = std::max(start, startOf(choice));
+    return start;
+  };
+  // A counter is taken to gain at least 1 on each trip. If it does not, the bound fails its check.
+  const std::function<double(const Value*)> limitIn = [&](const Value* condition) -> double {
+    const Node* test = condition->node();
+    if (isAbsent(condition) || torch::jit::constant_as<bool>(condition) == false) return 0;
+    if (test->kind() == aten::__and__) return std::min(limitIn(test->input(0)), limitIn(test->input(1)));
+    if (test->kind() == prim::If) return std::max(limitIn(choicesOf(condition)[0]), limitIn(choicesOf(condition)[1]));
+    const bool isTest = (test->kind() == aten::lt || test->kind() == aten::le) && isPythonNumber(condition);
+    if (!isTest || !values_.contains(test->input(1))) return HUGE_VAL;
+    return intervalOf(values_.at(test->input(1))).high - startOf(test->input(0)) + (test->kind() == aten::le ? 1 : 0);
+  };
+  const double trips =
+      std::min(intervalOf(loop.trips).high - static_cast<double>(loop.index), limitIn(body->outputs()[0]));
+  return trips <= kMaxBoundedTrips ? std::optional(static_cast<int64_t>(std::ceil(trips))) : std::nullopt;
+}
+
+std::optional<Stack> Evaluator::rollWithLists(LoopState loop, bool& hasExit) {
+  while (true) {
+    const Node* before = residue_.last();
+    Carries carries(*this, loop);
+    Stack changed;
+    std::optional<Stack> results;
+    while (changed.empty() && !(results = roll(loop, carries, hasExit, changed))) residue_.rollBackTo(before);
+    for (const IValue& list : changed) {
+      loop.grownLists.push_back(list);
+      loop.carried.push_back(bounds_->asItems(list));
+    }
+    if (!results) continue;
+    for (const IValue& list : loop.grownLists | std::views::reverse) {
+      lists_.prepareChange(list);
+      Lists::assign(list, childrenOf(torch::jit::pop(*results)));
+    }
+    return results;
+  }
+}
+
+std::optional<Stack> Evaluator::roll(const LoopState& loop, Carries& carries, bool& hasExit, Stack& changedLists) {
   IValue remaining = loop.trips;
   if (loop.index > 0 && !remaining.isInt()) remaining = call(aten::sub, {remaining, loop.index});
   if (remaining.isInt() && remaining.toInt() != INT64_MAX) remaining = remaining.toInt() - loop.index;
@@ -215,19 +302,32 @@ std::optional<Stack> Evaluator::roll(const LoopState& loop, Carries& carries, bo
   const Stack current = carries.unflatten(body->inputs().slice(1));
   IValue counter = Residue::declare(body->inputs()[0], {.model = 0});
   if (loop.index > 0) counter = call(aten::add, {counter, loop.index});
-  Stack next = current;
+  unbox<Variable>(counter)->interval = {0, intervalOf(loop.trips).high - 1};
+  const auto firstList = current.end() - std::ssize(loop.grownLists);
+  Stack next(current.begin(), firstList);
   next.insert(next.begin(), counter);
   counters_.push_back(counter);
-  lists_.enter(true);
+  lists_.enter(/*isLoop=*/!mayBound(loop));
+  if (bounds_) bounds_->forgetSelections();
   try {
+    for (auto rows = firstList; const IValue& list : loop.grownLists) {
+      lists_.prepareChange(list);
+      Lists::assign(list, childrenOf(*rows++));
+    }
     next = evaluate(loop.node->blocks()[0], next);
     requireUsable(next[0]);
+    for (const IValue& list : loop.grownLists) next.push_back(withChildren(list, childrenOf(list)));
   } catch (const Raises&) {
     next = current;
     next.insert(next.begin(), loop.condition);
   }
-  lists_.leave();
+  for (const Lists::Change& change : lists_.leave()) {
+    const auto isThisList = [&](const IValue& list) { return list.isSameIdentity(change.list); };
+    if (std::ranges::none_of(loop.grownLists, isThisList)) changedLists.push_back(change.list);
+  }
   counters_.pop_back();
+  if (bounds_) bounds_->forgetSelections();
+  if (!changedLists.empty()) return std::nullopt;
 
   const IValue condition = next[0];
   next.erase(next.begin());

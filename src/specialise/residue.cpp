@@ -1,5 +1,6 @@
 #include "specialise/residue.h"
 
+#include "specialise/bounded/values.h"
 #include "support/absent.h"
 #include "support/location.h"
 #include "support/symbols.h"
@@ -24,6 +25,14 @@ IValue modelOf(const IValue& leaf) {
 const Variable* tensorIn(const IValue& leaf) {
   const Variable* variable = unbox<Variable>(leaf);
   return variable != nullptr && variable->model.isTensor() ? variable : nullptr;
+}
+
+const Variable* heldBy(const IValue& value) {
+  return isBoundedTensor(value) ? heldBy(value.toTupleRef().elements()[0]) : tensorIn(value);
+}
+
+bool isUnknownNumber(const IValue& leaf) {
+  return leaf.isCapsule() && isNumber(modelOf(leaf));
 }
 
 bool haveOneType(const IValue& a, const IValue& b) {
@@ -87,6 +96,7 @@ IValue Residue::declare(Value* value, Variable variable) {
 
 Value* Residue::valueOf(const IValue& value, TypePtr type) {
   if (const Refusal* refusal = unbox<Refusal>(value)) throw *refusal;
+  if (isBoundedTensor(value) || Items::inList(value)) throw Refusal("it cannot take a size that follows the data");
   if (isBoxed<Absent>(value)) return append(prim::Uninitialized, {}, 1)->output()->setType(type);
   if (type && type->kind() == c10::TypeKind::OptionalType && !value.isNone()) type = type->containedType(0);
   if (type && type->kind() == c10::TypeKind::NumberType &&

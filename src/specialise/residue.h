@@ -5,6 +5,7 @@
 #pragma once
 
 #include "passes/support/emitter.h"
+#include "specialise/bounded/estimates.h"
 #include "specialise/specialise.h"
 
 namespace cfopt {
@@ -20,12 +21,18 @@ struct Variable {
   IValue base;
   /// If it is a row that unbind gave: along which dimension of `base`, and which.
   std::optional<std::pair<int64_t, int64_t>> row;
+  /// Only while sizes are being bounded.
+  Interval interval;
+  std::optional<Linear> form;
 };
 
 /// The model of a Variable, or else the value itself.
 IValue modelOf(const IValue& leaf);
 /// Null unless the leaf is a tensor.
 const Variable* tensorIn(const IValue& leaf);
+/// The same, or the tensor that a Bounded is held in, or that a Window lies in.
+const Variable* heldBy(const IValue& value);
+bool isUnknownNumber(const IValue& leaf);
 /// Whether two tensors, or two numbers, have one type.
 bool haveOneType(const IValue& a, const IValue& b);
 /// Whether `tensor` surely has the strides of `standIn` in the original program.

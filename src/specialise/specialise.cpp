@@ -30,6 +30,7 @@ class Specialiser {
     } catch (const Raises&) {
       typed_.alwaysRaises = true;
     }
+    typed_.hasBounds = options_.boundsSizes;
     return std::move(typed_);
   }
 
@@ -66,16 +67,18 @@ class Specialiser {
       const Value* output = source_.outputs()[i];
       residue_.origin = output->node();
       try {
+        const IValue result = evaluator_.deliverable(outputs[i]);
         if (options_.reader == Reader::PyTorch) {
-          graph.registerOutput(residue_.valueOf(outputs[i], output->type()));
+          graph.registerOutput(residue_.valueOf(result, output->type()));
           continue;
         }
-        typed_.results.push_back(mapLeaves(outputs[i], [&](const IValue& leaf) {
+        typed_.results.push_back(mapLeaves(result, [&](const IValue& leaf) {
           if (!leaf.isCapsule() || isBoxed<Absent>(leaf)) return leaf;
           return box(ResultLeaf{graph.registerOutput(residue_.valueOf(leaf))});
         }));
       } catch (Refusal& refusal) {
         if (refusal.node == nullptr && output->node() != source_.param_node()) refusal.node = output->node();
+        refusal.followsBounds = options_.boundsSizes;
         throw;
       }
     }

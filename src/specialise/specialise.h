@@ -27,6 +27,10 @@ struct SpecialiseOptions {
   std::optional<c10::Device> device;
   /// Gradients will be taken of the graph, so it detaches the operands of whatever runs under no_grad.
   bool differentiates = false;
+  /// Holds each size that follows the data at its bound.
+  bool boundsSizes = false;
+  /// A result may then have such a size. In TypedGraph::results it is a Bounded, or a list of Items.
+  bool givesRagged = false;
 };
 
 /// A boxed leaf that stands for an output of the typed graph.
@@ -51,6 +55,7 @@ struct TypedGraph {
   /// result.
   std::vector<bool> isAlias;
   bool alwaysRaises = false;
+  bool hasBounds = false;
   /// Each tells whether the backward of a custom autograd.Function is still what the graph holds for it.
   std::vector<std::function<bool()>> backwardChecks;
 
@@ -81,6 +86,23 @@ auto unrollingIfNeeded(const Attempt& attempt) {
       return attempt(true);
     } catch (const Refusal&) {
       throw refusal;  // It speaks of the program as it was written.
+    }
+  }
+}
+
+/// The same for `attempt(options, unrollsEagerly)`, and then again with bounds, if those may cure the refusal.
+template <class Options, class Attempt>
+auto boundingIfNeeded(Options options, bool mayBound, const Attempt& attempt) {
+  const auto run = [&] { return unrollingIfNeeded([&](bool unrolls) { return attempt(options, unrolls); }); };
+  try {
+    return run();
+  } catch (const Refusal& refusal) {
+    if (!mayBound || refusal.cure == Refusal::Cure::None) throw;
+    options.boundsSizes = true;
+    try {
+      return run();
+    } catch (const Refusal& withBounds) {
+      throw withBounds.followsBounds ? withBounds : refusal;
     }
   }
 }

@@ -89,16 +89,18 @@ class Unpacker {
 
 }  // namespace
 
-GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers, bool isLowered) {
+TypedBody typedBody(const Program& program, Stack arguments, BodyOptions wanted) {
+  const auto [takesAnyNumbers, isLowered, boundsSizes, givesRagged] = wanted;
   SpecialiseOptions options{
-      .reader = Reader::PyTorch, .isSingle = true, .maxUnrolledTrips = kMaxTripsForPyTorch, .device = at::kCPU};
+      .reader = Reader::PyTorch, .isSingle = true, .maxUnrolledTrips = kMaxTripsForPyTorch, .device = at::kCPU, .givesRagged = givesRagged};
   for (const IValue& leaf : Signature(arguments).leaves)
     options.variableNumbers.push_back(takesAnyNumbers && (leaf.isInt() || leaf.isDouble() || leaf.isBool()));
   program.appendState(arguments);
   options.variableNumbers.resize(Signature(arguments).leaves.size());
   if (!isLowered) settleDraws(program.graph());
-  const TypedGraph typed = unrollingIfNeeded(
-      [&](bool unrollsEagerly) { return specialise(*program.graph(), arguments, options, unrollsEagerly); });
+  const TypedGraph typed = boundingIfNeeded(options, boundsSizes, [&](const auto& tried, bool unrollsEagerly) {
+    return specialise(*program.graph(), arguments, tried, unrollsEagerly);
+  });
   typed.requireSomeResult();
 
   const auto tensor = std::ranges::find_if(typed.graph->inputs(), isTensor);
@@ -127,7 +129,7 @@ GraphPtr typedBody(const Program& program, Stack arguments, bool takesAnyNumbers
   // Unrolling and folding leave draws that nothing needs, which the original makes all the same.
   for (Node* draw : allNodes(body->block()) | std::views::filter(drawsTensor))
     Emitter::after(draw).helper("keep", {draw->outputs()[0]});
-  return body;
+  return {body, typed.hasBounds};
 }
 
 }  // namespace cfopt

@@ -83,6 +83,11 @@ void addTerms(std::map<const Value*, int64_t>& sum, const Value* number, int64_t
 
 }  // namespace
 
+Symbol pureFormOf(Symbol inPlace) {
+  const std::string name(pureName(inPlace));
+  return inPlace == aten::copy_ ? aten::fill : Symbol::aten(name.starts_with("__i") ? "__" + name.substr(3) : name);
+}
+
 IValue Evaluator::applyView(Node* node, const Stack& inputs, const at::Tensor& model) {
   const Variable& self = *tensorIn(inputs[0]);
   const at::Tensor& source = self.model.toTensor();
@@ -177,9 +182,7 @@ void Evaluator::applyWrite(Node* node, const Stack& inputs) {
   if (node->kind() == aten::copy_ && tensorIn(inputs[1]) != nullptr) return;
 
   const Symbol inPlace = node->kind();
-  const std::string name(pureName(node));
-  const Symbol pure =
-      inPlace == aten::copy_ ? aten::fill : Symbol::aten(name.starts_with("__i") ? "__" + name.substr(3) : name);
+  const Symbol pure = pureFormOf(inPlace);
   Node* computing = residue_.append(pure, node->inputs(), 1);
   node->destroy();
   const IValue elements = apply(computing, inputs)[0];

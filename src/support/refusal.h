@@ -6,7 +6,7 @@ namespace cfopt {
 
 /// A stage cannot do this faithfully, and has done nothing that the caller could see.
 struct Refusal : std::runtime_error {
-  enum class Cure : uint8_t { None, Unrolling };
+  enum class Cure : uint8_t { None, Unrolling, Bounds };
 
   explicit Refusal(const std::string& reason, const Node* node = nullptr, Cure cure = Cure::None)
       : std::runtime_error(reason), node(node), cure(cure) {}
@@ -17,6 +17,7 @@ struct Refusal : std::runtime_error {
   const Node* node;  // Filled in on the way out of the node.
   Cure cure;
   bool isRagged = false;  // The paths through the node give values of different types.
+  bool followsBounds = false;  // Some size had been held at its bound by then.
 };
 
 inline Refusal raggedRefusal(const std::string& reason, const Node* node) {

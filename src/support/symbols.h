@@ -23,6 +23,8 @@ inline const c10::Symbol custom_backward = c10::Symbol::fromQualString("cf::cust
 inline const c10::Symbol watch = c10::Symbol::fromQualString("cf::watch");
 inline const c10::Symbol gradient = c10::Symbol::fromQualString("cf::gradient");
 
+/// On a `raise` that a sample may reach although the original program has no error.
+inline const c10::Symbol assumed = c10::Symbol::attr("cfopt_assumed");
 /// On an If or Loop that is being lowered: its conditions are aten::Bool of 0-d bool tensors.
 inline const c10::Symbol lowered = c10::Symbol::attr("cfopt_lowered");
 /// On a lowered If or Loop that becomes a cf:: operator rather than a select.

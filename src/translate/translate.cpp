@@ -83,7 +83,8 @@ void translateForwards(Translation& result, const TypedGraph& typed, const std::
 
 Translation translate(const Graph& graph, c10::ArrayRef<IValue> arguments, Settings settings) {
   settings.maxElements = limitsFor(settings.size, deviceOf(Signature(arguments), settings)).elements;
-  return unrollingIfNeeded([&](bool unrollsEagerly) {
+  settings.givesRagged = !settings.standsAlone;
+  const auto attempt = [&](const Settings& settings, bool unrollsEagerly) {
     Translation result{.typed = specialise(graph, arguments, settings, unrollsEagerly)};
     TypedGraph forwards = result.typed;
     if (settings.differentiates) forwards.graph = forwards.graph->copy();
@@ -93,10 +94,12 @@ Translation translate(const Graph& graph, c10::ArrayRef<IValue> arguments, Setti
       translateForwards(result, forwards, flagged, Signature(arguments), settings);
     } catch (Refusal& refusal) {
       refusal.node = result.typed.originOf(refusal.node);
+      refusal.followsBounds = settings.boundsSizes;
       throw;
     }
     return result;
-  });
+  };
+  return boundingIfNeeded(settings, !settings.isStep, attempt);
 }
 
 }  // namespace cfopt::translate

@@ -156,6 +156,7 @@ Stack Translator::translateIf(const Node* node, Expr condition) {
     const auto isPartOfIt = [&](const Node* inner) { return inner == raise || inner->kind() == prim::Constant; };
     if (raise == nullptr || !std::all_of(blocks[side]->nodes().begin(), blocks[side]->nodes().end(), isPartOfIt))
       continue;
+    if (raise->hasAttribute(cf::assumed)) code_.noteAssumption();
     code_.require(side == 0 ? !condition : condition, statementOf(raise));
     return translate(blocks[1 - side], {});
   }

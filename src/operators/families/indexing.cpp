@@ -75,7 +75,8 @@ void emitMaskedPut(Call& call) {
   const auto indices = call.raw("indices").toListRef();
   const at::Tensor& values = call.raw("values").toTensor();
   if (std::ranges::count_if(indices, &IValue::isTensor) != 1 || values.numel() != 1 || call.flag("accumulate")) {
-    throw Refusal("the number of elements that it writes depends on the data; use torch.where");
+    throw Refusal("the number of elements that it writes depends on the data; use torch.where", nullptr,
+                  Refusal::Cure::Bounds);
   }
   const View out = call.updatedSelf();
   const View mask = maskAmong(call.code(), indices, out.rank());

@@ -34,6 +34,11 @@ Randomness randomnessFrom(const std::string& name) {
   throw Error("randomness is '" + name + "'; choose 'error', 'different' or 'same'");
 }
 
+at::Tensor makeJagged(const at::Tensor& values, const at::Tensor& offsets, int64_t dim) {
+  const py::gil_scoped_acquire python;
+  return py::module_::import("cfopt._trees").attr("jagged")(values, offsets, dim).cast<at::Tensor>();
+}
+
 template <typename Options, typename Make>
 Compiled makeFromScript(const py::object& script, const Options& options, Make make) {
   if (const auto module = torch::jit::as_module(script)) return make(*module, options);
@@ -106,11 +111,11 @@ void bindCompiled(py::module_& module) {
   module.def(
       "vmap",
       [](const py::object& script, const std::string& method, bool fullkernel, bool fastmath, const py::object& inDims,
-         const py::object& outDims, const std::string& randomness) {
+         const py::object& outDims, const std::string& randomness, bool isRagged) {
         const VmapOptions options{{method, fullkernel, fastmath, hasPendingSignal},
                                   batchDimsFrom(inDims, "in_dims"),
                                   batchDimsFrom(outDims, "out_dims"),
-                                  randomnessFrom(randomness)};
+                                  randomnessFrom(randomness), isRagged ? makeJagged : nullptr};
         return makeFromScript(script, options, [](auto& model, const auto& given) { return vmap(model, given); });
       },
       py::keep_alive<0, 1>());

@@ -2,6 +2,7 @@
 #include <torch/csrc/jit/python/module_python.h>
 #include <torch/csrc/jit/python/pybind_utils.h>
 
+#include "archive/arguments.h"
 #include "archive/exported/program.h"
 #include "archive/methods.h"
 #include "cfopt/archive.h"
@@ -33,6 +34,8 @@ struct Callee {
       : module(torch::jit::as_module(script)),
         function(module ? findMethod(*module, method).function() : *script.cast<StrongFunctionPtr>().function_) {}
 
+  Callee(const Module& module, const std::string& method) : module(module), function(findMethod(module, method).function()) {}
+
   /// With the defaults, and without `self`. Keyword-only arguments follow the others.
   std::optional<Stack> convert(const std::optional<py::tuple>& arguments) const {
     if (!arguments) return std::nullopt;
@@ -50,15 +53,27 @@ struct Callee {
   torch::jit::Function& function;
 };
 
-GraphPtr functionalGraphOf(const py::object& script, const std::string& method,
-                           const std::optional<py::tuple>& arguments) {
-  const Callee callee(script, method);
-  const LoweredGraph lowered = functionalGraphFor(callee.function, callee.module, callee.convert(arguments));
+GraphPtr exportable(const LoweredGraph& lowered) {
   if (lowered.remarks.empty()) return lowered.graph;
   std::string message = "the model cannot be exported:";
   for (const Remark& remark : lowered.remarks) message += "\n" + remark.str();
   py::set_error(py::module_::import("cfopt._errors").attr("Refused"), message.c_str());
   throw py::error_already_set();
+}
+
+GraphPtr functionalGraphOf(const py::object& script, const std::string& method,
+                           const std::optional<py::tuple>& arguments) {
+  const Callee callee(script, method);
+  return exportable(functionalGraphFor(callee.function, callee.module, callee.convert(arguments)));
+}
+
+GraphPtr boundedGraphOf(const py::object& script, const std::string& method, const py::tuple& arguments) {
+  const Callee callee(script, method);
+  return exportable(boundedGraphFor(callee.function, callee.module, *callee.convert(arguments)));
+}
+
+void setExampleOf(Module& module, const py::tuple& arguments) {
+  setExample(module, *Callee(module, "forward").convert(arguments));
 }
 
 }  // namespace
@@ -101,6 +116,8 @@ void bindLowering(py::module_& module) {
   module.def("original_graph", [](const torch::jit::Method& method) { return originalGraph(method.function()); });
   module.def("functional_graph", functionalGraphOf, py::arg("script"), py::arg("method") = "",
              py::arg("arguments") = py::none());
+  module.def("bounded_graph", boundedGraphOf);
+  module.def("set_example", setExampleOf);
 }
 
 }  // namespace cfopt::python

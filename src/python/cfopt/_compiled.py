@@ -17,6 +17,8 @@ class Compiled:
     """What `vmap` and `compile` give. Call it as you would the model."""
 
     def __init__(self, model: Any, method: str, options: tuple[Any, ...], batching: tuple[Any, ...] | None) -> None:
+        if batching is not None and len(batching) == 3:  # As it was pickled before there was `ragged`.
+            batching = (*batching, False)
         self._method, self._options, self._batching = method, options, batching
         self._defaults: list[tuple[int, str, Any]] = []  # Those that the script has lost, with their positions.
         self._model = model if is_plain(model) else resolve(model)
@@ -69,6 +71,7 @@ def vmap(
     fullkernel: bool = False,
     *,
     randomness: str = "error",
+    ragged: bool = False,
     fastmath: bool = False,
     method: str = "forward",
 ) -> Compiled:
@@ -83,10 +86,11 @@ def vmap(
         out_dims: as for torch.vmap.
         fullkernel: raise, naming the operator and line, rather than run any part outside generated code.
         randomness: "error", "different" or "same", as for torch.vmap.
+        ragged: give a result with one size that follows the data as a jagged nested tensor.
         fastmath: let kernels fuse and reassociate arithmetic, so that a close comparison may fall the other way.
         method: which method of a module to run.
     """
-    return Compiled(model, method, (fullkernel, fastmath), (in_dims, out_dims, randomness))
+    return Compiled(model, method, (fullkernel, fastmath), (in_dims, out_dims, randomness, ragged))
 
 
 def compile(model: Any, fullkernel: bool = False, *, fastmath: bool = False, method: str = "forward") -> Compiled:

@@ -9,6 +9,10 @@ class Refused(Error):
     """The program is valid, but cannot be transformed without changing what it computes."""
 
 
+class Unsettled(Refused):
+    """The call changes the form of the model's state, which one stored graph cannot hold."""
+
+
 class LoweringWarning(UserWarning):
     """Part of a program stays as it was, since it cannot be lowered faithfully."""
 

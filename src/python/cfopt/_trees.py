@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
+
 from ._errors import Error
 
 
@@ -47,3 +49,8 @@ def check_dims(dims: Any, option: str) -> None:
         check_dims(each, option)
     if not isinstance(dims, tuple | list) and dims is not None and type(dims) is not int:
         raise Error(f"{option} holds {dims!r}; give an int, None, or a tuple of those")
+
+
+def jagged(values: torch.Tensor, offsets: torch.Tensor, dim: int) -> torch.Tensor:
+    """A batch of tensors that lie end to end along `dim`."""
+    return torch.nested.nested_tensor_from_jagged(values, offsets, jagged_dim=dim + 1)

@@ -44,6 +44,7 @@ class Request:
     samples: list[Sample] = field(default_factory=list)
     dynamic_dims: dict[int, set[int]] | None = None  # By the id of each tensor argument, if the graph is to be stored.
     is_exported: bool = False
+    is_ragged: bool = False
 
     def target(self) -> Any:
         return self.model if self.method == "forward" else getattr(self.model, self.method)
@@ -188,6 +189,7 @@ def _begin(request: Request, hints: Hints, fixed: dict[Any, Any]) -> None:
         "caller records": records,
         "may record": records or now.is_stored or hints.records,
         "is exported": request.is_exported,
+        "is ragged": request.is_ragged,
     }
     now.scratch["assumes no gradients"] = False
     heap.MODES.write(fixed["modes"] | {"grad mode": records or now.is_stored})

@@ -70,7 +70,7 @@ class Batch:
                     with torch.set_grad_enabled(own.grad_fn is None or own.grad_fn.name() != "CloneBackward0"):
                         tensor.select(dim, position).copy_(own)
 
-    def one_by_one(self, call: Callable[[int], Any], randomness: str) -> Any:
+    def one_by_one(self, call: Callable[[int], Any], randomness: str, is_ragged: bool) -> Any:
         if self.size == 0:
             raise Error("the batch is empty, so the shape of the result cannot be told: the program changes state")
         start, rows = torch.get_rng_state(), []
@@ -84,7 +84,7 @@ class Batch:
             rows.append(_trees.map_with_dims(_as_own_tensor, result, None, ""))
             if randomness == "error" and not torch.get_rng_state().equal(start):
                 raise Error('the program draws random numbers under vmap; pass randomness="different" or "same"')
-        return _stacked(rows)
+        return _stacked(rows, is_ragged)
 
 
 def _map_batched(change: Callable[..., Any], tree: Any, dims: Any) -> Any:
@@ -126,20 +126,31 @@ def _form(value: Any) -> str:
     )
 
 
-def _stacked(rows: list[Any]) -> Any:
+def _differing_dims(rows: list[Any]) -> list[int]:
+    if not all(map(torch.is_tensor, rows)) or len({(row.dim(), row.dtype) for row in rows}) > 1:
+        return []
+    return [dim for dim in range(rows[0].dim()) if len({row.size(dim) for row in rows}) > 1]
+
+
+def _stacked(rows: list[Any], is_ragged: bool) -> Any:
+    if is_ragged and len(dims := _differing_dims(rows)) == 1:
+        offsets = torch.tensor([0, *(row.size(dims[0]) for row in rows)], device=rows[0].device).cumsum(0)
+        return _trees.jagged(torch.cat(rows, dims[0]), offsets, dims[0])
     for sample, row in enumerate(rows):
         if _form(row) != _form(rows[0]):
             raise results.cannot_stack(_form(rows[0]), sample, _form(row))
     if _trees.children_of(rows[0]) is None:
         return torch.stack(rows) if isinstance(rows[0], torch.Tensor) else rows[0]
     columns = zip(*(_trees.children_of(row) or () for row in rows), strict=True)
-    return _trees.with_children(rows[0], [_stacked(list(column)) for column in columns])
+    return _trees.with_children(rows[0], [_stacked(list(column), is_ragged) for column in columns])
 
 
 def placed(result: Any, out_dims: Any) -> Any:
     def move(value: Any, dim: int | None) -> Any:
         if not isinstance(value, torch.Tensor):
             return value
+        if value.is_nested and dim != 0:
+            raise Error("out_dims must be 0 for a ragged result")
         if dim is None or not -value.dim() <= dim < value.dim():
             limits = f"between {-value.dim()} and {value.dim() - 1}"
             raise Error(f"out_dims must be {limits} for a result of shape {list(value.shape[1:])}")

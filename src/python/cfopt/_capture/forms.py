@@ -398,7 +398,9 @@ def generalised(form: Form, rules: Rules, is_passing: Callable[[Any], bool]) -> 
             variant = _general(variant, rules) or (variant if lasts else Gone(Lost(reason)))
         if isinstance(variant, Record):
             variant = Record(variant.kind, [generalised(part, rules.deeper(), is_passing) for part in variant.parts])
-        elif isinstance(variant, Copy):
+        elif rules.is_loose:
+            variant = _loosened(variant)
+        if isinstance(variant, Copy):
             contents = generalised(variant.contents, rules.deeper(), is_passing)
             variant = Copy(variant.kind, contents, variant.sources, variant.keys)
         result = join(result, [variant], rules)
@@ -418,6 +420,16 @@ def join(first: Form, second: Form, rules: Rules) -> Form:
     if len(joined) > MAX_OPTIONS and not rules.is_loose and any(_is_tensor(each) for each in joined):
         return join([], [_loosened(each) for each in joined], dataclasses.replace(rules, is_loose=True))
     return joined
+
+
+def loosened(choice: Choice) -> Any:
+    """Tensors that differ in their sizes alone, as one whose sizes follow the data."""
+    state, rules = now.heap.freeze(), Rules(is_loose=True, origins=choice.tag.origins)
+    form = join([], describe(choice, state), rules)
+    if len(form) > 1:
+        return choice
+    leaves = iter(flatten(form, choice, state, rules))
+    return build(form, lambda _: next(leaves), rules)  # type: ignore[arg-type,return-value]
 
 
 def _is_tensor(variant: Variant) -> bool:

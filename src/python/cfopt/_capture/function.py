@@ -79,13 +79,14 @@ class CapturedFunction:
         )
         batch = self._batch(args)
         with batch.on_copies() if writes_copies else contextlib.nullcontext(batch.sample) as sample:
-            return batch.one_by_one(lambda position: single.call(sample(position), kwargs), self._batching[2])
+            return batch.one_by_one(lambda position: single.call(sample(position), kwargs), *self._batching[2:])
 
     def _capture(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, tuple[Any, ...]]:
         self._learn_from_misfits(args, kwargs)
         request = dataclasses.replace(self._request, args=args, kwargs=kwargs)
         if self._batching is not None:
             request.args, request.samples = self._batch(args).stand_ins()
+            request.is_ragged = self._batching[3]
         for _ in range(2):  # The first may see something being loaded on demand.
             program = attempts.capture(
                 request, Hints(set(self._variables)), lambda result: Program(result, self._compile)
@@ -118,6 +119,6 @@ class CapturedFunction:
             if self._batching is None:
                 native = _native.compile(function, "forward", *self._options)
             else:
-                native = _native.vmap(function, "forward", *self._options, dims, 0, self._batching[2])
+                native = _native.vmap(function, "forward", *self._options, dims, 0, *self._batching[2:])
             self._natives[fingerprint] = native
         return native

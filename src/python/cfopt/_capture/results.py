@@ -270,7 +270,9 @@ def as_one_kind(choice: Choice) -> Any:
     numbers = [each for each in options if is_number(each)]
     others = [each for each in options if not is_number(each)]
     if not numbers and all(isinstance(each, torch.Tensor) for each in others):
-        return paths.split(choice, lambda each: each)  # They were kept apart for autograd.
+        single = paths.split(choice, lambda each: each)  # They may have been kept apart for autograd.
+        may_vary = now.is_stored or now.scratch["is ragged"] or not all(map(tensors.is_sized, others))
+        return forms.loosened(single) if may_vary and type(single) is Choice else single
     if not numbers or not all(isinstance(each, torch.Tensor) and each.dim() == 0 for each in others):
         return choice
     kind = arithmetic.widest(*map(kind_of, numbers))
@@ -307,5 +309,6 @@ def _one_tag(tag: Any, kinds: list[str]) -> int:
 def cannot_stack(first: str, sample: int, other: str) -> Error:
     return Error(
         f"the results cannot be stacked: sample 0 gives {first}, but sample {sample} gives {other}; "
-        "give every sample the same shape, dtype and length"
+        "give every sample the same shape, dtype and length. "
+        "With ragged=True, a tensor may differ in the size of one dimension"
     )

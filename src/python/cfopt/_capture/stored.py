@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from .. import _native, _trees
-from .._errors import Error, Refused
-from .._script import resolve
+from .._errors import Error, Refused, Unsettled
+from .._script import resolve, script_arguments
 from . import attempts, emission, messages, results, signatures, stored_state
 from .session import Hints, now
 from .symbols import ABSENT
@@ -24,7 +24,6 @@ class Stored:
         packer.stacks = True
         if request.is_exported:
             self._build = packer.pack(None if result is ABSENT else result)
-            output = signatures.as_tuple(packer.outputs, packer.types)
         elif result is ABSENT:
             reasons = "; ".join(
                 dict.fromkeys(
@@ -38,11 +37,16 @@ class Stored:
         state = stored_state.State(owner)
         if result is not ABSENT:
             state.store_changes()
+        self._handed_on = list(state.handed_on)
+        if request.is_exported:
+            kinds = ["Tensor"] * len(state.handed_on)
+            output = signatures.as_tuple([*packer.outputs, *state.handed_on.values()], [*packer.types, *kinds])
         attempts.raise_at_exits()
 
         body, now.top.nodes = now.top.nodes, []
         parameters = signatures.Parameters(request)
         sources = parameters.sources | state.load(parameters.sources)
+        self.names = state.names
         now.top.nodes += body
         now.top.outputs = [output]
         if not request.is_exported:
@@ -51,13 +55,18 @@ class Stored:
         self.assumes_no_gradients: bool = now.scratch["assumes no gradients"]
         self.fingerprint: Hashable = live.fingerprint()
         _native.add_forward(state.root, emission.to_torchscript(live, [state.receiver, *parameters.values]))
+        if not request.is_exported and not any((request.dynamic_dims or {}).values()):
+            _native.set_example(state.root, script_arguments(request.args))
         self.module: torch.jit.ScriptModule = torch.jit._recursive.wrap_cpp_module(state.root)
 
     def rebuild(self, outputs: Sequence[Any]) -> Any:
         return self._build(results.Run(outputs, ()))
 
+    def handed_on(self, outputs: Sequence[Any]) -> dict[str, torch.Tensor]:
+        return dict(zip(reversed(self._handed_on), reversed(outputs), strict=False))
 
-def store(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, is_exported: bool) -> Stored:
+
+def store(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, is_exported: bool, hands_on_state: bool = False) -> Stored:
     if not isinstance(args, tuple | list):
         raise Error(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
     if method != "forward" and not callable(getattr(model, method, None)):
@@ -67,12 +76,15 @@ def store(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, is_
     )
     request = attempts.Request(model, method, tuple(args), is_exported=is_exported)
     signatures.require_fit(request)
-    owner = stored_state.Owner(model)
+    owner = stored_state.Owner(model, hands_on_state)
 
     def with_sizes(sizes: signatures.DynamicSizes) -> Stored:
         request.dynamic_dims = sizes.dims
         hints = Hints(set(sizes.numbers if is_exported else sizes.all_numbers))
-        return attempts.capture(request, hints, lambda result: Stored(result, request, owner))
+        try:
+            return attempts.capture(request, hints, lambda result: Stored(result, request, owner))
+        except Refused as refusal:
+            raise Unsettled(str(refusal)) if is_exported and owner.is_unsettled else refusal from None
 
     wanted, least = (signatures.DynamicSizes(request, dynamic_shapes, takes_auto) for takes_auto in (True, False))
     try:

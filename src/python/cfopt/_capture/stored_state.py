@@ -24,7 +24,9 @@ def _readable(name: str) -> str:
 class Owner:
     """The model's Module, if it has one, before the capture writes to it."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, hands_on_state: bool) -> None:
+        self.hands_on_state = hands_on_state  # What the call assigns becomes a result of the graph.
+        self.is_unsettled = False  # The call was refused since it changes the form of the state.
         module = found if isinstance(found := getattr(model, "__self__", model), nn.Module) else nn.Module()
         self.name = re.sub(r"\W", "", getattr(model, "__name__", type(model).__name__), flags=re.ASCII) or "Captured"
         self.training = module.training
@@ -36,6 +38,9 @@ class State:
     """It has the parameters and buffers of `owner` under their own names."""
 
     def __init__(self, owner: Owner) -> None:
+        self._owner = owner
+        self.handed_on: dict[str, Value] = {}
+        self.names: dict[int, str] = {}  # By id: the name in the source of each tensor that the graph reads.
         self.root = _native.new_module(owner.name)
         self.root.setattr("training", owner.training)
         self.receiver = Value(self.root._type(), now.top, "self")
@@ -63,7 +68,10 @@ class State:
     def _path_of(self, register: int) -> str:
         value, name = now.inputs.values[register], now.inputs.name(register)
         key = id(value) if isinstance(value, torch.Tensor) else name
+        self.names[id(value)] = _readable(name)
         if key not in self._paths:
+            if _is_number_in_buffer(value):
+                value = torch.tensor(value, dtype=torch.int64 if type(value) is int else torch.float64)
             parent, _, last = _readable(name).rpartition(".")
             if parent not in self._modules:
                 parent, last = "", _readable(name)
@@ -89,11 +97,14 @@ class State:
             graph.require(
                 is_same, "it was captured in the other training mode. Call train() or eval() first, and capture again"
             )
-        return {
-            value: _attribute(*self._owner_of(self._path_of(register)), value.type)
-            for value, register in now.inputs.registers.items()
-            if value not in arguments
-        }
+        registers = now.inputs.registers.items()
+        return {value: self._read(register, value.type) for value, register in registers if value not in arguments}
+
+    def _read(self, register: int, kind: Any) -> Value:
+        place = self._owner_of(self._path_of(register))
+        if not _is_number_in_buffer(now.inputs.values[register]):
+            return _attribute(*place, kind)
+        return graph.emit("aten::Int" if kind == "int" else "aten::Float", kind, _attribute(*place, "Tensor"))
 
     def store_changes(self) -> None:
         if now.scratch.get("changes state"):
@@ -120,7 +131,9 @@ class State:
         new = results.as_one_kind(new) if type(new) is Choice else new
         if are_identical(old, new):
             return
-        if (
+        if self._owner.hands_on_state:
+            self._hand_on(name, old, new)
+        elif (
             isinstance(old, tuple | list)
             and isinstance(new, tuple | list)
             and heap.varying_contents(new) is None
@@ -130,25 +143,41 @@ class State:
                 self._store(f"{name}[{i}]", *pair)
         elif isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
             self._store_tensor(name, old, new)
-        elif (
-            type(old) in (int, float)
-            and is_number(new)
-            and kind_of(new) is type(old)
-            and not now.scratch["is exported"]
-        ):
-            registers = [each for each in now.inputs.registers.values() if now.inputs.name(each) == name]
-            if not registers and name not in now.hints.variables:
-                now.hints.variables.add(name)
-                raise Restart
-            self._assign(self._path_of(registers[0]) if registers else _cannot_hold(name, old, new), operand(new))
+        elif type(old) in (int, float) and _can_hold_number(old, new):
+            self._store_number(name, old, new)
         else:
-            _cannot_hold(name, old, new)
+            self._cannot_hold(name, old, new)
+
+    def _hand_on(self, name: str, old: Any, new: Any) -> None:
+        contents = heap.contents_of(new) if isinstance(new, list | dict) else new
+        if not as_written(name).startswith("self.") or isinstance(contents, Symbolic):
+            self._cannot_hold(name, old, new)
+        if isinstance(new, torch.Tensor):
+            if not tensors.is_made_here(new):
+                self._cannot_hold(name, old, new)
+            self.handed_on[_readable(name)] = tensors.entry_of(new).value
+        elif isinstance(new, tuple | list | dict):
+            for key, each in contents.items() if isinstance(new, dict) else enumerate(contents):
+                self._store(f"{name}[{key!r}]", ABSENT, each)
+
+    def _store_number(self, name: str, old: Any, new: Any) -> None:
+        registers = [each for each in now.inputs.registers.values() if now.inputs.name(each) == name]
+        if not registers and name not in now.hints.variables:
+            now.hints.variables.add(name)
+            raise Restart
+        path = self._path_of(registers[0]) if registers else self._cannot_hold(name, old, new)
+        if isinstance(new, torch.Tensor):
+            self._assign(path, tensors.entry_of(new).value)
+        elif now.scratch["is exported"]:
+            self._assign(path, graph.emit("prim::NumToTensor", "Tensor", operand(new)))
+        else:
+            self._assign(path, operand(new))
 
     def _store_tensor(self, name: str, old: torch.Tensor, new: torch.Tensor) -> None:
         if old.dtype != new.dtype or not (
             now.scratch["is exported"] or (tensors.is_sized(new) and old.shape == new.shape)
         ):
-            _cannot_hold(name, old, new)
+            self._cannot_hold(name, old, new)
         path = self._path_of(now.inputs.registers[tensors.entry_of(old).value])
         if self._holders[id(old)] > 1 or now.inputs.has_two_paths(old) or id(old) in now.tensors.dynamic_dims:
             refuse(
@@ -160,6 +189,27 @@ class State:
     def _assign(self, path: str, value: graph.Operand) -> None:
         owner, name = self._owner_of(path)
         graph.effect("prim::SetAttr", owner, value).attribute = name
+
+    def _cannot_hold(self, name: str, old: Any, new: Any) -> NoReturn:
+        self._owner.is_unsettled = True
+        refuse(
+            f"the call changes '{_readable(name)}' from {_described(old)} to {_described(new)}, and the state of a saved "
+            "or exported program is tensors of fixed shape",
+            "Keep it in a buffer, or export once it has settled",
+        )
+
+
+def _is_number_in_buffer(value: Any) -> bool:
+    return bool(now.scratch["is exported"]) and type(value) in (int, float)
+
+
+def _can_hold_number(old: float, new: Any) -> bool:
+    """For export, a number that capture knows is left to settle, so that it can still be a size."""
+    if not now.scratch["is exported"]:
+        return is_number(new) and kind_of(new) is type(old)
+    if isinstance(new, torch.Tensor):
+        return type(old) is int and new.dtype == torch.int64 and new.dim() == 0
+    return type(new) is Number and kind_of(new) is type(old)
 
 
 def _attribute(owner: Value, name: str, kind: Any) -> Value:
@@ -173,16 +223,10 @@ def _described(value: Any) -> str:
         return f"{value.dtype}[{', '.join(map(str, value.shape))}]"
     if isinstance(value, Number | Choice):
         return "a dynamic number" if type(value) is Number else "one of several kinds"
+    if value is ABSENT:
+        return "nothing"
     return (
         f"a {type(value).__name__}"
         if _trees.children_of(value) is not None or isinstance(value, Symbolic)
         else repr(value)
-    )
-
-
-def _cannot_hold(name: str, old: Any, new: Any) -> NoReturn:
-    refuse(
-        f"the call changes '{_readable(name)}' from {_described(old)} to {_described(new)}, and the state of a saved "
-        "or exported program is tensors of fixed shape",
-        "Keep it in a buffer, or export once it has settled",
     )

@@ -39,7 +39,7 @@ def _follows_sizes(value: Any) -> bool:
 def branch(interpreter: Interpreter, node: Any, condition: Any) -> list[Any]:
     if _known(condition) is None:
         try:
-            recorder = _Branch(interpreter, node)
+            recorder = _Branch(interpreter, node, sizes_may_differ=not _follows_sizes(condition))
         except (Refusal, Error):
             if not _follows_sizes(condition):
                 raise
@@ -51,7 +51,7 @@ def branch(interpreter: Interpreter, node: Any, condition: Any) -> list[Any]:
 
 
 class _Branch:
-    def __init__(self, interpreter: Interpreter, node: Any) -> None:
+    def __init__(self, interpreter: Interpreter, node: Any, sizes_may_differ: bool) -> None:
         self.interpreter, self.blocks, self.subgraph = interpreter, list(node.blocks()), Subgraph(interpreter, node)
         self.raised, layouts, sides = [], [], []
         for block in self.blocks:
@@ -62,7 +62,7 @@ class _Branch:
                 if self.subgraph.appended(visit):
                     raise Refusal("a list grows under a dynamic condition. Write into a tensor of fixed size")
             self.raised.append(visit.raised)
-        self.layout = merge(*layouts)
+        self.layout = merge(layouts[0], layouts[1], sizes_may_differ)
         self.aliased: list[Any] = []
         for results, visit in sides:
             self.aliased += self.subgraph.aliased_by(copied_by(self.layout, results), visit)
@@ -86,7 +86,7 @@ class _Branch:
             return function
 
         if self.interpreter.is_rehearsal:
-            results = [slot.zeros() for slot in slots] + _rehearsed_effects(subgraph)
+            results = [slot.rehearsed() for slot in slots] + _rehearsed_effects(subgraph)
         elif slots or subgraph.written or subgraph.must_run:
             operands = (*(slot.zeros() for slot in unset), *subgraph.operands())
             results = torch.ops.higher_order.cond(as_tensor(condition), *map(side, self.blocks), operands)
@@ -172,6 +172,8 @@ class _Loop:
             if any(storage_of(each) in visit.interpreter.effects.written for each in tensors):
                 raise Refusal("a variable is both written in place and assigned in a dynamic loop. Do only one")
             self.layout = merge(self.layout, subgraph.layout_of(tuple(results), visit))
+            if any(size is None for slot in slots_of(self.layout) for size in slot.shape):
+                raise Refusal("a dynamic loop carries a tensor whose size follows the data. Keep it at one size")
             subgraph.note_containers(tuple(results), visit)
             grown = subgraph.appended(visit)
             self.lists = [(items, self._row_of(items, new)) for items, new in grown]

@@ -3,12 +3,13 @@
 A layout is a value in which each part that may differ between paths is a Slot. The rest is known outside.
 """
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true, sym_eq
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
 
 from .values import (
     SYMBOLS,
@@ -27,12 +28,23 @@ from .values import (
 @dataclass(eq=False)
 class Slot:
     dtype: torch.dtype
-    shape: tuple[Any, ...] = ()
+    shape: tuple[Any, ...] = ()  # With None for a size that follows the data inside the subgraph.
     device: torch.device | None = None  # None for a Python number.
     may_be_unset: bool = False
 
     def zeros(self) -> torch.Tensor:
-        return torch.zeros(self.shape, dtype=self.dtype, device=self.device)
+        return torch.zeros([0 if size is None else size for size in self.shape], dtype=self.dtype, device=self.device)
+
+    def rehearsed(self) -> torch.Tensor:
+        """As the subgraph would give it."""
+        sizes = [_new_size() if size is None else size for size in self.shape]
+        return torch.zeros(sizes, dtype=self.dtype, device=self.device)
+
+
+def _new_size() -> Any:
+    size = torch.empty((), dtype=torch.int64).item()
+    torch._check(size >= 0)
+    return size
 
 
 def slot_for(value: Any) -> Slot | None:
@@ -48,8 +60,9 @@ def slots_of(layout: Any) -> list[Slot]:
     return [leaf for leaf in leaves_of(layout) if isinstance(leaf, Slot)]
 
 
-def merge(left: Any, right: Any) -> Any:
+def merge(left: Any, right: Any, sizes_may_differ: bool = False) -> Any:
     """The layout that holds either. A part of `left` that needs no change is kept as the same object."""
+    both = functools.partial(merge, sizes_may_differ=sizes_may_differ)
     if left is right:
         return left
     if left is UNSET or right is UNSET:
@@ -58,23 +71,24 @@ def merge(left: Any, right: Any) -> Any:
             slot.may_be_unset = True
         return known
     if isinstance(left, tuple) and isinstance(right, tuple):
-        return tuple(map(merge, left, right))
+        return tuple(map(both, left, right))
     if isinstance(left, ScriptList) and isinstance(right, ScriptList):
         if left.rows is not None and right.rows is not None:
-            return ScriptList(rows=merge(left.rows, right.rows))
+            return ScriptList(rows=both(left.rows, right.rows))
         if isinstance(left.rows, Slot) or isinstance(right.rows, Slot) or len(left.items) != len(right.items):
             raise Refusal("a list has another length on another path. Give it one length, or use a tensor")
-        return ScriptList(list(map(merge, left.items, right.items)))
+        return ScriptList(list(map(both, left.items, right.items)))
     if isinstance(left, dict) and isinstance(right, dict) and list(left) == list(right):
-        return {key: merge(left[key], right[key]) for key in left}
+        return {key: both(left[key], right[key]) for key in left}
     if _are_equal_constants(left, right):
         return left
     one, other = slot_for(left), slot_for(right)
-    if one is None or other is None or not _fit(one, other):
+    if one is None or other is None or not _fit(one, other, sizes_may_differ):
         raise Refusal(
             f"a value is {_describe(left)} on one path and {_describe(right)} on another. Give both one shape and dtype"
         )
     one.may_be_unset |= other.may_be_unset
+    one.shape = tuple(a if _are_one_size(a, b) else None for a, b in zip(one.shape, other.shape, strict=True))
     return one
 
 
@@ -85,16 +99,20 @@ def _are_equal_constants(left: Any, right: Any) -> bool:
     return isinstance(left, int | float | str | Message | torch.device) and repr(left) == repr(right)
 
 
-def _fit(one: Slot, other: Slot) -> bool:
+def _are_one_size(a: Any, b: Any) -> bool:
+    return a is not None and b is not None and statically_known_true(a == b)
+
+
+def _fit(one: Slot, other: Slot, sizes_may_differ: bool) -> bool:
     is_alike = (one.dtype, one.device, len(one.shape)) == (other.dtype, other.device, len(other.shape))
-    return is_alike and statically_known_true(sym_eq(one.shape, other.shape))
+    return is_alike and (sizes_may_differ or all(map(_are_one_size, one.shape, other.shape)))
 
 
 def _describe(value: Any) -> str:
     slot = slot_for(value)
     if slot is None:
         return repr(value) if isinstance(value, str | None) else f"a {type(value).__name__}"
-    return "a number" if slot.device is None else f"{str(slot.dtype).removeprefix('torch.')}{list(slot.shape)}"
+    return "a number" if slot.device is None else f"{str(slot.dtype).removeprefix('torch.')}[{', '.join('*' if each is None else str(each) for each in slot.shape)}]"
 
 
 def pack(layout: Any, value: Any, fillers: dict[Slot, torch.Tensor]) -> list[torch.Tensor]:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from .._errors import Refused
-from .values import NO_QUANTIZED_TENSORS, Refusal, from_python, is_concrete, leaves_of, map_leaves, storage_of
+from .._errors import Refused, Unsettled
+from .values import NO_QUANTIZED_TENSORS, Refusal, Truth, from_python, is_concrete, leaves_of, map_leaves, storage_of
 
 
 class Object:
@@ -23,13 +23,16 @@ class Object:
 class State:
     """Registers the script's tensors in `root` under their own names. Parameters are shared, the rest is copied."""
 
-    def __init__(self, root: nn.Module, script: Any, graph: Any) -> None:
-        self._root = root
+    def __init__(self, root: nn.Module, script: Any, graph: Any, names: dict[int, str]) -> None:
+        """`names` has those that the program's source gives its tensors, by id, where they are not the script's."""
+        self._root, self._names = root, names
+        self.origins: dict[str, tuple[torch.Tensor, str | None]] = {}  # By path: the tensor, and its name if any.
+        self.written: list[str] = []
         self._places: dict[int, tuple[torch.Tensor, nn.Module, str]] = {}
         self._first_values: dict[tuple[Object, str], Any] = {}
         self._assigned_at: dict[tuple[Object, str], str] = {}
         self._paths: dict[int, str] = {}
-        values = {}
+        values, constants = {}, set()
         if isinstance(script, torch.jit.ScriptModule):
             values[next(graph.inputs())] = script._c, ""
             for name, parameter in script.named_parameters():
@@ -44,10 +47,10 @@ class State:
         for i, node in enumerate(graph.findAllNodes("prim::Constant")):
             if "Tensor" in str(node.output().type()):
                 values[node.output()] = node.output().toIValue(), f"constant_{i}."
+                constants.add(f"constant_{i}.")
         for value, path in values.values():
-            for i, leaf in enumerate(leaves_of(from_python(value))):
-                if isinstance(leaf, torch.Tensor):
-                    self._register(path[:-1] + ("" if leaf is value else f"_{i}"), leaf, "attribute")
+            for name, tensor in _named_tensors(path[:-1], from_python(value)).items():
+                self._register(name, tensor, "constant" if path in constants else "attribute")
         self._overlaps = _overlaps([tensor for tensor, _, _ in self._places.values()])
         self._read_only: dict[int, tuple[int, int]] = {}  # By traced storage, the ids of two that overlap.
 
@@ -56,20 +59,11 @@ class State:
             return
         if tensor.is_quantized:
             raise Refused(f"cannot be exported: '{path}' is quantized, {NO_QUANTIZED_TENSORS}")
-        *parents, name = path.split(".")
-        module = self._root
-        for parent in parents:
-            module = module._modules.setdefault(parent, nn.Module())  # type: ignore[assignment]
-        if kind == "parameter":
-            is_one = isinstance(tensor, nn.Parameter)
-            module._parameters[name] = tensor if is_one else nn.Parameter(tensor, tensor.requires_grad)  # type: ignore
-        elif tensor.requires_grad and tensor.is_leaf:
-            module._parameters[name] = nn.Parameter(tensor)
-        else:
-            module._buffers[name] = tensor.detach().clone()
-            module._non_persistent_buffers_set |= {name} if kind == "attribute" else set()
-        self._places[id(tensor)] = tensor, module, name
+        is_trained = kind == "parameter" or (tensor.requires_grad and tensor.is_leaf)
+        held = nn.Parameter(tensor, tensor.requires_grad) if is_trained and not isinstance(tensor, nn.Parameter) else tensor
+        self._places[id(tensor)] = tensor, *register(self._root, path, held, is_persistent=kind == "buffer")
         self._paths[id(tensor)] = path
+        self.origins[path] = tensor, None if kind == "constant" else self._names.get(id(tensor), path)
 
     def traced(self, value: Any, path: str = "") -> Any:
         """A value from the script, with the tensors that export traces in the place of its own."""
@@ -108,6 +102,18 @@ class State:
             self.read(owner, name)
         owner.attributes[name] = value
 
+    def hand_on(self) -> dict[str, torch.Tensor]:
+        """The tensors that are assigned to attributes, by name. `store` then leaves those attributes alone."""
+        assigned = {}
+        for (owner, name), first in list(self._first_values.items()):
+            old, new = leaves_of(first), leaves_of(owner.attributes[name])
+            if len(old) == len(new) and all(a is b for a, b in zip(old, new, strict=True)):
+                continue
+            if not any(isinstance(each, Object | Truth) or not is_concrete(each) for each in new):
+                assigned |= _named_tensors(owner.path + name, owner.attributes[name])
+                del self._first_values[owner, name]
+        return assigned
+
     def store(self, results: Any, written: Container[int]) -> Any:
         """Ends the call: a tensor assigned to an attribute is copied into the one that was there."""
         stores: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -115,7 +121,7 @@ class State:
         for (owner, name), first in self._first_values.items():
             old, new = leaves_of(first), leaves_of(owner.attributes[name])
             if len(old) != len(new) or not all(map(_can_take, old, new)):
-                raise Refused(
+                raise Unsettled(
                     f"{self._assigned_at.get((owner, name), '')}cannot be exported: "
                     f"the call changes '{owner.path}{name}' from {_describe(old)} to {_describe(new)}, and an exported "
                     "program's state is tensors of fixed shape. Keep it in a buffer, or export once it has settled"
@@ -125,6 +131,8 @@ class State:
             moves += [(f"{owner.path}{name}", *pair) for pair in pairs]
         self._first_values = {}
         _refuse_sharing(moves, written)
+        storages = {key: storage_of(getattr(module, name)) for key, (_, module, name) in self._places.items()}
+        self.written = [self._paths[key] for key, each in storages.items() if each in written or each in stores]
 
         def kept(leaf: Any) -> Any:
             return leaf.clone() if isinstance(leaf, torch.Tensor) and storage_of(leaf) in stores else leaf
@@ -133,6 +141,25 @@ class State:
         for to, value in stores.values():
             to.copy_(value)
         return results
+
+
+def register(root: nn.Module, path: str, tensor: torch.Tensor, is_persistent: bool) -> tuple[nn.Module, str]:
+    """A parameter is shared, and any other tensor is copied into a buffer. Gives its owner and its name there."""
+    *parents, name = path.split(".")
+    module = root
+    for parent in parents:
+        module = module._modules.setdefault(parent, nn.Module())  # type: ignore[assignment]
+    if isinstance(tensor, nn.Parameter):
+        module._parameters[name] = tensor
+    else:
+        module._buffers[name] = tensor.detach().clone()
+        module._non_persistent_buffers_set |= set() if is_persistent else {name}
+    return module, name
+
+
+def _named_tensors(path: str, value: Any) -> dict[str, torch.Tensor]:
+    leaves = enumerate(leaves_of(value))
+    return {path + ("" if leaf is value else f"_{i}"): leaf for i, leaf in leaves if isinstance(leaf, torch.Tensor)}
 
 
 def _refuse_sharing(moves: list[tuple[str, torch.Tensor, torch.Tensor]], written: Container[int]) -> None:

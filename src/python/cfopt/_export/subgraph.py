@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch._guards import detect_fake_mode
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, has_free_unbacked_symbols, statically_known_true
 
 from .._errors import Refused
 from .layout import slot_for
@@ -190,11 +190,15 @@ class Subgraph:
     def layout_of(self, results: Any, visit: Visit) -> Any:
         """`results` of a rehearsal, with a Slot for whatever is not known outside."""
         outer = {id(stand_in): leaf for leaf, stand_in in zip(self.leaves, visit.operands, strict=True)}
+        known = set(free_unbacked_symbols([each for each in self.leaves if isinstance(each, torch.Tensor)]))
 
         def outside(leaf: Any) -> Any:
             if id(leaf) in outer:
                 return outer[id(leaf)]
-            return slot_for(leaf) if isinstance(leaf, _TRACED) else leaf
+            slot = slot_for(leaf) if isinstance(leaf, _TRACED) else None
+            if slot is not None:
+                slot.shape = tuple(size if set(free_unbacked_symbols(size)) <= known else None for size in slot.shape)
+            return slot or leaf
 
         return map_leaves(outside, results)
 

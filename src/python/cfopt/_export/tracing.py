@@ -1,0 +1,176 @@
+"""One call of a model, in the state that it has now, as an ExportedProgram."""
+
+import inspect
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+from torch.fx.experimental import _config as shape_settings
+from torch.utils import _pytree
+
+from .. import _native
+from .._capture.stored import store
+from .._errors import Error, Refused, Unsettled
+from .._script import is_plain, resolve, script_arguments
+from .state import State
+from .tidy import tidy
+from .unrecorded import refuse_unrecorded
+from .values import (
+    NO_QUANTIZED_TENSORS,
+    Raised,
+    Refusal,
+    from_python,
+    is_concrete,
+    leaves_of,
+    refuse_messages,
+    to_python,
+)
+
+
+@dataclass
+class Traced:
+    program: torch.export.ExportedProgram
+    state: State
+    assigned: list[str]  # If it hands on its state: the attributes whose new values follow its results.
+    signature: inspect.Signature
+
+
+def trace(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, hands_on_state: bool = False) -> Traced:
+    """With `hands_on_state`, the program gives a pair: its result, and the tensors that it assigns to attributes."""
+    call = _Call(model, args, dynamic_shapes, method, hands_on_state)
+    fixed_args = call.args if dynamic_shapes is None else None
+    try:
+        return call.trace(_native.functional_graph(call.script, call.method, fixed_args))
+    except Unsettled:
+        raise
+    except Error as failure:
+        # Export has no tensor that changes its size from trip to trip, but it has one that is held at a bound.
+        try:
+            bounded = None if fixed_args is None else _native.bounded_graph(call.script, call.method, fixed_args)
+        except Refused as refusal:
+            raise type(failure)(f"{failure}\nWith its sizes held at their bounds, {refusal}") from None
+        if bounded is None:
+            raise
+    return call.trace(bounded)
+
+
+class _Call:
+    def __init__(self, model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, hands_on_state: bool) -> None:
+        self.stored = store(model, args, dynamic_shapes, method, True, hands_on_state) if is_plain(model) else None
+        self.script, method = (self.stored.module, "forward") if self.stored else (resolve(model), method)
+        self.given, self.args = args, script_arguments(args)
+        self.dynamic_shapes, self.hands_on_state = dynamic_shapes, hands_on_state
+        self.is_module = isinstance(self.script, torch.jit.ScriptModule)
+        self.method = _method_for(self.script._c, method, self.args) if self.is_module else method
+        function = self.script._c._get_method(self.method) if self.is_module else self.script
+        self.parameters = parameters = function.schema.arguments[self.is_module :]
+        if len(args) > len(parameters) or not all(each.has_default_value() for each in parameters[len(args) :]):
+            names = ", ".join(each.name for each in parameters)
+            raise Error(f"{len(args)} arguments were given, but the model takes: {names}.")
+        if any(isinstance(each, torch.Tensor) and each.is_quantized for each in _pytree.tree_leaves(self.args)):
+            raise Refused(f"cannot be exported: an argument is quantized, {NO_QUANTIZED_TENSORS}")
+        refuse_unrecorded(_native.original_graph(function))
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        self.signature = inspect.Signature([inspect.Parameter(each.name, kind) for each in parameters[: len(args)]])
+
+    def trace(self, graph: Any) -> Traced:
+        fixed_at: list[str] = []
+        assigned: list[str] = []
+
+        def forward(*inputs: Any) -> Any:
+            result, handed_on = self._run(graph, state, inputs, fixed_at)
+            assigned[:] = handed_on
+            return (result, list(handed_on.values())) if self.hands_on_state else result
+
+        root = module_with(forward, self.signature)
+        state = State(root, self.script, graph, self.stored.names if self.stored else {})
+        try:
+            program = record(root, self.args, self.dynamic_shapes)
+        except RuntimeError as error:
+            if not fixed_at or "Constraints violated" not in str(error):
+                raise
+            remedy = "Make that dimension static, or write the step so that it takes any size."
+            raise Refused("\n".join([*fixed_at, remedy, str(error)])) from None
+        arguments = dict(zip(self.signature.parameters, self.given, strict=True))
+        _guard_arguments(program, arguments, bool(self.stored and self.stored.assumes_no_gradients))
+        return Traced(program, state, assigned, self.signature)
+
+    def _run(self, graph: Any, state: State, inputs: Any, fixed_at: list[str]) -> tuple[Any, dict[str, torch.Tensor]]:
+        from .interpreter import Interpreter  # It loads SymPy, which takes half a second.
+
+        receiver = [state.traced(self.script._c)] if self.is_module else []
+        arguments = from_python((*inputs, *(each.default_value for each in self.parameters[len(inputs) :])))
+        if self.stored is None:  # Calling a script makes a float of an int.
+            arguments = tuple(map(_converted, self.parameters, arguments))
+        sizes = [size for each in leaves_of(arguments) if isinstance(each, torch.Tensor) for size in each.shape]
+        interpreter = Interpreter(state, sizes=[each for each in sizes if not is_concrete(each)], fixed_at=fixed_at)
+        try:
+            (results,) = interpreter.run(graph, [*receiver, *arguments])
+            refuse_messages(leaves_of(results))
+            handed_on = state.hand_on() if self.hands_on_state else {}
+            results = to_python(state.store(results, interpreter.effects.written))
+            if self.stored is None:
+                return results, handed_on
+            return self.stored.rebuild(results), self.stored.handed_on(results)
+        except Raised as raised:
+            if interpreter.assumptions:
+                raise Refused(
+                    f"{interpreter.assumptions[-1]}. Where it drops none, the model raises: {raised}"
+                ) from None
+            raise Refused(f"the model raises for all arguments of these shapes and dtypes: {raised}") from None
+        except Refusal as problem:
+            raise Refused(f"cannot be exported: {problem}") from None
+
+
+def record(root: nn.Module, args: Sequence[Any], dynamic_shapes: Any) -> torch.export.ExportedProgram:
+    examples = _pytree.tree_map_only(torch.Tensor, lambda each: each.detach().clone(), tuple(args))
+    # By default export takes a dynamic size to be 2 or more, and would silently settle `if n > 1`.
+    with torch.no_grad(), shape_settings.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+        program = torch.export.export(root, examples, dynamic_shapes=dynamic_shapes, strict=False)
+    tidy(program.graph_module)
+    return program
+
+
+def _method_for(module: Any, method: str, args: Sequence[Any]) -> str:
+    """An overloaded method, such as nn.LSTM's forward, is compiled as `method__0`, `method__1` and so on."""
+    names: list[str] = module._method_names()
+    if method in names:
+        return method
+    overloads = [name for name in names if re.fullmatch(rf"{re.escape(method)}__\d+", name)]
+    if not overloads:
+        raise Error(f"the model has no method '{method}'. It has: {', '.join(names) or 'none'}.")
+    types = [torch._C._jit_try_infer_type(each) for each in args]
+    for name in overloads:
+        pairs = zip(types, module._get_method(name).schema.arguments[1:], strict=False)
+        if all(given.success() and given.type().isSubtypeOf(parameter.type) for given, parameter in pairs):
+            return name
+    raise Error(f"no overload of '{method}' takes these arguments. Choose one with method=: {', '.join(overloads)}.")
+
+
+def _converted(parameter: Any, value: Any) -> Any:
+    takes_float = str(parameter.type) in ("float", "Optional[float]")
+    return torch.sym_float(value) if takes_float and isinstance(value, int | torch.SymInt) else value
+
+
+def _guard_arguments(program: torch.export.ExportedProgram, arguments: dict[str, Any], are_untrained: bool) -> None:
+    """Export checks the numbers among the arguments, but ignores whatever is passed where the example had None."""
+    leaves, _ = _pytree.tree_flatten_with_path(arguments)
+    program._guards_code += [f"L{_pytree.keystr(path)} is None" for path, leaf in leaves if leaf is None]
+    if are_untrained:  # The model has asked, and was told no.
+        paths = [_pytree.keystr(path) for path, leaf in leaves if isinstance(leaf, torch.Tensor)]
+        program._guards_code += [f"not L{path}.requires_grad" for path in paths]
+
+
+def module_with(forward: Any, signature: inspect.Signature) -> nn.Module:
+    """Export reads the names of the inputs, by which dynamic_shapes may go, from the signature."""
+
+    class Exported(nn.Module):
+        def forward(self, *inputs: Any, **named: Any) -> Any:
+            return forward(*signature.bind(*inputs, **named).args)
+
+    receiver = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    Exported.forward.__signature__ = inspect.Signature([receiver, *signature.parameters.values()])  # type: ignore
+    return Exported()
