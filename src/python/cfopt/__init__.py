@@ -11,6 +11,7 @@ from ._export import export
 from ._jit_pass import jit_pass
 from ._lint import Finding, LintWarning, assert_lint_clean, lint
 from ._lower import lower
+from ._onnx import export_onnx
 from ._script import resolve as script
 
 __version__: str = _native.version
@@ -26,6 +27,7 @@ __all__ = [
     "capture",
     "compile",
     "export",
+    "export_onnx",
     "jit_pass",
     "lint",
     "lower",

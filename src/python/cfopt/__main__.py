@@ -1,10 +1,8 @@
 """`python -m cfopt export`, which `cf-opt export` runs: export is the one command that needs Python."""
 
 import argparse
-import os
 import pickle
 import sys
-import tempfile
 import warnings
 from pathlib import Path
 from typing import Any
@@ -14,18 +12,20 @@ from torch.utils import _pytree
 
 from ._errors import Error, Refused
 from ._export import export
+from ._files import replacing
+from ._onnx import export_onnx
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="cf-opt")
     command = parser.add_subparsers(dest="command", required=True).add_parser(
         "export",
-        description="Write an ExportedProgram with torch.cond and torch.while_loop.",
+        description="Write an ExportedProgram with torch.cond and torch.while_loop, or an ONNX model.",
         epilog="example: cf-opt export model.pt --args args.pt --dynamic 0:0 -o model.pt2",
     )
     command.add_argument("model", metavar="MODEL.pt")
     command.add_argument("--args", required=True, metavar="ARGS.pt", help="torch.save of a tuple of arguments")
-    command.add_argument("-o", "--output", required=True, type=Path, metavar="OUT.pt2")
+    command.add_argument("-o", "--output", required=True, type=Path, metavar="OUT.pt2", help="or OUT.onnx")
     command.add_argument("--method", default="forward")
     command.add_argument("--load-library", action="append", default=[], metavar="FILE", help="of custom operators")
     command.add_argument(
@@ -59,17 +59,6 @@ def _dynamic_shapes(specifications: list[str], arguments: tuple[Any, ...]) -> An
     return tuple(shapes) if specifications else None
 
 
-def _save(program: torch.export.ExportedProgram, path: Path) -> None:
-    """The old file stays whole until the new one is."""
-    try:
-        with tempfile.TemporaryDirectory(dir=path.parent, prefix=f".{path.name}.") as folder:
-            written = Path(folder) / "program.pt2"
-            torch.export.save(program, written)
-            os.replace(written, path)
-    except OSError as error:
-        raise Error(f"{path}: cannot be written: {error.strerror}") from error
-
-
 def main() -> int:
     options = _parser().parse_args()
     warnings.simplefilter("ignore", FutureWarning)
@@ -78,7 +67,12 @@ def main() -> int:
             torch.ops.load_library(library)
         arguments = _load_arguments(options.args)
         shapes = _dynamic_shapes(options.dynamic, arguments)
-        _save(export(options.model, arguments, shapes, method=options.method), options.output)
+        if options.output.suffix.lower() == ".onnx":
+            export_onnx(options.model, arguments, options.output, shapes, method=options.method)
+        else:
+            program = export(options.model, arguments, shapes, method=options.method)
+            with replacing(options.output) as written, written.open("wb") as file:
+                torch.export.save(program, file)
     except (RuntimeError, OSError, ValueError) as error:
         print(f"cf-opt: error: {error}", file=sys.stderr)
         return 1 if isinstance(error, Refused) else 2

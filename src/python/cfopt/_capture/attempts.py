@@ -191,7 +191,7 @@ def _begin(request: Request, hints: Hints, fixed: dict[Any, Any]) -> None:
         "is exported": request.is_exported,
         "is ragged": request.is_ragged,
     }
-    now.scratch["assumes no gradients"] = False
+    now.scratch["assumes no gradients"] = now.scratch["rolls lists"] = False
     heap.MODES.write(fixed["modes"] | {"grad mode": records or now.is_stored})
 
 

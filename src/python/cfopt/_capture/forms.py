@@ -56,6 +56,7 @@ class Rules:
     is_loose: bool = False  # Tensors of different shapes are one variant.
     is_loop: bool = False
     origins: frozenset[Any] = DATA  # Of whatever decides the path.
+    has_many_ends: bool = False  # Unrolling the loop would not tell the length of a list that grows in it.
     depth: int = 0
 
     def deeper(self) -> Rules:
@@ -458,7 +459,9 @@ def join_contents(first: Form, second: Form, rules: Rules) -> Form:
     joined = join(first, second, rules)
     is_unbounded = any(isinstance(_general(each, rules), Columns) for each in joined)
     if len(joined) > (1 if is_unbounded else max(2, len(first)) if rules.is_loop else MAX_LENGTHS):
-        prefer_known(rules.origins)
+        if not rules.has_many_ends:
+            prefer_known(rules.origins)
+        now.scratch["rolls lists"] |= rules.has_many_ends
         return [_as_columns(joined)]
     return joined
 

@@ -3,6 +3,7 @@ loop of the graph, whose body is run until the variables that it changes, and th
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -69,7 +70,7 @@ def run(loop: Loop) -> None:
             start.go_back()
             if any(block.owner and block.owner.kind == "prim::Loop" for block in now.block.lineage()):
                 now.inner_loops[loop.site, loop.count] = origins
-            return _Rolled(loop, origins).run()
+            return _Rolled(loop, origins, has_forked and now.hints.most_ends < loop.count < UNBOUNDED).run()
         if forked > MAX_UNROLLED_TRIPS and loop.count == UNBOUNDED and not loop.is_finite:
             restart_with(endless=now.hints.endless | {loop.site})
         if forked > MAX_FORKED_TRIPS:
@@ -108,8 +109,8 @@ def _peel(loop: Loop) -> None:
 
 
 class _Rolled:
-    def __init__(self, loop: Loop, origins: frozenset[Any]) -> None:
-        self.loop, self.origins = loop, origins
+    def __init__(self, loop: Loop, origins: frozenset[Any], has_many_ends: bool = False) -> None:
+        self.loop, self.origins, self.has_many_ends = loop, origins, has_many_ends
         self.carried: dict[tuple[int, Any], tuple[Any, Form]] = {}  # By the container's id and the key.
 
     def run(self) -> None:
@@ -122,7 +123,7 @@ class _Rolled:
             now.rolled.append(loop.site)
         now.rolled += self.origins - DATA
         start, refusals = _Mark(), len(now.refusals)
-        self.rules = Rules(start.path.state.time, is_loose=True, is_loop=True, origins=self.origins)
+        self.rules = Rules(start.path.state.time, True, True, self.origins, self.has_many_ends)
         for _ in range(MAX_PASSES):
             node = Node("prim::Loop", [operand(loop.count), operand(enters)], blocks=1)
             constants = now.tensors.constants_lost_since(start.path.state.time)
@@ -176,7 +177,7 @@ class _Rolled:
         """Takes in what the trip has changed. Tells whether that was news."""
         origins = self.origins | origins_of(end.value)
         is_news, self.origins = origins != self.origins, origins
-        self.rules = Rules(start.state.time, is_loose=True, is_loop=True, origins=origins)
+        self.rules = dataclasses.replace(self.rules, origins=origins)
 
         def is_passing(value: Any) -> bool:
             return forms.is_made_in(node.blocks[0], start.state.time, value)

@@ -53,6 +53,7 @@ class Stored:
             emission.count_trips_by_condition(now.top)
         live = emission.Live(now.top, sources)
         self.assumes_no_gradients: bool = now.scratch["assumes no gradients"]
+        self.rolls_lists: bool = now.scratch["rolls lists"]
         self.fingerprint: Hashable = live.fingerprint()
         _native.add_forward(state.root, emission.to_torchscript(live, [state.receiver, *parameters.values]))
         if not request.is_exported and not any((request.dynamic_dims or {}).values()):
@@ -66,7 +67,7 @@ class Stored:
         return dict(zip(reversed(self._handed_on), reversed(outputs), strict=False))
 
 
-def store(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, is_exported: bool, hands_on_state: bool = False) -> Stored:
+def store(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, is_exported: bool, hands_on_state: bool = False, **hinted: Any) -> Stored:
     if not isinstance(args, tuple | list):
         raise Error(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
     if method != "forward" and not callable(getattr(model, method, None)):
@@ -80,7 +81,7 @@ def store(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, is_
 
     def with_sizes(sizes: signatures.DynamicSizes) -> Stored:
         request.dynamic_dims = sizes.dims
-        hints = Hints(set(sizes.numbers if is_exported else sizes.all_numbers))
+        hints = Hints(set(sizes.numbers if is_exported else sizes.all_numbers), **hinted)
         try:
             return attempts.capture(request, hints, lambda result: Stored(result, request, owner))
         except Refused as refusal:

@@ -2,7 +2,6 @@
 
 tracing.py      one call of the model
 phases.py       several, where the first calls create or resize its state
-onnx.py         the program as an ONNX model
 state.py        the model's tensors and attributes
 interpreter.py  one node at a time; operators.py calls an operator, and values.py holds what it gives
 control.py      torch.cond and torch.while_loop, over the blocks of subgraph.py and the results of layout.py

@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
+from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from .._enums import DTYPE_OF, NUMBER_OF, as_enum
 from .values import (
@@ -133,6 +134,20 @@ def _cat(items: ScriptList, dim: int) -> torch.Tensor:
     return _stack(items, dim).flatten(dim, dim + 1)
 
 
+def _pad(tensor: torch.Tensor, margins: ScriptList, mode: str, value: Any) -> torch.Tensor:
+    """Under autograd torch.cond traces its sides again, and ATen's padding then fails on a size from data."""
+    sizes = to_python(margins)
+    if mode != "constant" or not has_free_unbacked_symbols(tensor) or not all(type(n) is int and n >= 0 for n in sizes):
+        return aten.constant_pad_nd(tensor, sizes, value or 0) if mode == "constant" else aten.pad(tensor, sizes, mode, value)  # type: ignore[no-any-return]
+    for dim, pair in enumerate(zip(sizes[::2], sizes[1::2], strict=True), 1):
+        before, after = (
+            tensor.new_full((*tensor.shape[:-dim], size, *tensor.shape[tensor.dim() - dim + 1 :]), value or 0)
+            for size in pair
+        )
+        tensor = torch.cat([before, tensor, after], -dim)
+    return tensor
+
+
 def _changing(change: Callable[..., Any], returns_list: bool = False) -> Callable[..., Any]:
     def changing(items: ScriptList, *arguments: Any) -> Any:
         result = change(items.items_to_change(), *arguments)
@@ -187,6 +202,8 @@ _SPELLED_OUT: dict[str, Callable[..., Any]] = {
     "aten::unbind.int": lambda tensor, dim: ScriptList(rows=tensor if dim == 0 else tensor.movedim(dim, 0)),
     "aten::stack.default": _stack,
     "aten::cat.default": _cat,
+    "aten::pad": _pad,
+    "aten::constant_pad_nd": lambda tensor, margins, value: _pad(tensor, margins, "constant", value),
     "aten::warn": lambda *_: None,
     "aten::format": lambda text, *values: functools.reduce(_fill_in, values, text),
     "aten::str": lambda value: _fill_in("{}", value),

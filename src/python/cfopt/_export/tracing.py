@@ -12,7 +12,7 @@ from torch.fx.experimental import _config as shape_settings
 from torch.utils import _pytree
 
 from .. import _native
-from .._capture.stored import store
+from .._capture.stored import Stored, store
 from .._errors import Error, Refused, Unsettled
 from .._script import is_plain, resolve, script_arguments
 from .state import State
@@ -40,26 +40,22 @@ class Traced:
 
 def trace(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, hands_on_state: bool = False) -> Traced:
     """With `hands_on_state`, the program gives a pair: its result, and the tensors that it assigns to attributes."""
-    call = _Call(model, args, dynamic_shapes, method, hands_on_state)
-    fixed_args = call.args if dynamic_shapes is None else None
+    if not is_plain(model):
+        return _Call(model, None, args, dynamic_shapes, method, hands_on_state).trace()
+    # Unrolled, a loop that the data may end is nested conds, and PyTorch's time for those is exponential in their depth.
+    stored = store(model, args, dynamic_shapes, method, True, hands_on_state, most_ends=2)
     try:
-        return call.trace(_native.functional_graph(call.script, call.method, fixed_args))
-    except Unsettled:
-        raise
-    except Error as failure:
-        # Export has no tensor that changes its size from trip to trip, but it has one that is held at a bound.
-        try:
-            bounded = None if fixed_args is None else _native.bounded_graph(call.script, call.method, fixed_args)
-        except Refused as refusal:
-            raise type(failure)(f"{failure}\nWith its sizes held at their bounds, {refusal}") from None
-        if bounded is None:
+        return _Call(model, stored, args, dynamic_shapes, method, hands_on_state).trace()
+    except Error:
+        if not stored.rolls_lists:
             raise
-    return call.trace(bounded)
+    stored = store(model, args, dynamic_shapes, method, True, hands_on_state)
+    return _Call(model, stored, args, dynamic_shapes, method, hands_on_state).trace()
 
 
 class _Call:
-    def __init__(self, model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, hands_on_state: bool) -> None:
-        self.stored = store(model, args, dynamic_shapes, method, True, hands_on_state) if is_plain(model) else None
+    def __init__(self, model: Any, stored: Stored | None, args: Sequence[Any], dynamic_shapes: Any, method: str, hands_on_state: bool) -> None:
+        self.stored = stored
         self.script, method = (self.stored.module, "forward") if self.stored else (resolve(model), method)
         self.given, self.args = args, script_arguments(args)
         self.dynamic_shapes, self.hands_on_state = dynamic_shapes, hands_on_state
@@ -76,7 +72,23 @@ class _Call:
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
         self.signature = inspect.Signature([inspect.Parameter(each.name, kind) for each in parameters[: len(args)]])
 
-    def trace(self, graph: Any) -> Traced:
+    def trace(self) -> Traced:
+        fixed_args = self.args if self.dynamic_shapes is None else None
+        try:
+            return self._trace(_native.functional_graph(self.script, self.method, fixed_args))
+        except Unsettled:
+            raise
+        except Error as failure:
+            # Export has no tensor that changes its size from trip to trip, but it has one that is held at a bound.
+            try:
+                bounded = None if fixed_args is None else _native.bounded_graph(self.script, self.method, fixed_args)
+            except Refused as refusal:
+                raise type(failure)(f"{failure}\nWith its sizes held at their bounds, {refusal}") from None
+            if bounded is None:
+                raise
+        return self._trace(bounded)
+
+    def _trace(self, graph: Any) -> Traced:
         fixed_at: list[str] = []
         assigned: list[str] = []
 
