@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from . import (
+    tensors,
     arithmetic,
     attributes,
     calls,
@@ -27,7 +28,7 @@ from . import (
     paths,
     plain,
 )
-from . import tensors as tensor_facts
+from . import tensors as tensor_facts, tensors
 from .session import now, place
 from .symbols import (
     ABSENT,
@@ -405,6 +406,8 @@ def store(mapping: dict[Any, Any], key: Any, value: Any, is_attribute: bool = Fa
         old = entry(mapping, known)
         if not was_read:
             now.inputs.read.discard((id(mapping), known))
+        if (id(mapping), known) in now.hints.keeps_shapes and not tensors.is_sized(value):
+            raise RuntimeError(f"'{known}' has to change its size, which the state of an exported program cannot")
         dict_order.note_store(mapping, known, value)
         now.scratch["stored at", id(mapping), known] = place()
         if isinstance(old, torch.Tensor) and now.heap.is_outer(mapping):

@@ -20,6 +20,7 @@ _CHECK_VALUES = (
     "bernoulli poisson normal bincount put fake_quantize"
 ).split()
 _NEVER_CHECK = tuple("_ex norm linalg_cross det linalg_vecdot linalg_matmul linalg_multi_dot linalg_diagonal".split())
+_DIVISIONS = "div", "divide", "floor_divide", "remainder", "fmod"
 _OTHER_SIZES = (4, 5, 8, 12, 16, 7, 9, 24, 32, 64, 10, 20, 30, 128)
 
 
@@ -219,6 +220,8 @@ def _in_world(operator: Any, given: list[Any], world: int, other_size: int | Non
             made = _like(value, shape)
         elif not entry.memory.is_constant and (checks_values(operator) or operator._schema.is_mutable):
             made = _harmless(2 if "linalg" in name_of(operator) else 0, value)
+        if name_of(operator).rstrip("_") in _DIVISIONS and not entry.memory.is_constant:
+            made = torch.ones_like(made)
         if any(value is each for each in sizing) and not entry.memory.is_constant:
             return _patterned(operator, made, WORLDS[world] if other_size is None else other_size)
         return made

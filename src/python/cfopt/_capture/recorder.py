@@ -6,6 +6,7 @@ number from data passes through PyTorch's argument parser as a marker: a value t
 
 from __future__ import annotations
 
+import math
 import contextlib
 import functools
 from typing import Any
@@ -18,7 +19,7 @@ from .._enums import as_enum
 from . import arithmetic, decompositions, forms, graph, probing, statements, tensors
 from .graph import Node, Operand
 from .probing import leaves_of, mapped, name_of
-from .session import now, refuse
+from .session import now, refuse, restart_with
 from .symbols import Growing, Number, kind_of, operand, prefer_known
 from .tensors import Entry, Gradient
 
@@ -297,8 +298,13 @@ def _reshape_in_place(operator: Any, given: list[Any], entry: Entry, varies: boo
     if name.startswith("resize") and not varies and target.shape == tuple(getattr(given[1], "shape", given[1])):
         return target
     if name in ("set_", "detach_") or (entry.is_merged and entry.memory.inputs) or not _is_as_new(entry):
+        if name.startswith("resize") and entry.original is not None:
+            restart_with(pins_flags=True)  # State that is sized on first use is often behind a switch.
         refuse(f"`{name}` changes a tensor that other paths share", "Use the form that returns a new tensor")
-    _node_for(operator, given, None).has_effect = True
+    if name.startswith("resize") and now.scratch["is exported"] and entry.original is not None and not varies:
+        entry.value = _resized(entry, list(getattr(given[1], "shape", given[1])))
+    else:
+        _node_for(operator, given, None).has_effect = True
     tensors.note_write(entry, Gradient.NO)
     for source in entry.memory.sources if entry.is_merged else ():
         source.is_stale = True
@@ -312,6 +318,15 @@ def _reshape_in_place(operator: Any, given: list[Any], entry: Entry, varies: boo
         probing.run(operator, given)
     now.tensors.memories[target.untyped_storage()._cdata] = entry.memory
     return target
+
+
+def _resized(entry: Entry, shape: list[int]) -> graph.Value:
+    """An exported program cannot resize its state, so a new tensor takes its place; see stored_state.py."""
+    now.scratch["resized", id(entry.original)] = entry
+    line = graph.emit("aten::flatten", "Tensor", entry.value, 0, -1)
+    margins = graph.listed("int", [0, math.prod(shape) - entry.stand_in.numel()])
+    line = graph.emit("aten::constant_pad_nd", "Tensor", line, margins, 0)
+    return graph.emit("aten::clone", "Tensor", graph.emit("aten::view", "Tensor", line, graph.listed("int", shape)), None)
 
 
 def _is_as_new(entry: Entry) -> bool:

@@ -46,6 +46,7 @@ class Stored:
         body, now.top.nodes = now.top.nodes, []
         parameters = signatures.Parameters(request)
         sources = parameters.sources | state.load(parameters.sources)
+        stored_state.check_pinned_flags(sources)
         self.names = state.names
         now.top.nodes += body
         now.top.outputs = [output]

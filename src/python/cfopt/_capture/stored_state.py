@@ -10,10 +10,10 @@ import torch
 from torch import nn
 
 from .. import _native, _trees
-from . import effects, graph, heap, results, tensors
+from . import effects, forms, graph, heap, results, tensors
 from .graph import Node, Value
 from .inputs import as_written
-from .session import Restart, now, refuse
+from .session import Restart, now, refuse, restart_with
 from .symbols import ABSENT, Choice, Number, Symbolic, are_identical, is_number, kind_of, operand
 
 
@@ -112,6 +112,12 @@ class State:
                 "the call changes a script object or a tensor's `grad`, which a stored graph cannot",
                 "Use cfopt.compile",
             )
+        for value, tensor in now.tensors.originals.items():
+            if resized := now.scratch.get(("resized", id(tensor))):
+                name = now.inputs.name(now.inputs.registers[value])
+                if not self._owner.hands_on_state or not as_written(name).startswith("self."):
+                    self._cannot_hold(name, torch.empty_like(tensor), resized.stand_in)
+                self.handed_on[_readable(name)] = resized.value
         for container, key, new in effects.changes():
             if effects.is_scratch(container, key, new):
                 continue
@@ -121,11 +127,20 @@ class State:
                     "the call leaves grad mode, autocast or the default dtype changed", "Change it in a `with` block"
                 )
             first = now.heap.originals[id(container)].contents
-            name = now.inputs.name(now.inputs.register_of(container))
             if key is effects.WHOLE:
-                self._store(name, first, new)
+                self._store(now.inputs.name(now.inputs.register_of(container)), first, new)
             else:
-                self._store(now.inputs.name_of_entry(container, key), first.get(key, ABSENT), new)
+                self._store_entry(container, key, first.get(key, ABSENT), new)
+
+    def _store_entry(self, container: Any, key: Any, old: Any, new: Any) -> None:
+        name = now.inputs.name_of_entry(container, key)
+        if now.scratch["is exported"]:
+            is_unread = as_written(name).startswith("self.") and not now.inputs.has_read(container, key)
+            if is_unread and not self._owner.hands_on_state and not _has_form_of(old, new):
+                return  # No call has a use for it, as with attention weights that are kept for plotting.
+            if _may_outgrow(old, new):
+                restart_with(keeps_shapes=now.hints.keeps_shapes | {(id(container), key)})
+        self._store(name, old, new)
 
     def _store(self, name: str, old: Any, new: Any) -> None:
         new = results.as_one_kind(new) if type(new) is Choice else new
@@ -197,6 +212,28 @@ class State:
             "or exported program is tensors of fixed shape",
             "Keep it in a buffer, or export once it has settled",
         )
+
+
+def _has_form_of(old: Any, new: Any) -> bool:
+    options = [each for _, each in forms.options_of(new)]
+    return torch.is_tensor(old) and all(
+        torch.is_tensor(each) and tensors.is_sized(each) and (each.dtype, each.shape) == (old.dtype, old.shape)
+        for each in options
+    )
+
+
+def _may_outgrow(old: Any, new: Any) -> bool:
+    """Whether a tensor stays on some paths, and on others gives way to one whose size follows the data."""
+    options = [each for _, each in forms.options_of(new)]
+    if not all(map(torch.is_tensor, [old, *options])) or all(map(tensors.is_sized, options)):
+        return False
+    return any(each is old or tensors.entry_of(old).memory in tensors.entry_of(each).memory.sources for each in options)
+
+
+def check_pinned_flags(sources: dict[Value, Value]) -> None:
+    for value, pinned, name in now.scratch.get("pinned", ()):
+        is_same = graph.emit("aten::eq", "bool", graph.emit("aten::Int", "int", sources[value]), pinned)
+        graph.require(is_same, f"it was captured for {_readable(name)}={pinned}. Set that first, and capture again")
 
 
 def _is_number_in_buffer(value: Any) -> bool:

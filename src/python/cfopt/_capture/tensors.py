@@ -165,7 +165,17 @@ def _receive(tensor: torch.Tensor) -> Entry:
         )
     entry.has_loose_strides = now.is_stored and id(tensor) in now.tensors.dynamic_dims
     now.tensors.entries[tensor._cdata] = entry
+    if now.hints.pins_flags and tensor.numel() == 1 and not is_inexact and now.inputs.name(register).startswith("self"):
+        _pin(entry, tensor, now.inputs.name(register))
     return entry
+
+
+def _pin(entry: Entry, flag: torch.Tensor, name: str) -> None:
+    entry.stand_in.copy_(flag)
+    entry.memory.is_constant = True
+    now.inputs.answer(torch.Tensor.item, (flag,), flag.item(), name)
+    if now.is_stored:
+        now.scratch.setdefault("pinned", []).append((entry.value, int(flag), name))
 
 
 def _stand_in_for(tensor: torch.Tensor) -> torch.Tensor:

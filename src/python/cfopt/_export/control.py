@@ -86,7 +86,7 @@ class _Branch:
             return function
 
         if self.interpreter.is_rehearsal:
-            results = [slot.rehearsed() for slot in slots] + _rehearsed_effects(subgraph)
+            results = [slot.zeros(is_rehearsed=True) for slot in slots] + _rehearsed_effects(subgraph)
         elif slots or subgraph.written or subgraph.must_run:
             operands = (*(slot.zeros() for slot in unset), *subgraph.operands())
             results = torch.ops.higher_order.cond(as_tensor(condition), *map(side, self.blocks), operands)

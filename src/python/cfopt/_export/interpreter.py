@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
+from torch._prims_common import is_contiguous_or_false
 from torch.fx import traceback
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, has_free_unbacked_symbols
 
 from .._errors import Error, Refused
 from .._native import locate, stack_trace
@@ -125,6 +126,8 @@ class Interpreter:
                 return [instance]
             case "aten::squeeze" if inputs[0] is not UNSET:
                 return self._squeeze(node, inputs)
+            case "aten::view" | "aten::view_as" if _has_uncertain_strides(inputs[0]) and not isinstance(inputs[1], int):
+                return [self._view_as_copy(*inputs)]
             case "aten::stack" | "aten::cat" if isinstance(inputs[0], ScriptList):
                 self._check_has_items(node, inputs[0].length())
             case "prim::Enter" | "prim::Exit":
@@ -226,6 +229,14 @@ class Interpreter:
                 self.check(as_tensor(size) != 1, message)
         return self._operator(node, inputs)
 
+    def _view_as_copy(self, tensor: torch.Tensor, wanted: Any) -> torch.Tensor:
+        """Export would guess the strides, and check the guess when the program runs."""
+        source = tensor if self.grad_enabled else tensor.detach()
+        sizes = wanted.shape if isinstance(wanted, torch.Tensor) else wanted.items
+        copy = source.clone(memory_format=torch.contiguous_format).view(sizes)
+        self.note_copies((tensor, copy))
+        return copy
+
     def _check_has_items(self, node: Any, count: Any) -> None:
         message = f"{locate(node)}: {node.kind().removeprefix('aten::')} expects a non-empty list of tensors"
         if not is_concrete(count):  # Even if export takes it to be positive: it lets a size of 0 through.
@@ -264,6 +275,10 @@ def _recording_line_of(node: Any) -> Iterator[None]:
         if trace := stack_trace(node):
             traceback.set_stack_trace([trace])
         yield
+
+
+def _has_uncertain_strides(tensor: Any) -> bool:
+    return tensor is not UNSET and has_free_unbacked_symbols(tensor) and not is_contiguous_or_false(tensor)
 
 
 def _is_on_container(schema: Any, inputs: list[Any]) -> bool:

@@ -32,13 +32,19 @@ class Slot:
     device: torch.device | None = None  # None for a Python number.
     may_be_unset: bool = False
 
-    def zeros(self) -> torch.Tensor:
-        return torch.zeros([0 if size is None else size for size in self.shape], dtype=self.dtype, device=self.device)
+    def zeros(self, is_rehearsed: bool = False) -> torch.Tensor:
+        sizes = [(_new_size() if is_rehearsed else 0) if size is None else size for size in self.shape]
+        return self.packed(torch.zeros(sizes, dtype=self.dtype, device=self.device))
 
-    def rehearsed(self) -> torch.Tensor:
-        """As the subgraph would give it."""
-        sizes = [_new_size() if size is None else size for size in self.shape]
-        return torch.zeros(sizes, dtype=self.dtype, device=self.device)
+    def packed(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A size from data goes first, since torch.cond cannot match strides that follow it."""
+        return tensor.movedim(self._first_varying(), 0).contiguous() if self._first_varying() else tensor
+
+    def unpacked(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.movedim(0, self._first_varying()).contiguous() if self._first_varying() else tensor
+
+    def _first_varying(self) -> int:
+        return next((dim for dim, size in enumerate(self.shape) if size is None), 0)
 
 
 def _new_size() -> Any:
@@ -121,7 +127,7 @@ def pack(layout: Any, value: Any, fillers: dict[Slot, torch.Tensor]) -> list[tor
         return [fillers[slot].clone() if slot in fillers else slot.zeros() for slot in slots_of(layout)]
     if isinstance(layout, Slot):
         tensor = value if isinstance(value, torch.Tensor) else as_tensor(value)
-        return [tensor.clone(memory_format=torch.contiguous_format)]
+        return [layout.packed(tensor).clone(memory_format=torch.contiguous_format)]
     if isinstance(layout, ScriptList) and layout.rows is not None:
         return pack(layout.rows, value.rows, fillers)
     parts = zip(_parts(layout), _parts(value), strict=False)
@@ -148,6 +154,6 @@ def unpack(layout: Any, tensors: Iterator[torch.Tensor]) -> Any:
     def fill(leaf: Any) -> Any:
         if not isinstance(leaf, Slot):
             return leaf
-        return as_number(next(tensors)) if leaf.device is None else next(tensors)
+        return as_number(next(tensors)) if leaf.device is None else leaf.unpacked(next(tensors))
 
     return map_leaves(fill, layout)

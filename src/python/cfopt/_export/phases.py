@@ -18,7 +18,7 @@ from torch.utils import _pytree
 
 from .._errors import Refused, Unsettled
 from .._script import is_plain, resolve
-from .state import register
+from .state import as_parameter, register
 from .tracing import Traced, module_with, record, trace
 
 MAX_PHASES = 6
@@ -38,7 +38,7 @@ class Place:
 class Phase:
     traced: Traced
     inputs: dict[str, Place] = field(default_factory=dict)  # By their paths in its own program.
-    assigned: list[Place] = field(default_factory=list)
+    assigned: list[Place | None] = field(default_factory=list)
 
     def written(self) -> list[Place]:
         return [self.inputs[path] for path in self.traced.state.written]
@@ -71,6 +71,8 @@ class _Rehearsal:
             self.model = copy.deepcopy(model, self._copies)
         except Exception as error:
             self.refuse(f"Its first calls cannot be tried, since it cannot be copied: {error}")
+        copied = getattr(self.model, "__self__", self.model)
+        self._copies |= {id(each): each for each in (*copied.parameters(), *copied.buffers())}  # For a script.
         self.phases: list[Phase] = []
         self._places: dict[Hashable, Place] = {}  # By the id of a tensor, or the name of an assigned attribute.
 
@@ -98,17 +100,20 @@ class _Rehearsal:
                 self.refuse(f"It also writes to '{name}', which is no part of the model")
             if name not in self._places and id(tensor) not in self._places:
                 if self.phases and name is not None and id(tensor) not in own:
-                    self.refuse(f"It cannot be told how '{name}' gets its value")
-                first_value = self._parameters.get(path, value)
+                    self.refuse(f"A later call reads '{name}', which is not a tensor of one size that an earlier one assigns")
+                first_value = as_parameter(self._parameters[path]) if path in self._parameters else value
                 self._places[id(tensor)] = Place(path, first_value, path in program.state_dict)
             place = phase.inputs[path] = self._places.get(name) or self._places[id(tensor)]
             is_trained = spec.kind == InputKind.PARAMETER
             if _form(place.first_value) != _form(value) or is_trained != isinstance(place.first_value, nn.Parameter):
                 self.refuse(f"It cannot be told how '{name}' gets its value")
             place.path, place.is_persistent = path, path in program.state_dict
-        for name, value in zip(traced.assigned, _outputs_of(program)[::-1][: len(traced.assigned)][::-1], strict=True):
+        outputs = _outputs_of(program)
+        for name, value in zip(traced.assigned, outputs[len(outputs) - len(traced.assigned) :], strict=True):
             if not all(isinstance(size, int) for size in value.shape):
-                self.refuse(f"The size of '{name}' follows the data or a dynamic size")
+                self._places.pop(name, None)  # It is lost, which matters only if a later phase reads it.
+                phase.assigned.append(None)
+                continue
             if name not in self._places or _form(self._places[name].first_value) != _form(value):
                 zeros = torch.zeros(value.shape, dtype=value.dtype, device=value.device)
                 self._places[name] = Place("".join(each if each.isalnum() else "_" for each in name), zeros)
@@ -135,9 +140,9 @@ def _constraints(program: torch.export.ExportedProgram) -> list[str]:
 class _Whole:
     def __init__(self, phases: list[Phase]) -> None:
         self._phases = phases
-        used = (place for phase in reversed(phases) for place in (*phase.inputs.values(), *phase.assigned))
+        used = (place for phase in reversed(phases) for place in (*phase.inputs.values(), *phase.assigned) if place)
         self._places = list(dict.fromkeys(used))
-        self._changing = list(dict.fromkeys(place for phase in phases for place in phase.written() + phase.assigned))
+        self._changing = list(dict.fromkeys(place for phase in phases for place in (*phase.written(), *phase.assigned) if place))
         self._root = module_with(self._forward, phases[0].traced.signature)
         self._result_forms: list[tuple[Any, list[Any]]] = []  # Of each phase: its tree, and what in it is no tensor.
         taken = set()
@@ -197,7 +202,7 @@ class _Whole:
             result = program.call_spec.out_spec.unflatten(torch.fx.Interpreter(program.graph_module).run(*inputs))
         if phase is not self._phases[-1]:
             result, values = result
-            held |= zip(phase.assigned, values, strict=True)
+            held |= {place: value for place, value in zip(phase.assigned, values, strict=True) if place}
         leaves, tree = _pytree.tree_flatten(result)
         if any(isinstance(each, torch.SymInt | torch.SymFloat | torch.SymBool) for each in leaves):
             raise Refused("cannot be exported: the model's state settles, and it returns a number. Return a tensor.")

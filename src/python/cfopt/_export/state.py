@@ -60,7 +60,7 @@ class State:
         if tensor.is_quantized:
             raise Refused(f"cannot be exported: '{path}' is quantized, {NO_QUANTIZED_TENSORS}")
         is_trained = kind == "parameter" or (tensor.requires_grad and tensor.is_leaf)
-        held = nn.Parameter(tensor, tensor.requires_grad) if is_trained and not isinstance(tensor, nn.Parameter) else tensor
+        held = as_parameter(tensor) if is_trained else tensor
         self._places[id(tensor)] = tensor, *register(self._root, path, held, is_persistent=kind == "buffer")
         self._paths[id(tensor)] = path
         self.origins[path] = tensor, None if kind == "constant" else self._names.get(id(tensor), path)
@@ -141,6 +141,11 @@ class State:
         for to, value in stores.values():
             to.copy_(value)
         return results
+
+
+def as_parameter(tensor: torch.Tensor) -> nn.Parameter:
+    """A script gives its parameters as plain tensors."""
+    return tensor if isinstance(tensor, nn.Parameter) else nn.Parameter(tensor, tensor.requires_grad)
 
 
 def register(root: nn.Module, path: str, tensor: torch.Tensor, is_persistent: bool) -> tuple[nn.Module, str]:
