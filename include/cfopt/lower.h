@@ -37,6 +37,8 @@ struct Remark {
   std::string reason;
   std::string remedy;
   bool concernsState = false;  // It is a change to an attribute, rather than control flow.
+  /// It is about a size that follows the data, which export can follow, and lowering for known shapes can bound.
+  bool concernsSize = false;
 
   /// "file:line: reason; remedy"
   std::string str() const;

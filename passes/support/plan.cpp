@@ -105,6 +105,14 @@ class Planner {
       plan_.remarks.push_back({std::move(location), reason, remedy});
   }
 
+  void reportSize(const Node* node, const std::string& reason) {
+    const size_t before = plan_.remarks.size();
+    report(node, reason,
+           context_.tracing() ? "keep the full size, and mask the inputs with torch.where"
+                              : "lower it with example arguments, which give the size a bound, or use cfopt.vmap");
+    if (plan_.remarks.size() > before) plan_.remarks.back().concernsSize = true;
+  }
+
   void reportControlFlow(Node* node) {
     if (!dependence_.controlFollows(node)) return;
     const auto conditions = conditionsOf(node);
@@ -112,11 +120,9 @@ class Planner {
     if (refusals_.contains(node)) {
       report(node, refusals_.at(node).reason, refusals_.at(node).remedy);
     } else if (!context_.forExport && std::ranges::any_of(conditions, isLeftOver)) {
-      const bool followsLength = dependence_.controlFollows(node, Source::Length);
-      report(node,
-             "this " + nounOf(node) + " depends on tensor data through " +
-                 (followsLength ? "a size that follows the data" : "a Python value that cannot become a tensor"),
-             followsLength ? "test the mask itself, as in `mask.any()`" : "keep that value in a tensor or a buffer");
+      const std::string start = "this " + nounOf(node) + " depends on tensor data through ";
+      if (dependence_.controlFollows(node, Source::Length)) return reportSize(node, start + "a size that follows the data");
+      report(node, start + "a Python value that cannot become a tensor", "keep that value in a tensor or a buffer");
     }
   }
 
@@ -131,8 +137,7 @@ class Planner {
       report(node, name + " reads tensor data into a Python value that cannot become a tensor",
              "work on the tensor itself");
     } else if (!context_.tracing() && dependence_.sizesByData(node)) {
-      report(node, "the size of the result of " + name + " follows the data, and a batch has one shape",
-             "keep the full size, and mask with torch.where");
+      reportSize(node, "the size of the result of " + name + " follows the data, and a batch has one shape");
     } else if (!isControlFlow(node) && std::ranges::any_of(node->inputs(), [&](Value* v) { return isLifted(v); })) {
       const bool holds = node->kind() == prim::ListConstruct || node->kind() == prim::TupleConstruct ||
                          node->kind() == prim::DictConstruct || !writtenBy(node).empty();
@@ -140,15 +145,13 @@ class Planner {
       const bool isSize =
           node->kind() == aten::slice || node->kind() == aten::narrow || has(node, kShapeFromNumbers) ||
           (node->kind() == prim::ListConstruct && std::ranges::any_of(node->output()->uses(), isReadAsSizes));
-      report(node,
-             isSize ? "a size here follows the data"
-                    : (holds ? "this container" : name) + " needs a Python number that was made from tensor data",
-             isSize ? "keep the full size, and mask with torch.where" : "keep the number in a tensor");
+      if (isSize) return reportSize(node, "a size here follows the data");
+      report(node, (holds ? "this container" : name) + " needs a Python number that was made from tensor data",
+             "keep the number in a tensor");
     } else if (node->kind() == prim::fork) {
       report(node, "the code that torch.jit.fork runs is not lowered", "call the function directly");
     } else if (context_.tracing() && fixesLength(node)) {
-      report(node, name + " reads a size that follows the data, which a trace would fix",
-             "keep the full size, and mask with torch.where");
+      reportSize(node, name + " reads a size that follows the data, which a trace would fix");
     }
   }
 

@@ -15,6 +15,7 @@ struct Draft {
   Finding finding;
   Targets breaks = 0;
   Targets left = 0;  // Those that lowering does not cure.
+  bool needsExport = false;  // It cures what lowering for a tracer leaves.
   Remark refusal;
 };
 
@@ -22,8 +23,9 @@ std::string helpFor(const Draft& draft, const Rule& rule) {
   const Targets cured = draft.breaks & ~draft.left;
   std::vector<std::string> commands;
   if ((cured & kVmap) != 0) commands.emplace_back("`cf-opt lower --for vmap`");
-  if ((cured & (kTrace | kExport)) != 0) commands.emplace_back("`cf-opt lower --for trace`");
+  if ((cured & (draft.needsExport ? kTrace : kTrace | kExport)) != 0) commands.emplace_back("`cf-opt lower --for trace`");
   if (commands.size() == 2) commands = {"`cf-opt lower`"};
+  if (draft.needsExport && (cured & kExport) != 0) commands.emplace_back("`cf-opt export`");
   const std::string cure = c10::Join(", ", commands) + " cures this";
   if (cured != 0 && (draft.left & ~kCudaGraph) == 0) {
     return cure + (draft.left != 0 ? ", but not for cuda-graph" : "") + "; by hand, " + std::string(rule.rewrite);
@@ -69,7 +71,13 @@ class Linter {
       draft->breaks |= targets;
       draft->left |= targets & kCudaGraph;
       askLowering(forVmap, targets & kVmap, hazard, *draft);
-      askLowering(forTrace, targets & (kTrace | kExport), hazard, *draft);
+      askLowering(forTrace, targets & kTrace, hazard, *draft);
+      const auto left = (targets & kExport) != 0 ? forTrace.whyLeft(hazard) : std::nullopt;
+      if (left && (left->concernsSize || (hazard.rule == RuleId::DataShape && left->reason.empty()))) {
+        draft->needsExport = true;
+      } else {
+        askLowering(forTrace, targets & kExport, hazard, *draft);
+      }
     }
   }
 

@@ -10,18 +10,22 @@ constexpr Rule kRules[] = {
      .summary = "a branch on tensor data",
      .targets = kAllTargets,
      .harm = "a recording keeps only the side that its sample took, or fails; the samples of a batch cannot part ways",
-     .rewrite = "compute both sides and choose with torch.where",
+     .rewrite = "compute both sides and choose with torch.where, after giving a harmless input to the side that is not taken",
      .details =
-         "This covers `if`, `a if c else b`, `and` and `or`, and conditions on a number that came from a tensor.",
+         "This covers `if`, `a if c else b`, `and` and `or`, and conditions on a number that came from a tensor.\n"
+         "torch.where hides a NaN or an infinity in the side that it drops, but not in that side's gradient. So it is needed\n"
+         "twice wherever the test guards a root, a logarithm or a division.",
      .bad = R"(
 def model(x):
     if x.sum() > 0:
-        return x * 2
+        return x / x.sum().sqrt()
     return x - 1
 )",
      .good = R"(
 def model(x):
-    return torch.where(x.sum() > 0, x * 2, x - 1)
+    is_positive = x.sum() > 0
+    safe_sum = torch.where(is_positive, x.sum(), 1.0)
+    return torch.where(is_positive, x / safe_sum.sqrt(), x - 1)
 )"},
 
     {.code = "CF002",
@@ -29,18 +33,20 @@ def model(x):
      .summary = "a loop whose length or exit follows tensor data",
      .targets = kAllTargets,
      .harm = "a recording keeps the number of trips that its sample made, or fails; a batch has one number of trips",
-     .rewrite = "make a fixed number of trips, and keep finished values with torch.where",
+     .rewrite = "make a fixed number of trips, and with torch.where keep finished values and give their trips a harmless input",
      .details = "This covers `while`, `range(int(tensor))`, and a `break` or `return` under a condition on data.",
      .bad = R"(
 def model(x):
-    while x.abs().max() > 1:
-        x = x / 2
+    while x.abs().max() > 1.5:
+        x = x / x.abs().max().sqrt()
     return x
 )",
      .good = R"(
 def model(x):
     for _ in range(128):
-        x = torch.where(x.abs().max() > 1, x / 2, x)
+        goes_on = x.abs().max() > 1.5
+        safe = torch.where(goes_on, x, 1.0)
+        x = torch.where(goes_on, safe / safe.abs().max().sqrt(), x)
     return x
 )"},
 
@@ -66,17 +72,18 @@ def model(x):
      .summary = "a shape that follows tensor data",
      .targets = kAllTargets,
      .harm = "a batch and a CUDA graph have one shape; a trace fixes the size once Python reads it",
-     .rewrite = "keep the full size, and mask with torch.where",
+     .rewrite = "keep the full size, and mask the inputs with torch.where, as well as the results",
      .details = "This covers `nonzero`, `unique`, an index that is a mask, and their kin. For trace and export it is\n"
                 "reported only if the size is read into Python. TorchScript holds no dtypes, so an index that is an\n"
                 "argument may be a mask too: write `index.long()` if it is not.",
      .bad = R"(
 def model(x):
-    return x[x > 0].sum()
+    return x[x > 0].sqrt().sum()
 )",
      .good = R"(
 def model(x):
-    return torch.where(x > 0, x, 0).sum()
+    safe = torch.where(x > 0, x, 1.0)
+    return torch.where(x > 0, safe.sqrt(), 0.0).sum()
 )"},
 
     {.code = "CF005",

@@ -22,40 +22,43 @@ LoweredGraph lowerTyped(Graph& body, torch::jit::Function& function, const std::
   });
 }
 
-/// A capture takes arguments of one shape, so bounds that follow from them cost it nothing.
-LoweredGraph lowerCaptured(torch::jit::Function& function, const torch::jit::Module& module, const Stack& example,
-                           torch::jit::CompilationUnit& unit, const LowerOptions& options, PassTimes* times) {
-  const Program program(function, module);
-  std::optional<Remark> remark;
-  try {
-    const TypedBody body = typedBody(program, example, {.takesAnyNumbers = true, .boundsSizes = true});
-    if (body.hasBounds) {
-      LoweredGraph lowered = lowerTyped(*body.graph, function, module, example, true, options, times);
-      attachOriginal(*lowered.graph, function, unit);
-      if (lowered.remarks.empty()) return lowered;
-    }
-  } catch (const Refusal& refusal) {
-    if (refusal.followsBounds && refusal.node != nullptr) remark = {locate(refusal.node), refusal.what(), ""};
-  }
-  LoweredGraph lowered = lowerFunction(function, unit, options, times);
-  if (remark) lowered.remarks.insert(lowered.remarks.begin(), *remark);
-  return lowered;
-}
-
 }  // namespace
+
+std::optional<LoweredGraph> lowerAtBounds(torch::jit::Function& function, const torch::jit::Module& module,
+                                          const LowerOptions& options, PassTimes* times) {
+  const std::optional<Stack> example = exampleOf(module, function);
+  if (!example) return std::nullopt;
+  const Program program(function, module);
+  try {
+    const TypedBody body = typedBody(program, *example, {.takesAnyNumbers = true, .boundsSizes = true});
+    if (body.hasBounds) return lowerTyped(*body.graph, function, module, *example, true, options, times);
+  } catch (const Refusal& refusal) {
+    if (refusal.followsBounds && refusal.node != nullptr) return LoweredGraph{nullptr, {{locate(refusal.node), refusal.what(), ""}}};
+  }
+  return std::nullopt;
+}
 
 LoweredGraph lowerForArguments(torch::jit::Function& function, const std::optional<torch::jit::Module>& module,
                                torch::jit::CompilationUnit& unit, const LowerOptions& options, PassTimes* times) {
   // A tracer follows sizes from data by itself.
   const bool boundsSizes = options.target == Target::Vmap;
   if (!options.arguments) {
-    const auto example = module && boundsSizes && !options.passes ? exampleOf(*module, function) : std::nullopt;
-    return example ? lowerCaptured(function, *module, *example, unit, options, times)
-                   : lowerFunction(function, unit, options, times);
+    const auto bounded = module && boundsSizes && !options.passes ? lowerAtBounds(function, *module, options, times) : std::nullopt;
+    if (bounded && bounded->remarks.empty()) {
+      attachOriginal(*bounded->graph, function, unit);
+      return *bounded;
+    }
+    LoweredGraph lowered = lowerFunction(function, unit, options, times);
+    if (bounded) {
+      std::erase_if(lowered.remarks, [](const Remark& remark) { return remark.concernsSize; });
+      lowered.remarks.insert(lowered.remarks.begin(), bounded->remarks.begin(), bounded->remarks.end());
+    }
+    return lowered;
   }
   const Stack arguments = fitArguments(*options.arguments, function.getSchema());
   const Program program(function, module);
   std::optional<Remark> remark;
+  bool isAboutSize = false;
   for (const bool takesAnyNumbers : {true, false}) {
     try {
       const TypedBody body = typedBody(program, arguments, {.takesAnyNumbers = takesAnyNumbers, .boundsSizes = boundsSizes});
@@ -64,10 +67,12 @@ LoweredGraph lowerForArguments(torch::jit::Function& function, const std::option
       return lowered;
     } catch (const Refusal& refusal) {
       remark = {locate(refusal.node != nullptr ? refusal.node : program.graph()->return_node()),
-                c10::str("the shapes of the arguments were not used, since ", refusal.what()), "lower it without them"};
+                c10::str("the shapes of the arguments were not used, since ", refusal.what()), refusal.followsBounds ? "" : "lower it without them"};
+      isAboutSize = refusal.followsBounds;
     }
   }
   LoweredGraph lowered = lowerFunction(function, unit, options, times);
+  if (isAboutSize) std::erase_if(lowered.remarks, [](const Remark& each) { return each.concernsSize; });
   lowered.remarks.push_back(*remark);
   return lowered;
 }

@@ -12,6 +12,11 @@ LoweredGraph lowerForArguments(torch::jit::Function& function, const std::option
                                torch::jit::CompilationUnit& unit, const LowerOptions& options,
                                PassTimes* times = nullptr);
 
+/// The `forward` of a capture, lowered for vmap with each size from data held at its bound; the capture takes arguments
+/// of one shape anyway. It has remarks if that fails, and is nothing if the function is another or needs no bounds.
+std::optional<LoweredGraph> lowerAtBounds(torch::jit::Function& function, const torch::jit::Module& module,
+                                          const LowerOptions& options, PassTimes* times = nullptr);
+
 /// functionalGraph of the typed graph for `arguments`, or else of the function itself.
 LoweredGraph functionalGraphFor(torch::jit::Function& function, const std::optional<torch::jit::Module>& module,
                                 const std::optional<Stack>& arguments);

@@ -58,7 +58,7 @@ void Evaluator::requireTypable(const Node* node, const Stack& inputs) const {
   const bool isTagged = node->maybeOperator() != nullptr &&
                         std::ranges::count(node->getOperator().getTags(), at::Tag::dynamic_output_shape) > 0;
   if (has(node, kShapeFromData) ? !sizingOperands(node).empty() : isTagged) {
-    throw Refusal("the size of its result depends on the data; keep the full size, and mask with torch.where", nullptr,
+    throw Refusal("the size of its result depends on the data; keep the full size, and mask the inputs with torch.where", nullptr,
                   Refusal::Cure::Bounds);
   }
   const bool hasForm = operatorOf(node).fitsKernels() || (isArithmetic(node) && numberRuleOf(pureName(node)));

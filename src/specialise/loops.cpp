@@ -120,7 +120,9 @@ class Evaluator::Carries {
             "a tensor or list grows on each trip, and nothing bounds the trips; loop over `range(n)`, and `break`",
             nullptr, Refusal::Cure::Unrolling);
       }
-      extent->bounds[dim] = old->bounds[dim] + (isNew ? step * std::max<int64_t>(*trips - 1, 0) : 0);
+      const auto first = Bounds::extentOf(loop_.carried[slot]);
+      const bool hasGrown = !first || first->bounds[dim] < old->bounds[dim];
+      extent->bounds[dim] = old->bounds[dim] + (isNew ? step * std::max<int64_t>(*trips - int{hasGrown}, 0) : 0);
     }
     models_[slot] = Bounds::modelFor(next, *extent);
     return extent != old;

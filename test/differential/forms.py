@@ -309,5 +309,12 @@ def captured_saved(subject):
     subject.oracle.assert_right_per_sample(module, buffers_of(module), own_messages_only=True)
 
 
+# The programs of these groups have masks, growing lists and slices from data, each with a bound.
+for group, checks in ("ragged", (kernel, kernel_backward, shaped_vmap, shaped_backward)), ("ragged_export", (export,)):
+    for check in checks:
+        FORMS[f"ragged_{check.__name__}"] = check
+        GROUPS.setdefault(group, []).append(f"ragged_{check.__name__}")
+
+
 def program_for(seed, form):
-    return generate(seed, is_eager=form in GROUPS["eager"])
+    return generate(seed, is_eager=form in GROUPS["eager"], is_ragged=form.startswith("ragged"))

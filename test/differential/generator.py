@@ -4,7 +4,7 @@ import random
 import re
 from contextlib import contextmanager
 
-from . import eager_grammar, grammar
+from . import eager_grammar, grammar, ragged_grammar
 from .program import EagerProgram, Program
 
 MAX_NESTING = 3
@@ -17,23 +17,25 @@ _AS_RESULT = {
     "pair": "{0}[0] + {0}[1]",
     "list": "torch.cat({0})",
     "optional": "x * 0 if {0} is None else {0}",
-}
+} | ragged_grammar.AS_RESULT
 _KIND_FEATURES = {"int": "numbers", "float": "numbers", "bool": "numbers", "other": "dtypes"}
 _KIND_FEATURES |= {"own": "writes", "cell": "writes", "pair": "containers", "list": "containers"}
 _KIND_FEATURES |= {"optional": "containers"}
 
 
-def generate(seed: int, is_eager: bool = False) -> Program:
+def generate(seed: int, is_eager: bool = False, is_ragged: bool = False) -> Program:
     rng = random.Random(seed)
     features = {name for name, share in grammar.FEATURES.items() if rng.random() < share}
     if features & {"input_writes", "aliases", "data_writes"}:
         features.add("writes")
+    if is_ragged:
+        features.add("data")
     if "data" not in features:
         features -= {"guards", "ignored_nan"}
     real, other = rng.sample(["float32", "float64"], 2)
     whole = rng.choice(["int64", "int64", "int32"])
 
-    functions, calls, writer = [], [], _EagerFunction if is_eager else _Function
+    functions, calls, writer = [], [], _RaggedFunction if is_ragged else _EagerFunction if is_eager else _Function
     arguments = "{v}, {s}, {n}, m, table, weight"
     if "helpers" in features:
         functions.append(writer(rng, features - {"module"}, calls).helper("helper", ""))
@@ -49,11 +51,13 @@ def generate(seed: int, is_eager: bool = False) -> Program:
 
 
 class _Function:
-    expressions, statements = grammar.EXPRESSIONS, grammar.STATEMENTS
+    expressions, statements, leaves, tamed = grammar.EXPRESSIONS, grammar.STATEMENTS, grammar.LEAVES, grammar.TAMED
+    passages, more_kinds = (), ()
 
     def __init__(self, rng, features, calls):
         self.rng, self.features, self.calls = rng, features, list(calls)
         self.kinds = [kind for kind, feature in _KIND_FEATURES.items() if feature in features] + ["s", "v", "n", "b"]
+        self.kinds += self.more_kinds
         self.variables = {"x": "v", "s": "s", "n": "n"}
         self.assignable = {"s", "n"}
         self.lines, self.names, self.depth, self.loops, self.budget = [], 0, 0, 0, 0
@@ -119,8 +123,8 @@ class _Function:
     def expression(self, kind, depth=2):
         if kind == "s" and depth > 0 and self.calls and self.loops < 2 and self.rng.random() < 0.15:
             return self.fill(self.rng.choice(self.calls), 0) + ".sin()"
-        is_leaf = kind in grammar.LEAVES and (depth <= 0 or self.rng.random() < 0.2)
-        table = grammar.LEAVES if is_leaf else self.expressions
+        is_leaf = kind in self.leaves and (depth <= 0 or self.rng.random() < 0.2)
+        table = self.leaves if is_leaf else self.expressions
         template = self._pick(table[kind])
         return self.fill(template, depth if _HOLE.fullmatch(template) else depth - 1)
 
@@ -128,12 +132,12 @@ class _Function:
         """An expression to store, which does not grow from one trip round a loop to the next."""
         if not self.loops:
             return self.expression(kind)
-        if kind in grammar.LEAVES:
+        if kind in self.leaves:
             return self._tamed(kind, self.expression(kind))
         return self.fill(self._pick(self.expressions[kind]), 1, tame=True)
 
     def _tamed(self, kind, text):
-        return self.rng.choice(grammar.TAMED.get(kind.removeprefix("fresh_"), ("{}",))).format(text)
+        return self.rng.choice(self.tamed.get(kind.removeprefix("fresh_"), ("{}",))).format(text)
 
     # Statements
 
@@ -182,6 +186,8 @@ class _Function:
 
     def statement(self):
         self.budget -= 1
+        if self.passages and self.depth <= MAX_NESTING and self.loops < 2 and self.rng.random() <= 0.25:
+            return self.passage()
         options = {self.simple: 5, self.assign: 4, self.temporary: 1}
         if self.depth <= MAX_NESTING and self.budget > 0:
             options |= {self.branch: 5 if self.depth > 1 else 9, self.early_exit: 2 * bool(self._exits())}
@@ -194,7 +200,7 @@ class _Function:
                     self.growing_list: 2 * ("ragged" in self.features),
                 }
                 options |= {self.guarded_loop: "guards" in self.features}
-        self.rng.choices(list(options), list(options.values()))[0]()
+        return self.rng.choices(list(options), list(options.values()))[0]()
 
     def simple(self):
         self.emit(self.fill(self._pick(self.statements), 2))
@@ -297,17 +303,9 @@ class _Function:
             self.emit(f"{trail}.append({self.expression('fresh_s', 1)})")
         self.emit(f"total = total + torch.stack({trail}).sum().sin()")
 
-
-class _EagerFunction(_Function):
-    expressions = {kind: rules + eager_grammar.EXPRESSIONS.get(kind, []) for kind, rules in grammar.EXPRESSIONS.items()}
-    statements = grammar.STATEMENTS + eager_grammar.STATEMENTS
-
-    def statement(self):
-        if self.depth > MAX_NESTING or self.loops > 1 or self.rng.random() > 0.25:
-            return super().statement()
-        self.budget -= 1
+    def passage(self):
         self.names += 1
-        for line in re.sub(r"@(\w+)", rf"\g<1>_{self.names}", self.rng.choice(eager_grammar.PASSAGES)).splitlines():
+        for line in re.sub(r"@(\w+)", rf"\g<1>_{self.names}", self.rng.choice(self.passages)).splitlines():
             if line.strip() not in ("...", "*.."):
                 self.emit(self.fill(line, 1))
                 continue
@@ -315,3 +313,19 @@ class _EagerFunction(_Function):
             self.depth, self.loops = self.depth + indent, self.loops + ("*" in line)
             self.block()
             self.variables, self.depth, self.loops = outer
+
+
+def _joined(tables, more):
+    return {kind: tables.get(kind, []) + more.get(kind, []) for kind in tables | more}
+
+
+class _EagerFunction(_Function):
+    expressions = _joined(grammar.EXPRESSIONS, eager_grammar.EXPRESSIONS)
+    statements, passages = grammar.STATEMENTS + eager_grammar.STATEMENTS, eager_grammar.PASSAGES
+
+
+class _RaggedFunction(_Function):
+    expressions = _joined(grammar.EXPRESSIONS, ragged_grammar.EXPRESSIONS)
+    statements, passages = grammar.STATEMENTS + ragged_grammar.STATEMENTS, ragged_grammar.PASSAGES
+    leaves, tamed = grammar.LEAVES | ragged_grammar.LEAVES, grammar.TAMED | ragged_grammar.TAMED
+    more_kinds = ragged_grammar.KINDS

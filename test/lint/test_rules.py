@@ -275,6 +275,25 @@ def test_the_good_example_traces(project, code):
         torch.testing.assert_close(*results)
 
 
+@pytest.mark.parametrize("code", ["CF001", "CF002", "CF004"])
+def test_the_good_example_has_the_gradient_of_the_bad_one(project, code):
+    bad, good = map(project.script, EXAMPLES[code])
+    for values in [1.0, 2.0, 3.0], [-1.0, -2.0, 0.0], [0.0, 0.0, 0.0]:
+        x = torch.tensor(values, requires_grad=True)
+        torch.testing.assert_close(*(torch.autograd.grad(each(x).sum(), x) for each in (good, bad)))
+
+
+def test_a_size_from_data_is_cured_by_export_and_in_a_capture_for_vmap():
+    def model(x):
+        return x.sum() / len(x[x > 0])
+
+    (scripted,) = cfopt.lint(cfopt.script(model), select="CF004")
+    assert "export" in scripted.cured_for and "vmap" not in scripted.cured_for
+    assert "example arguments" in scripted.help
+    (captured,) = cfopt.lint(cfopt.capture(model, (torch.ones(3),)), select="CF004")
+    assert "vmap" in captured.cured_for
+
+
 def test_sizes_are_found_only_on_request(project):
     model = project.script(PROGRAMS["shapes, flags and None"])
     for options in {"dynamic_shapes": True}, {"select": "shape-branch"}:

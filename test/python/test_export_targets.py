@@ -11,6 +11,7 @@ from torch.ao.nn import quantizable
 from torch.utils._pytree import tree_leaves
 
 import cfopt
+from onnx_model import OnnxModel
 
 LENGTH = torch.export.Dim("length", min=1, max=100)
 
@@ -71,29 +72,20 @@ def with_aot_inductor(program, folder):
     return torch._inductor.aoti_load_package(package)
 
 
-def with_onnx_runtime(program, folder):
-    import onnxruntime  # After torch, which needs a newer C++ library than the one that this would load.
-
-    torch.onnx.export(program, f=folder / "model.onnx", verbose=False)
-    session = onnxruntime.InferenceSession(folder / "model.onnx")
-
-    def run(*args):
-        tensors = [each.numpy() for each in args if isinstance(each, Tensor)]
-        feed = dict(zip([each.name for each in session.get_inputs()], tensors, strict=False))
-        return [torch.from_numpy(each) for each in session.run(None, feed)]
-
-    return run
+def with_onnx_runtime(model, args, dynamic_shapes, folder):
+    cfopt.export_onnx(model, args, folder / "model.onnx", dynamic_shapes)
+    onnx = OnnxModel(folder / "model.onnx")
+    return lambda *args: onnx(*(each for each in args if isinstance(each, Tensor)))
 
 
-TARGETS = {"compile": with_torch_compile, "aoti": with_aot_inductor, "onnx": with_onnx_runtime}
-KNOWN_LIMITS = {
-    ("buffers", "aoti"): "AOTInductor mishandles buffers that are both read and written",
-    ("buffers", "onnx"): "an ONNX model has no state",
-    ("raise", "onnx"): "the exporter drops assertions",
-    ("speech", "onnx"): "the exporter fails on a cond inside a while_loop",
-}
+def from_program(target):
+    return lambda model, args, dynamic_shapes, folder: target(cfopt.export(model, args, dynamic_shapes), folder)
+
+
+TARGETS = {"compile": from_program(with_torch_compile), "aoti": from_program(with_aot_inductor), "onnx": with_onnx_runtime}
+KNOWN_LIMITS = {("buffers", "aoti"): "AOTInductor mishandles buffers that are both read and written"}
 if torch.__version__ < "2.11":
-    KNOWN_LIMITS |= {(name, "onnx"): "the exporter takes no loop" for name in ("loop", "index", "lstm")}
+    KNOWN_LIMITS |= {(name, "onnx"): "the exporter takes no loop" for name in ("loop", "index", "lstm", "speech")}
 
 
 def cell(name, target):
@@ -107,7 +99,7 @@ def cell(name, target):
 def test_target(name, target, tmp_path):
     torch.manual_seed(0)
     model, samples, dynamic_shapes = PROGRAMS[name]()
-    function = TARGETS[target](cfopt.export(model, samples[0], dynamic_shapes), tmp_path)
+    function = TARGETS[target](model, samples[0], dynamic_shapes, tmp_path)
     for args in samples:
         try:
             expected = model(*copy.deepcopy(args))

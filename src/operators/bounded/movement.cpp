@@ -46,6 +46,9 @@ def on_slice(x: Tensor, dim: int, start: Optional[int], end: Optional[int], step
     stop = size if has_fixed_end and last >= bound else clipped(last, size)
     if has_fixed_end:
         bound = min(bound, last)
+        if cf.varies(stop) and cf.most(-size) <= -last:
+            require_within(-size, -last)
+            stop = last
     has_fixed_start = not cf.varies(first) and first >= 0
     if not has_fixed_start:
         bound = bound if cf.varies(first) else min(bound, -first)

@@ -64,6 +64,7 @@ bool Bounds::needsBounds(const Node* node, const Stack& inputs) {
                               modelOf(inputs[2]).toTensor().numel() == 1 && !inputs[3].toBool();
     return std::ranges::any_of(indices, isMaskOperand) && !fillsOneMask;
   }
+  if (name == "slice") return anyLeaf(inputs[2], isUnknownNumber) || anyLeaf(inputs[3], isUnknownNumber);
   const bool lacksKernelForm = name == "masked_scatter" || name == "isin";
   if (lacksKernelForm || !sizingOperands(node).empty()) return true;
   const auto& formals = node->schema().arguments();
@@ -83,7 +84,8 @@ std::optional<Stack> Bounds::tryEvaluating(const Node* node, const Stack& inputs
   const auto isItems = [](const IValue& input) { return Items::inList(input).has_value(); };
   if (std::ranges::any_of(inputs, isItems)) return evaluateOnRows(node, inputs);
   const bool isOnContainer = !node->inputs().empty() && !isTensor(node->input(0)) && !node->outputs().empty() &&
-                             (isContainerOperator(node) || node->maybeSchema() == nullptr);
+                             (isContainerOperator(node) || node->kind().is_prim() || node->maybeSchema() == nullptr) &&
+                             heldBy(inputs[0]) == nullptr && !isNumber(modelOf(inputs[0]));
   if (isOnContainer || !needsBounds(node, inputs)) return std::nullopt;
   if (std::ranges::none_of(inputs, holdsBounded) && ruleFor(node, inputs) == nullptr &&
       paddedUseOf(pureName(node)) == nullptr) {
@@ -156,7 +158,7 @@ Stack Bounds::evaluatePure(const Node* node, const Stack& inputs) {
   if (isPairwise || (use == nullptr && has(node, kElementwise))) return evaluateElementwise(node, inputs);
   if (use != nullptr) return evaluatePadded(node, inputs, *use);
   if (torch::jit::Function* decomposition = operatorOf(node).decomposition()) return unpacked(run(*decomposition, inputs));
-  throw Refusal("it cannot take a size that follows the data; keep the full size, and mask with torch.where");
+  throw Refusal(c10::str("`", pureName(node), "` cannot take a size that follows the data; keep the full size, and mask the inputs with torch.where"));
 }
 
 Stack Bounds::evaluateElementwise(const Node* node, Stack inputs) {

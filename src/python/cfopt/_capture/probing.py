@@ -247,7 +247,7 @@ def in_each_world(operator: Any, given: list[Any]) -> list[Any]:
     if not usable:
         refuse(
             f"`{name_of(operator)}` fails for every size that capture tried for one from data ({first_error})",
-            "Keep the full size, and mask with torch.where",
+            "Keep the full size, and mask the inputs with torch.where",
         )
     return [usable[0] if isinstance(each, Exception) else each for each in results]
 

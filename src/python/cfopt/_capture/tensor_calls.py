@@ -165,7 +165,7 @@ def _require_fixed_parts(name: str, given: list[Any], is_sized: bool, differenti
     if not is_sized:
         refuse(
             "the program differentiates through a tensor whose size depends on data",
-            "Keep the full size, and mask with torch.where",
+            "Keep the full size, and mask the inputs with torch.where",
         )
     for each in given:
         if type(each) is Number and differentiates and name in _NEED_TRUE_NUMBERS:
