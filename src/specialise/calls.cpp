@@ -4,6 +4,7 @@
 
 #include "analysis/effects.h"
 #include "operators/numbers.h"
+#include "operators/bounded/rules.h"
 #include "operators/operators.h"
 #include "operators/run.h"
 #include "specialise/evaluator.h"
@@ -69,7 +70,7 @@ void Evaluator::requireTypable(const Node* node, const Stack& inputs) const {
   };
   if (isFor(Reader::Kernel) && !hasForm) {
     if (holdsUnknown && std::ranges::none_of(inputs, takesTensor)) refuseUnknownNumber("an operand");
-    throw Refusal("it has no translation to a kernel");
+    throw Refusal("it has no translation to a kernel", nullptr, hasOnlyBoundedForm(pureName(node)) ? Refusal::Cure::Bounds : Refusal::Cure::None);
   }
   const Effect effect = effectOf(node);
   if (effect == Effect::Random && !isFor(Reader::PyTorch)) throw Refusal("it draws random numbers");

@@ -243,8 +243,13 @@ std::optional<int64_t> Evaluator::mostTrips(const LoopState& loop) const {
   const Block* body = loop.node->blocks()[0];
   const std::function<double(const Value*)> startOf = [&](const Value* counter) {
     const Node* step = counter->node();
-    if (step == body->param_node() && counter->offset() > 0) return intervalOf(loop.carried[counter->offset() - 1]).low;
-    if (step->kind() == aten::add) return startOf(step->input(0));
+    if (step == body->param_node() && counter->offset() > 0) {
+      const IValue& first = loop.carried[counter->offset() - 1];
+      const Variable* tensor = tensorIn(first);
+      const bool isWhole = tensor != nullptr ? !tensor->model.toTensor().is_floating_point() : modelOf(first).isInt();
+      return isWhole ? intervalOf(first).low : -HUGE_VAL;
+    }
+    if (step->kind() == aten::add || step->kind() == aten::add_) return startOf(step->input(0));
     double start = -HUGE_VAL;
     for (const Value* choice : step->kind() == prim::If ? choicesOf(counter) : std::vector<Value*>())
       start = std::max(start, startOf(choice));
@@ -255,8 +260,12 @@ std::optional<int64_t> Evaluator::mostTrips(const LoopState& loop) const {
     const Node* test = condition->node();
     if (isAbsent(condition) || torch::jit::constant_as<bool>(condition) == false) return 0;
     if (test->kind() == aten::__and__) return std::min(limitIn(test->input(0)), limitIn(test->input(1)));
-    if (test->kind() == prim::If) return std::max(limitIn(choicesOf(condition)[0]), limitIn(choicesOf(condition)[1]));
-    const bool isTest = (test->kind() == aten::lt || test->kind() == aten::le) && isPythonNumber(condition);
+    if (test->kind() == aten::Bool) return limitIn(test->input(0));
+    if (test->kind() == prim::If) {
+      const auto choices = choicesOf(condition);
+      return std::max(std::min(limitIn(test->input(0)), limitIn(choices[0])), limitIn(choices[1]));
+    }
+    const bool isTest = test->kind() == aten::lt || test->kind() == aten::le;
     if (!isTest || !values_.contains(test->input(1))) return HUGE_VAL;
     return intervalOf(values_.at(test->input(1))).high - startOf(test->input(0)) + (test->kind() == aten::le ? 1 : 0);
   };

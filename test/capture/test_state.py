@@ -207,6 +207,12 @@ def test_pickles_of_the_first_release_load():
     torch.testing.assert_close(scripted(ROWS[0]), ROWS[0] * 3)
 
 
+def test_pickles_of_version_2_load():
+    batched = pickle.loads((Path(__file__).parent / "stored" / "compiled_v2.pickle").read_bytes())
+    rows = batched(torch.tensor([[0, 3, 4], [5, 0, 0]])).unbind()
+    assert [row.flatten().tolist() for row in rows] == [[1, 2], [0]]
+
+
 @dataclasses.dataclass
 class Options:
     scale: int = 2

@@ -15,6 +15,10 @@ namespace cfopt {
 /// A rule, or a function that rules share. Null if there is none.
 torch::jit::Function* findBoundedScript(const std::string& name);
 std::vector<torch::jit::Function*> boundedRulesOf(std::string_view name);
+/// Whether its rule is its only way into a kernel, though no size of it follows the data.
+inline bool hasOnlyBoundedForm(std::string_view name) {
+  return name == "masked_scatter" || name == "isin";
+}
 
 /// An operator that needs no rule of its own, since it can run on padded tensors once they have been prepared.
 struct PaddedUse {

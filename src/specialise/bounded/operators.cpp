@@ -65,8 +65,7 @@ bool Bounds::needsBounds(const Node* node, const Stack& inputs) {
     return std::ranges::any_of(indices, isMaskOperand) && !fillsOneMask;
   }
   if (name == "slice") return anyLeaf(inputs[2], isUnknownNumber) || anyLeaf(inputs[3], isUnknownNumber);
-  const bool lacksKernelForm = name == "masked_scatter" || name == "isin";
-  if (lacksKernelForm || !sizingOperands(node).empty()) return true;
+  if (hasOnlyBoundedForm(name) || !sizingOperands(node).empty()) return true;
   const auto& formals = node->schema().arguments();
   for (size_t i = 0; i < std::min(inputs.size(), formals.size()); ++i) {
     if (anyLeaf(inputs[i], isUnknownNumber) && !takesAnyNumber(node, formals[i])) return true;

@@ -316,6 +316,8 @@ def _reshape_in_place(operator: Any, given: list[Any], entry: Entry, varies: boo
         if name.startswith("resize"):
             target.set_(target.clone())  # Its memory may be borrowed.
         probing.run(operator, given)
+        if name.startswith("resize"):
+            tensors.filled(target)
     now.tensors.memories[target.untyped_storage()._cdata] = entry.memory
     return target
 

@@ -16,6 +16,7 @@ def tidy(root: fx.GraphModule) -> None:
             _spell_out_sums(module.graph)
             _spell_out_rounding(module.graph)
             _copy_operands_that_are_overwritten(module.graph)
+            _part_operands_that_are_aliases(module.graph)
             module.recompile()
 
 
@@ -61,3 +62,16 @@ def _copy_operands_that_are_overwritten(graph: fx.Graph) -> None:
                 if isinstance(value := _value_of(operand), torch.Tensor) and storage_of(value) in written:
                     copy = _insert(node, torch.ops.aten.clone.default, (operand,), value.clone())
                     node.replace_input_with(operand, copy)
+
+
+def _part_operands_that_are_aliases(graph: fx.Graph) -> None:
+    """A program cannot be decomposed, as for ONNX, if a subgraph takes both a tensor and a view of it."""
+    for node in graph.nodes:
+        if node.target in (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop):
+            seen = set()
+            for operand in node.all_input_nodes:
+                if isinstance(value := _value_of(operand), torch.Tensor):
+                    if storage_of(value) in seen:
+                        copy = _insert(node, torch.ops.aten.clone.default, (operand,), value.clone())
+                        node.replace_input_with(operand, copy)
+                    seen.add(storage_of(value))

@@ -40,8 +40,7 @@ def export_onnx(
     with _quiet():
         program, state = _return_state(program)
     converted = _convert(program, translations.TABLE)
-    _take_state(converted.model.graph, state, program.state_dict | program.constants)
-    with _quiet():
+    with _taking_state(converted.model.graph, state, program.state_dict | program.constants), _quiet():
         converted.optimize()
     translations.widen_selects(converted.model)
     with replacing(Path(path)) as written:
@@ -72,7 +71,8 @@ def _quiet() -> Iterator[None]:
     level = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             yield
     finally:
         logging.disable(level)
@@ -93,16 +93,25 @@ def _return_state(program: torch.export.ExportedProgram) -> tuple[torch.export.E
     return program, names
 
 
-def _take_state(graph: Any, names: list[str], values: dict[str, Any]) -> None:
+@contextmanager
+def _taking_state(graph: Any, names: list[str], values: dict[str, Any]) -> Iterator[None]:
+    """Meanwhile the state has no defaults, since the optimiser would take them for constants."""
     import onnx_ir
 
     written, results = graph.outputs[: len(names)], graph.outputs[len(names) :]
     graph.outputs[:] = results
+    inputs = []
     for name, value in zip(names, written, strict=True):
-        if name not in graph.initializers:  # Nothing reads it.
-            graph.register_initializer(onnx_ir.val(name, const_value=onnx_ir.tensor(values[name].detach())))
-        old = graph.initializers[name]
+        default = onnx_ir.tensor(values[name].detach().cpu(), name=name)
+        is_read = name in graph.initializers
+        old = graph.initializers.pop(name) if is_read else onnx_ir.val(name, default.dtype, default.shape)
+        old.const_value = None
         new = onnx_ir.Value(name=f"{name}.next", type=old.type, shape=old.shape)
         graph.append(onnx_ir.node("Identity", [value], outputs=[new]))
         graph.inputs.append(old)
         graph.outputs.append(new)
+        inputs.append((old, default))
+    yield
+    for old, default in inputs:
+        old.const_value = default
+        graph.register_initializer(old)

@@ -7,7 +7,7 @@ import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import NameFixPass
 from onnxscript import opset18 as op
-from torch.onnx._internal.exporter._torchlib.ops.hop import higher_order_while_loop
+from torch.onnx._internal.exporter._torchlib.ops import hop
 
 
 @torch.library.custom_op("cfopt_onnx::check", mutates_args=())
@@ -36,7 +36,7 @@ def _stable_sort(x: Any, stable: bool = True, dim: int = -1, descending: bool = 
 
 def _while_loop(goes_on: Any, step: Any, carried: Sequence[Any], operands: Sequence[Any]) -> Any:
     """The exporter gives its first call of `goes_on` a version that no other call has, and then cannot nest calls."""
-    results = higher_order_while_loop(goes_on, step, carried, operands)
+    results = hop.higher_order_while_loop(goes_on, step, carried, operands)
     results[0].producer().inputs[1].producer().version = None
     return results
 

@@ -1,0 +1,167 @@
+"""Sizes that follow the data, and state that changes its form, in exported programs and in ONNX."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.ao.quantization import FakeQuantize, MovingAveragePerChannelMinMaxObserver
+
+import cfopt
+from exporting import reloaded
+from onnx_model import OnnxModel
+from support import cf_opt
+
+
+def repeats(x):
+    return x.repeat_interleave((x.abs() * 5).long())[1:].flip(0)
+
+
+def sides_differ(x):
+    rows = x.view(2, 2)
+    return rows[:, x[:2] > 0] if x.sum() > 0 else torch.cat([rows, rows], 1)
+
+
+def decode(x):
+    tokens = []
+    for _ in range(8):
+        x = (x * 1.7 + 0.3).sin()
+        if x[0] > 0:
+            tokens.append(x[1])
+        if x[2] > 0.8:
+            break
+    return torch.stack([x[3], *tokens])
+
+
+def mean_of_selection(x):
+    return x[x > 0.5].mean().nan_to_num(7.0)
+
+
+class Memory(nn.Module):
+    """It starts with none, and grows for three calls."""
+
+    def __init__(self):
+        super().__init__()
+        self.scale, self.past, self.weights = nn.Parameter(torch.tensor(0.5)), None, None
+
+    def forward(self, x):
+        context = x if self.past is None else torch.cat([self.past, x])
+        self.past, self.weights = context[-10:].detach() * 0.9, x[x > 0]
+        return context.sum() * self.scale
+
+
+class Longest(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.longest = 0
+
+    def forward(self, x):
+        self.longest = max(self.longest, int((x > 0).sum()))
+        return x * self.longest
+
+
+def per_channel():
+    observer = MovingAveragePerChannelMinMaxObserver
+    return FakeQuantize(observer, -128, 127, dtype=torch.qint8, qscheme=torch.per_channel_symmetric)
+
+
+MODELS = {each.__name__: lambda each=each: each for each in (repeats, sides_differ, decode, mean_of_selection)}
+MODELS |= {"memory": Memory, "longest": Longest}
+
+
+@pytest.fixture
+def samples():
+    return torch.randn(10, 4, generator=torch.Generator().manual_seed(1))
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_both_formats_follow_the_original(name, samples, tmp_path):
+    model = MODELS[name]()
+    cfopt.export_onnx(model, (samples[0],), tmp_path / "model.onnx")
+    exported, onnx = reloaded(cfopt.export(model, (samples[0],))), OnnxModel(tmp_path / "model.onnx")
+    for x in samples:
+        expected = model(x)
+        torch.testing.assert_close(exported(x), expected)
+        torch.testing.assert_close(onnx(x), [expected])
+
+
+def test_export_leaves_the_model_as_it_was_and_shares_its_parameters(samples):
+    model = Memory()
+    exported = cfopt.export(model, (samples[0],)).module()
+    assert model.past is None
+    exported(samples[0]).backward()
+    torch.testing.assert_close(model.scale.grad, samples[0].sum())
+
+
+@pytest.mark.parametrize("route", [cfopt.compile, lambda model: cfopt.export(model, (torch.ones(2, 2),)).module()])
+def test_state_that_the_first_call_resizes_behind_a_switch(route, samples):
+    model = per_channel()
+    function = route(copy.deepcopy(model))
+    for x in samples.view(-1, 2, 2):
+        torch.testing.assert_close(function(x), model(x))
+
+
+def test_state_that_never_settles_is_refused(samples):
+    class Log(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.seen = torch.zeros(0)
+
+        def forward(self, x):
+            self.seen = torch.cat([self.seen, x])
+            return self.seen.sum()
+
+    with pytest.raises(cfopt.Refused, match="(?s)'seen'.*still changes"):
+        cfopt.export(Log(), (samples[0],))
+
+
+def test_a_table_that_would_have_to_grow_raises():
+    class Positions(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table = torch.arange(3.0)
+
+        def forward(self, x):
+            kept = x[x > 0]
+            if len(kept) > len(self.table):
+                self.table = torch.arange(len(kept)).float()
+            return kept + self.table[: len(kept)]
+
+    exported = cfopt.export(Positions(), (torch.ones(4),)).module()
+    torch.testing.assert_close(exported(torch.tensor([1.0, 0.0, 2.0, 0.0])), torch.tensor([1.0, 3.0]))
+    with pytest.raises(RuntimeError, match="'table' has to change its size|<= 3"):
+        exported(torch.ones(4))
+
+
+def halve(x):
+    while x.sum() > 1:
+        if x.max() > 100:
+            raise ValueError("too large")
+        x = x / 2
+    return x
+
+
+def test_onnx_keeps_checks_and_limits(tmp_path):
+    cfopt.export_onnx(halve, (torch.ones(3),), tmp_path / "model.onnx", {"x": {0: torch.export.Dim("n", max=5)}})
+    onnx = OnnxModel(tmp_path / "model.onnx")
+    torch.testing.assert_close(onnx(torch.ones(5)), [halve(torch.ones(5))])
+    with pytest.raises(Exception, match="too large"):
+        onnx(torch.full((2,), 200.0))
+    with pytest.raises(Exception, match="size 0 of x is out of range"):
+        onnx(torch.ones(6))
+
+
+def test_onnx_refuses_a_write_to_an_argument_and_keeps_the_old_file(tmp_path):
+    path = tmp_path / "model.onnx"
+    path.write_text("old")
+    with pytest.raises(cfopt.Refused, match="writes to its argument 'x'"):
+        cfopt.export_onnx(lambda x: x.mul_(2).sum(), (torch.ones(3),), path)
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["old"]
+
+
+def test_the_command_writes_onnx(tmp_path, samples):
+    cfopt.capture(repeats, (samples[0],)).save(tmp_path / "model.pt")
+    torch.save((samples[0],), tmp_path / "args.pt")
+    done = cf_opt("export", tmp_path / "model.pt", "--args", tmp_path / "args.pt", "-o", tmp_path / "model.onnx")
+    assert done.returncode == 0, done.stderr
+    torch.testing.assert_close(OnnxModel(tmp_path / "model.onnx")(samples[1]), [repeats(samples[1])])
