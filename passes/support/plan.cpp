@@ -121,7 +121,8 @@ class Planner {
       report(node, refusals_.at(node).reason, refusals_.at(node).remedy);
     } else if (!context_.forExport && std::ranges::any_of(conditions, isLeftOver)) {
       const std::string start = "this " + nounOf(node) + " depends on tensor data through ";
-      if (dependence_.controlFollows(node, Source::Length)) return reportSize(node, start + "a size that follows the data");
+      if (dependence_.controlFollows(node, Source::Length))
+        return reportSize(node, start + "a size that follows the data");
       report(node, start + "a Python value that cannot become a tensor", "keep that value in a tensor or a buffer");
     }
   }

@@ -15,8 +15,10 @@ Hazards findHazards(const Facts& facts) {
 void Leftovers::lower() {
   try {
     const bool isBounded = target_ == Target::Vmap && entry_.self.isModule();
-    std::optional<LoweredGraph> bounded = isBounded ? lowerAtBounds(*entry_.function, entry_.self.toModule(), {}) : std::nullopt;
-    const LoweredGraph lowered = bounded && bounded->remarks.empty() ? *bounded : lowerGraph(graphOf(*entry_.function), {.target = target_});
+    std::optional<LoweredGraph> bounded =
+        isBounded ? lowerAtBounds(*entry_.function, entry_.self.toModule(), {}) : std::nullopt;
+    const LoweredGraph lowered =
+        bounded && bounded->remarks.empty() ? *bounded : lowerGraph(graphOf(*entry_.function), {.target = target_});
     for (const Remark& remark : lowered.remarks) remarks_.emplace(lineOf(remark.location), remark);
     // A remark stands where a number does harm, which may be far from the line that reads it.
     const Facts facts(lowered.graph, entry_);

@@ -14,7 +14,7 @@ namespace {
 struct Draft {
   Finding finding;
   Targets breaks = 0;
-  Targets left = 0;  // Those that lowering does not cure.
+  Targets left = 0;          // Those that lowering does not cure.
   bool needsExport = false;  // It cures what lowering for a tracer leaves.
   Remark refusal;
 };
@@ -23,7 +23,8 @@ std::string helpFor(const Draft& draft, const Rule& rule) {
   const Targets cured = draft.breaks & ~draft.left;
   std::vector<std::string> commands;
   if ((cured & kVmap) != 0) commands.emplace_back("`cf-opt lower --for vmap`");
-  if ((cured & (draft.needsExport ? kTrace : kTrace | kExport)) != 0) commands.emplace_back("`cf-opt lower --for trace`");
+  if ((cured & (draft.needsExport ? kTrace : kTrace | kExport)) != 0)
+    commands.emplace_back("`cf-opt lower --for trace`");
   if (commands.size() == 2) commands = {"`cf-opt lower`"};
   if (draft.needsExport && (cured & kExport) != 0) commands.emplace_back("`cf-opt export`");
   const std::string cure = c10::Join(", ", commands) + " cures this";

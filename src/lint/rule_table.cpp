@@ -10,10 +10,12 @@ constexpr Rule kRules[] = {
      .summary = "a branch on tensor data",
      .targets = kAllTargets,
      .harm = "a recording keeps only the side that its sample took, or fails; the samples of a batch cannot part ways",
-     .rewrite = "compute both sides and choose with torch.where, after giving a harmless input to the side that is not taken",
+     .rewrite =
+         "compute both sides and choose with torch.where, after giving a harmless input to the side that is not taken",
      .details =
          "This covers `if`, `a if c else b`, `and` and `or`, and conditions on a number that came from a tensor.\n"
-         "torch.where hides a NaN or an infinity in the side that it drops, but not in that side's gradient. So it is needed\n"
+         "torch.where hides a NaN or an infinity in the side that it drops, but not in that side's gradient. So it is "
+         "needed\n"
          "twice wherever the test guards a root, a logarithm or a division.",
      .bad = R"(
 def model(x):
@@ -33,7 +35,8 @@ def model(x):
      .summary = "a loop whose length or exit follows tensor data",
      .targets = kAllTargets,
      .harm = "a recording keeps the number of trips that its sample made, or fails; a batch has one number of trips",
-     .rewrite = "make a fixed number of trips, and with torch.where keep finished values and give their trips a harmless input",
+     .rewrite = "make a fixed number of trips, and with torch.where keep finished values and give their trips a "
+                "harmless input",
      .details = "This covers `while`, `range(int(tensor))`, and a `break` or `return` under a condition on data.",
      .bad = R"(
 def model(x):

@@ -33,7 +33,8 @@ std::optional<LoweredGraph> lowerAtBounds(torch::jit::Function& function, const 
     const TypedBody body = typedBody(program, *example, {.takesAnyNumbers = true, .boundsSizes = true});
     if (body.hasBounds) return lowerTyped(*body.graph, function, module, *example, true, options, times);
   } catch (const Refusal& refusal) {
-    if (refusal.followsBounds && refusal.node != nullptr) return LoweredGraph{nullptr, {{locate(refusal.node), refusal.what(), ""}}};
+    if (refusal.followsBounds && refusal.node != nullptr)
+      return LoweredGraph{nullptr, {{locate(refusal.node), refusal.what(), ""}}};
   }
   return std::nullopt;
 }
@@ -43,7 +44,8 @@ LoweredGraph lowerForArguments(torch::jit::Function& function, const std::option
   // A tracer follows sizes from data by itself.
   const bool boundsSizes = options.target == Target::Vmap;
   if (!options.arguments) {
-    const auto bounded = module && boundsSizes && !options.passes ? lowerAtBounds(function, *module, options, times) : std::nullopt;
+    const auto bounded =
+        module && boundsSizes && !options.passes ? lowerAtBounds(function, *module, options, times) : std::nullopt;
     if (bounded && bounded->remarks.empty()) {
       attachOriginal(*bounded->graph, function, unit);
       return *bounded;
@@ -61,13 +63,15 @@ LoweredGraph lowerForArguments(torch::jit::Function& function, const std::option
   bool isAboutSize = false;
   for (const bool takesAnyNumbers : {true, false}) {
     try {
-      const TypedBody body = typedBody(program, arguments, {.takesAnyNumbers = takesAnyNumbers, .boundsSizes = boundsSizes});
+      const TypedBody body =
+          typedBody(program, arguments, {.takesAnyNumbers = takesAnyNumbers, .boundsSizes = boundsSizes});
       LoweredGraph lowered = lowerTyped(*body.graph, function, module, arguments, takesAnyNumbers, options, times);
       attachOriginal(*lowered.graph, function, unit);
       return lowered;
     } catch (const Refusal& refusal) {
       remark = {locate(refusal.node != nullptr ? refusal.node : program.graph()->return_node()),
-                c10::str("the shapes of the arguments were not used, since ", refusal.what()), refusal.followsBounds ? "" : "lower it without them"};
+                c10::str("the shapes of the arguments were not used, since ", refusal.what()),
+                refusal.followsBounds ? "" : "lower it without them"};
       isAboutSize = refusal.followsBounds;
     }
   }

@@ -7,7 +7,8 @@
 namespace cfopt {
 
 /// As lowerFunction, but if `options` has arguments, the result is for those alone and asks for no shape or dtype after
-/// it has checked them. A function that has no typed graph is lowered for any, with a remark. A capture whose sizes follow the data is lowered for its own arguments.
+/// it has checked them. A function that has no typed graph is lowered for any, with a remark. A capture whose sizes
+/// follow the data is lowered for its own arguments.
 LoweredGraph lowerForArguments(torch::jit::Function& function, const std::optional<torch::jit::Module>& module,
                                torch::jit::CompilationUnit& unit, const LowerOptions& options,
                                PassTimes* times = nullptr);
@@ -21,7 +22,8 @@ std::optional<LoweredGraph> lowerAtBounds(torch::jit::Function& function, const 
 LoweredGraph functionalGraphFor(torch::jit::Function& function, const std::optional<torch::jit::Module>& module,
                                 const std::optional<Stack>& arguments);
 
-/// functionalGraph of the typed graph with each size from data held at its bound. It has no graph if bounds do not help.
+/// functionalGraph of the typed graph with each size from data held at its bound. It has no graph if bounds do not
+/// help.
 LoweredGraph boundedGraphFor(torch::jit::Function& function, const std::optional<torch::jit::Module>& module,
                              const Stack& arguments);
 

@@ -41,7 +41,8 @@ Ragged packed(const at::Tensor& padded, const at::Tensor& lengths, int64_t dim) 
 
 IValue trimmed(const Bounded& batch, bool mayBeRagged) {
   const at::Tensor& padded = *tensorOf(batch.padded);
-  if (padded.size(0) == 0) throw Error("the batch is empty, so the size of a result that follows the data cannot be told");
+  if (padded.size(0) == 0)
+    throw Error("the batch is empty, so the size of a result that follows the data cannot be told");
   std::vector<int64_t> varying, differing;
   int64_t other = 0;
   for (int64_t dim = 0; dim < std::ssize(batch.lengths); ++dim) {
@@ -65,7 +66,8 @@ IValue padded(const TypedGraph& typed, const IValue& model, const IValue& value)
     if (rows->stacked.isNone()) return model;
     const Stack items = childrenOf(value);
     const bool isEmpty = items.empty() || !items[0].isTensor();  // Numbers have no gradient, so any stand for them.
-    const IValue stacked = isEmpty ? IValue() : IValue(at::stack(c10::fmap(items, [](const IValue& x) { return x.toTensor(); })));
+    const IValue stacked =
+        isEmpty ? IValue() : IValue(at::stack(c10::fmap(items, [](const IValue& x) { return x.toTensor(); })));
     return withChildren(model, {Items{padded(typed, rows->stacked, stacked)}.pack()});
   }
   const auto bounded = Bounded::in(model);
@@ -133,7 +135,8 @@ std::optional<Ragged> raggedFrom(c10::ArrayRef<IValue> tensors) {
 
 void refuseToStack(const IValue& first, int64_t sample, const IValue& other) {
   throw Error(c10::str("the results cannot be stacked: sample 0 gives ", describe(first), ", but sample ", sample,
-                       " gives ", describe(other), "; give every sample the same shape, dtype and length. With "
+                       " gives ", describe(other),
+                       "; give every sample the same shape, dtype and length. With "
                        "ragged=True, a tensor may differ in the size of one dimension"));
 }
 

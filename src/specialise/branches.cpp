@@ -34,7 +34,8 @@ class Evaluator::Merge {
   IValue atBounds(const IValue& a, const IValue& b, const Extent& extent) {
     const auto conform = [&](const IValue& value, size_t side) {
       Block*& block = evaluator_.residue_.block;
-      const auto restore = c10::make_scope_exit([&, outer = std::exchange(block, branch_->blocks()[side])] { block = outer; });
+      const auto restore =
+          c10::make_scope_exit([&, outer = std::exchange(block, branch_->blocks()[side])] { block = outer; });
       return evaluator_.bounds_->conform(value, extent);
     };
     const IValue first = conform(a, 0);
@@ -179,7 +180,8 @@ Stack Evaluator::branch(const Node* node, const IValue& condition, Side ifTrue, 
     return ours;
   };
   const auto contents = c10::fmap(changed, [&](const IValue& list) {
-    const IValue ours = withChildren(list, first.elementsOf(list)), theirs = withChildren(list, second.elementsOf(list));
+    const IValue ours = withChildren(list, first.elementsOf(list)),
+                 theirs = withChildren(list, second.elementsOf(list));
     if (const auto extent = bounds_ ? Bounds::unite(ours, theirs) : std::nullopt)
       return childrenOf(merge.atBounds(ours, theirs, *extent));
     if (!haveSameForm(ours, theirs) || Items::inList(ours) || Items::inList(theirs)) {

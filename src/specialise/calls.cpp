@@ -3,8 +3,8 @@
 #include <c10/util/ScopeExit.h>
 
 #include "analysis/effects.h"
-#include "operators/numbers.h"
 #include "operators/bounded/rules.h"
+#include "operators/numbers.h"
 #include "operators/operators.h"
 #include "operators/run.h"
 #include "specialise/evaluator.h"
@@ -59,8 +59,9 @@ void Evaluator::requireTypable(const Node* node, const Stack& inputs) const {
   const bool isTagged = node->maybeOperator() != nullptr &&
                         std::ranges::count(node->getOperator().getTags(), at::Tag::dynamic_output_shape) > 0;
   if (has(node, kShapeFromData) ? !sizingOperands(node).empty() : isTagged) {
-    throw Refusal("the size of its result depends on the data; keep the full size, and mask the inputs with torch.where", nullptr,
-                  Refusal::Cure::Bounds);
+    throw Refusal(
+        "the size of its result depends on the data; keep the full size, and mask the inputs with torch.where", nullptr,
+        Refusal::Cure::Bounds);
   }
   const bool hasForm = operatorOf(node).fitsKernels() || (isArithmetic(node) && numberRuleOf(pureName(node)));
   const bool holdsUnknown =
@@ -70,7 +71,8 @@ void Evaluator::requireTypable(const Node* node, const Stack& inputs) const {
   };
   if (isFor(Reader::Kernel) && !hasForm) {
     if (holdsUnknown && std::ranges::none_of(inputs, takesTensor)) refuseUnknownNumber("an operand");
-    throw Refusal("it has no translation to a kernel", nullptr, hasOnlyBoundedForm(pureName(node)) ? Refusal::Cure::Bounds : Refusal::Cure::None);
+    throw Refusal("it has no translation to a kernel", nullptr,
+                  hasOnlyBoundedForm(pureName(node)) ? Refusal::Cure::Bounds : Refusal::Cure::None);
   }
   const Effect effect = effectOf(node);
   if (effect == Effect::Random && !isFor(Reader::PyTorch)) throw Refusal("it draws random numbers");

@@ -161,7 +161,7 @@ class Evaluator::Carries {
 
   Evaluator& evaluator_;
   const LoopState& loop_;
-  std::vector<std::optional<IValue>> models_;  // For each value that changes: one with its type.
+  std::vector<std::optional<IValue>> models_;      // For each value that changes: one with its type.
   std::vector<std::map<size_t, int64_t>> growth_;  // By dimension: what a trip adds to the size, at most.
   bool distrustsStrides_ = false;
 };

@@ -91,8 +91,11 @@ class Unpacker {
 
 TypedBody typedBody(const Program& program, Stack arguments, BodyOptions wanted) {
   const auto [takesAnyNumbers, isLowered, boundsSizes, givesRagged] = wanted;
-  SpecialiseOptions options{
-      .reader = Reader::PyTorch, .isSingle = true, .maxUnrolledTrips = kMaxTripsForPyTorch, .device = at::kCPU, .givesRagged = givesRagged};
+  SpecialiseOptions options{.reader = Reader::PyTorch,
+                            .isSingle = true,
+                            .maxUnrolledTrips = kMaxTripsForPyTorch,
+                            .device = at::kCPU,
+                            .givesRagged = givesRagged};
   for (const IValue& leaf : Signature(arguments).leaves)
     options.variableNumbers.push_back(takesAnyNumbers && (leaf.isInt() || leaf.isDouble() || leaf.isBool()));
   program.appendState(arguments);

@@ -16,7 +16,7 @@ struct Refusal : std::runtime_error {
 
   const Node* node;  // Filled in on the way out of the node.
   Cure cure;
-  bool isRagged = false;  // The paths through the node give values of different types.
+  bool isRagged = false;       // The paths through the node give values of different types.
   bool followsBounds = false;  // Some size had been held at its bound by then.
 };
 

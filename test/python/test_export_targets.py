@@ -6,12 +6,12 @@ import codebook
 import pytest
 import speech
 import torch
+from onnx_model import OnnxModel
 from torch import Tensor
 from torch.ao.nn import quantizable
 from torch.utils._pytree import tree_leaves
 
 import cfopt
-from onnx_model import OnnxModel
 
 LENGTH = torch.export.Dim("length", min=1, max=100)
 
@@ -82,7 +82,11 @@ def from_program(target):
     return lambda model, args, dynamic_shapes, folder: target(cfopt.export(model, args, dynamic_shapes), folder)
 
 
-TARGETS = {"compile": from_program(with_torch_compile), "aoti": from_program(with_aot_inductor), "onnx": with_onnx_runtime}
+TARGETS = {
+    "compile": from_program(with_torch_compile),
+    "aoti": from_program(with_aot_inductor),
+    "onnx": with_onnx_runtime,
+}
 KNOWN_LIMITS = {("buffers", "aoti"): "AOTInductor mishandles buffers that are both read and written"}
 if torch.__version__ < "2.11":
     KNOWN_LIMITS |= {(name, "onnx"): "the exporter takes no loop" for name in ("loop", "index", "lstm", "speech")}

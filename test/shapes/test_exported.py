@@ -4,12 +4,12 @@ import copy
 
 import pytest
 import torch
+from exporting import reloaded
+from onnx_model import OnnxModel
 from torch import nn
 from torch.ao.quantization import FakeQuantize, MovingAveragePerChannelMinMaxObserver
 
 import cfopt
-from exporting import reloaded
-from onnx_model import OnnxModel
 from support import cf_opt
 
 

@@ -17,7 +17,8 @@ class ElementCarrier : public Rewriter {
     std::set<const Instruction*> loads;
   };
 
-  std::optional<Recurrence> findRecurrence(const Instruction& loop, int buffer, const std::map<Value, Affine>& forms) const {
+  std::optional<Recurrence> findRecurrence(const Instruction& loop, int buffer,
+                                           const std::map<Value, Affine>& forms) const {
     std::map<int64_t, std::set<const Instruction*>> loads;
     std::set<int64_t> stored;
     bool isRegular = true;

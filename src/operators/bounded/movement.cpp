@@ -57,7 +57,8 @@ def on_slice(x: Tensor, dim: int, start: Optional[int], end: Optional[int], step
     if step > 1:
         length = (length + (step - 1)) // step
     if not cf.varies(first):
-        return cf.bounded(torch.slice(cf.padded(x), dim, first, max(bound, first), step), replaced(x.size(), dim, length))
+        padded = torch.slice(cf.padded(x), dim, first, max(bound, first), step)
+        return cf.bounded(padded, replaced(x.size(), dim, length))
     if step == 1:
         return cf.window(x, wrapped(dim, x.dim()), first, length, bound)
     places = steps((bound + step - 1) // step, x) * step + first

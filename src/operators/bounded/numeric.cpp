@@ -69,7 +69,8 @@ def on_norm(x: Tensor, order: number):
 def on_norm__2(x: Tensor, order: Optional[number], dims: List[int], keeps_dims: bool):
     return on_linalg_vector_norm(x, 2.0 if order is None else float(order), dims, keeps_dims, None)
 
-def on_linalg_norm(x: Tensor, order: Optional[number], dims: Optional[List[int]], keeps_dims: bool, dtype: Optional[int]):
+def on_linalg_norm(x: Tensor, order: Optional[number], dims: Optional[List[int]], keeps_dims: bool,
+                   dtype: Optional[int]):
     if order is not None and len(dims_of(x, dims)) != 1:
         prim.RaiseException("only the Frobenius norm of a matrix can follow a size from the data")
     return on_linalg_vector_norm(x, 2.0 if order is None else float(order), dims, keeps_dims, dtype)
@@ -126,8 +127,8 @@ def on_bucketize(x: Tensor, line: Tensor, gives_int32: bool, takes_right: bool):
 
 def factor(x: Tensor, inner: int, bound: int, batch: List[int], bounds: List[int]):
     if x.dim() > 2:
-        x = cf.bounded(broadcast(x, batch + x.size()[-2:], bounds + bounds_of(x)[-2:]).expand(bounds + bounds_of(x)[-2:]),
-                       batch + x.size()[-2:])
+        sizes, all_bounds = batch + x.size()[-2:], bounds + bounds_of(x)[-2:]
+        x = cf.bounded(broadcast(x, sizes, all_bounds).expand(all_bounds), sizes)
     return resized(filled(x, 0), inner, bound)
 
 def on_matmul(a: Tensor, b: Tensor):

@@ -178,7 +178,8 @@ def on_embedding(table: Tensor, indices: Tensor, padding: int, scales_gradient: 
     if scales_gradient:
         prim.RaiseException("it scales gradients by counts, which padding would change")
     places = checked_places(cf.padded(indices), validity_of(indices), table.size(0), False)
-    return cf.bounded(torch.embedding(cf.padded(table), places, padding, False, is_sparse), indices.size() + [table.size(1)])
+    rows = torch.embedding(cf.padded(table), places, padding, False, is_sparse)
+    return cf.bounded(rows, indices.size() + [table.size(1)])
 
 def on_one_hot(x: Tensor, classes: int):
     if cf.same(classes, -1):

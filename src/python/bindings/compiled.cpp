@@ -115,7 +115,8 @@ void bindCompiled(py::module_& module) {
         const VmapOptions options{{method, fullkernel, fastmath, hasPendingSignal},
                                   batchDimsFrom(inDims, "in_dims"),
                                   batchDimsFrom(outDims, "out_dims"),
-                                  randomnessFrom(randomness), isRagged ? makeJagged : nullptr};
+                                  randomnessFrom(randomness),
+                                  isRagged ? makeJagged : nullptr};
         return makeFromScript(script, options, [](auto& model, const auto& given) { return vmap(model, given); });
       },
       py::keep_alive<0, 1>());

@@ -34,7 +34,8 @@ struct Callee {
       : module(torch::jit::as_module(script)),
         function(module ? findMethod(*module, method).function() : *script.cast<StrongFunctionPtr>().function_) {}
 
-  Callee(const Module& module, const std::string& method) : module(module), function(findMethod(module, method).function()) {}
+  Callee(const Module& module, const std::string& method)
+      : module(module), function(findMethod(module, method).function()) {}
 
   /// With the defaults, and without `self`. Keyword-only arguments follow the others.
   std::optional<Stack> convert(const std::optional<py::tuple>& arguments) const {

@@ -12,17 +12,48 @@ namespace {
 using Names = std::set<std::string_view>;
 
 /// Their elements are some of their first operand's, or those rounded.
-const Names kKeepInterval = {
-    "Float", "FloatImplicit", "Int",     "IntImplicit", "NumToTensor", "ScalarImplicit", "_local_scalar_dense",
-    "amax",  "amin",          "as_tensor", "cat",       "ceil",        "clone",          "contiguous",
-    "detach", "flip",         "floor",   "gather",      "index",       "index_select",   "item",
-    "masked_select", "mean",  "median",  "repeat",      "repeat_interleave", "round",    "scalar_tensor",
-    "sort",  "stack",         "tensor",  "to",          "_to_copy",    "topk",           "trunc",
-    "type_as", "_unique2",    "unique_consecutive"};
+const Names kKeepInterval = {"Float",
+                             "FloatImplicit",
+                             "Int",
+                             "IntImplicit",
+                             "NumToTensor",
+                             "ScalarImplicit",
+                             "_local_scalar_dense",
+                             "amax",
+                             "amin",
+                             "as_tensor",
+                             "cat",
+                             "ceil",
+                             "clone",
+                             "contiguous",
+                             "detach",
+                             "flip",
+                             "floor",
+                             "gather",
+                             "index",
+                             "index_select",
+                             "item",
+                             "masked_select",
+                             "mean",
+                             "median",
+                             "repeat",
+                             "repeat_interleave",
+                             "round",
+                             "scalar_tensor",
+                             "sort",
+                             "stack",
+                             "tensor",
+                             "to",
+                             "_to_copy",
+                             "topk",
+                             "trunc",
+                             "type_as",
+                             "_unique2",
+                             "unique_consecutive"};
 const Names kGivePositions = {"argmax", "argmin", "argsort", "bucketize", "count_nonzero", "nonzero", "searchsorted"};
 const std::map<std::string_view, Interval> kFixedIntervals = {
-    {"sigmoid", {0, 1}},   {"softmax", {0, 1}}, {"_softmax", {0, 1}}, {"hardsigmoid", {0, 1}}, {"relu6", {0, 6}},
-    {"tanh", {-1, 1}},     {"sin", {-1, 1}},    {"cos", {-1, 1}},     {"sign", {-1, 1}},       {"ones", {1, 1}},
+    {"sigmoid", {0, 1}},   {"softmax", {0, 1}}, {"_softmax", {0, 1}},   {"hardsigmoid", {0, 1}}, {"relu6", {0, 6}},
+    {"tanh", {-1, 1}},     {"sin", {-1, 1}},    {"cos", {-1, 1}},       {"sign", {-1, 1}},       {"ones", {1, 1}},
     {"ones_like", {1, 1}}, {"zeros", {0, 0}},   {"zeros_like", {0, 0}}, {"new_zeros", {0, 0}}};
 /// So that sums of the factors of a linear form do not overflow.
 constexpr int64_t kLargestFactor = INT32_MAX;

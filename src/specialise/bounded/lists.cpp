@@ -74,7 +74,8 @@ Stack Bounds::evaluateOnRows(const Node* node, const Stack& inputs) {
   }
   const auto item = [&](const IValue& index) {
     const IValue row = evaluator_.keepingHistory([&] { return run("item_of", {rows, index}); });
-    if (type->kind() != c10::TypeKind::TensorType) return evaluator_.readAs(modelOf(row).toTensor().new_zeros({}).item(), row);
+    if (type->kind() != c10::TypeKind::TensorType)
+      return evaluator_.readAs(modelOf(row).toTensor().new_zeros({}).item(), row);
     part(row);
     return row;
   };

@@ -52,7 +52,9 @@ std::optional<Extent> Bounds::extentOf(const IValue& value) {
 std::optional<Extent> Bounds::unite(const IValue& a, const IValue& b) {
   if (a.isList() != b.isList()) return std::nullopt;
   if (a.isList() && !Items::inList(a) && !Items::inList(b) && haveSameForm(a, b)) return std::nullopt;
-  std::optional<Extent> extent = hasNoItems(a) ? extentOf(b) : hasNoItems(b) ? extentOf(a) : united(extentOf(a), extentOf(b));
+  std::optional<Extent> extent = hasNoItems(a)   ? extentOf(b)
+                                 : hasNoItems(b) ? extentOf(a)
+                                                 : united(extentOf(a), extentOf(b));
   if (!extent) return std::nullopt;
   if (a.isList()) extent->varies[0] = true;
   const auto varying = std::ranges::count(extent->varies, true);
@@ -98,7 +100,8 @@ IValue Bounds::deliverable(const IValue& result) {
     for (int64_t dim = 0; dim < std::ssize(bounded->lengths); ++dim) {
       if (bounded->lengths[dim].isNone()) continue;
       // The type has its bounds, since a typed graph cannot say more.
-      cut = Residue::declare(residue.match(aten::narrow, {cut, dim, 0, bounded->lengths[dim]})->output(), *tensorIn(cut));
+      cut =
+          Residue::declare(residue.match(aten::narrow, {cut, dim, 0, bounded->lengths[dim]})->output(), *tensorIn(cut));
     }
     return cut;
   });

@@ -19,8 +19,9 @@ bool fits(const IValue& value, const TypePtr& type) {
   using enum c10::TypeKind;
   if (type->kind() == OptionalType) return value.isNone() || fits(value, type->containedType(0));
   if (type->kind() == ListType) {
-    return value.isList() &&
-           std::ranges::all_of(value.toListRef(), [&](const IValue& item) { return fits(item, type->containedType(0)); });
+    return value.isList() && std::ranges::all_of(value.toListRef(), [&](const IValue& item) {
+             return fits(item, type->containedType(0));
+           });
   }
   if (heldBy(value) != nullptr || isBranch(value)) return heldBy(value) != nullptr && type->kind() == TensorType;
   return type->kind() == NumberType ? isNumber(modelOf(value)) : modelOf(value).type()->isSubtypeOf(*type);
@@ -92,7 +93,8 @@ std::optional<Stack> Bounds::tryEvaluating(const Node* node, const Stack& inputs
   }
   isUsed_ = true;
   for (const IValue& leaf : leavesOf(inputs)) evaluator_.requireUsable(leaf);
-  const bool isQuery = node->kind() == prim::isinstance || (has(node, kReadsMetadata | kReadsMode) && writtenBy(node).empty());
+  const bool isQuery =
+      node->kind() == prim::isinstance || (has(node, kReadsMetadata | kReadsMode) && writtenBy(node).empty());
   return isQuery ? evaluateQuery(node, inputs) : evaluateOperator(node, inputs);
 }
 
@@ -136,7 +138,9 @@ Stack Bounds::evaluateOperator(const Node* node, const Stack& inputs) {
   for (const auto& [mask, positions] : selections_) {
     if (isSelection && mask.isSameIdentity(inputs[0])) return {positions};
   }
-  const auto fetch = [&](const IValue& input) { return mapBounded(input, [&](const IValue& x) { return fetched(x); }); };
+  const auto fetch = [&](const IValue& input) {
+    return mapBounded(input, [&](const IValue& x) { return fetched(x); });
+  };
   Stack results = evaluatePure(node, c10::fmap(inputs, fetch));
   if (isSelection) selections_.emplace_back(inputs[0], results[0]);
   if (writtenBy(node).empty()) {
@@ -144,20 +148,26 @@ Stack Bounds::evaluateOperator(const Node* node, const Stack& inputs) {
     return results;
   }
   const auto dtypeOf = [](const IValue& tensor) { return heldBy(tensor)->model.toTensor().scalar_type(); };
-  if (!c10::canCast(dtypeOf(results[0]), dtypeOf(inputs[0]))) throw Refusal("its result does not fit the dtype that it writes");
+  if (!c10::canCast(dtypeOf(results[0]), dtypeOf(inputs[0])))
+    throw Refusal("its result does not fit the dtype that it writes");
   store(inputs[0], results[0]);
   return {inputs[0]};
 }
 
 Stack Bounds::evaluatePure(const Node* node, const Stack& inputs) {
-  const auto unpacked = [&](const IValue& result) { return node->outputs().size() > 1 ? childrenOf(result) : Stack{result}; };
+  const auto unpacked = [&](const IValue& result) {
+    return node->outputs().size() > 1 ? childrenOf(result) : Stack{result};
+  };
   if (torch::jit::Function* rule = ruleFor(node, inputs)) return unpacked(run(*rule, inputs));
   const PaddedUse* use = paddedUseOf(pureName(node));
   const bool isPairwise = use != nullptr && use->needsElements && argumentNamed(node, "other") != nullptr;
   if (isPairwise || (use == nullptr && has(node, kElementwise))) return evaluateElementwise(node, inputs);
   if (use != nullptr) return evaluatePadded(node, inputs, *use);
-  if (torch::jit::Function* decomposition = operatorOf(node).decomposition()) return unpacked(run(*decomposition, inputs));
-  throw Refusal(c10::str("`", pureName(node), "` cannot take a size that follows the data; keep the full size, and mask the inputs with torch.where"));
+  if (torch::jit::Function* decomposition = operatorOf(node).decomposition())
+    return unpacked(run(*decomposition, inputs));
+  throw Refusal(
+      c10::str("`", pureName(node),
+               "` cannot take a size that follows the data; keep the full size, and mask the inputs with torch.where"));
 }
 
 Stack Bounds::evaluateElementwise(const Node* node, Stack inputs) {
@@ -168,7 +178,7 @@ Stack Bounds::evaluateElementwise(const Node* node, Stack inputs) {
   const bool divides = operatorOf(node).guard.kind == Guard::Divisor;
   const Stack prepared =
       childrenOf(run("elementwise_operands", {listOf(c10::TensorType::get(), operands), cutsGradients, divides}));
-  for (size_t next = 0; IValue & input : inputs) {
+  for (size_t next = 0; IValue& input : inputs) {
     if (heldBy(input) != nullptr) input = prepared[0].toListRef()[next++];
   }
   return {withSizes(applyPure(node, inputs)[0], childrenOf(prepared[1]))};

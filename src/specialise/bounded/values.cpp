@@ -60,7 +60,8 @@ bool holdsBounded(const IValue& tree) {
 IValue mapBounded(const IValue& tree, c10::function_ref<IValue(const IValue&)> change) {
   if (isBoundedTensor(tree) || Items::inList(tree)) return change(tree);
   if (!holdsBounded(tree)) return tree;
-  return withChildren(tree, c10::fmap(childrenOf(tree), [&](const IValue& child) { return mapBounded(child, change); }));
+  return withChildren(tree,
+                      c10::fmap(childrenOf(tree), [&](const IValue& child) { return mapBounded(child, change); }));
 }
 
 }  // namespace cfopt

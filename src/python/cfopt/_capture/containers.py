@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from . import (
-    tensors,
     arithmetic,
     attributes,
     calls,
@@ -27,8 +26,8 @@ from . import (
     operators,
     paths,
     plain,
+    tensors,
 )
-from . import tensors as tensor_facts, tensors
 from .session import now, place
 from .symbols import (
     ABSENT,
@@ -95,7 +94,7 @@ def length(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         if value.dim() == 0:
             raise TypeError("len() of a 0-d tensor")
-        return tensor_facts.size(value, 0)
+        return tensors.size(value, 0)
     if method := operators.python_method(value, "__len__"):
         return operators.index(calls.call(method))
     if not _is_unread(value):
@@ -174,7 +173,7 @@ def _slice(sequence: Any, key: slice) -> Any:
             items = items[slice(*bounds)]
             if isinstance(sequence, list):
                 return now.heap.born(list(items))
-            return tensor_facts.sizes(items) if isinstance(sequence, Sizes | torch.Size) else items
+            return tensors.sizes(items) if isinstance(sequence, Sizes | torch.Size) else items
         prefer_known(origins_of(*bounds))
         if isinstance(sequence, list) and len(items) > forms.MAX_LENGTHS:
             return from_columns(forms.growing_from(items))
@@ -304,7 +303,7 @@ def operate(name: str, a: Any, b: Any) -> Any:
         if isinstance(a, list):
             return calls.call(plain.joined, a, b)
         items = items_of(a) + items_of(b)
-        return tensor_facts.sizes(items) if isinstance(a, Sizes | torch.Size) else items
+        return tensors.sizes(items) if isinstance(a, Sizes | torch.Size) else items
     if name == "mul" and isinstance(b, list | tuple) and is_number(a):
         a, b = b, a
     if name == "mul" and isinstance(a, list | tuple) and is_number(b):

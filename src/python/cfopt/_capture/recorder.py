@@ -6,9 +6,9 @@ number from data passes through PyTorch's argument parser as a marker: a value t
 
 from __future__ import annotations
 
-import math
 import contextlib
 import functools
+import math
 from typing import Any
 
 import torch
@@ -328,7 +328,9 @@ def _resized(entry: Entry, shape: list[int]) -> graph.Value:
     line = graph.emit("aten::flatten", "Tensor", entry.value, 0, -1)
     margins = graph.listed("int", [0, math.prod(shape) - entry.stand_in.numel()])
     line = graph.emit("aten::constant_pad_nd", "Tensor", line, margins, 0)
-    return graph.emit("aten::clone", "Tensor", graph.emit("aten::view", "Tensor", line, graph.listed("int", shape)), None)
+    return graph.emit(
+        "aten::clone", "Tensor", graph.emit("aten::view", "Tensor", line, graph.listed("int", shape)), None
+    )
 
 
 def _is_as_new(entry: Entry) -> bool:

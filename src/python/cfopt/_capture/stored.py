@@ -68,7 +68,15 @@ class Stored:
         return dict(zip(reversed(self._handed_on), reversed(outputs), strict=False))
 
 
-def store(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, is_exported: bool, hands_on_state: bool = False, **hinted: Any) -> Stored:
+def store(
+    model: Any,
+    args: Sequence[Any],
+    dynamic_shapes: Any,
+    method: str,
+    is_exported: bool,
+    hands_on_state: bool = False,
+    **hinted: Any,
+) -> Stored:
     if not isinstance(args, tuple | list):
         raise Error(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
     if method != "forward" and not callable(getattr(model, method, None)):

@@ -208,8 +208,8 @@ class State:
     def _cannot_hold(self, name: str, old: Any, new: Any) -> NoReturn:
         self._owner.is_unsettled = True
         refuse(
-            f"the call changes '{_readable(name)}' from {_described(old)} to {_described(new)}, and the state of a saved "
-            "or exported program is tensors of fixed shape",
+            f"the call changes '{_readable(name)}' from {_described(old)} to {_described(new)}, and the state of a "
+            "saved or exported program is tensors of fixed shape",
             "Keep it in a buffer, or export once it has settled",
         )
 

@@ -118,7 +118,8 @@ def _describe(value: Any) -> str:
     slot = slot_for(value)
     if slot is None:
         return repr(value) if isinstance(value, str | None) else f"a {type(value).__name__}"
-    return "a number" if slot.device is None else f"{str(slot.dtype).removeprefix('torch.')}[{', '.join('*' if each is None else str(each) for each in slot.shape)}]"
+    sizes = ", ".join("*" if each is None else str(each) for each in slot.shape)
+    return "a number" if slot.device is None else f"{str(slot.dtype).removeprefix('torch.')}[{sizes}]"
 
 
 def pack(layout: Any, value: Any, fillers: dict[Slot, torch.Tensor]) -> list[torch.Tensor]:

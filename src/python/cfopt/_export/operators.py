@@ -138,7 +138,11 @@ def _pad(tensor: torch.Tensor, margins: ScriptList, mode: str, value: Any) -> to
     """Under autograd torch.cond traces its sides again, and ATen's padding then fails on a size from data."""
     sizes = to_python(margins)
     if mode != "constant" or not has_free_unbacked_symbols(tensor) or not all(type(n) is int and n >= 0 for n in sizes):
-        return aten.constant_pad_nd(tensor, sizes, value or 0) if mode == "constant" else aten.pad(tensor, sizes, mode, value)  # type: ignore[no-any-return]
+        return (
+            aten.constant_pad_nd(tensor, sizes, value or 0)
+            if mode == "constant"
+            else aten.pad(tensor, sizes, mode, value)
+        )  # type: ignore[no-any-return]
     for dim, pair in enumerate(zip(sizes[::2], sizes[1::2], strict=True), 1):
         before, after = (
             tensor.new_full((*tensor.shape[:-dim], size, *tensor.shape[tensor.dim() - dim + 1 :]), value or 0)

@@ -100,7 +100,9 @@ class _Rehearsal:
                 self.refuse(f"It also writes to '{name}', which is no part of the model")
             if name not in self._places and id(tensor) not in self._places:
                 if self.phases and name is not None and id(tensor) not in own:
-                    self.refuse(f"A later call reads '{name}', which is not a tensor of one size that an earlier one assigns")
+                    self.refuse(
+                        f"A later call reads '{name}', which is not a tensor of one size that an earlier one assigns"
+                    )
                 first_value = as_parameter(self._parameters[path]) if path in self._parameters else value
                 self._places[id(tensor)] = Place(path, first_value, path in program.state_dict)
             place = phase.inputs[path] = self._places.get(name) or self._places[id(tensor)]
@@ -134,7 +136,9 @@ def _constraints(program: torch.export.ExportedProgram) -> list[str]:
     """What it asks of the sizes of its arguments."""
     nodes = program.graph.find_nodes(op="placeholder")[-len(program.graph_signature.user_inputs) :]
     sizes = [size for node in nodes for size in getattr(node.meta.get("val"), "shape", ())]
-    return [str(program.range_constraints.get(size.node.expr)) if type(size) is not int else str(size) for size in sizes]
+    return [
+        str(program.range_constraints.get(size.node.expr)) if type(size) is not int else str(size) for size in sizes
+    ]
 
 
 class _Whole:
@@ -142,7 +146,9 @@ class _Whole:
         self._phases = phases
         used = (place for phase in reversed(phases) for place in (*phase.inputs.values(), *phase.assigned) if place)
         self._places = list(dict.fromkeys(used))
-        self._changing = list(dict.fromkeys(place for phase in phases for place in (*phase.written(), *phase.assigned) if place))
+        self._changing = list(
+            dict.fromkeys(place for phase in phases for place in (*phase.written(), *phase.assigned) if place)
+        )
         self._root = module_with(self._forward, phases[0].traced.signature)
         self._result_forms: list[tuple[Any, list[Any]]] = []  # Of each phase: its tree, and what in it is no tensor.
         taken = set()

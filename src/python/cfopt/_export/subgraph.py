@@ -11,7 +11,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch._guards import detect_fake_mode
 from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, has_free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import (
+    free_unbacked_symbols,
+    has_free_unbacked_symbols,
+    statically_known_true,
+)
 
 from .._errors import Refused
 from .layout import slot_for

@@ -42,7 +42,7 @@ def trace(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, han
     """With `hands_on_state`, the program gives a pair: its result, and the tensors that it assigns to attributes."""
     if not is_plain(model):
         return _Call(model, None, args, dynamic_shapes, method, hands_on_state).trace()
-    # Unrolled, a loop that the data may end is nested conds, and PyTorch's time for those is exponential in their depth.
+    # Unrolled, a loop that the data may end is nested conds, whose time in PyTorch is exponential in their depth.
     stored = store(model, args, dynamic_shapes, method, True, hands_on_state, most_ends=2)
     try:
         return _Call(model, stored, args, dynamic_shapes, method, hands_on_state).trace()
@@ -54,9 +54,18 @@ def trace(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, han
 
 
 class _Call:
-    def __init__(self, model: Any, stored: Stored | None, args: Sequence[Any], dynamic_shapes: Any, method: str, hands_on_state: bool) -> None:
+    def __init__(
+        self,
+        model: Any,
+        stored: Stored | None,
+        args: Sequence[Any],
+        dynamic_shapes: Any,
+        method: str,
+        hands_on_state: bool,
+    ) -> None:
         self.stored = stored
-        self.script, method = (self.stored.module, "forward") if self.stored else (resolve(model), method)
+        self.script: Any = stored.module if stored else resolve(model)
+        method = "forward" if stored else method
         self.given, self.args = args, script_arguments(args)
         self.dynamic_shapes, self.hands_on_state = dynamic_shapes, hands_on_state
         self.is_module = isinstance(self.script, torch.jit.ScriptModule)

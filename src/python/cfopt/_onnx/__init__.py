@@ -17,12 +17,17 @@ from torch.export.graph_signature import OutputKind
 from torch.utils import _pytree
 
 from .._errors import Error, LoweringWarning, Refused
-from .._files import replacing
 from .._export import export
+from .._files import replacing
 
 
 def export_onnx(
-    model: Any, args: Sequence[Any], path: str | os.PathLike[str], dynamic_shapes: Any = None, *, method: str = "forward"
+    model: Any,
+    args: Sequence[Any],
+    path: str | os.PathLike[str],
+    dynamic_shapes: Any = None,
+    *,
+    method: str = "forward",
 ) -> None:
     """Writes what `export` gives as an ONNX model.
 
@@ -84,7 +89,9 @@ def _return_state(program: torch.export.ExportedProgram) -> tuple[torch.export.E
     specs, names = program.graph_signature.output_specs, []
     for spec in specs:
         if spec.kind == OutputKind.USER_INPUT_MUTATION:
-            raise Refused(f"cannot be exported to ONNX: it writes to its argument '{spec.target}'. Return a new tensor.")
+            raise Refused(
+                f"cannot be exported to ONNX: it writes to its argument '{spec.target}'. Return a new tensor."
+            )
         if spec.kind != OutputKind.USER_OUTPUT:
             names.append(str(spec.target))
             spec.kind, spec.target = OutputKind.USER_OUTPUT, None
@@ -104,7 +111,7 @@ def _taking_state(graph: Any, names: list[str], values: dict[str, Any]) -> Itera
     for name, value in zip(names, written, strict=True):
         default = onnx_ir.tensor(values[name].detach().cpu(), name=name)
         is_read = name in graph.initializers
-        old = graph.initializers.pop(name) if is_read else onnx_ir.val(name, default.dtype, default.shape)
+        old = graph.initializers.pop(name) if is_read else onnx_ir.val(name, default.dtype, values[name].shape)
         old.const_value = None
         new = onnx_ir.Value(name=f"{name}.next", type=old.type, shape=old.shape)
         graph.append(onnx_ir.node("Identity", [value], outputs=[new]))

@@ -48,7 +48,9 @@ def _assert_size_ranges(program: torch.export.ExportedProgram) -> None:
             for compare, limit in (operator.ge, low if low > 2 else math.inf), (operator.le, high):
                 if limit < math.inf:
                     with graph.inserting_before(first):
-                        holds = graph.call_function(compare, (graph.call_function(aten.sym_size.int, (node, dim)), int(limit)))
+                        holds = graph.call_function(
+                            compare, (graph.call_function(aten.sym_size.int, (node, dim)), int(limit))
+                        )
                         message = f"size {dim} of {node.name} is out of range"
                         graph.call_function(aten._assert_scalar.default, (holds, message))
 
@@ -60,7 +62,9 @@ def _keep_checks(graph: fx.Graph) -> None:
     def after_checks(operand: fx.Node) -> fx.Node:
         if not isinstance(operand.meta.get("val"), torch.Tensor):
             return operand
-        rows = graph.call_function(aten.index_select.default, (graph.call_function(aten.unsqueeze.default, (operand, 0)), 0, zero))
+        rows = graph.call_function(
+            aten.index_select.default, (graph.call_function(aten.unsqueeze.default, (operand, 0)), 0, zero)
+        )
         checked = graph.call_function(aten.squeeze.dim, (rows, 0))
         checked.meta = dict(operand.meta)
         return checked
@@ -68,7 +72,7 @@ def _keep_checks(graph: fx.Graph) -> None:
     for node in list(graph.nodes):
         with graph.inserting_before(node):
             if node.target in (aten._assert_async.msg, aten._assert_async.default, aten._assert_scalar.default):
-                holds, message = *node.args[:1], str(node.args[1]) if node.args[1:] else "a check failed"
+                holds, message = node.args[0], str(node.args[1]) if node.args[1:] else "a check failed"
                 if node.target is aten._assert_scalar.default:
                     holds = graph.call_function(aten.scalar_tensor.default, (holds,), {"dtype": torch.bool})
                 own = graph.call_function(CHECK, (holds, message))

@@ -6,8 +6,10 @@ from typing import Any
 import onnx_ir as ir
 import torch
 from onnx_ir.passes.common import NameFixPass
-from onnxscript import opset18 as op
+from onnxscript import opset18
 from torch.onnx._internal.exporter._torchlib.ops import hop
+
+op: Any = opset18  # While the exporter traces, its operators give values of the graph.
 
 
 @torch.library.custom_op("cfopt_onnx::check", mutates_args=())
@@ -36,7 +38,7 @@ def _stable_sort(x: Any, stable: bool = True, dim: int = -1, descending: bool = 
 
 def _while_loop(goes_on: Any, step: Any, carried: Sequence[Any], operands: Sequence[Any]) -> Any:
     """The exporter gives its first call of `goes_on` a version that no other call has, and then cannot nest calls."""
-    results = hop.higher_order_while_loop(goes_on, step, carried, operands)
+    results: Any = hop.higher_order_while_loop(goes_on, step, carried, operands)
     results[0].producer().inputs[1].producer().version = None
     return results
 
@@ -50,7 +52,9 @@ def widen_selects(model: ir.Model) -> None:
         sides = [ir.node("Cast", [side], {"to": ir.DataType.INT32}) for side in node.inputs[1:]]
         wide = ir.node("Where", [node.inputs[0], *(each.outputs[0] for each in sides)])
         narrow = ir.node("Cast", wide.outputs, {"to": result.dtype})
-        ir.convenience.replace_nodes_and_values(node.graph, node, [node], [*sides, wide, narrow], [result], narrow.outputs)
+        ir.convenience.replace_nodes_and_values(
+            node.graph, node, [node], [*sides, wide, narrow], [result], narrow.outputs
+        )
     NameFixPass()(model)
 
 
