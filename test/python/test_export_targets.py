@@ -108,7 +108,7 @@ def test_target(name, target, tmp_path):
         try:
             expected = model(*copy.deepcopy(args))
         except ValueError:
-            with pytest.raises(RuntimeError):
+            with pytest.raises(Exception, match="negative start") if target == "onnx" else pytest.raises(RuntimeError):
                 function(*args)
         else:
             with torch.no_grad():

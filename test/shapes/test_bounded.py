@@ -29,6 +29,7 @@ def masked_write(x):
 def write_from(x):
     y, start = x.clone(), int((x > 0).sum())
     y[start:] = x[start:] * 2
+    y[start // 2 : start] *= 3
     return y
 
 

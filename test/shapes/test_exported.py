@@ -1,6 +1,7 @@
 """Sizes that follow the data, and state that changes its form, in exported programs and in ONNX."""
 
 import copy
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -60,13 +61,29 @@ class Longest(nn.Module):
         return x * self.longest
 
 
+class Streak(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.length = 0
+
+    def forward(self, x):
+        if x.sum() > 0:
+            self.length += 1
+        else:
+            self.length = 0
+        return x + self.length
+
+
 def per_channel():
     observer = MovingAveragePerChannelMinMaxObserver
     return FakeQuantize(observer, -128, 127, dtype=torch.qint8, qscheme=torch.per_channel_symmetric)
 
 
 MODELS = {each.__name__: lambda each=each: each for each in (repeats, sides_differ, decode, mean_of_selection)}
-MODELS |= {"memory": Memory, "longest": Longest}
+MODELS |= {"memory": Memory, "longest": Longest, "streak": Streak}
+MODELS["norms"] = lambda: nn.Sequential(
+    nn.Unflatten(0, (1, 2, 2)), nn.BatchNorm1d(2), nn.InstanceNorm1d(2, track_running_stats=True)
+)
 
 
 @pytest.fixture
@@ -83,6 +100,9 @@ def test_both_formats_follow_the_original(name, samples, tmp_path):
         expected = model(x)
         torch.testing.assert_close(exported(x), expected)
         torch.testing.assert_close(onnx(x), [expected])
+    for path, buffer in model.named_buffers() if name == "norms" else ():
+        if "running" in path:
+            torch.testing.assert_close(torch.from_numpy(onnx.state[path]), buffer)
 
 
 def test_export_leaves_the_model_as_it_was_and_shares_its_parameters(samples):
@@ -129,7 +149,7 @@ def test_a_table_that_would_have_to_grow_raises():
 
     exported = cfopt.export(Positions(), (torch.ones(4),)).module()
     torch.testing.assert_close(exported(torch.tensor([1.0, 0.0, 2.0, 0.0])), torch.tensor([1.0, 3.0]))
-    with pytest.raises(RuntimeError, match="'table' has to change its size|<= 3"):
+    with pytest.raises(RuntimeError, match="'table' gets a size that may vary|<= 3"):
         exported(torch.ones(4))
 
 
@@ -165,3 +185,53 @@ def test_the_command_writes_onnx(tmp_path, samples):
     done = cf_opt("export", tmp_path / "model.pt", "--args", tmp_path / "args.pt", "-o", tmp_path / "model.onnx")
     assert done.returncode == 0, done.stderr
     torch.testing.assert_close(OnnxModel(tmp_path / "model.onnx")(samples[1]), [repeats(samples[1])])
+
+
+class Calibrates(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.statistics = None
+
+    def forward(self, x):
+        if self.statistics is None:
+            self.statistics = SimpleNamespace(scale=x.abs().max().item())
+        return x / self.statistics.scale
+
+
+class Shares(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.calls, self.a, self.b = 0, None, None
+
+    def forward(self, x):
+        if self.calls == 0:
+            self.a = self.b = x * 1
+        elif self.calls == 1:
+            self.a.add_(x)
+        self.calls = min(self.calls + 1, 2)
+        return x * 1 if self.calls < 2 else self.b + x
+
+
+@pytest.mark.parametrize("model, reason", [(Calibrates, "depends on tensor data"), (Shares, "shares memory")])
+def test_state_that_a_phase_cannot_hand_on_is_refused(model, reason, samples):
+    with pytest.raises(cfopt.Refused, match=reason):
+        cfopt.export(model(), (samples[0],))
+
+
+def test_a_lower_limit_of_2_is_checked(tmp_path):
+    def model(x):
+        return x * 2 if x.size(0) > 1 else x * 3
+
+    shapes = {"x": {0: torch.export.Dim("n", min=2)}}
+    cfopt.export_onnx(model, (torch.ones(3),), tmp_path / "model.onnx", shapes)
+    for function in reloaded(cfopt.export(model, (torch.ones(3),), shapes)), OnnxModel(tmp_path / "model.onnx"):
+        with pytest.raises(Exception, match=">= 2|out of range"):
+            function(torch.ones(1))
+
+
+def test_unique_raises_for_nan_in_onnx(tmp_path):
+    cfopt.export_onnx(lambda x: x.unique(), (torch.ones(3),), tmp_path / "model.onnx")
+    onnx = OnnxModel(tmp_path / "model.onnx")
+    assert onnx(torch.tensor([2.0, 1.0, 2.0]))[0].tolist() == [1, 2]
+    with pytest.raises(Exception, match="NaN"):
+        onnx(torch.tensor([torch.nan, 1.0, 2.0]))

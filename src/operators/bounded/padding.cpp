@@ -162,7 +162,8 @@ def store(target: Tensor, source: Tensor):
     padded.copy_(elements)
 
 def window_elements(x: Tensor, dim: int, start: int, length: int, bound: int):
-    return cf.bounded(picked(cf.padded(x), dim, steps(bound, x) + start), replaced(x.size(), dim, length))
+    # Under vmap, autograd saves what is picked from, and a store may then write to `x`.
+    return cf.bounded(picked(cf.padded(x).clone(), dim, steps(bound, x) + start), replaced(x.size(), dim, length))
 
 def store_in_window(x: Tensor, dim: int, start: int, length: int, bound: int, source: Tensor):
     padded = cf.padded(x)

@@ -73,7 +73,7 @@ Stack Bounds::evaluateOnRows(const Node* node, const Stack& inputs) {
     return evaluator_.evaluateNode(node, plain);
   }
   const auto item = [&](const IValue& index) {
-    const IValue row = evaluator_.keepingHistory([&] { return run("item_of", {rows, index}); });
+    IValue row = evaluator_.keepingHistory([&] { return run("item_of", {rows, index}); });
     if (type->kind() != c10::TypeKind::TensorType)
       return evaluator_.readAs(modelOf(row).toTensor().new_zeros({}).item(), row);
     part(row);

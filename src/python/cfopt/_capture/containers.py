@@ -406,7 +406,7 @@ def store(mapping: dict[Any, Any], key: Any, value: Any, is_attribute: bool = Fa
         if not was_read:
             now.inputs.read.discard((id(mapping), known))
         if (id(mapping), known) in now.hints.keeps_shapes and not tensors.is_sized(value):
-            raise RuntimeError(f"'{known}' has to change its size, which the state of an exported program cannot")
+            raise RuntimeError(f"'{known}' gets a size that may vary, which the state of an exported program cannot")
         dict_order.note_store(mapping, known, value)
         now.scratch["stored at", id(mapping), known] = place()
         if isinstance(old, torch.Tensor) and now.heap.is_outer(mapping):

@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from .session import refuse, restart_with
+from .session import now, refuse, restart_with
 from .symbols import ABSENT
 
 SEQUENCES = (list, set, collections.deque)
@@ -188,7 +188,7 @@ class Heap:
 
     def write(self, container: Any, key: Any, value: Any) -> None:
         self.touch(container)
-        write_entry(container, key, value)
+        write_entry(container, key, now.inputs.as_assigned(container, key, value))
 
     def replace(self, container: Any, contents: Any) -> None:
         self.touch(container)

@@ -18,11 +18,11 @@ from typing import Any
 import torch
 
 from .. import _native
-from . import tensors
+from . import graph, tensors
 from .graph import Value
 from .heap import SEQUENCES, contents_of
 from .session import Restart, now
-from .symbols import ABSENT, VALUE_TYPES, WORLDS, Number
+from .symbols import ABSENT, VALUE_TYPES, WORLDS, Number, are_identical
 
 Action = _native.Action
 # The operand of such a step may have no hash, or an `==` of its own.
@@ -144,6 +144,19 @@ class Inputs:
             action = Action.item
             self.pin(key)
         return self._observe(self._step(action, source, key, self.name_of_entry(container, key)), value, may_vary)
+
+    def as_assigned(self, container: Any, key: Any, value: Any) -> Any:
+        """A constant that equals the present value of a variable becomes a Number, or it would pass for no change."""
+        if type(value) not in (int, float) or not now.heap.is_outer(container) or not self.is_reached(container):
+            return value
+        name, old = self.name_of_entry(container, key), now.heap.originals[id(container)].contents.get(key)
+        if name not in now.hints.variables - now.hints.fixed or not are_identical(old, value):
+            return value
+        return Number(
+            graph.emit("aten::mul", type(value).__name__, value, type(value)(1)),
+            frozenset({name}),
+            [value] * len(WORLDS),
+        )
 
     def name_of_entry(self, container: Any, key: Any) -> str:
         name = self.name(self.register_of(container))

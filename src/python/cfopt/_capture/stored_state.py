@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import enum
 import re
 from collections import Counter
 from typing import Any, NoReturn
@@ -12,7 +13,7 @@ from torch import nn
 from .. import _native, _trees
 from . import effects, forms, graph, heap, results, tensors
 from .graph import Node, Value
-from .inputs import as_written
+from .inputs import VALUE_TYPES, as_written
 from .session import Restart, now, refuse, restart_with
 from .symbols import ABSENT, Choice, Number, Symbolic, are_identical, is_number, kind_of, operand
 
@@ -168,12 +169,14 @@ class State:
         if not as_written(name).startswith("self.") or isinstance(contents, Symbolic):
             self._cannot_hold(name, old, new)
         if isinstance(new, torch.Tensor):
-            if not tensors.is_made_here(new):
+            if not tensors.is_made_here(new) and id(new) not in now.tensors.dynamic_dims:  # Nor is it an argument.
                 self._cannot_hold(name, old, new)
             self.handed_on[_readable(name)] = tensors.entry_of(new).value
         elif isinstance(new, tuple | list | dict):
             for key, each in contents.items() if isinstance(new, dict) else enumerate(contents):
                 self._store(f"{name}[{key!r}]", ABSENT, each)
+        elif new is not ABSENT and type(new) not in VALUE_TYPES and not isinstance(new, enum.Enum):
+            self._cannot_hold(name, old, new)  # What it holds may follow the data.
 
     def _store_number(self, name: str, old: Any, new: Any) -> None:
         registers = [each for each in now.inputs.registers.values() if now.inputs.name(each) == name]
@@ -215,6 +218,8 @@ class State:
 
 
 def _has_form_of(old: Any, new: Any) -> bool:
+    if isinstance(old, tuple | list) and isinstance(new, tuple | list):
+        return heap.varying_contents(new) is None and len(old) == len(new) and all(map(_has_form_of, old, new))
     options = [each for _, each in forms.options_of(new)]
     return torch.is_tensor(old) and all(
         torch.is_tensor(each) and tensors.is_sized(each) and (each.dtype, each.shape) == (old.dtype, old.shape)

@@ -136,16 +136,14 @@ def _cat(items: ScriptList, dim: int) -> torch.Tensor:
 
 def _pad(tensor: torch.Tensor, margins: ScriptList, mode: str, value: Any) -> torch.Tensor:
     """Under autograd torch.cond traces its sides again, and ATen's padding then fails on a size from data."""
-    sizes = to_python(margins)
+    sizes, filling = to_python(margins), 0 if value is None else value
     if mode != "constant" or not has_free_unbacked_symbols(tensor) or not all(type(n) is int and n >= 0 for n in sizes):
         return (
-            aten.constant_pad_nd(tensor, sizes, value or 0)
-            if mode == "constant"
-            else aten.pad(tensor, sizes, mode, value)
+            aten.constant_pad_nd(tensor, sizes, filling) if mode == "constant" else aten.pad(tensor, sizes, mode, value)
         )  # type: ignore[no-any-return]
     for dim, pair in enumerate(zip(sizes[::2], sizes[1::2], strict=True), 1):
         before, after = (
-            tensor.new_full((*tensor.shape[:-dim], size, *tensor.shape[tensor.dim() - dim + 1 :]), value or 0)
+            tensor.new_full((*tensor.shape[:-dim], size, *tensor.shape[tensor.dim() - dim + 1 :]), filling)
             for size in pair
         )
         tensor = torch.cat([before, tensor, after], -dim)

@@ -89,6 +89,9 @@ class _Rehearsal:
 
     def add(self, traced: Traced) -> None:
         phase, program = Phase(traced), traced.program
+        for earlier in self.phases:
+            for name in earlier.traced.shared & traced.state.written_in_place:
+                self.refuse(f"A later call writes to '{name}', which shares memory with another attribute. Clone it")
         own = {id(each) for each in self._copies.values()}
         for spec in program.graph_signature.input_specs:
             if spec.kind == InputKind.USER_INPUT:

@@ -27,7 +27,8 @@ class State:
         """`names` has those that the program's source gives its tensors, by id, where they are not the script's."""
         self._root, self._names = root, names
         self.origins: dict[str, tuple[torch.Tensor, str | None]] = {}  # By path: the tensor, and its name if any.
-        self.written: list[str] = []
+        self.written: list[str] = []  # In place or by assignment.
+        self.written_in_place: set[str | None] = set()  # By name.
         self._places: dict[int, tuple[torch.Tensor, nn.Module, str]] = {}
         self._first_values: dict[tuple[Object, str], Any] = {}
         self._assigned_at: dict[tuple[Object, str], str] = {}
@@ -104,7 +105,7 @@ class State:
 
     def hand_on(self) -> dict[str, torch.Tensor]:
         """The tensors that are assigned to attributes, by name. `store` then leaves those attributes alone."""
-        assigned = {}
+        assigned: dict[str, torch.Tensor] = {}
         for (owner, name), first in list(self._first_values.items()):
             old, new = leaves_of(first), leaves_of(owner.attributes[name])
             if len(old) == len(new) and all(a is b for a, b in zip(old, new, strict=True)):
@@ -113,6 +114,14 @@ class State:
                 assigned |= _named_tensors(owner.path + name, owner.attributes[name])
                 del self._first_values[owner, name]
         return assigned
+
+    def sharing_with(self, assigned: dict[str, torch.Tensor]) -> set[str | None]:
+        """The names of those among them, and among the model's tensors, that share memory with one of them."""
+        places = self._places.items()
+        held = [(self.origins[self._paths[key]][1], getattr(owner, name)) for key, (_, owner, name) in places]
+        holders = Counter(storage_of(tensor) for _, tensor in (*held, *assigned.items()))
+        shared = {storage for storage in map(storage_of, assigned.values()) if holders[storage] > 1}
+        return {name for name, tensor in (*held, *assigned.items()) if storage_of(tensor) in shared}
 
     def store(self, results: Any, written: Container[int]) -> Any:
         """Ends the call: a tensor assigned to an attribute is copied into the one that was there."""
@@ -133,6 +142,7 @@ class State:
         _refuse_sharing(moves, written)
         storages = {key: storage_of(getattr(module, name)) for key, (_, module, name) in self._places.items()}
         self.written = [self._paths[key] for key, each in storages.items() if each in written or each in stores]
+        self.written_in_place = {self.origins[self._paths[key]][1] for key, each in storages.items() if each in written}
 
         def kept(leaf: Any) -> Any:
             return leaf.clone() if isinstance(leaf, torch.Tensor) and storage_of(leaf) in stores else leaf

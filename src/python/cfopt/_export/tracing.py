@@ -35,6 +35,7 @@ class Traced:
     program: torch.export.ExportedProgram
     state: State
     assigned: list[str]  # If it hands on its state: the attributes whose new values follow its results.
+    shared: set[str | None]  # Those attributes, and others, that then share memory.
     signature: inspect.Signature
 
 
@@ -100,10 +101,12 @@ class _Call:
     def _trace(self, graph: Any) -> Traced:
         fixed_at: list[str] = []
         assigned: list[str] = []
+        shared: set[str | None] = set()
 
         def forward(*inputs: Any) -> Any:
             result, handed_on = self._run(graph, state, inputs, fixed_at)
             assigned[:] = handed_on
+            shared.update(state.sharing_with(handed_on))
             return (result, list(handed_on.values())) if self.hands_on_state else result
 
         root = module_with(forward, self.signature)
@@ -117,7 +120,7 @@ class _Call:
             raise Refused("\n".join([*fixed_at, remedy, str(error)])) from None
         arguments = dict(zip(self.signature.parameters, self.given, strict=True))
         _guard_arguments(program, arguments, bool(self.stored and self.stored.assumes_no_gradients))
-        return Traced(program, state, assigned, self.signature)
+        return Traced(program, state, assigned, shared, self.signature)
 
     def _run(self, graph: Any, state: State, inputs: Any, fixed_at: list[str]) -> tuple[Any, dict[str, torch.Tensor]]:
         from .interpreter import Interpreter  # It loads SymPy, which takes half a second.
@@ -180,6 +183,12 @@ def _guard_arguments(program: torch.export.ExportedProgram, arguments: dict[str,
     """Export checks the numbers among the arguments, but ignores whatever is passed where the example had None."""
     leaves, _ = _pytree.tree_flatten_with_path(arguments)
     program._guards_code += [f"L{_pytree.keystr(path)} is None" for path, leaf in leaves if leaf is None]
+    placeholders = program.graph.find_nodes(op="placeholder")
+    for (path, _), node in zip(reversed(leaves), reversed(placeholders), strict=False):
+        for dim, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
+            limits = None if is_concrete(size) else program.range_constraints.get(size.node.expr)
+            if limits and limits.lower == 2:  # Export relies on it, but checks only higher limits.
+                program._guards_code.append(f"L{_pytree.keystr(path)}.shape[{dim}] >= 2")
     if are_untrained:  # The model has asked, and was told no.
         paths = [_pytree.keystr(path) for path, leaf in leaves if isinstance(leaf, torch.Tensor)]
         program._guards_code += [f"not L{path}.requires_grad" for path in paths]

@@ -13,12 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from torch._decomp import get_decompositions
 from torch.export.graph_signature import OutputKind
 from torch.utils import _pytree
 
 from .._errors import Error, LoweringWarning, Refused
 from .._export import export
 from .._files import replacing
+
+aten = torch.ops.aten
 
 
 def export_onnx(
@@ -85,7 +88,10 @@ def _quiet() -> Iterator[None]:
 
 def _return_state(program: torch.export.ExportedProgram) -> tuple[torch.export.ExportedProgram, list[str]]:
     """The exporter drops what a program writes, so that becomes its first results. Gives their names too."""
-    program = program.run_decompositions({})
+    # It would also take a norm that trains for one that does not.
+    norms = [aten._native_batch_norm_legit_functional.default, aten.instance_norm.default]
+    table = get_decompositions(norms[:1]) | {norms[1]: torch.export.default_decompositions()[norms[1]]}
+    program = program.run_decompositions(table)
     specs, names = program.graph_signature.output_specs, []
     for spec in specs:
         if spec.kind == OutputKind.USER_INPUT_MUTATION:

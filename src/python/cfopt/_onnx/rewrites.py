@@ -7,6 +7,7 @@ import operator
 import torch
 from torch import fx
 
+from .._errors import Refused
 from .._export.values import is_concrete
 from .translations import CHECK
 
@@ -17,6 +18,7 @@ def prepare(program: torch.export.ExportedProgram) -> None:
     _assert_size_ranges(program)
     for module in program.graph_module.modules():
         _spell_out_means(module.graph)
+        _assert_no_nan_in_sets(module.graph)
         _keep_checks(module.graph)
         module.recompile()
 
@@ -37,6 +39,16 @@ def _spell_out_means(graph: fx.Graph) -> None:
         node.target, node.args, node.kwargs = aten.div.Tensor, (total, divisor), {}
 
 
+def _assert_no_nan_in_sets(graph: fx.Graph) -> None:
+    """ONNX Runtime's Unique loses other elements when it meets one."""
+    for node in [each for each in graph.nodes if each.target in (aten._unique2.default, aten.unique_dim.default)]:
+        if node.args[0].meta["val"].is_floating_point():
+            with graph.inserting_before(node):
+                count = graph.call_function(aten.sum.default, (graph.call_function(aten.isnan.default, node.args[:1]),))
+                holds = graph.call_function(aten.eq.Scalar, (count, 0))
+                graph.call_function(aten._assert_async.msg, (holds, "ONNX has no `unique` for NaN"))
+
+
 def _assert_size_ranges(program: torch.export.ExportedProgram) -> None:
     """ONNX has names for dynamic sizes, but no limits."""
     graph, placeholders = program.graph, program.graph.find_nodes(op="placeholder")
@@ -45,7 +57,7 @@ def _assert_size_ranges(program: torch.export.ExportedProgram) -> None:
         for dim, size in enumerate(getattr(node.meta.get("val"), "shape", ())):
             limits = None if is_concrete(size) else program.range_constraints.get(size.node.expr)
             low, high = (float(limits.lower), float(limits.upper)) if limits else (0, math.inf)
-            for compare, limit in (operator.ge, low if low > 2 else math.inf), (operator.le, high):
+            for compare, limit in (operator.ge, low if low > 0 else math.inf), (operator.le, high):
                 if limit < math.inf:
                     with graph.inserting_before(first):
                         holds = graph.call_function(
@@ -78,6 +90,8 @@ def _keep_checks(graph: fx.Graph) -> None:
                 own = graph.call_function(CHECK, (holds, message))
                 zero = own if zero is None else graph.call_function(aten.add.Tensor, (zero, own))
             elif zero is not None and node.op == "output":
+                if not any(isinstance(each.meta.get("val"), torch.Tensor) for each in node.all_input_nodes):
+                    raise Refused("cannot be exported to ONNX: its checks need a tensor among the results. Return one.")
                 node.args = fx.map_arg(node.args, after_checks)
             elif zero is not None and node.target is torch.ops.higher_order.while_loop:
                 node.update_arg(2, fx.map_arg(node.args[2], after_checks))
