@@ -193,7 +193,7 @@ def test_writes_that_a_typed_graph_cannot_describe_go_another_way(body, reason):
 def test_one_samples_write_is_no_part_of_the_next_samples_history(as_script):
     def model(x, scale):
         own = x.clone()
-        for _ in range(len(torch.unique(scale))):
+        for _ in range(len(torch.unique(scale.reshape(1, 1), dim=0))):
             x.add_(x * scale)
         return own
 

@@ -225,7 +225,7 @@ def test_a_raise_in_a_loop_keeps_its_message_through_decompositions():
 
 
 def ragged(x: Tensor):
-    return x if x.sum() > 0 else x[:1]
+    return x if x.sum() > 0 else x[0]
 
 
 def prints(x: Tensor):

@@ -432,14 +432,18 @@ class KeepsInput(nn.Module):
         self.last = torch.zeros(3)
 
     def forward(self, x: Tensor):
-        self.last = x * 2
-        return x + 1
+        before, self.last = self.last, x * 2
+        return x + before.sum()
 
 
-@pytest.mark.parametrize("model", [KeepsLength, KeepsInput])
-def test_an_attribute_cannot_follow_a_dynamic_size(model):
+def test_a_number_that_follows_a_dynamic_size_may_be_stored():
+    exported = cfopt.export(KeepsLength(), (torch.ones(3),), DYNAMIC).module()
+    assert_same(exported, KeepsLength(), [(torch.ones(size),) for size in (3, 5)])
+
+
+def test_an_attribute_that_is_read_cannot_follow_a_dynamic_size():
     with pytest.raises(cfopt.Refused, match=r"py:\d+: .*a dynamic number"):
-        cfopt.export(model(), (torch.ones(3),), DYNAMIC)
+        cfopt.export(KeepsInput(), (torch.ones(3),), DYNAMIC)
 
 
 @pytest.mark.parametrize("join", [torch.stack, torch.cat])

@@ -7,6 +7,13 @@ import cfopt
 from runtime.helpers import assert_batches, assert_raises_alike, assert_same, script
 
 KERNELS = {
+    "list_length_follows_the_data": """
+        parts = [x]
+        if x[0] > 0:
+            parts.append(x)
+        return torch.stack(parts).sum(0)""",
+    "shape_follows_the_data": """
+        return x[: int(n)].sum()""",
     "reshape_may_or_may_not_copy": """
         m = torch.outer(x, x + 1)
         chosen = m.t() * 1 if x[0] > 0 else m * 1
@@ -132,13 +139,6 @@ REFUSED = {
                 best = y[i % 4]
             y *= 0.5
         return best""",
-    "list_length_follows_the_data": """
-        parts = [x]
-        if x[0] > 0:
-            parts.append(x)
-        return torch.stack(parts).sum(0)""",
-    "shape_follows_the_data": """
-        return x[: int(n)].sum()""",
     "slice_is_cut_short": """
         i = int(n)
         return x[i : i + 2].sum()""",

@@ -111,7 +111,7 @@ def test_an_error_of_aten_is_the_samples_own():
 
 
 def test_writes_happen_once_when_a_faster_way_gives_up():
-    function = script("def f(x):\n  x.add_(1)\n  return x[x > 1].sum() if x[0] > 0 else x.max()")
+    function = script("def f(x):\n  x.add_(1)\n  return x[x > 1].cummax(0)[0].sum() if x[0] > 0 else x.max()")
     assert_batches(function, torch.randn(9, 5), way="Sample by sample")
 
 
