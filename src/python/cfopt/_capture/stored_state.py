@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import enum
 import re
 from collections import Counter
 from typing import Any, NoReturn
@@ -13,9 +12,9 @@ from torch import nn
 from .. import _native, _trees
 from . import effects, forms, graph, heap, results, tensors
 from .graph import Node, Value
-from .inputs import VALUE_TYPES, as_written
+from .inputs import as_written
 from .session import Restart, now, refuse, restart_with
-from .symbols import ABSENT, Choice, Number, Symbolic, are_identical, is_number, kind_of, operand
+from .symbols import ABSENT, Choice, Number, Symbolic, are_identical, is_immutable, is_number, kind_of, operand
 
 
 def _readable(name: str) -> str:
@@ -175,7 +174,7 @@ class State:
         elif isinstance(new, tuple | list | dict):
             for key, each in contents.items() if isinstance(new, dict) else enumerate(contents):
                 self._store(f"{name}[{key!r}]", ABSENT, each)
-        elif new is not ABSENT and type(new) not in VALUE_TYPES and not isinstance(new, enum.Enum):
+        elif new is not ABSENT and not is_immutable(new):
             self._cannot_hold(name, old, new)  # What it holds may follow the data.
 
     def _store_number(self, name: str, old: Any, new: Any) -> None:

@@ -15,8 +15,7 @@ def tidy(root: fx.GraphModule) -> None:
         if isinstance(module, fx.GraphModule):
             _spell_out_sums(module.graph)
             _spell_out_rounding(module.graph)
-            _copy_operands_that_are_overwritten(module.graph)
-            _part_operands_that_are_aliases(module.graph)
+            _copy_operands_that_share_memory(module.graph)
             module.recompile()
 
 
@@ -50,28 +49,22 @@ def _spell_out_rounding(graph: fx.Graph) -> None:
             node.target, node.args = math.trunc, (whole,)
 
 
-def _copy_operands_that_are_overwritten(graph: fx.Graph) -> None:
-    """A subgraph saves its operands for the backward pass, and its results are often stored back into them."""
+def _copy_operands_that_share_memory(graph: fx.Graph) -> None:
+    """A subgraph saves its operands for the backward pass, and its results are often stored back into them.
+
+    Nor can a program be decomposed, as for ONNX, if a subgraph takes both a tensor and a view of it.
+    """
     written: set[int] = set()
     for node in reversed(list(graph.nodes)):
         if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
             if isinstance(destination := _value_of(node.args[0]), torch.Tensor):
                 written.add(storage_of(destination))
         elif node.target in (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop):
+            taken = set(written)
             for operand in node.all_input_nodes:
-                if isinstance(value := _value_of(operand), torch.Tensor) and storage_of(value) in written:
+                if not isinstance(value := _value_of(operand), torch.Tensor):
+                    continue
+                if storage_of(value) in taken:
                     copy = _insert(node, torch.ops.aten.clone.default, (operand,), value.clone())
                     node.replace_input_with(operand, copy)
-
-
-def _part_operands_that_are_aliases(graph: fx.Graph) -> None:
-    """A program cannot be decomposed, as for ONNX, if a subgraph takes both a tensor and a view of it."""
-    for node in graph.nodes:
-        if node.target in (torch.ops.higher_order.cond, torch.ops.higher_order.while_loop):
-            seen = set()
-            for operand in node.all_input_nodes:
-                if isinstance(value := _value_of(operand), torch.Tensor):
-                    if storage_of(value) in seen:
-                        copy = _insert(node, torch.ops.aten.clone.default, (operand,), value.clone())
-                        node.replace_input_with(operand, copy)
-                    seen.add(storage_of(value))
+                taken.add(storage_of(value))
