@@ -180,12 +180,9 @@ std::vector<size_t> removeWrites(Graph& graph) {
       const bool isOwn = aliases->sources(value).empty() || value->node()->kind() == aten::copy_;
       return isTensor(value) && !isOwn && !isPlainView(value->node(), *aliases);
     };
-    const auto hazards = findCopyHazards(*aliases, becomesCopy);
-    const auto first =
-        std::ranges::min_element(hazards, [](const auto& a, const auto& b) { return a.second->isBefore(b.second); });
-    if (first != hazards.end()) {
-      throw Refusal("it writes to a tensor that has another name on some paths only; clone the tensor first",
-                    first->second, Refusal::Cure::Unrolling);
+    if (const Node* write = firstWriteOf(findCopyHazards(*aliases, becomesCopy))) {
+      throw Refusal("it writes to a tensor that has another name on some paths only; clone the tensor first", write,
+                    Refusal::Cure::Unrolling);
     }
     WriteRemover(*aliases).visit(graph.block(), contents);
     for (const Aliases::Write& write : aliases->tensorWrites()) write.node->destroy();

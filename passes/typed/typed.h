@@ -12,6 +12,9 @@
 
 namespace cfopt {
 
+/// Removes each cf::stands_for. Throws Refusal if the program could tell the copy from what it stands for.
+void settleCopies(Graph& graph);
+
 /// Gives the inputs that were written. What they end up holding is added to the outputs. Throws Refusal.
 std::vector<size_t> removeWrites(Graph& graph);
 

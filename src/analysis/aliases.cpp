@@ -75,6 +75,7 @@ void Aliases::linkNode(Node* node) {
     }
   };
   if (isControlFlow(node)) return linkControlFlow(node);
+  if (kind == cf::stands_for) return linkAll(Route::Opaque);
   if (isHelperCall(node) || cf::isOurs(kind) || kind == prim::tolist) return;
   if (kind == prim::Constant) {
     external_.insert(node->output());

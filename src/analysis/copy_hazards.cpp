@@ -79,6 +79,12 @@ std::unordered_map<Value*, Node*> findWrittenBroadcasts(const Aliases& aliases,
 
 }  // namespace
 
+Node* firstWriteOf(const std::unordered_map<Value*, Node*>& hazards) {
+  const auto first =
+      std::ranges::min_element(hazards, [](const auto& a, const auto& b) { return a.second->isBefore(b.second); });
+  return first != hazards.end() ? first->second : nullptr;
+}
+
 bool canFollow(const Node* later, const Node* earlier, const Value* value) {
   for (const Node* node = earlier; node->owningBlock() != value->node()->owningBlock();) {
     node = node->owningBlock()->owningNode();

@@ -10,6 +10,8 @@ namespace cfopt {
 /// write that would show it.
 std::unordered_map<Value*, Node*> findCopyHazards(const Aliases& aliases,
                                                   const std::function<bool(Value*)>& becomesCopy);
+/// Null if there is no hazard.
+Node* firstWriteOf(const std::unordered_map<Value*, Node*>& hazards);
 
 /// Whether `later` can run after `earlier` while `value`, which is in scope at both, stays the same.
 bool canFollow(const Node* later, const Node* earlier, const Value* value);

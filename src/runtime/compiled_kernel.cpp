@@ -70,9 +70,21 @@ std::optional<Refusal> CompiledKernel::reasonToPreferAten(int64_t samples, const
 }
 
 Stack CompiledKernel::run(const Stack& arguments, const Signature& signature, int64_t samples) const {
+  if (translation_.mayLeaveAfterWrites) return launchOrUndo(signature, samples);
   if (!backward_) return launch(signature, samples);
   const auto forward = [&](const Stack& saved, at::Tensor& trips) { return launch(Signature(saved), samples, &trips); };
   return BackwardKernels::record(backward_, arguments, samples, forward);
+}
+
+Stack CompiledKernel::launchOrUndo(const Signature& signature, int64_t samples) const {
+  const auto written = c10::fmap(typed().writtenLeaves, [&](size_t leaf) { return *tensorOf(signature.leaves[leaf]); });
+  const auto originals = c10::fmap(written, [](const at::Tensor& tensor) { return tensor.clone(); });
+  try {
+    return launch(signature, samples);
+  } catch (const SampleFailed&) {
+    for (size_t i = 0; i < written.size(); ++i) written[i].copy_(originals[i]);
+    throw;
+  }
 }
 
 Stack CompiledKernel::launch(const Signature& signature, int64_t samples, at::Tensor* trips) const {

@@ -24,8 +24,11 @@ class CompiledKernel {
   /// Gives the graph's outputs, with Batched leaves unless the kernel is for a single sample. Autograd records the call
   /// if the signature needs that. Throws SampleFailed.
   Stack run(const Stack& arguments, const Signature& signature, int64_t samples) const;
+  /// Whether the arguments are as they were once `run` has thrown SampleFailed.
+  bool failsWithoutWrites() const { return backward_ || translation_.mayLeaveAfterWrites; }
 
  private:
+  Stack launchOrUndo(const Signature& signature, int64_t samples) const;
   Stack launch(const Signature& signature, int64_t samples, at::Tensor* trips = nullptr) const;
 
   bool isSingle_;

@@ -231,8 +231,7 @@ class Compiled::Dispatcher {
   /// Throws the sample's error. If it has none, it only did what the kernel does not cover, such as cut a slice short.
   std::optional<IValue> recover(Request& request, const CompiledKernel& kernel, int64_t sample) {
     const bool writes = !kernel.typed().writtenLeaves.empty();
-    // A recorded kernel has written nothing, and the slower ways will find the error.
-    if (writes && !isSingle_ && request.signature.needsGradients()) {
+    if (writes && !isSingle_ && kernel.failsWithoutWrites()) {  // The slower ways will find the error.
       if (options_.fullkernel) runSample(fallbackFor(request.arguments).withScratchCopies(request.arguments), sample);
       request.reasons.push_back(c10::str("sample ", sample, " fails a check in the kernel"));
       return std::nullopt;

@@ -1,6 +1,7 @@
 // An `if` on data: both sides are evaluated, and whatever they leave differently becomes a result of the prim::If.
 #include <c10/util/ScopeExit.h>
 
+#include "analysis/copy_hazards.h"
 #include "specialise/evaluator.h"
 
 namespace cfopt {
@@ -15,14 +16,34 @@ struct SideOutcome {
         std::ranges::find_if(changes, [&](const auto& change) { return change.list.isSameIdentity(list); });
     return found != changes.end() ? found->elements : childrenOf(list);
   }
+
+  /// Its values, and what it has put into lists.
+  Stack everything() const {
+    Stack all = *values;
+    for (const Lists::Change& change : changes) all.insert(all.end(), change.elements.begin(), change.elements.end());
+    return all;
+  }
+
+  /// A list that only this value names is as good as a new one.
+  void renew(size_t slot) {
+    const IValue list = (*values)[slot];
+    (*values)[slot] = withChildren(list, elementsOf(list));
+    std::erase_if(changes, [&](const Lists::Change& change) { return change.list.isSameIdentity(list); });
+  }
 };
+
+int64_t countIn(const IValue& tree, const IValue& list) {
+  int64_t count = tree.isSameIdentity(list) ? 1 : 0;
+  for (const IValue& child : isBranch(tree) ? childrenOf(tree) : Stack()) count += countIn(child, list);
+  return count;
+}
 
 }  // namespace
 
 class Evaluator::Merge {
  public:
-  Merge(Evaluator& evaluator, Node* branch, const Stack& changedLists, int64_t start)
-      : evaluator_(evaluator), branch_(branch), changedLists_(changedLists), start_(start) {}
+  Merge(Evaluator& evaluator, Node* branch, const Stack& changedLists)
+      : evaluator_(evaluator), branch_(branch), changedLists_(changedLists) {}
 
   IValue of(const IValue& a, const IValue& b) {
     if (isSameLeaf(a, b) || isBoxed<Refusal>(a)) return a;
@@ -39,15 +60,10 @@ class Evaluator::Merge {
       return evaluator_.bounds_->conform(value, extent);
     };
     const IValue first = conform(a, 0);
-    const IValue merged = ofParts(first, conform(b, 1));
-    if (a.isList()) {
-      // No other name knows a list that its side has made.
-      const bool isNew = evaluator_.lists_.isYoungerThan(a, start_) && evaluator_.lists_.isYoungerThan(b, start_);
-      isNew ? evaluator_.lists_.noteCreated(merged) : (evaluator_.lists_.freeze(a), evaluator_.lists_.freeze(b));
-    } else if (Bounds::extentOf(a)->bounds != Bounds::extentOf(b)->bounds || Window::in(a) || Window::in(b)) {
-      evaluator_.bounds_->part(merged);
-    }
-    return merged;
+    const IValue second = conform(b, 1);
+    evaluator_.lists_.freeze(a);
+    evaluator_.lists_.freeze(b);
+    return ofParts(first, second);
   }
 
  private:
@@ -133,13 +149,23 @@ class Evaluator::Merge {
   Evaluator& evaluator_;
   Node* branch_;
   const Stack& changedLists_;
-  int64_t start_;  // By the clock of the lists.
 };
+
+bool Evaluator::hasOneName(const IValue& list, const Stack& values, const Node* node, bool countsUsesInside) const {
+  if (!bounds_ || isInFunction_ || node == nullptr || !list.isList() || lists_.isFrozen(list)) return false;
+  const auto isOtherName = [&](const auto& entry) {
+    const Value* name = entry.first;
+    if (countIn(entry.second, list) == 0) return false;
+    const auto isInNode = [&](const auto& use) { return use.user != node && isWithin(use.user, node); };
+    return isLiveAfter(name, node) ||
+           (countsUsesInside && !isWithin(name->node(), node) && std::ranges::any_of(name->uses(), isInNode));
+  };
+  return countIn(c10::ivalue::Tuple::create(values), list) == 1 && std::ranges::none_of(values_, isOtherName);
+}
 
 Stack Evaluator::branch(const Node* node, const IValue& condition, Side ifTrue, Side ifFalse) {
   Node* made = residue_.append(prim::If, {residue_.valueOf(condition)}, 0);
   Residue::copyMarks(node, made);
-  const int64_t start = lists_.now();
   const auto run = [&](Side side) {
     const auto restore =
         c10::make_scope_exit([&, outer = std::exchange(residue_.block, made->addBlock()), origin = residue_.origin] {
@@ -156,8 +182,8 @@ Stack Evaluator::branch(const Node* node, const IValue& condition, Side ifTrue, 
     if (bounds_) bounds_->forgetSelections();
     return outcome;
   };
-  const SideOutcome first = run(ifTrue);
-  const SideOutcome second = run(ifFalse);
+  SideOutcome first = run(ifTrue);
+  SideOutcome second = run(ifFalse);
   if (!first.values && !second.values) raise("the program raises an error here");
   if (!first.values || !second.values) {
     // The side that does not raise is simply the code that follows.
@@ -167,6 +193,18 @@ Stack Evaluator::branch(const Node* node, const IValue& condition, Side ifTrue, 
     return *survivor.values;
   }
 
+  std::vector<size_t> ownLists;
+  for (size_t slot = 0; slot < first.values->size(); ++slot) {
+    const auto isOwn = [&](const SideOutcome& side) {
+      const IValue& value = (*side.values)[slot];
+      return isBoxed<Absent>(value) || hasOneName(value, side.everything(), node, /*countsUsesInside=*/false);
+    };
+    if (!isOwn(first) || !isOwn(second)) continue;
+    ownLists.push_back(slot);
+    for (SideOutcome* side : {&first, &second}) {
+      if ((*side->values)[slot].isList()) side->renew(slot);
+    }
+  }
   Stack changed;
   for (const SideOutcome* side : {&first, &second}) {
     for (const Lists::Change& change : side->changes) {
@@ -174,7 +212,7 @@ Stack Evaluator::branch(const Node* node, const IValue& condition, Side ifTrue, 
       if (std::ranges::none_of(changed, isThisList)) changed.push_back(change.list);
     }
   }
-  Merge merge(*this, made, changed, start);
+  Merge merge(*this, made, changed);
   const auto mergeAll = [&](Stack ours, const Stack& theirs) {
     for (size_t i = 0; i < ours.size(); ++i) ours[i] = merge.of(ours[i], theirs[i]);
     return ours;
@@ -192,6 +230,9 @@ Stack Evaluator::branch(const Node* node, const IValue& condition, Side ifTrue, 
   });
   Stack results = mergeAll(*first.values, *second.values);
   for (size_t i = 0; i < changed.size(); ++i) Lists::assign(changed[i], contents[i]);
+  for (const size_t slot : ownLists) {
+    if (results[slot].isList()) lists_.noteCreated(results[slot]);
+  }
   return results;
 }
 

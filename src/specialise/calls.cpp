@@ -184,7 +184,7 @@ Stack Evaluator::apply(Node* node, const Stack& given) {
   if (node->outputs().empty()) return {};
   const Stack models = probe(node, given);
   if (!writtenBy(node).empty()) {
-    if (bounds_) bounds_->prepareWrite(given[0]);
+    if (bounds_) bounds_->noteWrite(given[0]);
     applyWrite(node, detachOperands(node, given));
     return {given[0]};
   }

@@ -154,6 +154,15 @@ void Evaluator::keepRaisingBlock(const Block* block) {
     if (node->kind() == prim::Constant || (node->kind() == prim::Uninitialized && !isFor(Reader::PyTorch))) continue;
     if (!isFor(Reader::PyTorch) && (node != statement || !std::ranges::all_of(node->inputs(), isConstant)))
       raise("the program raises an error here");
+    const auto isBounded = [&](Value* input) { return values_.contains(input) && holdsBounded(values_.at(input)); };
+    if (std::ranges::any_of(capturedBy(node), isBounded)) {
+      if (!isQuery(node) || !std::ranges::all_of(node->inputs().slice(1), isConstant))
+        raise("the program raises an error here");
+      Stack inputs = c10::fmap(node->inputs().slice(1), [](Value* input) { return *torch::jit::toIValue(input); });
+      inputs.insert(inputs.begin(), values_.at(node->input(0)));
+      copies[node->output()] = residue_.valueOf(evaluateNode(node, inputs)[0], node->output()->type());
+      continue;
+    }
     Node* copy = residue_.block->appendNode(residue_.graph().createClone(node, copyOf));
     if (node == statement) return void(copy->copyMetadata(const_cast<Node*>(residue_.origin)));
     for (Value* output : node->outputs()) copies[output] = copy->output(output->offset());
@@ -198,7 +207,12 @@ Stack Evaluator::evaluateFunction(torch::jit::Function& function, const Stack& a
   function.ensure_defined();
   const Graph& graph = *torch::jit::toGraphFunction(function).graph();
   if (graph.inputs().size() != arguments.size()) throw Refusal("kernels do not have this form of it");
-  const auto restore = c10::make_scope_exit([&, was = std::exchange(isInFunction_, true)] { isInFunction_ = was; });
+  // It has values of its own, since a rule may come to call itself.
+  auto callers = std::exchange(values_, {});
+  const auto restore = c10::make_scope_exit([&, was = std::exchange(isInFunction_, true)] {
+    isInFunction_ = was;
+    values_ = std::move(callers);
+  });
   return evaluate(graph.block(), arguments);
 }
 

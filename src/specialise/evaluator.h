@@ -92,6 +92,8 @@ class Evaluator {
 
   // branches.cpp
   Stack branch(const Node* node, const IValue& condition, Side ifTrue, Side ifFalse);
+  /// Whether `list`, which is in `values`, has no other name there, and none that is used during or after `node`.
+  bool hasOneName(const IValue& list, const Stack& values, const Node* node, bool countsUsesInside) const;
 
   // loops.cpp
   struct LoopState {
@@ -102,13 +104,14 @@ class Evaluator {
     Stack carried;
     bool triesRolling = true;
     Stack grownLists;  // The last values of `carried` are their rows.
+    std::set<size_t> ownLists;  // The places in `carried` whose list has no other name, so that a trip may change it.
   };
   Stack evaluateLoop(LoopState loop);
   void runOneTrip(LoopState& loop);
   std::optional<Stack> tryRolling(LoopState& loop, bool isEntered);
   std::optional<Stack> rollWithLists(LoopState loop, bool& hasExit);
   /// Null if the trial has shown that it assumed too much, or has added to `changedLists`.
-  std::optional<Stack> roll(const LoopState& loop, Carries& carries, bool& hasExit, Stack& changedLists);
+  std::optional<Stack> roll(LoopState& loop, Carries& carries, bool& hasExit, Stack& changedLists);
   bool mayBound(const LoopState& loop) const;
   /// How many trips are left at most, as far as the latest trial tells.
   std::optional<int64_t> mostTrips(const LoopState& loop) const;

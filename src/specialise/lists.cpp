@@ -8,11 +8,6 @@ void Lists::noteCreated(const IValue& container) {
   births_.try_emplace(container.internalToPointer(), Birth{container, ++clock_});
 }
 
-bool Lists::isYoungerThan(const IValue& container, int64_t time) const {
-  const auto birth = births_.find(container.internalToPointer());
-  return birth != births_.end() && birth->second.time > time;
-}
-
 void Lists::freeze(const IValue& container) {
   births_.erase(container.internalToPointer());
 }

@@ -28,9 +28,7 @@ class Lists {
   /// Undoes the changes made since `enter`, and gives them.
   Changes leave();
 
-  int64_t now() const { return clock_; }
-  /// Whether it may be changed, and was made after that time.
-  bool isYoungerThan(const IValue& container, int64_t time) const;
+  bool isFrozen(const IValue& container) const { return !births_.contains(container.internalToPointer()); }
 
   size_t depth() const { return scopes_.size(); }
   void unwindTo(size_t depth);

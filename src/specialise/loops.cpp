@@ -80,9 +80,7 @@ class Evaluator::Carries {
                                         .mayRequireGrad = evaluator_.hasTrainableArgument_});
     };
     for (size_t i = 0; i < values.size(); ++i) {
-      if (!models_[i]) continue;
-      values[i] = mapLeaves(*models_[i], declare);
-      if (isBoundedTensor(values[i])) evaluator_.bounds_->part(values[i]);
+      if (models_[i]) values[i] = mapLeaves(*models_[i], declare);
     }
     return values;
   }
@@ -97,7 +95,7 @@ class Evaluator::Carries {
         if (i < loop_.node->outputs().size()) evaluator_.changingCarries_.insert(loop_.node->output(i));
         widened = true;
       }
-      if (evaluator_.mayBound(loop_)) widened |= widenBounds(i, next[i]);
+      if (evaluator_.mayBound(loop_) || holdsBounded(*models_[i])) widened |= widenBounds(i, next[i]);
     }
     return widened;
   }
@@ -110,9 +108,11 @@ class Evaluator::Carries {
     std::optional<Extent> extent = Bounds::unite(*models_[slot], next);
     const std::optional<Extent> old = holdsBounded(*models_[slot]) ? Bounds::extentOf(*models_[slot]) : std::nullopt;
     if (!extent || extent == old) return false;
+    const auto first = Bounds::extentOf(loop_.carried[slot]);
     for (size_t dim = 0; old && dim < old->bounds.size(); ++dim) {
       const int64_t step = extent->bounds[dim] - old->bounds[dim];
-      if (step == 0 || !old->varies[dim]) continue;
+      const bool hasGrown = !first || first->bounds[dim] < old->bounds[dim];
+      if (step == 0 || !hasGrown) continue;
       const auto [known, isNew] = growth_[slot].emplace(dim, step);
       const auto trips = evaluator_.mostTrips(loop_);
       if (!trips || step > known->second) {
@@ -120,9 +120,7 @@ class Evaluator::Carries {
             "a tensor or list grows on each trip, and nothing bounds the trips; loop over `range(n)`, and `break`",
             nullptr, Refusal::Cure::Unrolling);
       }
-      const auto first = Bounds::extentOf(loop_.carried[slot]);
-      const bool hasGrown = !first || first->bounds[dim] < old->bounds[dim];
-      extent->bounds[dim] = old->bounds[dim] + (isNew ? step * std::max<int64_t>(*trips - int{hasGrown}, 0) : 0);
+      extent->bounds[dim] = old->bounds[dim] + (isNew ? step * std::max<int64_t>(*trips - 1, 0) : 0);
     }
     models_[slot] = Bounds::modelFor(next, *extent);
     return extent != old;
@@ -275,6 +273,12 @@ std::optional<int64_t> Evaluator::mostTrips(const LoopState& loop) const {
 }
 
 std::optional<Stack> Evaluator::rollWithLists(LoopState loop, bool& hasExit) {
+  const Stack given = loop.carried;
+  for (size_t slot = 0; slot < given.size(); ++slot) {
+    if (!hasOneName(given[slot], given, loop.node, /*countsUsesInside=*/true)) continue;
+    loop.ownLists.insert(slot);
+    loop.carried[slot] = withChildren(given[slot], childrenOf(given[slot]));  // A trial that fails must not freeze it.
+  }
   while (true) {
     const Node* before = residue_.last();
     Carries carries(*this, loop);
@@ -290,11 +294,12 @@ std::optional<Stack> Evaluator::rollWithLists(LoopState loop, bool& hasExit) {
       lists_.prepareChange(list);
       Lists::assign(list, childrenOf(torch::jit::pop(*results)));
     }
+    for (const size_t slot : loop.ownLists) lists_.noteCreated((*results)[slot]);
     return results;
   }
 }
 
-std::optional<Stack> Evaluator::roll(const LoopState& loop, Carries& carries, bool& hasExit, Stack& changedLists) {
+std::optional<Stack> Evaluator::roll(LoopState& loop, Carries& carries, bool& hasExit, Stack& changedLists) {
   IValue remaining = loop.trips;
   if (loop.index > 0 && !remaining.isInt()) remaining = call(aten::sub, {remaining, loop.index});
   if (remaining.isInt() && remaining.toInt() != INT64_MAX) remaining = remaining.toInt() - loop.index;
@@ -320,6 +325,10 @@ std::optional<Stack> Evaluator::roll(const LoopState& loop, Carries& carries, bo
   counters_.push_back(counter);
   lists_.enter(/*isLoop=*/!mayBound(loop));
   if (bounds_) bounds_->forgetSelections();
+  for (const size_t slot : loop.ownLists) {
+    next[slot + 1] = withChildren(current[slot], childrenOf(current[slot]));
+    lists_.noteCreated(next[slot + 1]);
+  }
   try {
     for (auto rows = firstList; const IValue& list : loop.grownLists) {
       lists_.prepareChange(list);
@@ -343,7 +352,11 @@ std::optional<Stack> Evaluator::roll(const LoopState& loop, Carries& carries, bo
   const IValue condition = next[0];
   next.erase(next.begin());
   hasExit = !condition.isBool();
-  if (carries.widen(next)) return std::nullopt;
+  const auto gainsName = [&](size_t slot) {
+    const bool isUnchanged = isAbsent(next[slot]) || next[slot].isSameIdentity(current[slot]);
+    return !isUnchanged && !hasOneName(next[slot], next, loop.node, /*countsUsesInside=*/true);
+  };
+  if (std::erase_if(loop.ownLists, gainsName) > 0 || carries.widen(next)) return std::nullopt;
   body->registerOutput(residue_.valueOf(condition));
   for (Value* leaf : carries.flatten(next, body->inputs().slice(1))) body->registerOutput(leaf);
   if (carries.distrustsStrides() != distrustedStrides) return std::nullopt;

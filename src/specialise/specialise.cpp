@@ -151,18 +151,20 @@ TypedGraph specialise(const Graph& source, c10::ArrayRef<IValue> arguments, cons
                       bool unrollsEagerly) {
   TypedGraph typed = Specialiser(source, options, unrollsEagerly).run(arguments);
   const bool keepsWrites = options.reader == Reader::PyTorch;
-  if (!keepsWrites) {
-    if (options.isSingle) findAliasedResults(typed);
-    try {
+  try {
+    settleCopies(*typed.graph);
+    if (!keepsWrites) {
+      if (options.isSingle) findAliasedResults(typed);
       const std::vector<size_t> written = removeWrites(*typed.graph);
       for (const size_t input : written) typed.writtenLeaves.push_back(typed.inputLeaves[input]);
       requireRecordable(*typed.graph, typed.isTrained, written);
-    } catch (Refusal& refusal) {
-      refusal.node = typed.originOf(refusal.node);
-      throw;
+      mergeExits(*typed.graph);
+      fillAbsent(*typed.graph);
     }
-    mergeExits(*typed.graph);
-    fillAbsent(*typed.graph);
+  } catch (Refusal& refusal) {
+    refusal.node = typed.originOf(refusal.node);
+    refusal.followsBounds = options.boundsSizes;
+    throw;
   }
   removeUnused(*typed.graph);
   verifyTyped(*typed.graph, keepsWrites);

@@ -20,6 +20,11 @@ bool drawsTensor(const Node* node) {
   return effectOf(node) == Effect::Random && !node->outputs().empty() && isTensor(node->outputs()[0]);
 }
 
+/// It has a type, but a batch has no one view for it.
+bool isMovingSlice(const Node* node) {
+  return node->kind() == aten::narrow && !isConstant(node->input(2));
+}
+
 /// Leaves just the draws that PyTorch's executor would make.
 void settleDraws(const GraphPtr& graph) {
   if (std::ranges::none_of(allNodes(graph->block()), drawsTensor)) return;
@@ -102,7 +107,11 @@ TypedBody typedBody(const Program& program, Stack arguments, BodyOptions wanted)
   options.variableNumbers.resize(Signature(arguments).leaves.size());
   if (!isLowered) settleDraws(program.graph());
   const TypedGraph typed = boundingIfNeeded(options, boundsSizes, [&](const auto& tried, bool unrollsEagerly) {
-    return specialise(*program.graph(), arguments, tried, unrollsEagerly);
+    TypedGraph result = specialise(*program.graph(), arguments, tried, unrollsEagerly);
+    const std::vector<Node*> nodes = allNodes(result.graph->block());
+    if (const auto slice = std::ranges::find_if(nodes, isMovingSlice); boundsSizes && slice != nodes.end())
+      throw Refusal("its start follows the data", result.originOf(*slice), Refusal::Cure::Bounds);
+    return result;
   });
   typed.requireSomeResult();
 

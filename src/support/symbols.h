@@ -17,6 +17,8 @@ inline const c10::Symbol fix_shape = c10::Symbol::fromQualString("cf::fix_shape"
 inline const c10::Symbol positions = c10::Symbol::fromQualString("cf::positions");
 /// A tensor, with the elements at a view of its positions replaced.
 inline const c10::Symbol store = c10::Symbol::fromQualString("cf::store");
+/// A tensor, in whose place the program has another name for the other operands, or for a part of them.
+inline const c10::Symbol stands_for = c10::Symbol::fromQualString("cf::stands_for");
 /// The results of a custom autograd.Function, with its backward. Python defines it, in _capture/custom_functions.py.
 inline const c10::Symbol custom_backward = c10::Symbol::fromQualString("cf::custom_backward");
 /// The two ends of torch.func.grad: a copy of an argument, and a result's gradients with respect to such copies.

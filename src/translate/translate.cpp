@@ -70,9 +70,7 @@ void translateForwards(Translation& result, const TypedGraph& typed, const std::
   }
   for (const auto& [text, flag] : code.warnings)
     result.warnings.emplace_back(text, ResultLeaf{frame.deliver(box(flag.load().to(kernel::Type::Bool)))});
-  if (code.assumption() != nullptr && !stored.empty() && !settings.isSingle)
-    throw Refusal("a sample may have to leave the kernel here, after others have written to the arguments",
-                  code.assumption());
+  result.mayLeaveAfterWrites = code.hasAssumption() && !stored.empty() && !settings.isSingle;
   for (size_t output = firstWritten; const size_t leaf : stored)
     code.copy(frame.memoryOf(leaf), code.locate(outputs[output++].toTensor()));
   result.raiseStatements = code.raiseStatements();

@@ -57,6 +57,8 @@ struct Translation : Routine {
   std::map<size_t, ResultLeaf> histories;
   /// The result that has each sample's trips, as an int32, if a backward pass may want to group samples by them.
   std::optional<ResultLeaf> trips;
+  /// A sample that has no error may have to be run another way, after others have written to the arguments.
+  bool mayLeaveAfterWrites = false;
 };
 
 /// Throws Refusal if the graph cannot be one kernel.

@@ -3,6 +3,9 @@
 
 #include <torch/csrc/jit/ir/irparser.h>
 
+#include <regex>
+
+#include "operators/bounded/rules.h"
 #include "passes/pipeline.h"
 #include "passes/typed/typed.h"
 #include "support/location.h"
@@ -191,6 +194,15 @@ TEST(VerifyTyped, TakesOnlyTypedGraphs) {
     EXPECT_THROW(verifyTyped(*parsed(head + wrong + "\n  return (%y)")), std::logic_error) << wrong;
   }
   EXPECT_THROW(verifyTyped(*parsed("graph(%x : Tensor):\n  return (%x)")), std::logic_error);
+}
+
+TEST(BoundedRules, AllCompile) {
+  const std::regex definition(R"(\ndef (\w+)\()");
+  for (const std::string text :
+       {kPaddingScripts, kMovementScripts, kSelectionScripts, kNumericScripts, kCompositeScripts}) {
+    for (std::sregex_iterator found(text.begin(), text.end(), definition); found != std::sregex_iterator(); ++found)
+      EXPECT_NE(findBoundedScript((*found)[1]), nullptr);
+  }
 }
 
 }  // namespace

@@ -27,7 +27,7 @@ def on_select(x: Tensor, dim: int, index: int):
     if cf.varies(index):
         place = index + int(index < 0) * size
     else:
-        place = min(index, bounds_of(x)[dim] - 1) if index >= 0 else index + size
+        place = min(index, cf.bounds(x)[dim] - 1) if index >= 0 else index + size
     sizes.pop(dim)
     return cf.bounded(cf.padded(x).select(dim, place), sizes)
 
@@ -39,7 +39,7 @@ def clipped(index: int, size: int):
 def on_slice(x: Tensor, dim: int, start: Optional[int], end: Optional[int], step: int):
     if cf.varies(step) or step < 1:
         prim.RaiseException("its step must be a positive constant")
-    size, bound = x.size(dim), bounds_of(x)[dim]
+    size, bound = x.size(dim), cf.bounds(x)[dim]
     first = 0 if start is None else start
     last = bound if end is None else end
     has_fixed_end = not cf.varies(last) and last >= 0
@@ -56,21 +56,21 @@ def on_slice(x: Tensor, dim: int, start: Optional[int], end: Optional[int], step
     length = stop if cf.same(first, 0) else max(stop - first, 0)
     if step > 1:
         length = (length + (step - 1)) // step
+    if step == 1 and (cf.varies(first) or (cf.is_window(x) and first < bound)):
+        return cf.window(x, wrapped(dim, x.dim()), first, length, bound if cf.varies(first) else bound - first)
     if not cf.varies(first):
         padded = torch.slice(cf.padded(x), dim, first, max(bound, first), step)
         return cf.bounded(padded, replaced(x.size(), dim, length))
-    if step == 1:
-        return cf.window(x, wrapped(dim, x.dim()), first, length, bound)
     places = steps((bound + step - 1) // step, x) * step + first
     return cf.bounded(picked(cf.padded(x), dim, places), replaced(x.size(), dim, length))
 
 def on_narrow(x: Tensor, dim: int, start: int, length: int):
-    size, bound = x.size(dim), bounds_of(x)[dim]
+    size, bound = x.size(dim), cf.bounds(x)[dim]
     cf.require((start >= -size) & (start <= size), "narrow(): start out of range")
     first = start if not cf.varies(start) and start >= 0 else start + int(start < 0) * size
     cf.require((length >= 0) & (first + length <= size), "narrow(): the length exceeds the size of the dimension")
-    if cf.varies(first):
-        return cf.window(x, wrapped(dim, x.dim()), first, length, bound)
+    if cf.varies(first) or cf.is_window(x):
+        return cf.window(x, wrapped(dim, x.dim()), first, length, bound if cf.varies(length) else length)
     return cf.bounded(cf.padded(x).narrow(dim, first, bound - first), replaced(x.size(), dim, length))
 
 def on_unsqueeze(x: Tensor, dim: int):
@@ -122,7 +122,7 @@ def on_expand(x: Tensor, wanted: List[int], is_implicit: bool):
     for dim in range(-len(wanted), 0):
         is_kept = x.dim() >= -dim and (cf.same(wanted[dim], -1) or cf.same(wanted[dim], x.size(dim)))
         sizes.append(x.size(dim) if is_kept else wanted[dim])
-        bounds.append(bounds_of(x)[dim] if is_kept else bound_for(wanted[dim]))
+        bounds.append(cf.bounds(x)[dim] if is_kept else bound_for(wanted[dim]))
     if len(sizes) < x.dim():
         prim.RaiseException("it has fewer sizes than its operand")
     return cf.bounded(broadcast(x, sizes, bounds).expand(bounds), sizes)
@@ -242,6 +242,27 @@ def on_roll(x: Tensor, shifts: List[int], dims: List[int]):
         padded = picked(padded, dim, places)
     return cf.bounded(padded, x.size())
 
+def on_diagonal(x: Tensor, offset: int, first: int, second: int):
+    rows, columns = wrapped(first, x.dim()), wrapped(second, x.dim())
+    length = max(min(x.size(rows) + min(offset, 0), x.size(columns) - max(offset, 0)), 0)
+    dims = [rows, columns]
+    for dim in range(x.dim()):
+        if dim not in dims:
+            dims.append(dim)
+    square, sizes = x.permute(dims), [x.size(dim) for dim in dims[2:]]
+    corner = cf.padded(square)[max(-offset, 0):, max(offset, 0):]
+    places = steps(min(corner.size(0), corner.size(1)), x)
+    return cf.bounded(corner[places, places].movedim(0, -1), sizes + [length])
+
+def on_unfold(x: Tensor, dim: int, size: int, step: int):
+    if any_varies([size, step]) or step < 1:
+        prim.RaiseException("its size and step must be positive constants")
+    cf.require(size <= x.size(dim), "unfold(): the size exceeds that of the dimension")
+    place, count = wrapped(dim, x.dim()), (cf.bounds(x)[dim] - size) // step + 1
+    places = (steps(count, x).unsqueeze(1) * step + steps(size, x)).view(-1)
+    pieces = picked(cf.padded(x), place, places).unflatten(place, [count, size]).movedim(place + 1, -1)
+    return cf.bounded(pieces, replaced(x.size(), dim, (x.size(dim) - size) // step + 1) + [size])
+
 def on_repeat(x: Tensor, counts: List[int]):
     x = x.reshape([1] * (len(counts) - x.dim()) + x.size())
     padded, sizes = cf.padded(x), x.size()
@@ -261,20 +282,20 @@ def on_cat(operands: List[Tensor], dim: int):
             parts.append(x)
         elif x.dim() != 1 or cf.varies(x.size(0)) or x.size(0) != 0:
             prim.RaiseException("its operands differ in rank")
-    place, sizes, bounds = wrapped(dim, rank), parts[0].size(), bounds_of(parts[0])
+    place, sizes, bounds = wrapped(dim, rank), parts[0].size(), cf.bounds(parts[0])
     for x in parts:
         for other in range(rank):
             if other != place:
                 require_equal(x.size(other), sizes[other])
-                bounds[other] = min(bounds[other], bounds_of(x)[other])
-    padded = torch.cat([held_at(x, replaced(bounds, place, bounds_of(x)[place])).to(dtype) for x in parts], place)
+                bounds[other] = min(bounds[other], cf.bounds(x)[other])
+    padded = torch.cat([held_at(x, replaced(bounds, place, cf.bounds(x)[place])).to(dtype) for x in parts], place)
     # Each element moves down by the padding of the parts before it.
     numbers = steps(padded.size(place), padded)
     places, length, has_gaps = numbers, 0, False
     for x in parts[:-1]:
         length += x.size(place)
         if cf.varies(x.size(place)):
-            places, has_gaps = places + (numbers >= length) * (bounds_of(x)[place] - x.size(place)), True
+            places, has_gaps = places + (numbers >= length) * (cf.bounds(x)[place] - x.size(place)), True
     sizes[place] = length + parts[-1].size(place)
     return cf.bounded(picked(padded, place, places) if has_gaps else padded, sizes)
 

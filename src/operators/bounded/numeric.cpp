@@ -127,14 +127,14 @@ def on_bucketize(x: Tensor, line: Tensor, gives_int32: bool, takes_right: bool):
 
 def factor(x: Tensor, inner: int, bound: int, batch: List[int], bounds: List[int]):
     if x.dim() > 2:
-        sizes, all_bounds = batch + x.size()[-2:], bounds + bounds_of(x)[-2:]
+        sizes, all_bounds = batch + x.size()[-2:], bounds + cf.bounds(x)[-2:]
         x = cf.bounded(broadcast(x, sizes, all_bounds).expand(all_bounds), sizes)
     return resized(filled(x, 0), inner, bound)
 
 def on_matmul(a: Tensor, b: Tensor):
     inner = -2 if b.dim() > 1 else -1
     require_equal(a.size(-1), b.size(inner))
-    bound = min(bounds_of(a)[-1], bounds_of(b)[inner])
+    bound = min(cf.bounds(a)[-1], cf.bounds(b)[inner])
     batch, bounds = common_sizes([a, b], 2)
     products = factor(a, -1, bound, batch, bounds) @ factor(b, inner, bound, batch, bounds)
     return cf.bounded(products, batch + a.size()[-2:-1] + (b.size()[-1:] if b.dim() > 1 else b.size()[:0]))
@@ -170,6 +170,29 @@ def on_layer_norm(x: Tensor, sizes: List[int], weight: Optional[Tensor], bias: O
     distinct = steps(product(sizes), x).view(sizes).to(x.dtype)
     rows = torch.where(validity_of(x), cf.padded(x), distinct)
     return cf.bounded(torch.layer_norm(rows, sizes, weight, bias, eps, uses_cudnn), x.size())
+
+def convolved_sizes(x: Tensor, weight: Tensor, strides: List[int], margins: List[int], gaps: List[int]):
+    # Padding of zeros is what a convolution sees past the end anyway.
+    rank = weight.dim() - 2
+    if any_varies(weight.size() + [x.size(-rank - 1)]):
+        prim.RaiseException("the number of its channels follows the data")
+    sizes = replaced(x.size(), -rank - 1, weight.size(0))
+    for dim in range(-rank, 0):
+        reach = gaps[dim % len(gaps)] * (weight.size(dim) - 1) + 1
+        span = sizes[dim] + (2 * margins[dim % len(margins)] - reach)
+        cf.require((sizes[dim] > 0) & (span >= 0), "Kernel size can't be greater than actual input size")
+        sizes[dim] = span // strides[dim % len(strides)] + 1
+    return sizes
+
+def on_conv1d(x: Tensor, weight: Tensor, bias: Optional[Tensor], strides: List[int], margins: List[int],
+              gaps: List[int], groups: int):
+    sizes = convolved_sizes(x, weight, strides, margins, gaps)
+    return cf.bounded(torch.conv1d(filled(x, 0), weight, bias, strides, margins, gaps, groups), sizes)
+
+def on_conv2d(x: Tensor, weight: Tensor, bias: Optional[Tensor], strides: List[int], margins: List[int],
+              gaps: List[int], groups: int):
+    sizes = convolved_sizes(x, weight, strides, margins, gaps)
+    return cf.bounded(torch.conv2d(filled(x, 0), weight, bias, strides, margins, gaps, groups), sizes)
 
 def on_dropout(x: Tensor, p: float, trains: bool):
     if trains and p != 0:

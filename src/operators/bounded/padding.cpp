@@ -4,9 +4,6 @@
 namespace cfopt {
 
 const char* const kPaddingScripts = R"script(
-def bounds_of(x: Tensor):
-    return cf.padded(x).size()
-
 def any_varies(sizes: List[int]):
     found = False
     for size in sizes:
@@ -58,7 +55,7 @@ def validity(sizes: List[int], bounds: List[int], like: Tensor):
     return valid
 
 def validity_of(x: Tensor):
-    return validity(x.size(), bounds_of(x), x)
+    return validity(x.size(), cf.bounds(x), x)
 
 def filled(x: Tensor, value: number):
     return cf.padded(x).masked_fill(~validity_of(x), value) if any_varies(x.size()) else x
@@ -86,8 +83,8 @@ def held_at(x: Tensor, bounds: List[int]):
     return padded
 
 def picked(padded: Tensor, dim: int, places: Tensor):
-    # A place that is out of range is one of the padding.
-    return padded.index_select(dim, places.clamp(0, padded.size(dim) - 1))
+    # A place that is out of range is one of the padding. Under vmap, index_select would save what it picks from.
+    return torch.index(padded, only_along(dim, places.clamp(0, padded.size(dim) - 1), padded))
 
 def require_equal(a: int, b: int):
     if not cf.same(a, b):
@@ -125,7 +122,7 @@ def common_sizes(operands: List[Tensor], left_out: int):
         size, bound = 1, 1
         for x in operands:
             own = x.size(-back) if x.dim() >= back else 1
-            most = bounds_of(x)[-back] if x.dim() >= back else 1
+            most = cf.bounds(x)[-back] if x.dim() >= back else 1
             if cf.same(size, own):
                 bound = min(bound, most)
             elif cf.same(size, 1) or not (cf.varies(own) or cf.same(own, 1)):
@@ -162,8 +159,7 @@ def store(target: Tensor, source: Tensor):
     padded.copy_(elements)
 
 def window_elements(x: Tensor, dim: int, start: int, length: int, bound: int):
-    # Under vmap, autograd saves what is picked from, and a store may then write to `x`.
-    return cf.bounded(picked(cf.padded(x).clone(), dim, steps(bound, x) + start), replaced(x.size(), dim, length))
+    return cf.bounded(picked(cf.padded(x), dim, steps(bound, x) + start), replaced(x.size(), dim, length))
 
 def store_in_window(x: Tensor, dim: int, start: int, length: int, bound: int, source: Tensor):
     padded = cf.padded(x)
@@ -171,7 +167,15 @@ def store_in_window(x: Tensor, dim: int, start: int, length: int, bound: int, so
     elements = broadcast(source, replaced(x.size(), dim, length), bounds).to(x.dtype).expand(bounds)
     places = steps(padded.size(dim), x) - start
     is_inside = along((places >= 0) & (places < length), dim, x.dim()) & validity_of(x)
-    padded.copy_(torch.where(is_inside, picked(elements, dim, places), padded))
+    updated = torch.where(is_inside, picked(elements, dim, places), padded)
+    if cf.is_window(x):
+        x.copy_(cf.bounded(updated, x.size()))
+    else:
+        padded.copy_(updated)
+
+def row_of_window(x: Tensor, dim: int, start: int, length: int, index: int):
+    cf.require((index >= -length) & (index < length), "select(): index out of range")
+    return x.select(dim, start + index + int(index < 0) * length)
 )script";
 
 }  // namespace cfopt

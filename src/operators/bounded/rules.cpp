@@ -19,7 +19,9 @@ const torch::jit::RegisterOperators primitives({
     primitive("cf::bounded(Tensor padded, int[] sizes) -> Tensor"),
     // A view whose start follows the data. Its elements are fetched at each use.
     primitive("cf::window(Tensor x, int dim, int start, int length, int bound) -> Tensor"),
+    primitive("cf::is_window(Tensor x) -> bool"),
     // What is known while the program is specialised. `most` refuses if there is no bound.
+    primitive("cf::bounds(Tensor x) -> int[]"),
     primitive("cf::varies(int number) -> bool"),
     primitive("cf::same(int a, int b) -> bool"),
     primitive("cf::most(int number) -> int"),
@@ -32,7 +34,7 @@ const torch::jit::RegisterOperators primitives({
 });
 
 struct BoundedScripts : ScriptLibrary {
-  BoundedScripts() : ScriptLibrary(c10::str(kPaddingScripts, kMovementScripts, kSelectionScripts, kNumericScripts)) {}
+  BoundedScripts() : ScriptLibrary(c10::str(kPaddingScripts, kMovementScripts, kSelectionScripts, kNumericScripts, kCompositeScripts)) {}
 };
 
 struct Group {
@@ -47,6 +49,7 @@ const std::vector<Group> kPaddedUses{
     {{"alias", "clone", "contiguous", "cpu", "cuda", "data", "detach", "positive", "to", "_to_copy", "type_as"},
      {KeepsSizes}},
     {{"empty_like", "full_like", "ones_like", "zeros_like", "cumsum", "tril", "triu"}, {KeepsSizes}},
+    {{"cummax", "cummin", "logcumsumexp"}, {KeepsSizes, Zero}},
     {{"cumprod"}, {KeepsSizes, One}},
     {{"softmax", "_softmax", "log_softmax", "_log_softmax"}, {KeepsSizes, Lowest}},
     {{"sum", "nansum", "any", "_is_any_true", "count_nonzero", "frobenius_norm"}, {Reduces, Zero}},

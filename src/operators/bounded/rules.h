@@ -43,5 +43,6 @@ extern const char* const kPaddingScripts;
 extern const char* const kMovementScripts;
 extern const char* const kSelectionScripts;
 extern const char* const kNumericScripts;
+extern const char* const kCompositeScripts;
 
 }  // namespace cfopt

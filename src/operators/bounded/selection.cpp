@@ -13,7 +13,7 @@ def on_nonzero(x: Tensor):
     places = torch.zeros([total + 1], dtype=INT64, device=x.device)
     places = places.scatter(0, torch.where(flags, counts - 1, total), steps(total, x))[:total]
     columns: List[Tensor] = []
-    for bound in bounds_of(x)[:0:-1]:
+    for bound in cf.bounds(x)[:0:-1]:
         columns.insert(0, places.remainder(bound))
         places = places.floor_divide(bound)
     return cf.bounded(torch.stack([places] + columns, 1)[:, :x.dim()], [int(counts[-1]), x.dim()])
@@ -68,7 +68,7 @@ def selection(x: Tensor, indices: List[Optional[Tensor]], counts_from_end: bool)
             positions[dim] = checked_places(padded, valid, x.size(dim), counts_from_end)
         else:
             positions[dim] = torch.where(valid, padded, 0)
-    other_sizes, other_bounds = x.size(), bounds_of(x)
+    other_sizes, other_bounds = x.size(), cf.bounds(x)
     for dim in dims[::-1]:
         other_sizes.pop(dim)
         other_bounds.pop(dim)
@@ -84,14 +84,16 @@ def with_spare_row(padded: Tensor, dim: int):
     # It takes what the padding writes.
     return resized(padded, dim, padded.size(dim) + 1)
 
+def without_spare_row(wide: Tensor, dim: int, like: Tensor):
+    return cf.bounded(wide.narrow(dim, 0, wide.size(dim) - 1), like.size())
+
 def updated(x: Tensor, indices: List[Optional[Tensor]], values: Tensor, accumulates: bool, counts_from_end: bool):
     positions, valid, sizes, bounds = selection(x, indices, counts_from_end)
     dim, places, padded = len(positions) - 1, positions[-1], cf.padded(x)
     assert places is not None
     positions[-1] = torch.where(valid, places, padded.size(dim))
     elements = broadcast(values.to(x.dtype) if values.dim() == 0 else values, sizes, bounds)
-    result = torch.index_put(with_spare_row(padded, dim), positions, elements, accumulates)
-    return cf.bounded(result.narrow(dim, 0, padded.size(dim)), x.size())
+    return without_spare_row(torch.index_put(with_spare_row(padded, dim), positions, elements, accumulates), dim, x)
 
 def only_along(dim: int, index: Tensor, x: Tensor):
     if index.dim() > 1 or x.dim() == 0 or (index.dtype != INT64 and index.dtype != INT32):
@@ -144,35 +146,40 @@ def places_in(x: Tensor, dim: int, index: Tensor):
     # For gather and scatter: the padded index, cut to the bounds of `x`, and which of its elements are valid.
     if index.dim() != x.dim():
         prim.RaiseException("its index has another rank")
-    bounds = bounds_of(index)
+    bounds = cf.bounds(index)
     for other in range(x.dim()):
         if other != wrapped(dim, x.dim()):
             cf.require(index.size(other) <= x.size(other), "the index is larger than the tensor")
-            bounds[other] = min(bounds[other], bounds_of(x)[other])
+            bounds[other] = min(bounds[other], cf.bounds(x)[other])
     valid = validity(index.size(), bounds, x)
     return checked_places(held_at(index, bounds), valid, x.size(dim), False), valid
 
 def on_gather(x: Tensor, dim: int, index: Tensor, is_sparse: bool):
     return cf.bounded(cf.padded(x).gather(dim, places_in(x, dim, index)[0], sparse_grad=is_sparse), index.size())
 
-def scattered(x: Tensor, dim: int, index: Tensor, source: Tensor, accumulates: bool):
+def scatter_operands(x: Tensor, dim: int, index: Tensor, source: Tensor):
     places, valid = places_in(x, dim, index)
     padded, elements = cf.padded(x), cf.padded(source)
     for other in range(index.dim()):
         cf.require(index.size(other) <= source.size(other), "the index is larger than the source")
         elements = resized(elements, other, places.size(other))
-    wide, places = with_spare_row(padded, dim), torch.where(valid, places, padded.size(dim))
-    result = wide.scatter_add(dim, places, elements) if accumulates else wide.scatter(dim, places, elements)
-    return cf.bounded(result.narrow(dim, 0, padded.size(dim)), x.size())
+    return with_spare_row(padded, dim), torch.where(valid, places, padded.size(dim)), elements
 
 def on_scatter(x: Tensor, dim: int, index: Tensor, source: Tensor):
-    return scattered(x, dim, index, source, False)
+    wide, places, elements = scatter_operands(x, dim, index, source)
+    return without_spare_row(wide.scatter(dim, places, elements), dim, x)
 
 def on_scatter__2(x: Tensor, dim: int, index: Tensor, value: number):
-    return scattered(x, dim, index, x.new_full(index.size(), value), False)
+    return on_scatter(x, dim, index, x.new_full(index.size(), value))
 
 def on_scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor):
-    return scattered(x, dim, index, source, True)
+    wide, places, elements = scatter_operands(x, dim, index, source)
+    return without_spare_row(wide.scatter_add(dim, places, elements), dim, x)
+
+def on_scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, way: str, includes_self: bool):
+    wide, places, elements = scatter_operands(x, dim, index, source)
+    elements = torch.where(places < cf.bounds(x)[dim], elements, 1)
+    return without_spare_row(wide.scatter_reduce(dim, places, elements, way, include_self=includes_self), dim, x)
 
 def on_embedding(table: Tensor, indices: Tensor, padding: int, scales_gradient: bool, is_sparse: bool):
     if scales_gradient:
@@ -213,7 +220,7 @@ def on_repeat_interleave__3(x: Tensor, count: int, dim: Optional[int], output_si
     return on_repeat_interleave__2(x, as_tensor(count, x), dim, output_size)
 
 def on_bincount(x: Tensor, weights: Optional[Tensor], least: int):
-    if x.dim() != 1 or x.is_floating_point() or x.dtype == BOOL or bounds_of(x)[0] == 0:
+    if x.dim() != 1 or x.is_floating_point() or x.dtype == BOOL or cf.bounds(x)[0] == 0:
         prim.RaiseException("its operand is no vector of integers")
     cf.require(bool((x >= 0).all()), "bincount only supports 1-d non-negative integral inputs")
     bound, places = max(cf.most(x) + 1, bound_for(least)), x.long()

@@ -54,8 +54,8 @@ class Code {
   /// Fails the sample unless `position` is below `size`, and gives it as an I32 that is in range even then.
   Expr checkedIndex(Expr position, int64_t size, bool countsFromEnd = true);
   /// Notes that the current node's checks also fail for some samples that the interpreter would not fail.
-  void noteAssumption() { assumption_ = node_; }
-  const Node* assumption() const { return assumption_; }
+  void noteAssumption() { hasAssumption_ = true; }
+  bool hasAssumption() const { return hasAssumption_; }
   const std::vector<const Node*>& raiseStatements() const { return raiseStatements_; }
   /// When diagnosing: the position in raiseStatements() plus one, or a number below 1 for any other outcome.
   Expr diagnosis() { return diagnosis_->load(); }
@@ -129,7 +129,7 @@ class Code {
   std::vector<const Node*> raiseStatements_;
   std::optional<View> diagnosis_;
   const Node* node_ = nullptr;
-  const Node* assumption_ = nullptr;
+  bool hasAssumption_ = false;
 };
 
 }  // namespace cfopt::forms

@@ -34,7 +34,7 @@ class Bounds {
   std::optional<Stack> tryEvaluating(const Node* node, const Stack& inputs);
   /// Learns what it can about the values that the node has given.
   static void noteResults(const Node* node, const Stack& inputs, const Stack& results);
-  void prepareWrite(const IValue& target);
+  void noteWrite(const IValue& target);
   /// At the border of a block, past which nothing in it can be used again.
   void forgetSelections() { selections_.clear(); }
   bool isInRule() const { return isInRule_; }
@@ -48,8 +48,6 @@ class Bounds {
   IValue conform(const IValue& value, const Extent& extent);
   /// A tensor or list like `value` that is held at those bounds, with nothing in the residue.
   static IValue modelFor(const IValue& value, const Extent& extent);
-  /// From now on it must not be written, since it stands for another tensor or another stands for it.
-  void part(const IValue& value);
   /// A result of the program, as the reader takes it.
   IValue deliverable(const IValue& result);
 
@@ -61,7 +59,7 @@ class Bounds {
   // operators.cpp
   IValue run(const std::string& script, const Stack& arguments);
   IValue run(torch::jit::Function& script, const Stack& arguments);
-  static bool needsBounds(const Node* node, const Stack& inputs);
+  bool needsBounds(const Node* node, const Stack& inputs) const;
   Stack evaluateOperator(const Node* node, const Stack& inputs);
   Stack evaluateQuery(const Node* node, const Stack& inputs);
   Stack evaluatePure(const Node* node, const Stack& inputs);
@@ -70,7 +68,9 @@ class Bounds {
   /// The node's operator, or its pure form, on operands of fixed sizes.
   Stack applyPure(const Node* node, const Stack& inputs);
   void store(const IValue& target, const IValue& source);
-  void partCopiedViews(const Node* node, const IValue& viewed, const Stack& results);
+  /// The view of a Window, if it can stay one of the Window's base.
+  std::optional<IValue> tryViewOfWindow(const Node* node, Stack inputs);
+  IValue markIfCopied(const Node* node, const IValue& viewed, const IValue& view);
 
   // primitives.cpp
   std::optional<Stack> tryPrimitive(const Node* node, const Stack& inputs);
@@ -78,6 +78,8 @@ class Bounds {
   IValue withSizes(IValue padded, const Stack& sizes);
   /// The elements of a Window; anything else as it is.
   IValue fetched(const IValue& tensor);
+  /// The copy, marked so that a write which would tell it from the originals is refused.
+  IValue standingFor(const IValue& copy, const Stack& originals);
   static Stack sizesOf(const IValue& tensor);
   IValue listOf(const TypePtr& type, const Stack& items);
   /// With `isAssumed`, the original program may well go on where it does not hold.
@@ -91,7 +93,6 @@ class Bounds {
   Evaluator& evaluator_;
   bool isInRule_ = false;
   bool isUsed_ = false;
-  std::vector<at::Tensor> parted_;                     // Stand-ins.
   std::vector<std::pair<IValue, IValue>> selections_;  // A mask that a rule has asked for, and its positions.
 };
 

@@ -24,11 +24,11 @@ IValue Bounds::stackedItems(const IValue& list) {
   if (items.empty()) return {};
   for (const IValue& item : items) evaluator_.requireUsable(item);
   if (!extentOf(list)) refuseItems();
-  part(list);
   for (IValue& item : items) {
     if (tensorIn(item) == nullptr) item = evaluator_.call(prim::NumToTensor, {item});
   }
-  return evaluator_.keepingHistory([&] { return run("stacked", {listOf(c10::TensorType::get(), items)}); });
+  return standingFor(evaluator_.keepingHistory([&] { return run("stacked", {listOf(c10::TensorType::get(), items)}); }),
+                     childrenOf(list));
 }
 
 IValue Bounds::asItems(const IValue& list) {
@@ -41,7 +41,8 @@ IValue Bounds::joined(const IValue& first, const IValue& second) {
   const auto extent = unite(head, tail);
   if (!haveOneType(head, tail) && (!extent || std::ranges::count(extent->varies, true) > int{extent->varies[0]}))
     refuseItems();
-  return evaluator_.keepingHistory([&] { return run("on_cat", {listOf(c10::TensorType::get(), {head, tail}), 0}); });
+  const auto join = [&] { return run("on_cat", {listOf(c10::TensorType::get(), {head, tail}), 0}); };
+  return standingFor(evaluator_.keepingHistory(join), {head, tail});
 }
 
 Stack Bounds::evaluateOnRows(const Node* node, const Stack& inputs) {
@@ -76,8 +77,7 @@ Stack Bounds::evaluateOnRows(const Node* node, const Stack& inputs) {
     IValue row = evaluator_.keepingHistory([&] { return run("item_of", {rows, index}); });
     if (type->kind() != c10::TypeKind::TensorType)
       return evaluator_.readAs(modelOf(row).toTensor().new_zeros({}).item(), row);
-    part(row);
-    return row;
+    return standingFor(row, {rows});  // The list may hold it twice.
   };
   const auto some = [&](const IValue& start, const IValue& end, const IValue& step) {
     return evaluator_.keepingHistory([&] { return fetched(run("on_slice", {rows, 0, start, end, step})); });

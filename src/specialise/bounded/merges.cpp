@@ -77,8 +77,8 @@ IValue Bounds::conform(const IValue& value, const Extent& extent) {
     if (!extent.varies[dim]) lengths[dim] = IValue();
   }
   const IValue held = run("held_at", {value, extent.bounds});
-  if (!modelOf(held).toTensor().is_alias_of(heldBy(value)->model.toTensor())) part(value);
-  return Bounded{held, lengths}.pack();
+  const bool isView = modelOf(held).toTensor().is_alias_of(heldBy(value)->model.toTensor());
+  return Bounded{isView ? held : standingFor(held, {value}), lengths}.pack();
 }
 
 IValue Bounds::modelFor(const IValue& value, const Extent& extent) {

@@ -39,6 +39,18 @@ bool isWholeSlice(const Node* node, const Stack& inputs) {
          (inputs[3].isNone() || isSameLeaf(inputs[3], INT64_MAX)) && isSameLeaf(inputs[4], 1);
 }
 
+bool givesView(const Node* node) {
+  const auto& returns = node->schema().returns();
+  return has(node, kMaybeView) || (!returns.empty() && returns[0].alias_info() != nullptr);
+}
+
+bool isWrittenThrough(const Value* view) {
+  return std::ranges::any_of(view->uses(), [](const torch::jit::Use& use) {
+    if (use.offset > 0 || use.user->maybeSchema() == nullptr) return false;
+    return !writtenBy(use.user).empty() || (givesView(use.user) && isWrittenThrough(use.user->outputs()[0]));
+  });
+}
+
 IValue operandNamed(const Node* node, const Stack& inputs, std::string_view name) {
   const auto position = node->schema().argumentIndexWithName(name);
   return position ? inputs[*position] : IValue();
@@ -55,9 +67,11 @@ IValue Bounds::run(const std::string& script, const Stack& arguments) {
   return run(*findBoundedScript(script), arguments);
 }
 
-bool Bounds::needsBounds(const Node* node, const Stack& inputs) {
+bool Bounds::needsBounds(const Node* node, const Stack& inputs) const {
   if (std::ranges::any_of(inputs, holdsBounded)) return true;
-  if (node->maybeSchema() == nullptr || node->outputs().empty() || isPythonNumber(node->outputs()[0])) return false;
+  if (node->maybeSchema() == nullptr || node->outputs().empty()) return false;
+  const auto isSizes = [](const IValue& input) { return input.isList() && anyLeaf(input, isUnknownNumber); };
+  if (isPythonNumber(node->outputs()[0])) return std::ranges::any_of(inputs, isSizes);
   const std::string_view name = pureName(node);
   if (name == "index" || name == "index_put") {
     const Stack indices = childrenOf(inputs[1]);
@@ -66,6 +80,7 @@ bool Bounds::needsBounds(const Node* node, const Stack& inputs) {
     return std::ranges::any_of(indices, isMaskOperand) && !fillsOneMask;
   }
   if (name == "slice") return anyLeaf(inputs[2], isUnknownNumber) || anyLeaf(inputs[3], isUnknownNumber);
+  if (name == "narrow" && isUnknownNumber(inputs[2]) && evaluator_.isFor(Reader::PyTorch)) return true;
   if (hasOnlyBoundedForm(name) || !sizingOperands(node).empty()) return true;
   const auto& formals = node->schema().arguments();
   for (size_t i = 0; i < std::min(inputs.size(), formals.size()); ++i) {
@@ -88,14 +103,21 @@ std::optional<Stack> Bounds::tryEvaluating(const Node* node, const Stack& inputs
                              heldBy(inputs[0]) == nullptr && !isNumber(modelOf(inputs[0]));
   if (isOnContainer || !needsBounds(node, inputs)) return std::nullopt;
   if (std::ranges::none_of(inputs, holdsBounded) && ruleFor(node, inputs) == nullptr &&
-      paddedUseOf(pureName(node)) == nullptr) {
+      (paddedUseOf(pureName(node)) == nullptr || isPythonNumber(node->outputs()[0]))) {
     return std::nullopt;
   }
   isUsed_ = true;
   for (const IValue& leaf : leavesOf(inputs)) evaluator_.requireUsable(leaf);
   const bool isQuery =
       node->kind() == prim::isinstance || (has(node, kReadsMetadata | kReadsMode) && writtenBy(node).empty());
-  return isQuery ? evaluateQuery(node, inputs) : evaluateOperator(node, inputs);
+  if (isQuery) return evaluateQuery(node, inputs);
+  Stack results = evaluateOperator(node, inputs);
+  // As a tensor, a slice of fixed size can be merged, carried and returned like any other.
+  if (!results.empty() && Window::in(results[0]) && std::ranges::all_of(sizesOf(results[0]), &IValue::isInt) &&
+      writtenBy(node).empty() && !isWrittenThrough(node->output())) {
+    results[0] = fetched(results[0]);
+  }
+  return results;
 }
 
 void Bounds::noteResults(const Node* node, const Stack& inputs, const Stack& results) {
@@ -134,6 +156,7 @@ Stack Bounds::evaluateOperator(const Node* node, const Stack& inputs) {
     store(inputs[0], inputs[1]);
     return {inputs[0]};
   }
+  if (auto view = tryViewOfWindow(node, inputs)) return {std::move(*view)};
   const bool isSelection = isInRule_ && node->kind() == aten::nonzero;
   for (const auto& [mask, positions] : selections_) {
     if (isSelection && mask.isSameIdentity(inputs[0])) return {positions};
@@ -144,8 +167,8 @@ Stack Bounds::evaluateOperator(const Node* node, const Stack& inputs) {
   Stack results = evaluatePure(node, c10::fmap(inputs, fetch));
   if (isSelection) selections_.emplace_back(inputs[0], results[0]);
   if (writtenBy(node).empty()) {
-    if (!inputs.empty() && heldBy(inputs[0]) != nullptr) partCopiedViews(node, inputs[0], results);
-    return results;
+    if (!givesView(node) || heldBy(inputs[0]) == nullptr) return results;
+    return c10::fmap(results, [&](const IValue& view) { return markIfCopied(node, inputs[0], view); });
   }
   const auto dtypeOf = [](const IValue& tensor) { return heldBy(tensor)->model.toTensor().scalar_type(); };
   if (!c10::canCast(dtypeOf(results[0]), dtypeOf(inputs[0])))
@@ -227,36 +250,37 @@ void Bounds::store(const IValue& target, const IValue& source) {
   run("store_in_window", {window->base, window->dim, window->start, window->length, window->bound, source});
 }
 
-void Bounds::partCopiedViews(const Node* node, const IValue& viewed, const Stack& results) {
-  const auto& returns = node->schema().returns();
-  if (!has(node, kMaybeView) && (returns.empty() || returns[0].alias_info() == nullptr)) return;
+std::optional<IValue> Bounds::tryViewOfWindow(const Node* node, Stack inputs) {
+  const bool isSlice = node->kind() == aten::slice || node->kind() == aten::narrow;
+  auto window = isSlice || node->kind() == aten::select ? Window::in(inputs[0]) : std::nullopt;
+  if (!window || ruleFor(node, inputs) == nullptr || !inputs[1].isInt()) return std::nullopt;
+  if (isSlice) return markIfCopied(node, inputs[0], evaluatePure(node, inputs)[0]);
+  const int64_t dim = c10::maybe_wrap_dim(inputs[1].toInt(), std::ssize(sizesOf(inputs[0])));
+  if (dim == window->dim) return run("row_of_window", {window->base, dim, window->start, window->length, inputs[2]});
+  inputs[0] = window->base;
+  window->base = evaluator_.evaluateNode(node, inputs)[0];
+  window->dim -= dim < window->dim ? 1 : 0;
+  return window->pack();
+}
+
+IValue Bounds::markIfCopied(const Node* node, const IValue& viewed, const IValue& view) {
+  if (view.isList()) {
+    const auto mark = [&](const IValue& piece) { return markIfCopied(node, viewed, piece); };
+    return listOf(view.toList().elementType(), c10::fmap(childrenOf(view), mark));
+  }
   const at::Tensor& source = heldBy(viewed)->model.toTensor();
+  const at::Tensor& model = heldBy(view)->model.toTensor();
   const Stack sizes = sizesOf(viewed);
   // Where an inner size varies, the padded tensor's strides do not tell whether eager mode would copy.
   const bool hasOtherStrides = has(node, kMaybeView) && pureName(node) != "to" &&
                                std::ranges::any_of(sizes | std::views::drop(1), &IValue::isCapsule);
-  for (const IValue& result : results[0].isList() ? childrenOf(results[0]) : results) {
-    const at::Tensor& view = heldBy(result)->model.toTensor();
-    if (view.dtype() != source.dtype() || (view.is_alias_of(source) && !hasOtherStrides)) continue;
-    part(viewed);
-    part(result);
-  }
+  const bool isFaithful = model.dtype() != source.dtype() || (model.is_alias_of(source) && !hasOtherStrides);
+  return isFaithful ? view : standingFor(view, {viewed});
 }
 
-void Bounds::part(const IValue& value) {
-  for (const IValue& leaf : leavesOf(value)) {
-    if (const Variable* tensor = tensorIn(leaf)) parted_.push_back(tensor->model.toTensor());
-  }
-}
-
-void Bounds::prepareWrite(const IValue& target) {
-  Variable& tensor = *unbox<Variable>(target);
-  if (std::ranges::any_of(parted_, [&](const at::Tensor& each) { return each.is_alias_of(tensor.model.toTensor()); })) {
-    throw Refusal(
-        "it writes to a tensor that shares memory with one whose size follows the data; clone it, or compute a new "
-        "tensor instead");
-  }
-  for (auto* written = &tensor; written != nullptr; written = unbox<Variable>(written->base)) written->interval = {};
+void Bounds::noteWrite(const IValue& target) {
+  for (auto* written = unbox<Variable>(target); written != nullptr; written = unbox<Variable>(written->base))
+    written->interval = {};
   selections_.clear();
 }
 

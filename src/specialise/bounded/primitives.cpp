@@ -35,7 +35,9 @@ std::optional<Stack> Bounds::tryPrimitive(const Node* node, const Stack& inputs)
   if (name == "padded") return Stack{padded(inputs[0])};
   if (name == "bounded") return Stack{withSizes(inputs[0], childrenOf(inputs[1]))};
   if (name == "window")
-    return Stack{Window{fetched(inputs[0]), inputs[1].toInt(), inputs[2], inputs[3], inputs[4].toInt()}.pack()};
+    return Stack{Window{inputs[0], inputs[1].toInt(), inputs[2], inputs[3], inputs[4].toInt()}.pack()};
+  if (name == "is_window") return Stack{Window::in(inputs[0]).has_value()};
+  if (name == "bounds") return Stack{listOf(c10::IntType::get(), c10::fmap<IValue>(extentOf(inputs[0])->bounds))};
   if (name == "varies") return Stack{inputs[0].isCapsule()};
   if (name == "same") return Stack{linearFormOf(inputs[0]) == linearFormOf(inputs[1])};
   if (name == "most") return Stack{inputs[0].isInt() ? inputs[0] : boundOf(inputs[0])};
@@ -52,7 +54,24 @@ std::optional<Stack> Bounds::tryPrimitive(const Node* node, const Stack& inputs)
 IValue Bounds::fetched(const IValue& tensor) {
   const auto window = Window::in(tensor);
   if (!window) return tensor;
-  return run("window_elements", {window->base, window->dim, window->start, window->length, window->bound});
+  return standingFor(run("window_elements", {window->base, window->dim, window->start, window->length, window->bound}),
+                     {tensor});
+}
+
+IValue Bounds::standingFor(const IValue& copy, const Stack& originals) {
+  if (isBoundedTensor(copy)) {
+    Stack parts = childrenOf(copy);
+    parts[0] = standingFor(parts[0], originals);
+    return withChildren(copy, std::move(parts));
+  }
+  Variable marked = *tensorIn(copy);
+  std::vector<Value*> operands{marked.value};
+  for (const IValue& original : originals) {
+    if (const Variable* tensor = heldBy(original)) operands.push_back(tensor->value);
+  }
+  marked.base = copy;
+  marked.row.reset();
+  return Residue::declare(evaluator_.residue_.append(cf::stands_for, operands, 1)->output(), std::move(marked));
 }
 
 IValue Bounds::padded(const IValue& tensor) {
