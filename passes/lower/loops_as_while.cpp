@@ -33,7 +33,8 @@ void loopsAsWhile(const GraphPtr& graph, PassContext& context) {
     setNext(loop, slot, next);
     body->replaceOutput(0, withinTrips(atEnd, body->outputs()[0], next));
     loop->replaceInput(1, withinTrips(before, loop->input(1), zero));
-    loop->replaceInput(0, before.constant(kUnbounded));
+    // For export, the count still tells how much room a growing list needs.
+    if (!context.forExport || dependence.follows(trips)) loop->replaceInput(0, before.constant(kUnbounded));
   }
 }
 

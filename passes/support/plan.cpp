@@ -114,7 +114,7 @@ class Planner {
   }
 
   void reportControlFlow(Node* node) {
-    if (!dependence_.controlFollows(node)) return;
+    if (!dependence_.controlFollows(node) || (context_.forExport && handlesList(node, aliases_))) return;
     const auto conditions = conditionsOf(node);
     const auto isLeftOver = [&](Value* condition) { return dependence_.follows(condition) && !isLifted(condition); };
     if (refusals_.contains(node)) {

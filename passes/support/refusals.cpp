@@ -116,6 +116,14 @@ struct RefusalFinder {
 
 }  // namespace
 
+bool handlesList(const Node* controlFlow, const Aliases& aliases) {
+  const auto isList = [](const Value* value) { return value->type()->kind() == c10::TypeKind::ListType; };
+  return std::ranges::any_of(controlFlow->outputs(), isList) ||
+         std::ranges::any_of(aliases.containerWrites(), [&](const Aliases::Write& write) {
+           return isList(write.target) && isWithin(write.node, controlFlow);
+         });
+}
+
 Refusals findRefusals(Graph& graph, const Aliases& aliases, const Dependence& dependence) {
   return RefusalFinder{aliases, dependence}.run(graph);
 }

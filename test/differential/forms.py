@@ -270,10 +270,15 @@ def lint(subject):
 
 
 @form("export")
-def export(subject):
+def export(subject, dynamic_shapes=None):
     oracle = subject.oracle
-    module = cfopt.export(oracle.script(), take(oracle.batch, 0)).module()
+    module = cfopt.export(oracle.script(), take(oracle.batch, 0), dynamic_shapes).module()
     oracle.assert_right_per_sample(module, buffers_of(module), functional=True, own_messages_only=True)
+
+
+def roomy_export(subject):
+    """With dynamic_shapes, even such as name no size, nothing is held at a bound."""
+    export(subject, dynamic_shapes=(None,) * len(IN_DIMS))
 
 
 # The programs of this group are plain Python, and their oracle is eager mode.
@@ -310,7 +315,8 @@ def captured_saved(subject):
 
 
 # The programs of these groups have masks, growing lists and slices from data, each with a bound.
-for group, checks in ("ragged", (kernel, kernel_backward, shaped_vmap, shaped_backward)), ("ragged_export", (export,)):
+RAGGED = {"ragged": (kernel, kernel_backward, shaped_vmap, shaped_backward), "ragged_export": (export, roomy_export)}
+for group, checks in RAGGED.items():
     for check in checks:
         FORMS[f"ragged_{check.__name__}"] = check
         GROUPS.setdefault(group, []).append(f"ragged_{check.__name__}")

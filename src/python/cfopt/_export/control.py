@@ -12,9 +12,11 @@ from torch.fx.experimental.symbolic_shapes import (
 )
 
 from .._errors import Error, Refused
-from .layout import Slot, copied_by, merge, pack, slot_for, slots_of, unpack
-from .subgraph import Subgraph, Visit, as_size
-from .values import UNSET, Refusal, ScriptList, Truth, as_tensor, is_concrete, leaves_of, storage_of
+from . import lists
+from .layout import Slot, copied_by, merge, outline_of, pack, slot_for, slots_of, unpack
+from .room import RoomyLoop
+from .subgraph import Subgraph, Visit, as_size, unrecorded
+from .values import UNSET, Refusal, ScriptList, Truth, as_tensor, is_concrete, storage_of
 
 if TYPE_CHECKING:
     from .interpreter import Interpreter
@@ -53,19 +55,38 @@ def branch(interpreter: Interpreter, node: Any, condition: Any) -> list[Any]:
 class _Branch:
     def __init__(self, interpreter: Interpreter, node: Any, sizes_may_differ: bool) -> None:
         self.interpreter, self.blocks, self.subgraph = interpreter, list(node.blocks()), Subgraph(interpreter, node)
-        self.raised, layouts, sides = [], [], []
+        self.is_lowered = node.hasAttribute("cfopt_lowered")
+        subgraph, sides = self.subgraph, []
         for block in self.blocks:
-            with self.subgraph.rehearsal() as visit:
+            with subgraph.rehearsal() as visit:
                 sides.append((visit.run(block, []), visit))
-                layouts.append(self.subgraph.layout_of(*sides[-1]))
-                self.subgraph.note_containers(sides[-1][0], visit)
-                if self.subgraph.appended(visit):
-                    raise Refusal("a list grows under a dynamic condition. Write into a tensor of fixed size")
-            self.raised.append(visit.raised)
-        self.layout = merge(layouts[0], layouts[1], sizes_may_differ)
+                subgraph.note_containers(*sides[-1])
+                if subgraph.changed(visit):
+                    refusal = Refusal("a list changes under a dynamic condition. Write into a tensor of fixed size")
+                    if not sizes_may_differ:
+                        raise refusal
+                    subgraph.hold(visit, refusal)
+        self.raised = [visit.raised for _, visit in sides]
+        sides = [(self._with_lists(results, visit), visit) for results, visit in sides]
+        self.rehearsed = [results for results, _ in sides]
+        with unrecorded():
+            self.layout = merge(subgraph.layout_of(*sides[0]), subgraph.layout_of(*sides[1]), sizes_may_differ)
         self.aliased: list[Any] = []
         for results, visit in sides:
-            self.aliased += self.subgraph.aliased_by(copied_by(self.layout, results), visit)
+            self.aliased += subgraph.aliased_by(copied_by(self.layout, results), visit)
+
+    def _with_lists(self, results: tuple[Any, ...], visit: Visit) -> tuple[Any, ...]:
+        return *results, *map(visit.inside, self.subgraph.held)
+
+    def _rehearsed_results(self) -> list[torch.Tensor]:
+        slots, room = slots_of(self.layout), self.interpreter.room
+        results = [slot.zeros(is_rehearsed=True) for slot in slots]
+        if room.is_allowed:
+            sides = [pack(self.layout, each, {}) for each in self.rehearsed]
+            for slot, result, *options in zip(slots, results, *sides, strict=True):
+                for dim in slot.varying_dims():
+                    room.note_choice(result.size(dim), [each.size(dim) for each in options])
+        return results
 
     def record(self, condition: Any) -> list[Any]:
         subgraph, slots = self.subgraph, slots_of(self.layout)
@@ -78,7 +99,8 @@ class _Branch:
             def function(*operands: Any) -> tuple[torch.Tensor, ...]:
                 visit = subgraph.visit(operands[len(unset) :])
                 fillers = dict(zip(unset, operands, strict=False))
-                results = *pack(self.layout, visit.run(block, []), fillers), *subgraph.effects_of(visit)
+                values = self._with_lists(visit.run(block, []), visit)
+                results = *pack(self.layout, values, fillers), *subgraph.effects_of(visit)
                 # torch.cond has no backward pass if any result is not a float, and flags are the usual such result.
                 is_flag[:] = [each.dtype == torch.bool for each in results]
                 return tuple(each.float() if each.dtype == torch.bool else each for each in results)
@@ -86,7 +108,7 @@ class _Branch:
             return function
 
         if self.interpreter.is_rehearsal:
-            results = [slot.zeros(is_rehearsed=True) for slot in slots] + _rehearsed_effects(subgraph)
+            results = self._rehearsed_results() + _rehearsed_effects(subgraph)
         elif slots or subgraph.written or subgraph.must_run:
             operands = (*(slot.zeros() for slot in unset), *subgraph.operands())
             results = torch.ops.higher_order.cond(as_tensor(condition), *map(side, self.blocks), operands)
@@ -96,12 +118,14 @@ class _Branch:
         remaining = iter(results)
         values = unpack(self.layout, remaining)
         subgraph.apply_effects(remaining)
-        subgraph.part_containers(values)
+        count = len(values) - len(subgraph.held)
+        subgraph.store_held(values[count:])
+        subgraph.part_containers(values[:count])
         if all(self.raised):
             raise self.raised[0]  # type: ignore[misc]
-        if not isinstance(condition, Truth):
+        if not (self.is_lowered and isinstance(condition, Truth)):
             _note_lost_aliases(self.interpreter, self.aliased, copied_by(self.layout, values))
-        return list(values)
+        return list(values[:count])
 
 
 def _rehearsed_effects(subgraph: Subgraph) -> list[torch.Tensor]:
@@ -151,39 +175,74 @@ class _Loop:
         self.subgraph = Subgraph(interpreter, node, carried)
         self.limit_as_size = as_size(limit, [each for each in self.subgraph.leaves if isinstance(each, torch.Tensor)])
         self.layout = carried
-        self.stops_early = False
+        self.stops_early, self.count = False, len(carried)
         while True:
-            before = leaves_of(self.layout)
+            before = len(self.carried), outline_of(self.layout)
             self._rehearse()
-            after = leaves_of(self.layout)
-            if len(before) == len(after) and all(a is b for a, b in zip(before, after, strict=True)):
+            if before == (len(self.carried), outline_of(self.layout)):
                 break
         written = {storage_of(self.subgraph.leaves[i]) for i in self.subgraph.written}
-        held = [each for each in (*self.aliased, *copied_by(self.layout, carried)) if each is not None]
+        held = [each for each in (*self.aliased, *copied_by(self.layout, self.carried)) if each is not None]
         if not follows_data and any(storage_of(each) in written for each in held):
             raise Refusal("a dynamic loop writes to a tensor that a variable or a list also holds. Clone it")
 
     def _rehearse(self) -> None:
         subgraph = self.subgraph
         with subgraph.rehearsal() as visit:
-            tensors = [slot.zeros() for slot in slots_of(self.layout)]
-            going, *results = self._trip(visit, as_tensor(0), tensors)
+            tensors = [slot.zeros(is_rehearsed=True) for slot in slots_of(self.layout)]
+            going, *following = self._trip(visit, as_tensor(0), tensors)
+            results = tuple(following)
             self.stops_early |= going is not True
             if any(storage_of(each) in visit.interpreter.effects.written for each in tensors):
                 raise Refusal("a variable is both written in place and assigned in a dynamic loop. Do only one")
-            self.layout = merge(self.layout, subgraph.layout_of(tuple(results), visit))
-            if any(size is None for slot in slots_of(self.layout) for size in slot.shape):
-                raise Refusal("a dynamic loop carries a tensor whose size follows the data. Keep it at one size")
-            subgraph.note_containers(tuple(results), visit)
-            grown = subgraph.appended(visit)
-            self.lists = [(items, self._row_of(items, new)) for items, new in grown]
-            copies = copied_by(self.layout, tuple(results)) + [new[0] for _, new in grown]
+            self._widen(subgraph.layout_of(results, visit))
+            subgraph.note_containers(results[: self.count], visit)
+            self.rehearsed = tensors, results
+            copies = copied_by(self.layout, results) + self._find_growing_lists(visit)
             self.aliased = subgraph.aliased_by(copies, visit)
             # What a trip hands on may be what it was given, and so what the loop started with.
             reached = {storage_of(each) for each in copies} | visit.interpreter.copied.keys()
             if any(storage_of(each) in reached for each in tensors):
                 self.aliased += [None, *copied_by(self.layout, self.carried)]
         subgraph.refuse_reshaping()
+
+    def _widen(self, following: Any) -> None:
+        room = self.interpreter.room
+        try:
+            self.layout = merge(self.layout, following)
+            if any(slot.varying_dims() for slot in slots_of(self.layout)):
+                raise Refusal("a dynamic loop carries a tensor whose size follows the data. Keep it at one size")
+        except Refusal as refusal:
+            room.want(refusal)
+            self.layout = merge(self.layout, following, sizes_may_differ=True)
+
+    def _find_growing_lists(self, visit: Visit) -> list[torch.Tensor]:
+        """Those that get one row on each trip are only written to. Any other is carried. Gives the new rows."""
+        subgraph = self.subgraph
+        try:
+            changed = [each for each in subgraph.changed(visit) if not any(each is held for held in subgraph.held)]
+            grown = [(items, subgraph.appended(items, visit)) for items in changed]
+            self.lists = [(items, self._row_of(items, new)) for items, new in grown]
+        except Refusal as refusal:
+            contents = tuple(each.copy() for each in subgraph.hold(visit, refusal))
+            self.carried, self.layout, self.lists, grown = self.carried + contents, self.layout + contents, [], []
+        return [new[0] for _, new in grown]
+
+    def _gains(self, varying: list[tuple[int, int]]) -> list[Any] | None:
+        """The most that each of those sizes can grow by, if that can be told."""
+        before, results = self.rehearsed
+        with unrecorded():
+            after = pack(self.layout, results, dict(zip(slots_of(self.layout), before, strict=True)))
+        steps = [self.interpreter.room.growth(before[at].size(dim), after[at].size(dim)) for at, dim in varying]
+        has_limit = not is_concrete(self.limit) or self.limit < _NO_LIMIT
+        if None not in steps and (has_limit or not any(steps)):
+            return [step and step * torch.sym_max(self.limit - self.first_trip, 0) for step in steps]
+        if self.subgraph.draws:
+            raise Refusal(
+                "a loop draws random numbers, and nothing bounds how much a tensor or list grows in it. "
+                "Loop over `range(n)`, and add a fixed amount on each trip"
+            )
+        return None
 
     def _row_of(self, items: ScriptList, new: list[Any]) -> Slot:
         if is_concrete(self.limit) and self.limit >= _NO_LIMIT:
@@ -211,8 +270,12 @@ class _Loop:
                 tensor, dim = self.limit_as_size
                 torch._check(trip < visit.inside(tensor).size(dim))
         carried = unpack(visit.inside(self.layout), iter(tensors))
-        visit.interpreter.note_copied_containers(carried)
-        return visit.run(self.body, [trip, *carried])
+        visit.interpreter.note_copied_containers(carried[: self.count])
+        held = [visit.inside(each) for each in self.subgraph.held]
+        for items, contents in zip(held, carried[self.count :], strict=True):
+            items.become(contents)
+            visit.interpreter.note_copies(items)
+        return *visit.run(self.body, [trip, *carried[: self.count]]), *held
 
     def record(self, condition: Any) -> list[Any]:
         subgraph, slots = self.subgraph, slots_of(self.layout)
@@ -236,29 +299,37 @@ class _Loop:
             visit = subgraph.visit(current)
             going, *results = self._trip(visit, counter, tensors)
             place = (counter - self.first_trip).reshape(1) if rows else None
-            pairs = zip(rows, subgraph.appended(visit), strict=True)
+            pairs = zip(rows, [subgraph.appended(items, visit) for items, _ in self.lists], strict=True)
             return (
                 counter + 1,
                 as_tensor(False if going is UNSET else going).clone(),
                 *pack(self.layout, tuple(results), dict(zip(slots, tensors, strict=True))),
-                *(buffer.index_put((place,), new.unsqueeze(0)) for buffer, (_, (new,)) in pairs),
+                *(buffer.index_put((place,), new.unsqueeze(0)) for buffer, (new,) in pairs),
                 *subgraph.effects_of(visit),
             )
 
-        if not self.interpreter.is_rehearsal:
-            state = torch.ops.higher_order.while_loop(goes_on, step, state, (*operands, as_tensor(self.limit)))
-        remaining = iter(state[2:])
+        varying = [(at, dim) for at, slot in enumerate(slots) for dim in slot.varying_dims()]
+        operands.append(as_tensor(self.limit))
+        if self.interpreter.is_rehearsal:
+            ended: Any = (*state[:2], *(slot.zeros(is_rehearsed=True) for slot in slots), *state[2 + len(slots) :])
+        elif varying:
+            roomy = RoomyLoop(goes_on, step, [(at + 2, dim) for at, dim in varying])
+            ended = roomy.run(state, operands, self._gains(varying))
+        else:
+            ended = torch.ops.higher_order.while_loop(goes_on, step, state, tuple(operands))
+        remaining = iter(ended[2:])
         values = unpack(self.layout, remaining)
-        subgraph.part_containers(values, self.carried)
+        subgraph.store_held(values[self.count :])
+        subgraph.part_containers(values[: self.count], self.carried[: self.count])
         for items, _ in self.lists:
             self.interpreter.note_change(items)
-            self._extend(items, next(remaining), state[0], self.stops_early or condition is not True)
+            self._extend(items, next(remaining), ended[0], self.stops_early or condition is not True)
         subgraph.apply_effects(remaining)
         if not self.follows_data:
             may_skip = _known(condition) is None or _known(self.first_trip < self.limit) is None
             aliased = self.aliased + (copied_by(self.layout, self.carried) if may_skip else [])
             _note_lost_aliases(self.interpreter, aliased, copied_by(self.layout, values))
-        return list(values)
+        return list(values[: self.count])
 
     def _extend(self, items: ScriptList, buffer: torch.Tensor, counter: torch.Tensor, may_be_short: bool) -> None:
         if may_be_short:
@@ -266,6 +337,5 @@ class _Loop:
             torch._check(count >= 0)
             torch._check(count <= buffer.size(0))
             buffer = buffer.narrow(0, 0, count)  # type: ignore[arg-type]
-        earlier = [items.rows] if items.rows is not None else [each.unsqueeze(0) for each in items.items]
-        items.known_items, items.rows = None, torch.cat([*earlier, buffer]) if earlier else buffer
         self.interpreter.note_copies(items)
+        self.interpreter.note_copies(lists.extend(items, ScriptList(rows=buffer)))

@@ -15,7 +15,8 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, h
 
 from .._errors import Error, Refused
 from .._native import locate, stack_trace
-from . import control, empty, operators, squeeze
+from . import broadcasts, control, empty, lists, operators, squeeze
+from .room import Room
 from .state import Object, State
 from .subgraph import HOISTED
 from .values import (
@@ -41,6 +42,7 @@ _CLASSES: dict[str, Any] = {"TensorType": torch.Tensor, "NoneType": type(None), 
 _CLASSES |= {"BoolType": bool, "IntType": int | torch.SymInt, "FloatType": float | torch.SymFloat}
 _CLASSES |= {"TupleType": tuple, "ListType": ScriptList, "DictType": dict}
 _APPENDS = ("aten::append", "aten::extend", "aten::add_")
+_REGROUPS = (*_APPENDS, "aten::add", "aten::pop")  # In a list of dynamic length, they copy the items.
 
 
 @dataclass
@@ -49,6 +51,7 @@ class Effects:
 
     written: dict[int, torch.Tensor] = field(default_factory=dict)
     must_run: bool = False  # It checks something or draws random numbers, even if no result is used.
+    draws: bool = False
     read: dict[int, ScriptList] = field(default_factory=dict)  # By id: lists used other than to append to.
     created: set[Object] = field(default_factory=set)
     reshaped: dict[int, str] = field(default_factory=dict)  # By a tensor's id: the refusal, if it is from outside.
@@ -57,6 +60,7 @@ class Effects:
 @dataclass
 class Interpreter:
     state: State
+    room: Room
     values: dict[Any, Any] = field(default_factory=dict)
     effects: Effects = field(default_factory=Effects)
     # Tensors that the original may share and the export does not, so that a write to them would be lost.
@@ -179,11 +183,14 @@ class Interpreter:
         if not self.grad_enabled and not _is_on_container(schema, inputs):
             inputs = [map_leaves(lambda v: v.detach() if isinstance(v, torch.Tensor) else v, each) for each in inputs]
         self.effects.must_run |= node.isNondeterministic()
-        result = operators.call(schema, inputs)
+        self.effects.draws |= node.isNondeterministic()
+        items = leaves_of(tuple(inputs)) if node.kind() in _REGROUPS and _has_dynamic_list(inputs) else []
+        result = operators.call(schema, broadcasts.spelled_out(schema, inputs))
+        self.note_copies((*items, inputs[0], result) if items else ())
         for size, value in empty.wrong_at(schema, inputs, result):
             message = f"{locate(node)}: export cannot follow this line for a size of 0. Test for it before the call"
             self.check(as_tensor(size) != value, message)
-        return [result] if node.outputsSize() == 1 else list(result or ())
+        return [result] if node.outputsSize() == 1 else list(result) if node.outputsSize() else []
 
     def note_write(self, tensor: torch.Tensor) -> None:
         if storage_of(tensor) in self.copied:
@@ -246,7 +253,9 @@ class Interpreter:
 
     def _item(self, items: ScriptList, index: Any) -> Any:
         if items.rows is not None:
-            return items.rows.select(0, index)
+            item = lists.item_at(items, index)
+            self.note_copies(() if items.lengths is None else item)
+            return item
         if is_concrete(index):
             return items.items[int(index)]
         if not all(isinstance(each, torch.Tensor) for each in items.items):
@@ -279,6 +288,10 @@ def _recording_line_of(node: Any) -> Iterator[None]:
 
 def _has_uncertain_strides(tensor: Any) -> bool:
     return tensor is not UNSET and has_free_unbacked_symbols(tensor) and not is_contiguous_or_false(tensor)
+
+
+def _has_dynamic_list(inputs: list[Any]) -> bool:
+    return any(isinstance(each, ScriptList) and each.is_dynamic for each in inputs)
 
 
 def _is_on_container(schema: Any, inputs: list[Any]) -> bool:

@@ -5,19 +5,22 @@ A layout is a value in which each part that may differ between paths is a Slot. 
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
 
+from . import lists
 from .values import (
     SYMBOLS,
     UNSET,
     Message,
     Refusal,
     ScriptList,
+    are_one_size,
     as_number,
+    as_size_from,
     as_tensor,
     leaves_of,
     map_leaves,
@@ -43,14 +46,17 @@ class Slot:
     def unpacked(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.movedim(0, self._first_varying()).contiguous() if self._first_varying() else tensor
 
+    def varying_dims(self) -> list[int]:
+        """Of the packed tensor."""
+        first = self._first_varying()
+        return [0 if dim == first else dim for dim, size in enumerate(self.shape) if size is None]
+
     def _first_varying(self) -> int:
         return next((dim for dim, size in enumerate(self.shape) if size is None), 0)
 
 
 def _new_size() -> Any:
-    size = torch.empty((), dtype=torch.int64).item()
-    torch._check(size >= 0)
-    return size
+    return as_size_from(torch.empty((), dtype=torch.int64))
 
 
 def slot_for(value: Any) -> Slot | None:
@@ -66,6 +72,11 @@ def slots_of(layout: Any) -> list[Slot]:
     return [leaf for leaf in leaves_of(layout) if isinstance(leaf, Slot)]
 
 
+def outline_of(layout: Any) -> list[Any]:
+    """Equal for layouts that hold the same."""
+    return [(each.dtype, str(each.shape)) if isinstance(each, Slot) else id(each) for each in leaves_of(layout)]
+
+
 def merge(left: Any, right: Any, sizes_may_differ: bool = False) -> Any:
     """The layout that holds either. A part of `left` that needs no change is kept as the same object."""
     both = functools.partial(merge, sizes_may_differ=sizes_may_differ)
@@ -79,11 +90,7 @@ def merge(left: Any, right: Any, sizes_may_differ: bool = False) -> Any:
     if isinstance(left, tuple) and isinstance(right, tuple):
         return tuple(map(both, left, right))
     if isinstance(left, ScriptList) and isinstance(right, ScriptList):
-        if left.rows is not None and right.rows is not None:
-            return ScriptList(rows=both(left.rows, right.rows))
-        if isinstance(left.rows, Slot) or isinstance(right.rows, Slot) or len(left.items) != len(right.items):
-            raise Refusal("a list has another length on another path. Give it one length, or use a tensor")
-        return ScriptList(list(map(both, left.items, right.items)))
+        return _merge_lists(left, right, sizes_may_differ)
     if isinstance(left, dict) and isinstance(right, dict) and list(left) == list(right):
         return {key: both(left[key], right[key]) for key in left}
     if _are_equal_constants(left, right):
@@ -94,8 +101,44 @@ def merge(left: Any, right: Any, sizes_may_differ: bool = False) -> Any:
             f"a value is {_describe(left)} on one path and {_describe(right)} on another. Give both one shape and dtype"
         )
     one.may_be_unset |= other.may_be_unset
-    one.shape = tuple(a if _are_one_size(a, b) else None for a, b in zip(one.shape, other.shape, strict=True))
+    one.shape = tuple(a if are_one_size(a, b) else None for a, b in zip(one.shape, other.shape, strict=True))
     return one
+
+
+def _merge_lists(left: ScriptList, right: ScriptList, sizes_may_differ: bool) -> ScriptList:
+    if left.rows is not None and left.rows is right.rows:
+        return left
+    are_known = not any(isinstance(each.rows, Slot) or each.is_dynamic for each in (left, right))
+    if are_known and len(left.items) == len(right.items):
+        return ScriptList([merge(*pair, sizes_may_differ) for pair in zip(left.items, right.items, strict=True)])
+    counts = [len(each.items) if each.rows is None else _rows_of(each).shape[0] for each in (left, right)]
+    count = counts[0] if are_one_size(*counts) else None
+    if count is None and not sizes_may_differ:
+        raise Refusal("a list has another length on another path. Give it one length, or use a tensor")
+    item = functools.reduce(lambda a, b: merge(a, b, sizes_may_differ), _item_slots(left) + _item_slots(right))
+    varying = [dim for dim, size in enumerate(item.shape) if size is None]
+    if len(varying) > 1:
+        raise Refusal(lists.UNLIKE_ITEMS)
+    cpu = torch.device("cpu")
+    rows: Any = Slot(item.dtype, item.shape if varying else (count, *item.shape), item.device or cpu)
+    lengths: Any = Slot(torch.int64, (count,), cpu) if varying else None
+    return ScriptList(None, rows, lengths, next(iter(varying), None), holds_numbers=item.device is None)
+
+
+def _rows_of(items: ScriptList) -> Any:
+    return items.rows if items.lengths is None else items.lengths
+
+
+def _item_slots(items: ScriptList) -> list[Slot]:
+    """New ones, for a list in a layout."""
+    slots = [slot_for(each) for each in (items.items if items.rows is None else [items.rows])]
+    if None in slots:
+        raise Refusal(lists.UNLIKE_ITEMS)
+    copies = [replace(slot) for slot in slots if slot is not None]
+    for rows in copies if items.rows is not None else ():
+        shape = tuple(None if dim == items.joined_along else size for dim, size in enumerate(rows.shape))
+        rows.shape, rows.device = shape[items.lengths is None :], None if items.holds_numbers else rows.device
+    return copies
 
 
 def _are_equal_constants(left: Any, right: Any) -> bool:
@@ -105,13 +148,9 @@ def _are_equal_constants(left: Any, right: Any) -> bool:
     return isinstance(left, int | float | str | Message | torch.device) and repr(left) == repr(right)
 
 
-def _are_one_size(a: Any, b: Any) -> bool:
-    return a is not None and b is not None and statically_known_true(a == b)
-
-
 def _fit(one: Slot, other: Slot, sizes_may_differ: bool) -> bool:
     is_alike = (one.dtype, one.device, len(one.shape)) == (other.dtype, other.device, len(other.shape))
-    return is_alike and (sizes_may_differ or all(map(_are_one_size, one.shape, other.shape)))
+    return is_alike and (sizes_may_differ or all(map(are_one_size, one.shape, other.shape)))
 
 
 def _describe(value: Any) -> str:
@@ -130,7 +169,11 @@ def pack(layout: Any, value: Any, fillers: dict[Slot, torch.Tensor]) -> list[tor
         tensor = value if isinstance(value, torch.Tensor) else as_tensor(value)
         return [layout.packed(tensor).clone(memory_format=torch.contiguous_format)]
     if isinstance(layout, ScriptList) and layout.rows is not None:
-        return pack(layout.rows, value.rows, fillers)
+        rows: Any = layout.rows
+        if not isinstance(rows, Slot):
+            return []
+        held = lists.held_like(value, layout, lambda: rows.unpacked(rows.zeros()))
+        return pack(rows, held.rows, fillers) + pack(layout.lengths, held.lengths, fillers)
     parts = zip(_parts(layout), _parts(value), strict=False)
     return [tensor for part, each in parts for tensor in pack(part, each, fillers)]
 
@@ -140,7 +183,7 @@ def copied_by(layout: Any, value: Any) -> list[torch.Tensor]:
     if isinstance(layout, Slot):
         return [value] if isinstance(value, torch.Tensor) else []
     if isinstance(layout, ScriptList) and layout.rows is not None:
-        return [] if value is UNSET else copied_by(layout.rows, value.rows)
+        return list(filter(torch.is_tensor, leaves_of(value))) if isinstance(layout.rows, Slot) else []
     parts = zip(_parts(layout), _parts(value), strict=False)
     return [tensor for part, each in parts for tensor in copied_by(part, each)]
 

@@ -16,6 +16,7 @@ from torch.fx.experimental.proxy_tensor import disable_proxy_modes_tracing
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
 
 from .._enums import DTYPE_OF, NUMBER_OF, as_enum
+from . import lists
 from .values import (
     SYMBOLS,
     Message,
@@ -70,6 +71,9 @@ def _tensor(data: Any, dtype: int | None = None, device: Any = None, requires_gr
     """Built from operators: a constant could not stand inside a subgraph, nor hold a symbolic size."""
     if isinstance(data, torch.Tensor):
         return data.to(device=device, dtype=None if dtype is None else DTYPE_OF[dtype])
+    if isinstance(data, ScriptList) and data.is_dynamic:
+        rows = lists.stack(data, 0)
+        return _tensor(rows.to(torch.get_default_dtype()) if rows.is_floating_point() else rows, dtype, device)
     numbers = leaves_of(data)
     found = number_dtype(numbers[0]) if numbers else torch.float64
     natural = torch.get_default_dtype() if found == torch.float64 else found  # TorchScript converts only from this.
@@ -119,19 +123,6 @@ def _lists_equal(left: ScriptList, right: ScriptList) -> Any:
     if len(left.items) != len(right.items):
         return False
     return functools.reduce(operator.and_, map(operator.eq, left.items, right.items), True)
-
-
-def _stack(items: ScriptList, dim: int) -> torch.Tensor:
-    if items.rows is None:
-        return torch.stack(items.items, dim)
-    return items.rows.movedim(0, dim).clone(memory_format=torch.contiguous_format)
-
-
-def _cat(items: ScriptList, dim: int) -> torch.Tensor:
-    if items.rows is None:
-        return torch.cat(items.items, dim)
-    dim %= items.rows.dim() - 1
-    return _stack(items, dim).flatten(dim, dim + 1)
 
 
 def _pad(tensor: torch.Tensor, margins: ScriptList, mode: str, value: Any) -> torch.Tensor:
@@ -202,8 +193,8 @@ _SPELLED_OUT: dict[str, Callable[..., Any]] = {
     "aten::_is_any_true": torch.any,
     "aten::_is_all_true": torch.all,
     "aten::unbind.int": lambda tensor, dim: ScriptList(rows=tensor if dim == 0 else tensor.movedim(dim, 0)),
-    "aten::stack.default": _stack,
-    "aten::cat.default": _cat,
+    "aten::stack.default": lists.stack,
+    "aten::cat.default": lists.cat,
     "aten::pad": _pad,
     "aten::constant_pad_nd": lambda tensor, margins, value: _pad(tensor, margins, "constant", value),
     "aten::warn": lambda *_: None,
@@ -216,19 +207,19 @@ _SPELLED_OUT: dict[str, Callable[..., Any]] = {
     "prim::max": _extremum(torch.sym_max),
     "aten::eq.int_list": _lists_equal,
     "aten::ne.int_list": lambda left, right: torch.sym_not(_lists_equal(left, right)),
-    "aten::list.t": lambda items: ScriptList(list(items.items)),
-    "aten::copy.t": lambda items: ScriptList(list(items.items)),
-    "aten::add.t": lambda left, right: ScriptList(left.items + right.items),
+    "aten::list.t": ScriptList.copy,
+    "aten::copy.t": ScriptList.copy,
+    "aten::add.t": lists.joined,
     "aten::mul.left_t": lambda items, count: ScriptList(items.items * count),
-    "aten::slice.t": lambda items, *bounds: ScriptList(items.items[slice(*bounds)]),
-    "aten::append.t": _changing(list.append, returns_list=True),
-    "aten::add_.t": _changing(lambda items, more: items.extend(more.items), returns_list=True),
-    "aten::extend.t": _changing(lambda items, more: items.extend(more.items)),
+    "aten::slice.t": lists.part,
+    "aten::append.t": lambda items, item: lists.extend(items, ScriptList([item])),
+    "aten::add_.t": lists.extend,
+    "aten::extend.t": lists.extend,
     "aten::_set_item.t": _changing(list.__setitem__, returns_list=True),
     "aten::insert.t": _changing(list.insert),
-    "aten::pop.t": _changing(list.pop),
+    "aten::pop.t": lists.pop,
     "aten::reverse.t": _changing(list.reverse),
-    "aten::clear.t": _changing(list.clear),
+    "aten::clear.t": lambda items: items.become(ScriptList([])),
     "aten::Delete.t": _changing(list.__delitem__),
     "aten::dict.default": dict,
     "aten::_set_item.str": dict.__setitem__,

@@ -63,6 +63,14 @@ def as_size(leaf: Any, tensors: list[torch.Tensor]) -> tuple[torch.Tensor, int] 
     return next((place for place in places if statically_known_true(place[0].size(place[1]) == leaf)), None)
 
 
+@contextmanager
+def unrecorded() -> Iterator[None]:
+    mode = detect_fake_mode()
+    assert mode is not None and mode.shape_env is not None
+    with disable_proxy_modes_tracing(), mode.shape_env.ignore_fresh_unbacked_symbols():
+        yield
+
+
 @dataclass
 class Visit:
     """One run of a block: its interpreter, and the inside's stand-ins for what lies outside."""
@@ -100,7 +108,8 @@ class Subgraph:
             if isinstance(leaf, torch.SymInt) and not _passes_as_is(leaf) and statically_known_true(leaf >= 0)
         ]
         self.written: list[int] = []  # Positions in `leaves`.
-        self.must_run = False
+        self.held: list[ScriptList] = []  # Outer lists whose contents follow the results of a block.
+        self.must_run = self.draws = False
         self._reshaping: str | None = None
         self._handed_on: list[Any] | None = None  # Outer lists and dicts among the results; None if none is shared.
 
@@ -152,14 +161,14 @@ class Subgraph:
     @contextmanager
     def rehearsal(self) -> Iterator[Visit]:
         """A visit that records nothing, to learn the block's shapes and effects before it is traced."""
-        mode = detect_fake_mode()
-        assert mode is not None and mode.shape_env is not None
-        with disable_proxy_modes_tracing(), mode.shape_env.ignore_fresh_unbacked_symbols():
+        with unrecorded():
             operands = [torch.empty_like(each) if isinstance(each, torch.Tensor) else each for each in self.operands()]
             visit = self.visit(operands, is_rehearsal=True)
             yield visit
         effects = visit.interpreter.effects
         self.must_run |= effects.must_run
+        self.draws |= effects.draws
+        self.outer.effects.draws |= effects.draws
         for key, container in self._containers.items():
             if id(visit.containers.get(key)) in effects.read:
                 self.outer.effects.read[key] = container
@@ -213,22 +222,43 @@ class Subgraph:
         outer = [leaf for leaf, inner in pairs if isinstance(leaf, torch.Tensor) and storage_of(inner) in storages]
         return [*outer, *[None] * is_shared]
 
-    def appended(self, visit: Visit) -> list[tuple[ScriptList, list[Any]]]:
-        """The outer lists that the block made longer, each with its new items. No other change may be made."""
-        grown = []
-        for key, container in self._containers.items():
-            if key not in visit.containers:
-                continue
-            before = [visit.inside(leaf) for leaf in leaves_of(container)]
-            after = leaves_of(visit.containers[key])
-            is_extension = len(after) >= len(before) and all(a is b for a, b in zip(before, after, strict=False))
-            if not is_extension or (len(after) > len(before) and isinstance(container, dict)):
-                raise Refusal("a list or dict from outside is changed under a dynamic condition. Use a tensor")
-            if len(after) > len(before):
-                if id(visit.containers[key]) in visit.interpreter.effects.read:
-                    raise Refusal("a list is used while it grows. Keep what the next trip needs in a variable")
-                grown.append((container, after[len(before) :]))
-        return grown
+    def changed(self, visit: Visit) -> list[ScriptList]:
+        """The outer lists that the block has changed."""
+        changed = []
+        for container in [each for key, each in self._containers.items() if key in visit.containers]:
+            before, after = self._contents(container, visit)
+            if len(before) != len(after) or any(a is not b for a, b in zip(before, after, strict=True)):
+                changed.append(container)
+        if any(isinstance(each, dict) for each in changed):
+            raise Refusal("a dict from outside is changed under a dynamic condition. Use a tensor")
+        return changed
+
+    def _contents(self, container: Any, visit: Visit) -> tuple[list[Any], list[Any]]:
+        return [visit.inside(leaf) for leaf in leaves_of(container)], leaves_of(visit.inside(container))
+
+    def appended(self, items: ScriptList, visit: Visit) -> list[Any]:
+        """The new items of an outer list, which the block may only have made longer."""
+        before, after = self._contents(items, visit)
+        if len(after) < len(before) or any(a is not b for a, b in zip(before, after, strict=False)):
+            raise Refusal("a list from outside is changed under a dynamic condition. Use a tensor")
+        if id(visit.inside(items)) in visit.interpreter.effects.read:
+            raise Refusal("a list is used while it grows. Keep what the next trip needs in a variable")
+        return after[len(before) :]
+
+    def hold(self, visit: Visit, refusal: Refusal) -> list[ScriptList]:
+        """From now on, what the lists that the block has changed hold goes in and out of it. Gives the new ones."""
+        self.outer.room.want(refusal)
+        new = [each for each in self.changed(visit) if not any(each is held for held in self.held)]
+        if any(len(containers_of(each)) > 1 for each in (*new, *map(visit.inside, new))):
+            raise Refusal("a list of lists or dicts is changed under a dynamic condition. Keep tensors in it")
+        self.held += new
+        return new
+
+    def store_held(self, contents: Sequence[ScriptList]) -> None:
+        for items, new in zip(self.held, contents, strict=True):
+            self.outer.note_change(items)
+            self.outer.note_copies((items, new))
+            items.become(new)
 
     def effects_of(self, visit: Visit) -> list[torch.Tensor]:
         """The extra results: what was written, and a token that keeps the subgraph alive if it must run."""

@@ -1,10 +1,12 @@
 """One call of a model, in the state that it has now, as an ExportedProgram."""
 
+from __future__ import annotations
+
 import inspect
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -28,6 +30,9 @@ from .values import (
     refuse_messages,
     to_python,
 )
+
+if TYPE_CHECKING:
+    from .room import Room
 
 
 @dataclass
@@ -83,28 +88,42 @@ class _Call:
         self.signature = inspect.Signature([inspect.Parameter(each.name, kind) for each in parameters[: len(args)]])
 
     def trace(self) -> Traced:
+        """A tensor that changes its size from trip to trip is held at a bound if it can be, since that costs less."""
+        from .room import Room  # It loads SymPy, which takes half a second.
+
         fixed_args = self.args if self.dynamic_shapes is None else None
+        graph, room = None, Room()
         try:
-            return self._trace(_native.functional_graph(self.script, self.method, fixed_args))
+            graph = _native.functional_graph(self.script, self.method, fixed_args)
+            return self._trace(graph, room)
         except Unsettled:
             raise
-        except Error as failure:
-            # Export has no tensor that changes its size from trip to trip, but it has one that is held at a bound.
-            try:
-                bounded = None if fixed_args is None else _native.bounded_graph(self.script, self.method, fixed_args)
-            except Refused as refusal:
-                raise type(failure)(f"{failure}\nWith its sizes held at their bounds, {refusal}") from None
-            if bounded is None:
-                raise
-        return self._trace(bounded)
+        except Error as error:
+            failure = error
+        with_bounds = ""
+        try:
+            if fixed_args is not None and (bounded := _native.bounded_graph(self.script, self.method, fixed_args)):
+                return self._trace(bounded, Room())
+        except Unsettled:
+            raise
+        except Error as error:
+            with_bounds = f"\nWith its sizes held at their bounds, {error}"
+        try:
+            if room.was_wanted:
+                return self._trace(graph, Room(is_allowed=True))
+        except Unsettled:
+            raise
+        except Error as error:
+            failure = error
+        raise type(failure)(f"{failure}{with_bounds}") from failure.__cause__
 
-    def _trace(self, graph: Any) -> Traced:
+    def _trace(self, graph: Any, room: Room) -> Traced:
         fixed_at: list[str] = []
         assigned: list[str] = []
         shared: set[str | None] = set()
 
         def forward(*inputs: Any) -> Any:
-            result, handed_on = self._run(graph, state, inputs, fixed_at)
+            result, handed_on = self._run(graph, state, room, inputs, fixed_at)
             assigned[:] = handed_on
             shared.update(state.sharing_with(handed_on))
             return (result, list(handed_on.values())) if self.hands_on_state else result
@@ -122,15 +141,15 @@ class _Call:
         _guard_arguments(program, arguments, bool(self.stored and self.stored.assumes_no_gradients))
         return Traced(program, state, assigned, shared, self.signature)
 
-    def _run(self, graph: Any, state: State, inputs: Any, fixed_at: list[str]) -> tuple[Any, dict[str, torch.Tensor]]:
-        from .interpreter import Interpreter  # It loads SymPy, which takes half a second.
+    def _run(self, graph: Any, state: State, room: Room, inputs: Any, fixed_at: list[str]) -> tuple[Any, dict[str, torch.Tensor]]:
+        from .interpreter import Interpreter  # It loads SymPy too.
 
         receiver = [state.traced(self.script._c)] if self.is_module else []
         arguments = from_python((*inputs, *(each.default_value for each in self.parameters[len(inputs) :])))
         if self.stored is None:  # Calling a script makes a float of an int.
             arguments = tuple(map(_converted, self.parameters, arguments))
         sizes = [size for each in leaves_of(arguments) if isinstance(each, torch.Tensor) for size in each.shape]
-        interpreter = Interpreter(state, sizes=[each for each in sizes if not is_concrete(each)], fixed_at=fixed_at)
+        interpreter = Interpreter(state, room, sizes=[each for each in sizes if not is_concrete(each)], fixed_at=fixed_at)
         try:
             (results,) = interpreter.run(graph, [*receiver, *arguments])
             refuse_messages(leaves_of(results))

@@ -1,7 +1,7 @@
 """What a TorchScript value is while export traces it: mostly the Python value, and otherwise one of these."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -38,18 +38,28 @@ class Message:
 
 @dataclass(eq=False)
 class ScriptList:
-    """A list. `rows` is a tensor whose rows are the items, and is all there is when the length is dynamic."""
+    """A list. `rows` is a tensor whose rows are the items, and is all there is when the length is dynamic.
+
+    If such a list's items may differ in one size, `rows` has them joined along it, and `lengths` has each item's.
+    """
 
     known_items: list[Any] | None = None
     rows: torch.Tensor | None = None
+    lengths: torch.Tensor | None = None
+    joined_along: int | None = None
+    holds_numbers: bool = False
+
+    @property
+    def is_dynamic(self) -> bool:
+        return self.rows is not None and (self.lengths is not None or not is_concrete(self.rows.size(0)))
 
     @property
     def items(self) -> list[Any]:
         if self.known_items is None:
             assert self.rows is not None
-            if not is_concrete(self.rows.size(0)):
-                raise Refusal("a list of dynamic length can only be indexed, stacked or concatenated")
-            self.known_items = list(self.rows.unbind(0))
+            if self.is_dynamic:
+                raise Refusal("a list of dynamic length cannot be used like this. Stack it first")
+            self.known_items = [as_number(each) if self.holds_numbers else each for each in self.rows.unbind(0)]
         return self.known_items
 
     def items_to_change(self) -> list[Any]:
@@ -58,7 +68,14 @@ class ScriptList:
         return items
 
     def length(self) -> Any:
-        return len(self.items) if self.rows is None else self.rows.size(0)
+        rows = self.rows if self.lengths is None else self.lengths
+        return len(self.items) if rows is None else rows.size(0)
+
+    def copy(self) -> "ScriptList":
+        return replace(self, known_items=None if self.known_items is None else list(self.known_items))
+
+    def become(self, other: "ScriptList") -> None:
+        vars(self).update(vars(other.copy()))
 
 
 def inputs_of(node: Any) -> list[Any]:
@@ -72,6 +89,11 @@ def outputs_of(node: Any) -> list[Any]:
 
 def is_concrete(number: Any) -> bool:
     return not isinstance(number, SYMBOLS) or bool(number.node.expr.is_number)
+
+
+def are_one_size(a: Any, b: Any) -> bool:
+    """None is a size that is not known."""
+    return a is not None and b is not None and torch.fx.experimental.symbolic_shapes.statically_known_true(a == b)
 
 
 def refuse_messages(values: Iterable[Any]) -> None:
@@ -117,7 +139,8 @@ def map_leaves(function: Callable[[Any], Any], value: Any, copies: dict[int, Any
         if isinstance(value, dict):
             copies[id(value)] = {key: map_leaves(function, each, copies) for key, each in value.items()}
         elif value.rows is not None:
-            copies[id(value)] = ScriptList(rows=function(value.rows))
+            rows, lengths = function(value.rows), None if value.lengths is None else function(value.lengths)
+            copies[id(value)] = replace(value, known_items=None, rows=rows, lengths=lengths)
         else:
             copies[id(value)] = ScriptList([map_leaves(function, each, copies) for each in value.items])
     return copies[id(value)]
@@ -160,3 +183,9 @@ def as_tensor(number: Any) -> torch.Tensor:
 def as_number(tensor: torch.Tensor) -> Any:
     # A fake tensor remembers its item, and the two sides of a branch must not share one symbol.
     return Truth(tensor) if tensor.dtype == torch.bool else tensor.clone().item()
+
+
+def as_size_from(tensor: torch.Tensor) -> Any:
+    size = as_number(tensor)
+    torch._check(size >= 0)
+    return size
