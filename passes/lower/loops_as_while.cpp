@@ -9,15 +9,43 @@
 #include "passes/support/emitter.h"
 
 namespace cfopt {
+namespace {
+
+constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
+
+/// The `n` of a condition `i < n and ...`, where `i` counts the trips, as TorchScript writes a `for` with a `break`.
+Value* limitIn(Value* condition, Node* loop) {
+  Node* test = condition->node();
+  if (test->kind() == aten::__and__) {
+    Value* first = limitIn(test->input(0), loop);
+    return first != nullptr ? first : limitIn(test->input(1), loop);
+  }
+  if (test->kind() != aten::lt || isWithin(test->input(1)->node(), loop)) return nullptr;
+  const Node* step = test->input(0)->node();
+  if (step->kind() != aten::add || torch::jit::constant_as<int64_t>(step->input(1)) != 1) return nullptr;
+  const auto carry = step->input(0)->node() == loop->blocks()[0]->param_node() ? carryAt(step->input(0)) : std::nullopt;
+  const bool counts = carry && carry->next == test->input(0) && torch::jit::constant_as<int64_t>(carry->initial) == 0;
+  return counts && test->input(1)->type()->kind() == c10::TypeKind::IntType ? test->input(1) : nullptr;
+}
+
+/// For export, the most trips tell how much room a growing list needs.
+void stateMostTrips(Node* loop, Value* trips, const Dependence& dependence) {
+  if (trips == nullptr || dependence.follows(trips)) return;
+  loop->replaceInput(0, Emitter::before(loop).op(prim::max, {trips, 1}));
+}
+
+}  // namespace
 
 void loopsAsWhile(const GraphPtr& graph, PassContext& context) {
-  constexpr int64_t kUnbounded = std::numeric_limits<int64_t>::max();
   const Dependence dependence(*graph, Aliases(*graph), context.tracing());
   for (Node* loop : allNodes(graph->block())) {
     if (loop->kind() != prim::Loop || !dependence.controlFollows(loop)) continue;
     Block* body = loop->blocks()[0];
     Value* trips = loop->input(0);
-    if (torch::jit::constant_as<int64_t>(trips) == kUnbounded && !body->inputs()[0]->hasUses()) continue;
+    if (torch::jit::constant_as<int64_t>(trips) == kUnbounded && !body->inputs()[0]->hasUses()) {
+      if (context.forExport) stateMostTrips(loop, limitIn(body->outputs()[0], loop), dependence);
+      continue;
+    }
 
     const Emitter before = Emitter::before(loop);
     const Emitter atEnd = Emitter::atEnd(body, loop);
@@ -33,8 +61,8 @@ void loopsAsWhile(const GraphPtr& graph, PassContext& context) {
     setNext(loop, slot, next);
     body->replaceOutput(0, withinTrips(atEnd, body->outputs()[0], next));
     loop->replaceInput(1, withinTrips(before, loop->input(1), zero));
-    // For export, the count still tells how much room a growing list needs.
-    if (!context.forExport || dependence.follows(trips)) loop->replaceInput(0, before.constant(kUnbounded));
+    loop->replaceInput(0, before.constant(kUnbounded));
+    if (context.forExport) stateMostTrips(loop, trips, dependence);
   }
 }
 

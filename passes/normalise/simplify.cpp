@@ -22,9 +22,9 @@ void forwardInPlaceResults(Graph& graph) {
     const std::vector<Value*> written = writtenBy(node);
     if (written.size() != 1 || node->outputs().size() != 1) continue;
     const c10::AliasInfo* result = node->schema().returns()[0].alias_info();
-    if (result != nullptr && result->isWrite() && *written[0]->type() == *node->output()->type()) {
-      node->output()->replaceAllUsesWith(written[0]);
-    }
+    // The schema of `+=` on lists does not say that it gives its operand.
+    const bool givesOperand = result != nullptr ? result->isWrite() : node->kind() == aten::add_;
+    if (givesOperand && *written[0]->type() == *node->output()->type()) node->output()->replaceAllUsesWith(written[0]);
   }
 }
 

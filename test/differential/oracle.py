@@ -111,6 +111,9 @@ class Oracle:
         with torch.jit.optimized_execution(True):
             torch._C._jit_pass_inline(script.graph)
         torch._C._jit_pass_dce(script.graph)
+        for loop in reversed(script.graph.findAllNodes("prim::Loop")):  # It keeps some whose results are unused.
+            if not loop.hasUses() and not re.search(r"\w_\(|append|_set_item|Raise|warn|SetAttr|Call", str(loop)):
+                loop.destroy()
         with torch.no_grad():
             failures = [run(script, take(self.batch, row)).error is not None for row in self.rows]
         return failures == [each.error is not None for each in self.outcomes]

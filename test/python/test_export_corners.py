@@ -114,14 +114,12 @@ def counts_in_an_object(x: Tensor):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (reads_last_item, "used while it grows"),
-        (reads_last_item_in_a_branch, "used while it grows"),
         (prepends, "list"),
         (appends_what_it_writes, "also holds"),
         (writes_what_it_appended, "may have aliased"),
         (writes_after_nested_branches, "may have aliased"),
         (writes_after_no_trips, "may have aliased"),
-        (mixes_dtypes, "differ in shape or dtype"),
+        (mixes_dtypes, "one shape and dtype"),
         (counts_in_an_object, "attribute is assigned"),
     ],
 )
@@ -315,7 +313,6 @@ def expects_a_squeezed_rank(x: Tensor):
 @pytest.mark.parametrize(
     ("function", "cause"),
     [
-        (grows_a_chosen_list, "fixed size"),
         (asks_for_the_layout, "without a test"),
         (compares_a_string, "with the number itself"),
         (looks_up_a_size, "fixes a dynamic size"),
@@ -328,6 +325,12 @@ def expects_a_squeezed_rank(x: Tensor):
 def test_a_refusal_has_the_line_and_a_remedy(function, cause):
     with pytest.raises(cfopt.Refused, match=rf"test_export_corners.py:\d+: .*{cause}"):
         cfopt.export(function, (torch.ones(6, 2),), DYNAMIC)
+
+
+@pytest.mark.parametrize("function", [reads_last_item, reads_last_item_in_a_branch, grows_a_chosen_list])
+def test_a_list_may_be_used_while_it_grows(function):
+    exported = reloaded(cfopt.export(function, (torch.ones(6, 2),), DYNAMIC))
+    assert_same(exported, function, [(torch.randn(length, 2),) for length in (1, 3, 7)])
 
 
 def test_the_answer_to_requires_grad_is_checked():

@@ -5,15 +5,9 @@ import pickle
 import pytest
 import torch
 import torch.nn.functional as F
+from bounded_routes import assert_follows_eager_mode, mixed_batch, weighted
 
 import cfopt
-from support import reloaded
-
-
-def weighted(rows):
-    """One number that tells the elements, their order and how many there are."""
-    line = rows.reshape(-1).double()
-    return (line * (torch.arange(line.size(0)) + 1.0).double().sin()).sum() + line.size(0)
 
 
 def whole(x):
@@ -65,8 +59,55 @@ def loop_over_selection(x):
     return total
 
 
+def write_to_slices_of_slices(x):
+    y, rows, start = x.clone(), x.view(3, 2).clone(), int((x > 0).sum()) % 3
+    part, rest = y[start : start + 3], y[start:][int((x > 1).sum()) :]
+    part[1:] += 1
+    part[0] *= 2
+    rows[start:, 0] = x[0]
+    rows[start : start + 1, 1:] *= 3
+    return torch.cat([y, rows.view(-1), rest])
+
+
+def runs(x):
+    run, total = [x[0] * 1], x[0] * 0
+    for each in x[x > -1]:
+        if each > 0.5:
+            total, run = total + torch.stack(run).mean(), [each * 2]
+        else:
+            run.append(each * 1)
+    return torch.stack(run) + total
+
+
+def write_after_a_carried_slice(x):
+    y = x.clone()
+    left, total = y[int((x > 0).sum()) :], x.new_zeros(())
+    while len(left) > 0:
+        total, left = total * 0.5 + left[0], left[1:]
+    return y.mul_(2) + total
+
+
+def outgrow_the_first_size(x):
+    kept = x[:2][x[:2] > 0]
+    for each in x[:3]:
+        kept = x[x > each]
+    return kept
+
+
+def write_after_repeating(x):
+    y = x.clone()
+    repeated = y.repeat_interleave(whole(x) // 3)
+    y[1] = x[0]
+    return torch.cat([repeated, y])
+
+
 def guarded(reduce):
     return lambda x: reduce(x[x > 0]) if (x > 0).sum() > 1 else x.sum()
+
+
+@pytest.fixture
+def batch():
+    return mixed_batch()
 
 
 PROGRAMS = {
@@ -90,35 +131,16 @@ PROGRAMS = {
     "mean and std": guarded(lambda kept: kept.mean() + kept.std() + kept.median()),
     "extremes": guarded(lambda kept: kept.max() * kept.argmin() + kept.logsumexp(0) + kept.norm() + kept.prod()),
     **{each.__name__: each for each in (masked_write, write_from, decode, grow_while_counting, shrink)},
+    **{each.__name__: each for each in (write_to_slices_of_slices, runs, write_after_a_carried_slice)},
+    **{each.__name__: each for each in (outgrow_the_first_size, write_after_repeating)},
     "loop over a selection": loop_over_selection,
 }
-
-
-@pytest.fixture
-def batch():
-    rows = torch.randn(21, 6, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    rows[0], rows[1], rows[2] = rows[0].abs(), -rows[1].abs(), 0
-    return rows
-
-
-def value_and_gradient(function, batch):
-    batch = batch.clone().requires_grad_()
-    values = function(batch) + 0 * batch.sum(1)
-    return values, torch.autograd.grad(values.sum(), batch)
 
 
 @pytest.mark.parametrize("route", ["kernel", "stock vmap"])
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_values_and_gradients_are_eager_modes(name, route, batch):
-    def program(x):
-        return weighted(PROGRAMS[name](x))
-
-    if route == "kernel":
-        batched = cfopt.vmap(program, fullkernel=True)
-    else:
-        batched = torch.vmap(cfopt.lower(reloaded(cfopt.capture(program, (batch[0],))), strict=True))
-    expected = value_and_gradient(lambda rows: torch.stack([program(x) for x in rows]), batch)
-    torch.testing.assert_close(value_and_gradient(batched, batch), expected)
+    assert_follows_eager_mode(PROGRAMS[name], route, batch)
 
 
 @pytest.mark.parametrize("name", ["mask", "mask of columns", "outer sum", "decode"])
@@ -158,6 +180,48 @@ def test_an_empty_selection_is_as_in_eager_mode(batch):
         cfopt.vmap(lambda x: x[x > 0].max())(batch)
     with pytest.raises(torch.jit.Error, match="at least one element"):
         torch.vmap(cfopt.lower(cfopt.capture(lambda x: x[x > 0].max(), (batch[0],)), strict=True))(batch)
+
+
+def write_behind_a_copy(x):
+    y, z = x * 1, x * 2
+    row = (y if x[0] > 0 else z)[int((x > 0).sum()) % 3 :].unsqueeze(0)
+    y.mul_(2)
+    return row.sum()
+
+
+def change_a_list_by_another_name(x):
+    first, second = [x[0] * 1], [x[1] * 1, x[2] * 1]
+    chosen = first if x[3] > 0 else second
+    chosen.append(x[4] * 1)
+    return torch.stack(first).sum()
+
+
+@pytest.mark.parametrize("program", [write_behind_a_copy, change_a_list_by_another_name])
+def test_a_change_that_a_copy_would_hide_keeps_a_program_out_of_kernels(program, batch):
+    script = torch.jit.script(program)
+    with pytest.raises(cfopt.Refused, match="shares memory|another name"):
+        cfopt.vmap(script, fullkernel=True)(batch)
+    torch.testing.assert_close(cfopt.vmap(script)(batch), torch.stack([program(x) for x in batch]))
+
+
+def count_down(x, state):
+    state += 1
+    sums, count = [x[0] * 1], 0
+    while count < 2:
+        count += 1 if x[0] < 1 or len(sums) > 4 else 0
+        sums.append(sums[-1] + x[1])
+    return torch.stack(sums).sum()
+
+
+def test_a_sample_that_breaks_a_bound_leaves_no_write_behind(batch):
+    batched, state = cfopt.vmap(torch.jit.script(count_down)), torch.zeros(len(batch))
+    expected = torch.stack([count_down(x, torch.zeros(())) for x in batch])
+    torch.testing.assert_close(batched(batch, state), expected)
+    assert "fails a check in the kernel" in batched.explain()
+    assert state.eq(1).all()
+    batched(batch.clamp(max=0), state)
+    assert batched.explain().startswith("One kernel")
+    assert state.eq(2).all()
 
 
 def unbounded(x):

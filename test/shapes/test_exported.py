@@ -1,6 +1,7 @@
 """Sizes that follow the data, and state that changes its form, in exported programs and in ONNX."""
 
 import copy
+from collections import deque
 from types import SimpleNamespace
 
 import pytest
@@ -74,6 +75,43 @@ class Streak(nn.Module):
         return x + self.length
 
 
+class Trigger(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.is_on = False
+
+    def forward(self, x):
+        if x.sum() > 0.5:
+            self.is_on = True
+        elif x.sum() < -0.5:
+            self.is_on = False
+        return x * 2 if self.is_on else x + 1
+
+
+class Averages(nn.Module):
+    """Its first call makes a tensor, a number from the data, and a float of an int."""
+
+    def __init__(self):
+        super().__init__()
+        self.calls, self.level, self.total, self.scale = 0, 0, None, None
+
+    def forward(self, x):
+        if self.total is None:
+            self.total, self.scale = torch.zeros_like(x), x.abs().max().item()
+        self.calls, self.level, self.total = self.calls + 1, self.level * 0.5 + x[0].item(), self.total + x
+        return self.total / self.calls / self.scale + self.level
+
+
+class Window(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.latest = deque(maxlen=2)
+
+    def forward(self, x):
+        self.latest.append(x * 1)
+        return torch.stack(list(self.latest)).mean(0)
+
+
 def per_channel():
     observer = MovingAveragePerChannelMinMaxObserver
     return FakeQuantize(observer, -128, 127, dtype=torch.qint8, qscheme=torch.per_channel_symmetric)
@@ -81,6 +119,7 @@ def per_channel():
 
 MODELS = {each.__name__: lambda each=each: each for each in (repeats, sides_differ, decode, mean_of_selection)}
 MODELS |= {"memory": Memory, "longest": Longest, "streak": Streak}
+MODELS |= {"trigger": Trigger, "averages": Averages, "window": Window}
 MODELS["norms"] = lambda: nn.Sequential(
     nn.Unflatten(0, (1, 2, 2)), nn.BatchNorm1d(2), nn.InstanceNorm1d(2, track_running_stats=True)
 )
@@ -119,6 +158,39 @@ def test_state_that_the_first_call_resizes_behind_a_switch(route, samples):
     function = route(copy.deepcopy(model))
     for x in samples.view(-1, 2, 2):
         torch.testing.assert_close(function(x), model(x))
+
+
+class Centres(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.shift, self.is_ready = nn.Parameter(torch.zeros(4)), False
+
+    def forward(self, x):
+        if not self.is_ready:
+            self.shift.data, self.is_ready = -x.detach(), True
+        return x + self.shift
+
+
+def test_the_first_call_may_set_a_parameter(samples):
+    model, exported = Centres(), cfopt.export(Centres(), (samples[0],)).module()
+    for x in samples[1:]:
+        torch.testing.assert_close(exported(x), model(x))
+
+
+def test_a_number_from_data_is_not_fixed_by_reading_its_whole_dict(samples):
+    class Tally(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.counts = {"positive": 0}
+
+        def forward(self, x):
+            before = sum(self.counts.copy().values())
+            self.counts["positive"] += int((x > 0).sum())
+            return x * before
+
+    model = Tally()
+    with pytest.raises(cfopt.Refused, match="changes from call to call"):
+        cfopt.export(model, (samples[0],))
 
 
 def test_state_that_never_settles_is_refused(samples):

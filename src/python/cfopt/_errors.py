@@ -12,6 +12,10 @@ class Refused(Error):
 class Unsettled(Refused):
     """The call changes the form of the model's state, which one stored graph cannot hold."""
 
+    def __init__(self, message: str, counter: object = None) -> None:
+        super().__init__(message)
+        self.counter = counter  # If the cause is a number that only gets another value: where that lies.
+
 
 class LoweringWarning(UserWarning):
     """Part of a program stays as it was, since it cannot be lowered faithfully."""

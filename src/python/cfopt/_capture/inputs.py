@@ -21,8 +21,8 @@ from .. import _native
 from . import graph, tensors
 from .graph import Value
 from .heap import SEQUENCES, contents_of
-from .session import Restart, now
-from .symbols import ABSENT, VALUE_TYPES, WORLDS, Number, are_identical
+from .session import Restart, now, refuse
+from .symbols import ABSENT, DATA, VALUE_TYPES, WORLDS, Number, are_identical
 
 Action = _native.Action
 # The operand of such a step may have no hash, or an `==` of its own.
@@ -75,6 +75,12 @@ class Sample:
     tensor: torch.Tensor
     batch: torch.Tensor
     dim: int
+
+
+def as_variable(constant: float, origins: frozenset[Any]) -> Number:
+    kind = type(constant)
+    value = graph.emit("aten::__and__" if kind is bool else "aten::mul", kind.__name__, constant, kind(1))
+    return Number(value, origins, [constant] * len(WORLDS))
 
 
 class Inputs:
@@ -137,26 +143,36 @@ class Inputs:
             return value
         source = self.register_of(container)
         self.read.add((id(container), key))
+        is_data = self._holds_data(container, key, value, may_vary)
         action = Action.class_attribute if isinstance(container, type) else Action.attribute
         if type(container) is types.CellType:
             action, key = Action.cell, None
         elif isinstance(container, dict):
             action = Action.item
             self.pin(key)
-        return self._observe(self._step(action, source, key, self.name_of_entry(container, key)), value, may_vary)
+        register = self._step(action, source, key, self.name_of_entry(container, key))
+        if is_data and register not in self._seen:
+            self.values[register], self._seen[register] = value, self._variable(register, value, DATA)
+        return self._observe(register, value, may_vary)
+
+    def _holds_data(self, container: Any, key: Any, value: Any, may_vary: bool) -> bool:
+        is_data = type(value) in (bool, int, float) and (id(container), key) in now.hints.data_numbers
+        if is_data and not may_vary:
+            name = as_written(self.name_of_entry(container, key))
+            refuse(f"'{name}' changes from call to call, and Python has to know it here", "Read it by its own name")
+        return is_data
 
     def as_assigned(self, container: Any, key: Any, value: Any) -> Any:
         """A constant that equals the present value of a variable becomes a Number, or it would pass for no change."""
-        if type(value) not in (int, float) or not now.heap.is_outer(container) or not self.is_reached(container):
+        if type(value) not in (bool, int, float) or not now.heap.is_outer(container) or not self.is_reached(container):
             return value
         name, old = self.name_of_entry(container, key), now.heap.originals[id(container)].contents.get(key)
-        if name not in now.hints.variables - now.hints.fixed or not are_identical(old, value):
+        if not are_identical(old, value):
             return value
-        return Number(
-            graph.emit("aten::mul", type(value).__name__, value, type(value)(1)),
-            frozenset({name}),
-            [value] * len(WORLDS),
-        )
+        if (id(container), key) in now.hints.data_numbers:
+            return as_variable(value, DATA)
+        is_variable = type(value) is not bool and name in now.hints.variables - now.hints.fixed
+        return as_variable(value, frozenset({name})) if is_variable else value
 
     def name_of_entry(self, container: Any, key: Any) -> str:
         name = self.name(self.register_of(container))
@@ -254,6 +270,8 @@ class Inputs:
         self._known["whole", source] = source
         action = Action.index if isinstance(container, SEQUENCES) else Action.item
         for key, value in enumerate(first) if isinstance(first, tuple) else first.items():
+            if isinstance(container, dict) and now.heap.is_original(container, key, value):
+                self._holds_data(container, key, value, may_vary=False)
             self._observe(self._step(action, source, key, f"{self.name(source)}[{key!r}]"), value, may_vary=False)
 
     @staticmethod
@@ -292,7 +310,7 @@ class Inputs:
     def _check(self, register: int, value: Any, may_vary: bool) -> Any:
         kind, name = type(value), self.name(register)
         if may_vary and kind in (int, float) and name in now.hints.variables and name not in now.hints.fixed:
-            return self._variable(register, value)
+            return self._variable(register, value, frozenset({name}))
         if kind in VALUE_TYPES:
             self._step(Action.equals, register, value)
         elif (
@@ -362,13 +380,11 @@ class Inputs:
         self.values[register] = tensor
         self._step(Action.like_tensor, register, tensor)
 
-    def _variable(self, register: int, value: Any) -> Number:
+    def _variable(self, register: int, value: Any, origins: frozenset[Any]) -> Number:
         self._step(Action.has_type, register, type(value))
         parameter = now.top.add_input(type(value).__name__)
         self.registers[parameter] = register
-        return Number(
-            parameter, frozenset({self.name(register)}), [value + each * (i > 0) for i, each in enumerate(WORLDS)]
-        )
+        return Number(parameter, origins, [type(value)(value + each * (i > 0)) for i, each in enumerate(WORLDS)])
 
     def _kind_of(self, value: Any) -> Any:
         """Objects of different kinds cannot come to be one."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,6 @@ _CHECK_VALUES = (
     "bernoulli poisson normal bincount put fake_quantize"
 ).split()
 _NEVER_CHECK = tuple("_ex norm linalg_cross det linalg_vecdot linalg_matmul linalg_multi_dot linalg_diagonal".split())
-_DIVISIONS = "div", "divide", "floor_divide", "remainder", "fmod"
 _OTHER_SIZES = (4, 5, 8, 12, 16, 7, 9, 24, 32, 64, 10, 20, 30, 128)
 
 
@@ -133,7 +133,11 @@ def _harmless(attempt: int, value: Any) -> Any:
         return value
     if tensors.is_constant(value) or (value.numel() > 2**16 and value.is_floating_point() and attempt == 0):
         return value
-    like = _like(value) if attempt == 0 else torch.ones_like(value)
+    return _harmless_like(attempt, value)
+
+
+def _harmless_like(attempt: int, tensor: torch.Tensor) -> torch.Tensor:
+    like = _like(tensor) if attempt == 0 else torch.ones_like(tensor)
     if attempt == 2 and like.dim() >= 2 and (like.is_floating_point() or like.is_complex()):
         like.zero_().diagonal(dim1=-2, dim2=-1).fill_(1)
     return like if attempt < 2 or like.is_floating_point() or like.is_complex() else like.zero_()
@@ -206,7 +210,7 @@ def _patterned(operator: Any, tensor: torch.Tensor, count: int) -> torch.Tensor:
 def _in_world(operator: Any, given: list[Any], world: int, other_size: int | None = None) -> Any:
     sizing, numbers = sizing_operands(operator, given), sizing_numbers(operator, given)
 
-    def operand(value: Any) -> Any:
+    def operand(attempt: int, value: Any) -> Any:
         if type(value) is Number:
             if not any(value is each for each in numbers):
                 return value.kind(0 if name_of(operator) in ("select", "narrow") else 1)
@@ -219,17 +223,20 @@ def _in_world(operator: Any, given: list[Any], world: int, other_size: int | Non
             shape = [each[world] if other_size is None or len(set(each)) == 1 else other_size for each in columns]
             made = _like(value, shape)
         elif not entry.memory.is_constant and (checks_values(operator) or operator._schema.is_mutable):
-            made = _harmless(2 if "linalg" in name_of(operator) else 0, value)
-        if name_of(operator).rstrip("_") in _DIVISIONS and not entry.memory.is_constant:
-            made = torch.ones_like(made)
+            made = _harmless(0, value)
+        if attempt > 0 and not entry.memory.is_constant:
+            made = _harmless_like(attempt, made)
         if any(value is each for each in sizing) and not entry.memory.is_constant:
             return _patterned(operator, made, WORLDS[world] if other_size is None else other_size)
         return made
 
-    try:
-        return run(operator, mapped(operand, given))
-    except Exception as error:
-        return error
+    errors = []
+    for attempt in range(3):
+        try:
+            return run(operator, mapped(functools.partial(operand, attempt), given))
+        except Exception as error:
+            errors.append(error)
+    return errors[0]
 
 
 def in_each_world(operator: Any, given: list[Any]) -> list[Any]:

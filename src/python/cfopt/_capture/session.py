@@ -26,6 +26,7 @@ class Hints:
     most_ends: float = 12  # A loop that the data may end in more trips is not unrolled for the sake of a list.
     pins_flags: bool = False  # The values of outer tensors with one int or bool are known, and checked.
     keeps_shapes: frozenset[tuple[int, Any]] = frozenset()  # Outer places where a tensor of another shape is an error.
+    data_numbers: frozenset[tuple[int, Any]] = frozenset()  # Outer places whose numbers an export keeps in buffers.
     keeps_lists_apart: bool = False  # Lists from two sides of a branch are not made one.
     follows_autograd: bool = False  # The program differentiates, so operators are recorded below autograd.
     follows_inputs: bool = False  # It does so with respect to tensors from outside.

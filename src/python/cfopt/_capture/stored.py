@@ -47,7 +47,7 @@ class Stored:
         parameters = signatures.Parameters(request)
         sources = parameters.sources | state.load(parameters.sources)
         stored_state.check_pinned_flags(sources)
-        self.names = state.names
+        self.names, self.numbers = state.names, state.numbers
         now.top.nodes += body
         now.top.outputs = [output]
         if not request.is_exported:
@@ -94,7 +94,7 @@ def store(
         try:
             return attempts.capture(request, hints, lambda result: Stored(result, request, owner))
         except Refused as refusal:
-            raise Unsettled(str(refusal)) if is_exported and owner.is_unsettled else refusal from None
+            raise Unsettled(str(refusal), owner.counter) if is_exported and owner.is_unsettled else refusal from None
 
     wanted, least = (signatures.DynamicSizes(request, dynamic_shapes, takes_auto) for takes_auto in (True, False))
     try:

@@ -12,9 +12,9 @@ from torch import nn
 from .. import _native, _trees
 from . import effects, forms, graph, heap, results, tensors
 from .graph import Node, Value
-from .inputs import as_written
+from .inputs import as_variable, as_written
 from .session import Restart, now, refuse, restart_with
-from .symbols import ABSENT, Choice, Number, Symbolic, are_identical, is_immutable, is_number, kind_of, operand
+from .symbols import ABSENT, DATA, Choice, Number, Symbolic, are_identical, is_immutable, is_number, kind_of, operand
 
 
 def _readable(name: str) -> str:
@@ -27,6 +27,7 @@ class Owner:
     def __init__(self, model: Any, hands_on_state: bool) -> None:
         self.hands_on_state = hands_on_state  # What the call assigns becomes a result of the graph.
         self.is_unsettled = False  # The call was refused since it changes the form of the state.
+        self.counter: tuple[int, Any] | None = None  # If so for a number that only gets another value: its place.
         module = found if isinstance(found := getattr(model, "__self__", model), nn.Module) else nn.Module()
         self.name = re.sub(r"\W", "", getattr(model, "__name__", type(model).__name__), flags=re.ASCII) or "Captured"
         self.training = module.training
@@ -40,6 +41,7 @@ class State:
     def __init__(self, owner: Owner) -> None:
         self._owner = owner
         self.handed_on: dict[str, Value] = {}
+        self.numbers: dict[str, tuple[int, Any]] = {}  # By name, the places of numbers that have become tensors.
         self.names: dict[int, str] = {}  # By id: the name in the source of each tensor that the graph reads.
         self.root = _native.new_module(owner.name)
         self.root.setattr("training", owner.training)
@@ -68,10 +70,12 @@ class State:
     def _path_of(self, register: int) -> str:
         value, name = now.inputs.values[register], now.inputs.name(register)
         key = id(value) if isinstance(value, torch.Tensor) else name
-        self.names[id(value)] = _readable(name)
+        if isinstance(value, torch.Tensor):
+            self.names[id(value)] = _readable(name)
         if key not in self._paths:
             if _is_number_in_buffer(value):
-                value = torch.tensor(value, dtype=torch.int64 if type(value) is int else torch.float64)
+                value = torch.tensor(value, dtype=torch.float64 if type(value) is float else None)
+                self.names[id(value)] = _readable(name)
             parent, _, last = _readable(name).rpartition(".")
             if parent not in self._modules:
                 parent, last = "", _readable(name)
@@ -104,7 +108,7 @@ class State:
         place = self._owner_of(self._path_of(register))
         if not _is_number_in_buffer(now.inputs.values[register]):
             return _attribute(*place, kind)
-        return graph.emit("aten::Int" if kind == "int" else "aten::Float", kind, _attribute(*place, "Tensor"))
+        return graph.emit(f"aten::{kind.title()}", kind, _attribute(*place, "Tensor"))
 
     def store_changes(self) -> None:
         if now.scratch.get("changes state"):
@@ -140,6 +144,25 @@ class State:
                 return  # No call has a use for it, as with attention weights that are kept for plotting.
             if _may_outgrow(old, new):
                 restart_with(keeps_shapes=now.hints.keeps_shapes | {(id(container), key)})
+            new = results.as_one_kind(new) if type(new) is Choice else new
+            if is_number(new) and not are_identical(old, new):
+                return self._store_exported_number((id(container), key), name, old, new)
+        self._store(name, old, new)
+
+    def _store_exported_number(self, place: tuple[int, Any], name: str, old: Any, new: Any) -> None:
+        """One that capture knows is left to settle, so that it can still be a size."""
+        is_own = as_written(name).startswith("self.")
+        if type(new) is not Number and place in now.hints.data_numbers:
+            new = as_variable(new, DATA)
+        if type(new) is Number and is_own:
+            self.numbers[_readable(name)] = place
+        if type(new) is Number and is_own and self._owner.hands_on_state:
+            self.handed_on[_readable(name)] = graph.emit("prim::NumToTensor", "Tensor", operand(new))
+            return
+        if type(old) is kind_of(new) and type(new) is Number:
+            restart_with(data_numbers=now.hints.data_numbers | {place})
+        elif type(old) is kind_of(new) and is_own:
+            self._owner.counter = place
         self._store(name, old, new)
 
     def _store(self, name: str, old: Any, new: Any) -> None:
@@ -158,7 +181,7 @@ class State:
                 self._store(f"{name}[{i}]", *pair)
         elif isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
             self._store_tensor(name, old, new)
-        elif type(old) in (int, float) and _can_hold_number(old, new):
+        elif (_is_number_in_buffer(old) or type(old) in (int, float)) and _can_hold_number(old, new):
             self._store_number(name, old, new)
         else:
             self._cannot_hold(name, old, new)
@@ -168,12 +191,14 @@ class State:
         if not as_written(name).startswith("self.") or isinstance(contents, Symbolic):
             self._cannot_hold(name, old, new)
         if isinstance(new, torch.Tensor):
-            if not tensors.is_made_here(new) and id(new) not in now.tensors.dynamic_dims:  # Nor is it an argument.
+            is_from_state = not tensors.is_made_here(new) and id(new) not in now.tensors.dynamic_dims
+            if is_from_state or _readable(name) in self.handed_on:
                 self._cannot_hold(name, old, new)
             self.handed_on[_readable(name)] = tensors.entry_of(new).value
         elif isinstance(new, tuple | list | dict):
+            earlier = dict(enumerate(old)) if isinstance(old, tuple | list) else {}
             for key, each in contents.items() if isinstance(new, dict) else enumerate(contents):
-                self._store(f"{name}[{key!r}]", ABSENT, each)
+                self._store(f"{name}[{key!r}]", earlier.get(key, ABSENT), each)
         elif new is not ABSENT and not is_immutable(new):
             self._cannot_hold(name, old, new)  # What it holds may follow the data.
 
@@ -241,11 +266,10 @@ def check_pinned_flags(sources: dict[Value, Value]) -> None:
 
 
 def _is_number_in_buffer(value: Any) -> bool:
-    return bool(now.scratch["is exported"]) and type(value) in (int, float)
+    return bool(now.scratch["is exported"]) and type(value) in (bool, int, float)
 
 
 def _can_hold_number(old: float, new: Any) -> bool:
-    """For export, a number that capture knows is left to settle, so that it can still be a size."""
     if not now.scratch["is exported"]:
         return is_number(new) and kind_of(new) is type(old)
     if isinstance(new, torch.Tensor):

@@ -5,8 +5,8 @@ phases.py       several, where the first calls create or resize its state
 state.py        the model's tensors and attributes
 interpreter.py  one node at a time; operators.py calls an operator, and values.py holds what it gives
 lists.py        the operators on lists of dynamic length
-control.py      torch.cond and torch.while_loop, over the blocks of subgraph.py and the results of layout.py
-room.py         a loop whose state changes its sizes
+branches.py     torch.cond, over the blocks of subgraph.py and the results of layout.py
+loops.py        torch.while_loop, likewise; room.py if its state changes its sizes
 broadcasts.py   where a size from data is broadcast
 empty.py        where a dynamic size of 0 needs a check
 squeeze.py      where a squeeze of a dynamic dimension needs a check

@@ -20,7 +20,9 @@ def spelled_out(schema: Any, inputs: list[Any]) -> list[Any]:
     if torch.Tag.pointwise not in getattr(overload, "tags", ()) and name not in ("copy_", "expand_as"):
         return inputs
     shapes, first = [each.shape for each in tensors], int(schema.is_mutable)
-    return inputs[:first] + [_spread(each, shapes) if isinstance(each, torch.Tensor) else each for each in inputs[first:]]
+    return inputs[:first] + [
+        _spread(each, shapes) if isinstance(each, torch.Tensor) else each for each in inputs[first:]
+    ]
 
 
 def _is_at_most_one(size: Any) -> bool:

@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, h
 
 from .._errors import Error, Refused
 from .._native import locate, stack_trace
-from . import broadcasts, control, empty, lists, operators, squeeze
+from . import branches, broadcasts, empty, lists, loops, operators, squeeze
 from .room import Room
 from .state import Object, State
 from .subgraph import HOISTED
@@ -104,9 +104,9 @@ class Interpreter:
         self.effects.read |= {id(each): each for each in inputs[kind in _APPENDS :] if isinstance(each, ScriptList)}
         match kind:
             case "prim::If":
-                return control.branch(self, node, inputs[0])
+                return branches.branch(self, node, inputs[0])
             case "prim::Loop":
-                return control.loop(self, node, *inputs)
+                return loops.loop(self, node, *inputs)
             case "prim::Constant":
                 return [self.state.traced(node.output().toIValue()) if node.hasAttribute("value") else None]
             case "prim::Uninitialized":
@@ -216,6 +216,11 @@ class Interpreter:
 
     def note_copies(self, value: Any) -> None:
         self.copied |= {storage_of(each): each for each in leaves_of(value) if isinstance(each, torch.Tensor)}
+
+    def note_lost_aliases(self, aliased: list[Any], copies: list[torch.Tensor]) -> None:
+        """A subgraph's results are copies. Lowering has allowed for that only in the nodes that it has marked."""
+        if aliased:
+            self.note_copies((*aliased, *copies))
 
     def check(self, holds: torch.Tensor, message: str) -> None:
         self.effects.must_run = True

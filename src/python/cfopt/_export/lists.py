@@ -39,8 +39,11 @@ def _item_forms(items: ScriptList) -> list[tuple[Any, ...]]:
 
 
 def joined(first: ScriptList, second: ScriptList) -> ScriptList:
-    if not first.is_dynamic and not second.is_dynamic:
-        return ScriptList(first.items + second.items)
+    is_dynamic = first.is_dynamic or second.is_dynamic
+    return joined_as_rows(first, second) if is_dynamic else ScriptList(first.items + second.items)
+
+
+def joined_as_rows(first: ScriptList, second: ScriptList) -> ScriptList:
     one, *others = _item_forms(first) + _item_forms(second)
     if any(other[:2] != one[:2] or len(other) != len(one) for other in others):
         raise Refusal(UNLIKE_ITEMS)
@@ -49,7 +52,7 @@ def joined(first: ScriptList, second: ScriptList) -> ScriptList:
     if len(varying) > 1:
         raise Refusal(UNLIKE_ITEMS)
     model = ScriptList(joined_along=next(iter(varying), None), holds_numbers=one[1])
-    parts = [held_like(each, model, torch.Tensor) for each in (first, second) if each.is_dynamic or each.items]
+    parts = [held_like(each, model, torch.Tensor) for each in (first, second) if each.rows is not None or each.items]
     model.rows = torch.cat([each.rows for each in parts], model.joined_along or 0)  # type: ignore[misc]
     model.lengths = torch.cat([each.lengths for each in parts]) if varying else None  # type: ignore[misc]
     return model

@@ -16,7 +16,7 @@ from torch.export.graph_signature import InputKind
 from torch.fx import traceback
 from torch.utils import _pytree
 
-from .._errors import Refused, Unsettled
+from .._errors import Error, Refused, Unsettled
 from .._script import is_plain, resolve
 from .state import as_parameter, register
 from .tracing import Traced, module_with, record, trace
@@ -50,14 +50,28 @@ def export(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, re
         raise Refused(str(refusal))
     rehearsal = _Rehearsal(model, refusal)
     for _ in range(MAX_PHASES - 1):
-        rehearsal.add(trace(rehearsal.model, args, dynamic_shapes, method, hands_on_state=True))
+        rehearsal.add(trace(rehearsal.model, args, dynamic_shapes, method, True, rehearsal.data_numbers))
         rehearsal.call(args, method)
-        try:
-            rehearsal.add(trace(rehearsal.model, args, dynamic_shapes, method))
-        except Unsettled:
-            continue
-        return _Whole(rehearsal.phases).export(args, dynamic_shapes)
+        if (last := _try_last_phase(rehearsal, args, dynamic_shapes, method)) is not None:
+            rehearsal.add(last)
+            return _Whole(rehearsal.phases).export(args, dynamic_shapes)
     rehearsal.refuse(f"It still changes after {MAX_PHASES - 1} calls")
+
+
+def _try_last_phase(rehearsal: "_Rehearsal", args: Sequence[Any], dynamic_shapes: Any, method: str) -> Traced | None:
+    """A number that goes on changing, as a count of the calls does, is kept in a buffer if the model allows that."""
+    counters: set[Any] = set()
+    while True:
+        try:
+            return trace(rehearsal.model, args, dynamic_shapes, method, False, rehearsal.data_numbers | counters)
+        except Unsettled as refusal:
+            if refusal.counter is None or refusal.counter in counters:
+                return None
+            counters.add(refusal.counter)
+        except Error:
+            if not counters:
+                raise
+            return None
 
 
 class _Rehearsal:
@@ -74,6 +88,7 @@ class _Rehearsal:
         copied = getattr(self.model, "__self__", self.model)
         self._copies |= {id(each): each for each in (*copied.parameters(), *copied.buffers())}  # For a script.
         self.phases: list[Phase] = []
+        self.data_numbers: frozenset[Any] = frozenset()  # Those that a phase has handed on.
         self._places: dict[Hashable, Place] = {}  # By the id of a tensor, or the name of an assigned attribute.
 
     def refuse(self, reason: str) -> NoReturn:
@@ -99,10 +114,11 @@ class _Rehearsal:
             path = str(spec.target)
             value = (program.state_dict | program.constants)[path]
             tensor, name = traced.state.origins.get(path, (value, None))
-            if self._is_plain and path in traced.state.written and name not in self._places and id(tensor) not in own:
+            is_own = id(tensor) in own or (name in traced.numbers and traced.numbers[name] not in self.data_numbers)
+            if self._is_plain and path in traced.state.written and name not in self._places and not is_own:
                 self.refuse(f"It also writes to '{name}', which is no part of the model")
             if name not in self._places and id(tensor) not in self._places:
-                if self.phases and name is not None and id(tensor) not in own:
+                if self.phases and name is not None and not is_own:
                     self.refuse(
                         f"A later call reads '{name}', which is not a tensor of one size that an earlier one assigns"
                     )
@@ -124,6 +140,7 @@ class _Rehearsal:
                 self._places[name] = Place("".join(each if each.isalnum() else "_" for each in name), zeros)
             phase.assigned.append(self._places[name])
         self.phases.append(phase)
+        self.data_numbers |= set(traced.numbers.values())
 
 
 def _form(tensor: torch.Tensor) -> Hashable:
@@ -190,7 +207,8 @@ class _Whole:
 
         outputs = list(from_phase(0)(counter, *held.values(), *filter(torch.is_tensor, leaves)))
         for place in self._changing:
-            held[place].copy_(outputs.pop(0))
+            is_trained = isinstance(place.first_value, nn.Parameter)
+            (held[place].detach() if is_trained else held[place]).copy_(outputs.pop(0).detach())
         counter.copy_((counter + 1).clamp(max=len(self._phases) - 1))
         tree, constants = self._result_forms[0]
         return tree.unflatten([outputs.pop(0) if each is torch.Tensor else each for each in constants])

@@ -71,7 +71,9 @@ class RoomyLoop:
             return overflows, *(torch.maximum(capacity, size * 2 * overflows.long()) for capacity, size in pairs)
 
         first = as_tensor(True), *(size * 2 + _SPARE for size in self._sizes(state))
-        found = torch.ops.higher_order.while_loop(lambda again, *_: again.clone(), try_again, first, (*state, *operands))
+        found = torch.ops.higher_order.while_loop(
+            lambda again, *_: again.clone(), try_again, first, (*state, *operands)
+        )
         return list(found[1:])
 
     def _run_at(self, capacities: list[Any], state: Tensors, operands: Sequence[Any]) -> tuple[Tensors, Tensors]:
@@ -83,7 +85,9 @@ class RoomyLoop:
 
         def step(*values: Any) -> tuple[torch.Tensor, ...]:
             following = self.step(*self._contents(values[:count], values[count:end]), *values[end:])
-            return *self._buffers(following, [values[at].size(dim) for at, dim in self.varying]), *self._sizes(following)
+            return *self._buffers(following, [values[at].size(dim) for at, dim in self.varying]), *self._sizes(
+                following
+            )
 
         start = *self._buffers(state, capacities), *self._sizes(state)
         ended = torch.ops.higher_order.while_loop(goes_on, step, start, tuple(operands))

@@ -42,20 +42,31 @@ class Traced:
     assigned: list[str]  # If it hands on its state: the attributes whose new values follow its results.
     shared: set[str | None]  # Those attributes, and others, that then share memory.
     signature: inspect.Signature
+    numbers: dict[str, Any]  # By name, where the Python numbers lie that it changes in buffers.
 
 
-def trace(model: Any, args: Sequence[Any], dynamic_shapes: Any, method: str, hands_on_state: bool = False) -> Traced:
-    """With `hands_on_state`, the program gives a pair: its result, and the tensors that it assigns to attributes."""
+def trace(
+    model: Any,
+    args: Sequence[Any],
+    dynamic_shapes: Any,
+    method: str,
+    hands_on_state: bool = False,
+    data_numbers: frozenset[Any] = frozenset(),
+) -> Traced:
+    """With `hands_on_state`, the program gives a pair: its result, and the tensors that it assigns to attributes.
+
+    `data_numbers` is as for capture's Hints.
+    """
     if not is_plain(model):
         return _Call(model, None, args, dynamic_shapes, method, hands_on_state).trace()
     # Unrolled, a loop that the data may end is nested conds, whose time in PyTorch is exponential in their depth.
-    stored = store(model, args, dynamic_shapes, method, True, hands_on_state, most_ends=2)
+    stored = store(model, args, dynamic_shapes, method, True, hands_on_state, data_numbers=data_numbers, most_ends=2)
     try:
         return _Call(model, stored, args, dynamic_shapes, method, hands_on_state).trace()
     except Error:
         if not stored.rolls_lists:
             raise
-    stored = store(model, args, dynamic_shapes, method, True, hands_on_state)
+    stored = store(model, args, dynamic_shapes, method, True, hands_on_state, data_numbers=data_numbers)
     return _Call(model, stored, args, dynamic_shapes, method, hands_on_state).trace()
 
 
@@ -139,9 +150,11 @@ class _Call:
             raise Refused("\n".join([*fixed_at, remedy, str(error)])) from None
         arguments = dict(zip(self.signature.parameters, self.given, strict=True))
         _guard_arguments(program, arguments, bool(self.stored and self.stored.assumes_no_gradients))
-        return Traced(program, state, assigned, shared, self.signature)
+        return Traced(program, state, assigned, shared, self.signature, self.stored.numbers if self.stored else {})
 
-    def _run(self, graph: Any, state: State, room: Room, inputs: Any, fixed_at: list[str]) -> tuple[Any, dict[str, torch.Tensor]]:
+    def _run(
+        self, graph: Any, state: State, room: Room, inputs: Any, fixed_at: list[str]
+    ) -> tuple[Any, dict[str, torch.Tensor]]:
         from .interpreter import Interpreter  # It loads SymPy too.
 
         receiver = [state.traced(self.script._c)] if self.is_module else []
@@ -149,7 +162,9 @@ class _Call:
         if self.stored is None:  # Calling a script makes a float of an int.
             arguments = tuple(map(_converted, self.parameters, arguments))
         sizes = [size for each in leaves_of(arguments) if isinstance(each, torch.Tensor) for size in each.shape]
-        interpreter = Interpreter(state, room, sizes=[each for each in sizes if not is_concrete(each)], fixed_at=fixed_at)
+        interpreter = Interpreter(
+            state, room, sizes=[each for each in sizes if not is_concrete(each)], fixed_at=fixed_at
+        )
         try:
             (results,) = interpreter.run(graph, [*receiver, *arguments])
             refuse_messages(leaves_of(results))

@@ -91,9 +91,30 @@ def is_concrete(number: Any) -> bool:
     return not isinstance(number, SYMBOLS) or bool(number.node.expr.is_number)
 
 
+def _shapes() -> Any:
+    """It loads SymPy, which takes half a second."""
+    from torch.fx.experimental import symbolic_shapes
+
+    return symbolic_shapes
+
+
+def truth_of(condition: Any) -> bool | None:
+    """None if only the running program can tell."""
+    if isinstance(condition, Truth):
+        return None
+    if _shapes().statically_known_true(condition):
+        return True
+    return False if _shapes().statically_known_true(torch.sym_not(condition)) else None
+
+
+def follows_sizes(value: Any) -> bool:
+    """Whether export can settle it by a guard on the inputs' sizes."""
+    return not isinstance(value, Truth) and (is_concrete(value) or not _shapes().has_free_unbacked_symbols(value))
+
+
 def are_one_size(a: Any, b: Any) -> bool:
     """None is a size that is not known."""
-    return a is not None and b is not None and torch.fx.experimental.symbolic_shapes.statically_known_true(a == b)
+    return a is not None and b is not None and _shapes().statically_known_true(a == b)
 
 
 def refuse_messages(values: Iterable[Any]) -> None:

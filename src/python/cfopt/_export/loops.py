@@ -1,143 +1,25 @@
-"""Runs an If or a Loop while its condition is known, and otherwise records a torch.cond or a torch.while_loop."""
+"""Runs the trips of a Loop while its condition is known, and otherwise records a torch.while_loop."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import (
-    free_unbacked_symbols,
-    has_free_unbacked_symbols,
-    statically_known_true,
-)
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from .._errors import Error, Refused
+from .._errors import Refused
 from . import lists
 from .layout import Slot, copied_by, merge, outline_of, pack, slot_for, slots_of, unpack
 from .room import RoomyLoop
 from .subgraph import Subgraph, Visit, as_size, unrecorded
-from .values import UNSET, Refusal, ScriptList, Truth, as_tensor, is_concrete, storage_of
+from .values import UNSET, Refusal, ScriptList, as_tensor, follows_sizes, is_concrete, storage_of, truth_of
 
 if TYPE_CHECKING:
     from .interpreter import Interpreter
 
 MAX_UNROLLED_TRIPS = 64  # A longer loop of known length stays a loop, if it can.
 _NO_LIMIT = 2**62  # A `while` has the largest int for its trip count.
-
-
-def _known(condition: Any) -> bool | None:
-    if isinstance(condition, Truth):
-        return None
-    if statically_known_true(condition):
-        return True
-    return False if statically_known_true(torch.sym_not(condition)) else None
-
-
-def _follows_sizes(value: Any) -> bool:
-    """Whether export can settle it by a guard on the inputs' sizes."""
-    return not isinstance(value, Truth) and (is_concrete(value) or not has_free_unbacked_symbols(value))
-
-
-def branch(interpreter: Interpreter, node: Any, condition: Any) -> list[Any]:
-    if _known(condition) is None:
-        try:
-            recorder = _Branch(interpreter, node, sizes_may_differ=not _follows_sizes(condition))
-        except (Refusal, Error):
-            if not _follows_sizes(condition):
-                raise
-        else:
-            # A test of sizes that only raises is a constraint on the inputs, which export knows how to state.
-            if not (any(recorder.raised) and _follows_sizes(condition)):
-                return recorder.record(condition)
-    return interpreter.run(list(node.blocks())[0 if condition else 1], [])
-
-
-class _Branch:
-    def __init__(self, interpreter: Interpreter, node: Any, sizes_may_differ: bool) -> None:
-        self.interpreter, self.blocks, self.subgraph = interpreter, list(node.blocks()), Subgraph(interpreter, node)
-        self.is_lowered = node.hasAttribute("cfopt_lowered")
-        subgraph, sides = self.subgraph, []
-        for block in self.blocks:
-            with subgraph.rehearsal() as visit:
-                sides.append((visit.run(block, []), visit))
-                subgraph.note_containers(*sides[-1])
-                if subgraph.changed(visit):
-                    refusal = Refusal("a list changes under a dynamic condition. Write into a tensor of fixed size")
-                    if not sizes_may_differ:
-                        raise refusal
-                    subgraph.hold(visit, refusal)
-        self.raised = [visit.raised for _, visit in sides]
-        sides = [(self._with_lists(results, visit), visit) for results, visit in sides]
-        self.rehearsed = [results for results, _ in sides]
-        with unrecorded():
-            self.layout = merge(subgraph.layout_of(*sides[0]), subgraph.layout_of(*sides[1]), sizes_may_differ)
-        self.aliased: list[Any] = []
-        for results, visit in sides:
-            self.aliased += subgraph.aliased_by(copied_by(self.layout, results), visit)
-
-    def _with_lists(self, results: tuple[Any, ...], visit: Visit) -> tuple[Any, ...]:
-        return *results, *map(visit.inside, self.subgraph.held)
-
-    def _rehearsed_results(self) -> list[torch.Tensor]:
-        slots, room = slots_of(self.layout), self.interpreter.room
-        results = [slot.zeros(is_rehearsed=True) for slot in slots]
-        if room.is_allowed:
-            sides = [pack(self.layout, each, {}) for each in self.rehearsed]
-            for slot, result, *options in zip(slots, results, *sides, strict=True):
-                for dim in slot.varying_dims():
-                    room.note_choice(result.size(dim), [each.size(dim) for each in options])
-        return results
-
-    def record(self, condition: Any) -> list[Any]:
-        subgraph, slots = self.subgraph, slots_of(self.layout)
-        subgraph.refuse_reshaping()
-        unset = [slot for slot in slots if slot.may_be_unset and not all(map(is_concrete, slot.shape))]
-
-        is_flag: list[bool] = []
-
-        def side(block: Any) -> Any:
-            def function(*operands: Any) -> tuple[torch.Tensor, ...]:
-                visit = subgraph.visit(operands[len(unset) :])
-                fillers = dict(zip(unset, operands, strict=False))
-                values = self._with_lists(visit.run(block, []), visit)
-                results = *pack(self.layout, values, fillers), *subgraph.effects_of(visit)
-                # torch.cond has no backward pass if any result is not a float, and flags are the usual such result.
-                is_flag[:] = [each.dtype == torch.bool for each in results]
-                return tuple(each.float() if each.dtype == torch.bool else each for each in results)
-
-            return function
-
-        if self.interpreter.is_rehearsal:
-            results = self._rehearsed_results() + _rehearsed_effects(subgraph)
-        elif slots or subgraph.written or subgraph.must_run:
-            operands = (*(slot.zeros() for slot in unset), *subgraph.operands())
-            results = torch.ops.higher_order.cond(as_tensor(condition), *map(side, self.blocks), operands)
-            results = [each.ne(0) if flag else each for each, flag in zip(results, is_flag, strict=True)]
-        else:
-            results = []
-        remaining = iter(results)
-        values = unpack(self.layout, remaining)
-        subgraph.apply_effects(remaining)
-        count = len(values) - len(subgraph.held)
-        subgraph.store_held(values[count:])
-        subgraph.part_containers(values[:count])
-        if all(self.raised):
-            raise self.raised[0]  # type: ignore[misc]
-        if not (self.is_lowered and isinstance(condition, Truth)):
-            _note_lost_aliases(self.interpreter, self.aliased, copied_by(self.layout, values))
-        return list(values[:count])
-
-
-def _rehearsed_effects(subgraph: Subgraph) -> list[torch.Tensor]:
-    return [subgraph.leaves[i].clone() for i in subgraph.written] + [
-        torch.ones((), dtype=torch.bool)
-    ] * subgraph.must_run
-
-
-def _note_lost_aliases(interpreter: Interpreter, aliased: list[Any], copies: list[torch.Tensor]) -> None:
-    """Results are copies. Lowering has allowed for that in the subgraphs that follow data, but not in these."""
-    if aliased:
-        interpreter.note_copies((*aliased, *copies))
+_FAR_LIMIT = 4096  # A loop that may end early gets room for no more trips than these, unless it shows that it needs it.
 
 
 def loop(interpreter: Interpreter, node: Any, limit: Any, condition: Any, *carried: Any) -> list[Any]:
@@ -145,15 +27,15 @@ def loop(interpreter: Interpreter, node: Any, limit: Any, condition: Any, *carri
     follows_data = node.hasAttribute("cfopt_lowered")
     is_long = is_concrete(limit) and MAX_UNROLLED_TRIPS < limit < _NO_LIMIT
     trip, attempts = 0, 0
-    while _known(condition) is not False and _known(trip < limit) is not False:
-        is_certain = _known(condition) and _known(trip < limit)
+    while truth_of(condition) is not False and truth_of(trip < limit) is not False:
+        is_certain = truth_of(condition) and truth_of(trip < limit)
         if not is_certain or ((follows_data or is_long or not is_concrete(limit)) and attempts < 2):
             attempts += 1
             try:
                 recorder = _Loop(interpreter, node, limit, trip, carried, follows_data)
             except (Refusal, Refused):
                 # The first trip may be what settles a carried value, from None to a tensor say: take it apart.
-                if not is_certain and trip == 0 and _known(condition) and _follows_sizes(limit):
+                if not is_certain and trip == 0 and truth_of(condition) and follows_sizes(limit):
                     interpreter.check(as_tensor(limit) > 0, "this exported loop needs at least one trip")
                 elif not is_certain or (attempts > 1 and not is_concrete(limit)):
                     raise
@@ -234,7 +116,7 @@ class _Loop:
         with unrecorded():
             after = pack(self.layout, results, dict(zip(slots_of(self.layout), before, strict=True)))
         steps = [self.interpreter.room.growth(before[at].size(dim), after[at].size(dim)) for at, dim in varying]
-        has_limit = not is_concrete(self.limit) or self.limit < _NO_LIMIT
+        has_limit = self._has_limit(_NO_LIMIT if self.subgraph.draws else _FAR_LIMIT)
         if None not in steps and (has_limit or not any(steps)):
             return [step and step * torch.sym_max(self.limit - self.first_trip, 0) for step in steps]
         if self.subgraph.draws:
@@ -244,8 +126,11 @@ class _Loop:
             )
         return None
 
+    def _has_limit(self, below: int) -> bool:
+        return not is_concrete(self.limit) or self.limit < (below if self.stops_early else _NO_LIMIT)
+
     def _row_of(self, items: ScriptList, new: list[Any]) -> Slot:
-        if is_concrete(self.limit) and self.limit >= _NO_LIMIT:
+        if not self._has_limit(_FAR_LIMIT):
             raise Refusal("a list grows in a loop with no bound. Use `for ... in range(n)`")
         if len(new) != 1 or not isinstance(new[0], torch.Tensor):
             raise Refusal("a list in a dynamic loop must get exactly one tensor on each trip")
@@ -326,9 +211,9 @@ class _Loop:
             self._extend(items, next(remaining), ended[0], self.stops_early or condition is not True)
         subgraph.apply_effects(remaining)
         if not self.follows_data:
-            may_skip = _known(condition) is None or _known(self.first_trip < self.limit) is None
+            may_skip = truth_of(condition) is None or truth_of(self.first_trip < self.limit) is None
             aliased = self.aliased + (copied_by(self.layout, self.carried) if may_skip else [])
-            _note_lost_aliases(self.interpreter, aliased, copied_by(self.layout, values))
+            self.interpreter.note_lost_aliases(aliased, copied_by(self.layout, values))
         return list(values[: self.count])
 
     def _extend(self, items: ScriptList, buffer: torch.Tensor, counter: torch.Tensor, may_be_short: bool) -> None:
@@ -338,4 +223,5 @@ class _Loop:
             torch._check(count <= buffer.size(0))
             buffer = buffer.narrow(0, 0, count)  # type: ignore[arg-type]
         self.interpreter.note_copies(items)
-        self.interpreter.note_copies(lists.extend(items, ScriptList(rows=buffer)))
+        items.become(lists.joined_as_rows(items, ScriptList(rows=buffer)))
+        self.interpreter.note_copies(items)
