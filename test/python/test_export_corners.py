@@ -254,7 +254,7 @@ def grows_a_chosen_list(x: Tensor):
     c = a if x.size(0) > 3 else b
     for i in range(x.size(0)):
         c.append(x[i] * 2)
-    return len(a)
+    return torch.stack(a)
 
 
 def changes_a_carried_list(x: Tensor):
