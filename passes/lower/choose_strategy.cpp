@@ -114,7 +114,6 @@ class StrategyChooser {
       if (canSelect(node)) return true;
     }
     node->removeAttribute(cf::lowered);
-    if (context_.forExport && handlesList(node, aliases_)) return false;
     context_.remarks.push_back({locate(node), "this " + nounOf(node) + " " + *refusal,
                                 "pass plain tensors and numbers in and out of it, and clone() what it writes to"});
     return false;

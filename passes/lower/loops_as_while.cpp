@@ -20,12 +20,17 @@ Value* limitIn(Value* condition, Node* loop) {
     Value* first = limitIn(test->input(0), loop);
     return first != nullptr ? first : limitIn(test->input(1), loop);
   }
-  if (test->kind() != aten::lt || isWithin(test->input(1)->node(), loop)) return nullptr;
+  const auto isOnInts = [](const Node* node, Symbol kind) {
+    return node->kind() == kind && std::ranges::all_of(node->inputs(), [](const Value* operand) {
+             return operand->type()->kind() == c10::TypeKind::IntType;
+           });
+  };
+  if (!isOnInts(test, aten::lt) || isWithin(test->input(1)->node(), loop)) return nullptr;
   const Node* step = test->input(0)->node();
-  if (step->kind() != aten::add || torch::jit::constant_as<int64_t>(step->input(1)) != 1) return nullptr;
+  if (!isOnInts(step, aten::add) || torch::jit::constant_as<int64_t>(step->input(1)) != 1) return nullptr;
   const auto carry = step->input(0)->node() == loop->blocks()[0]->param_node() ? carryAt(step->input(0)) : std::nullopt;
   const bool counts = carry && carry->next == test->input(0) && torch::jit::constant_as<int64_t>(carry->initial) == 0;
-  return counts && test->input(1)->type()->kind() == c10::TypeKind::IntType ? test->input(1) : nullptr;
+  return counts ? test->input(1) : nullptr;
 }
 
 /// For export, the most trips tell how much room a growing list needs.

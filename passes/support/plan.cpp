@@ -17,7 +17,7 @@ class Planner {
         nodes_(allNodes(graph.block())),
         aliases_(graph),
         dependence_(graph, aliases_, context.tracing()),
-        refusals_(findRefusals(graph, aliases_, dependence_)) {}
+        refusals_(findRefusals(graph, aliases_, dependence_, context.forExport)) {}
 
   LoweringPlan run() {
     for (Node* node : nodes_) {
@@ -105,6 +105,10 @@ class Planner {
       plan_.remarks.push_back({std::move(location), reason, remedy});
   }
 
+  void reportRefusal(const Node* node) {
+    if (const auto& refusal = refusals_.at(node)) report(node, refusal->reason, refusal->remedy);
+  }
+
   void reportSize(const Node* node, const std::string& reason) {
     const size_t before = plan_.remarks.size();
     report(node, reason,
@@ -114,11 +118,11 @@ class Planner {
   }
 
   void reportControlFlow(Node* node) {
-    if (!dependence_.controlFollows(node) || (context_.forExport && handlesList(node, aliases_))) return;
+    if (!dependence_.controlFollows(node)) return;
     const auto conditions = conditionsOf(node);
     const auto isLeftOver = [&](Value* condition) { return dependence_.follows(condition) && !isLifted(condition); };
     if (refusals_.contains(node)) {
-      report(node, refusals_.at(node).reason, refusals_.at(node).remedy);
+      reportRefusal(node);
     } else if (!context_.forExport && std::ranges::any_of(conditions, isLeftOver)) {
       const std::string start = "this " + nounOf(node) + " depends on tensor data through ";
       if (dependence_.controlFollows(node, Source::Length))
@@ -131,7 +135,7 @@ class Planner {
     if (plan_.rewritten.contains(node)) return;
     const std::string name = std::string("`") + node->kind().toUnqualString() + "`";
     if (!isControlFlow(node) && refusals_.contains(node)) {
-      report(node, refusals_.at(node).reason, refusals_.at(node).remedy);
+      reportRefusal(node);
     } else if (context_.forExport && node->kind() != prim::fork) {
       return;  // Export has symbols for numbers from data, and refuses what it cannot do with them.
     } else if (dependence_.readsData(node)) {

@@ -17,6 +17,8 @@ struct RefusalFinder {
       if (node->kind() == prim::SetAttr) {
         refuseOwners(node, "assigns the attribute `" + node->s(attr::name) + "`",
                      "keep the state in a buffer, and update it in place", target);
+      } else if (isLeftToTracer(target)) {
+        for (const Node* owner : ownersOf(node, target)) found.try_emplace(owner);
       } else {
         refuseOwners(node, "changes a list or dict from outside it",
                      "write into a tensor of the largest size instead, and keep a count", target);
@@ -36,19 +38,34 @@ struct RefusalFinder {
   }
 
   void refuse(const Node* node, const std::string& reason, const std::string& remedy) {
-    if (!found.contains(node)) found.emplace(node, Remark{locate(node), reason, remedy});
+    if (!found[node]) found[node] = Remark{locate(node), reason, remedy};
+  }
+
+  /// An exported program does not change its caller's lists.
+  bool isLeftToTracer(Value* value) const {
+    const auto isArgument = [&](const Value* name) {
+      return name->node()->kind() == prim::Param && aliases.isExternal(name) && !isTensor(name) && !name->type()->is_module();
+    };
+    return forExport && value->type()->kind() == c10::TypeKind::ListType &&
+           std::ranges::none_of(aliases.upstream({value}), isArgument);
+  }
+
+  /// The nodes around `cause` that follow the data, as far out as the target is known.
+  std::vector<const Node*> ownersOf(const Node* cause, Value* target) const {
+    std::vector<const Node*> owners;
+    for (const Block* inside = cause->owningBlock(); inside->owningNode() != nullptr;) {
+      if (target != nullptr && aliases.isLocalTo(target, inside)) break;
+      const Node* owner = inside->owningNode();
+      if (dependence.controlFollows(owner)) owners.push_back(owner);
+      inside = owner->owningBlock();
+    }
+    return owners;
   }
 
   void refuseOwners(const Node* cause, const std::string& deed, const std::string& remedy,
                     Value* unlessLocal = nullptr) {
-    for (const Block* inside = cause->owningBlock(); inside->owningNode() != nullptr;) {
-      if (unlessLocal != nullptr && aliases.isLocalTo(unlessLocal, inside)) return;
-      const Node* owner = inside->owningNode();
-      if (dependence.controlFollows(owner)) {
-        refuse(owner, "this " + nounOf(owner) + " " + deed + " (" + locate(cause).str() + ")", remedy);
-      }
-      inside = owner->owningBlock();
-    }
+    for (const Node* owner : ownersOf(cause, unlessLocal))
+      refuse(owner, "this " + nounOf(owner) + " " + deed + " (" + locate(cause).str() + ")", remedy);
   }
 
   void checkEffects(Node* node) {
@@ -71,6 +88,10 @@ struct RefusalFinder {
       if (!result->hasUses() || isTensor(result) || isPythonNumber(result)) continue;
       const auto isAbsentIn = [&](const Block* side) { return isAbsent(side->outputs()[result->offset()]); };
       if (node->kind() == prim::If && std::ranges::any_of(node->blocks(), isAbsentIn)) continue;
+      if (isLeftToTracer(result)) {
+        found.try_emplace(node);
+        continue;
+      }
       if (isTensorList(result)) {
         const ValueSet names = aliases.downstream(aliases.upstream({result}));
         const auto changesLater = [&](const Aliases::Write& write) {
@@ -111,21 +132,14 @@ struct RefusalFinder {
 
   const Aliases& aliases;
   const Dependence& dependence;
+  bool forExport;
   Refusals found = {};
 };
 
 }  // namespace
 
-bool handlesList(const Node* controlFlow, const Aliases& aliases) {
-  const auto isList = [](const Value* value) { return value->type()->kind() == c10::TypeKind::ListType; };
-  return std::ranges::any_of(controlFlow->outputs(), isList) ||
-         std::ranges::any_of(aliases.containerWrites(), [&](const Aliases::Write& write) {
-           return isList(write.target) && isWithin(write.node, controlFlow);
-         });
-}
-
-Refusals findRefusals(Graph& graph, const Aliases& aliases, const Dependence& dependence) {
-  return RefusalFinder{aliases, dependence}.run(graph);
+Refusals findRefusals(Graph& graph, const Aliases& aliases, const Dependence& dependence, bool forExport) {
+  return RefusalFinder{aliases, dependence, forExport}.run(graph);
 }
 
 }  // namespace cfopt

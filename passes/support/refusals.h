@@ -6,12 +6,10 @@
 
 namespace cfopt {
 
-/// Each If, Loop and select by data that must stay, with the reason.
-using Refusals = std::unordered_map<const Node*, Remark>;
-Refusals findRefusals(Graph& graph, const Aliases& aliases, const Dependence& dependence);
-
-/// Whether the If or Loop gives a list or changes one. Export's tracer follows such a node as it is.
-bool handlesList(const Node* controlFlow, const Aliases& aliases);
+/// Each If, Loop and select by data that must stay, with the reason. For export, one that only gives or changes a list
+/// has none, since the tracer follows it as it is.
+using Refusals = std::unordered_map<const Node*, std::optional<Remark>>;
+Refusals findRefusals(Graph& graph, const Aliases& aliases, const Dependence& dependence, bool forExport);
 
 inline std::string nounOf(const Node* controlFlow) {
   return controlFlow->kind() == prim::If ? "branch" : "loop";

@@ -139,7 +139,9 @@ Stack Evaluator::probe(Node* node, const Stack& inputs) {
     return runOperator(node, std::move(standIns));
   } catch (const std::exception& error) {
     // The stand-ins may be to blame, unless a kernel form vouches for them. Even so, a sample that fails is run again.
-    if (isFor(Reader::PyTorch) || !(operatorOf(node).fitsKernels() || isArithmetic(node)))
+    // Under bounds, a path that no sample takes may index what has shrunk to nothing.
+    const bool isOutOfRange = bounds_ && node->kind() == aten::select;
+    if ((isFor(Reader::PyTorch) && !isOutOfRange) || !(operatorOf(node).fitsKernels() || isArithmetic(node)))
       throw Refusal("it fails on operands of these types: " + lastLineOf(error));
     node->destroy();
     raise(lastLineOf(error));
@@ -184,7 +186,7 @@ Stack Evaluator::apply(Node* node, const Stack& given) {
   if (node->outputs().empty()) return {};
   const Stack models = probe(node, given);
   if (!writtenBy(node).empty()) {
-    if (bounds_) bounds_->noteWrite(given[0]);
+    if (bounds_) bounds_->noteWrite(node, given);
     applyWrite(node, detachOperands(node, given));
     return {given[0]};
   }

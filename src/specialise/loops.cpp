@@ -72,8 +72,8 @@ class Evaluator::Carries {
     Stack values = loop_.carried;
     const auto* next = leaves.begin();
     const auto declare = [&](const IValue& leaf) {
-      if (tensorIn(leaf) == nullptr)
-        return isNumber(modelOf(leaf)) ? Residue::declare(*next++, {.model = modelOf(leaf)}) : leaf;
+      if (isUnknownNumber(leaf)) return Residue::declare(*next++, *unbox<Variable>(leaf));  // A size.
+      if (tensorIn(leaf) == nullptr) return isNumber(leaf) ? Residue::declare(*next++, {.model = leaf}) : leaf;
       return Residue::declare(*next++, {.model = at::empty_like(modelOf(leaf).toTensor()),
                                         .device = tensorIn(leaf)->device,
                                         .hasUncertainStrides = distrustsStrides_,
@@ -143,7 +143,7 @@ class Evaluator::Carries {
       leaves.push_back(evaluator_.residue_.valueOf(value));
     } else if (isAbsent(value)) {
       forEachLeaf(model, [&](const IValue& leaf) {
-        if (tensorIn(leaf) == nullptr && !isNumber(leaf)) return;
+        if (tensorIn(leaf) == nullptr && !isNumber(modelOf(leaf))) return;
         leaves.push_back(otherwise.empty() ? evaluator_.residue_.absentLike(leaf) : otherwise[leaves.size()]);
       });
     } else if (haveSameForm(model, value)) {

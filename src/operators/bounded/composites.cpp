@@ -49,7 +49,7 @@ def on_fliplr(x: Tensor):
     return x.flip([1])
 
 def on_tile(x: Tensor, counts: List[int]):
-    return x.repeat([1] * (x.dim() - len(counts)) + counts)
+    return x.repeat([1] * max(x.dim() - len(counts), 0) + counts)
 
 def on_meshgrid(lines: List[Tensor]):
     return on_meshgrid__2(lines, "ij")
@@ -128,18 +128,15 @@ def on_quantile__2(x: Tensor, shares: Tensor, dim: Optional[int], keeps_dims: bo
     return torch.stack([quantile_at(x, share, dim, keeps_dims, interpolation) for share in shares.unbind()])
 
 def quantile_at(x: Tensor, share: Tensor, dim: Optional[int], keeps_dims: bool, interpolation: str):
-    if x.dtype not in [FLOAT, DOUBLE] or share.dtype != x.dtype or interpolation == "midpoint":
-        prim.RaiseException("only its plain forms can follow a size from the data")
+    # Which element a rank in float32 rounds to differs between versions of PyTorch.
+    if x.dtype not in [FLOAT, DOUBLE] or share.dtype != x.dtype or interpolation != "linear":
+        prim.RaiseException("only its linear form can follow a size from the data")
     cf.require(x.numel() > 0, "quantile() input tensor must be non-empty")
     cf.require(bool((share >= 0) & (share <= 1)), "quantile() q values must be in the range [0, 1]")
     ordered = (x.ravel() if dim is None else x.movedim(dim, -1)).sort(-1)[0]
     last = ordered.size(-1) - 1
     ranks = torch.where(ordered.isnan().any(-1, True), last, share * last)
-    if interpolation != "linear":
-        ranks = ranks.floor() if interpolation == "lower" else ranks.ceil() if interpolation == "higher" else ranks.round()
-    found = ordered.gather(-1, ranks.long())
-    if interpolation == "linear":
-        found = found.lerp(ordered.gather(-1, ranks.ceil().long()), ranks - ranks.floor())
+    found = ordered.gather(-1, ranks.long()).lerp(ordered.gather(-1, ranks.ceil().long()), ranks - ranks.floor())
     if not keeps_dims:
         return found.squeeze(-1)
     return found.reshape([1] * x.dim()) if dim is None else found.movedim(-1, dim)
@@ -165,6 +162,19 @@ def on_glu(x: Tensor, dim: int):
     cf.require(x.size(dim) % 2 == 0, "Halving dimension must be even")
     first, second = x.chunk(2, dim)
     return first * second.sigmoid()
+
+def on_lstm_cell(x: Tensor, state: List[Tensor], w_ih: Tensor, w_hh: Tensor, b_ih: Optional[Tensor],
+                 b_hh: Optional[Tensor]):
+    require_equal(of_rank(x, 2).size(0), state[0].size(0))
+    admits, keeps, news, emits = (torch.linear(x, w_ih, b_ih) + torch.linear(state[0], w_hh, b_hh)).chunk(4, 1)
+    memory = keeps.sigmoid() * state[1] + admits.sigmoid() * news.tanh()
+    return emits.sigmoid() * memory.tanh(), memory
+
+def on_gru_cell(x: Tensor, state: Tensor, w_ih: Tensor, w_hh: Tensor, b_ih: Optional[Tensor], b_hh: Optional[Tensor]):
+    require_equal(of_rank(x, 2).size(0), state.size(0))
+    given, own = torch.linear(x, w_ih, b_ih).chunk(3, 1), torch.linear(state, w_hh, b_hh).chunk(3, 1)
+    news = (given[2] + (given[0] + own[0]).sigmoid() * own[2]).tanh()
+    return (state - news) * (given[1] + own[1]).sigmoid() + news
 
 def reduced(losses: Tensor, reduction: int):
     return losses if reduction == 0 else losses.mean() if reduction == 1 else losses.sum()
@@ -202,6 +212,8 @@ def on_einsum(equation: str, operands: List[Tensor], path: Optional[List[int]]):
         letters += "" if letter == "," or letter in letters else letter
     factors: List[Tensor] = []
     for term, x in zip(terms, operands):
+        if x.dtype not in [FLOAT, DOUBLE] or x.dtype != operands[0].dtype:
+            prim.RaiseException("its operands are not all float32, or all float64")
         x = of_rank(x, len(term)).permute(places_of(letters, term))
         for dim in range(len(letters)):
             x = x if letters[dim] in term else x.unsqueeze(dim)

@@ -49,6 +49,9 @@ def on_slice(x: Tensor, dim: int, start: Optional[int], end: Optional[int], step
         if cf.varies(stop) and cf.most(-size) <= -last:
             require_within(-size, -last)
             stop = last
+    if not cf.varies(first) and first < 0 and step == 1 and cf.same(stop, size) and cf.most(-size) <= first:
+        require_within(-size, first)
+        return x.narrow(dim, size + first, -first)
     has_fixed_start = not cf.varies(first) and first >= 0
     if not has_fixed_start:
         bound = bound if cf.varies(first) else min(bound, -first)

@@ -17,7 +17,7 @@ torch::jit::Function* findBoundedScript(const std::string& name);
 std::vector<torch::jit::Function*> boundedRulesOf(std::string_view name);
 /// Whether its rule is its only way into a kernel, though no size of it follows the data.
 inline bool hasOnlyBoundedForm(std::string_view name) {
-  return name == "masked_scatter" || name == "isin";
+  return name == "masked_scatter" || name == "isin" || name == "lstm_cell" || name == "gru_cell";
 }
 
 /// An operator that needs no rule of its own, since it can run on padded tensors once they have been prepared.

@@ -178,7 +178,7 @@ def on_scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor):
 
 def on_scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, way: str, includes_self: bool):
     wide, places, elements = scatter_operands(x, dim, index, source)
-    elements = torch.where(places < cf.bounds(x)[dim], elements, 1)
+    elements = elements.masked_fill(places == cf.bounds(x)[dim], 1)
     return without_spare_row(wide.scatter_reduce(dim, places, elements, way, include_self=includes_self), dim, x)
 
 def on_embedding(table: Tensor, indices: Tensor, padding: int, scales_gradient: bool, is_sparse: bool):

@@ -19,6 +19,7 @@ struct PaddedUse;
 struct Extent {
   std::vector<int64_t> bounds;
   std::vector<bool> varies;
+  std::vector<bool> isFilled;  // The size is at least 1, so that `x[-1:]` has a fixed one.
   at::ScalarType dtype = at::kFloat;
   c10::Device device = at::kCPU;
 
@@ -34,7 +35,7 @@ class Bounds {
   std::optional<Stack> tryEvaluating(const Node* node, const Stack& inputs);
   /// Learns what it can about the values that the node has given.
   static void noteResults(const Node* node, const Stack& inputs, const Stack& results);
-  void noteWrite(const IValue& target);
+  void noteWrite(const Node* node, const Stack& inputs);
   /// At the border of a block, past which nothing in it can be used again.
   void forgetSelections() { selections_.clear(); }
   bool isInRule() const { return isInRule_; }

@@ -153,6 +153,11 @@ Interval intervalAfter(const Node* node, const Stack& inputs) {
   return {};
 }
 
+std::optional<Interval> positionsAfter(const Node* node, const Stack& inputs) {
+  static const Names names = {"max", "min", "median", "sort", "topk"};
+  return names.contains(pureName(node)) ? std::optional(Interval{0, termsOf(node, inputs)}) : std::nullopt;
+}
+
 Linear linearFormOf(const IValue& integer) {
   if (integer.isInt()) return integer.toInt() != 0 ? Linear{{nullptr, integer.toInt()}} : Linear();
   const Variable& variable = *unbox<Variable>(integer);

@@ -22,6 +22,8 @@ using Linear = std::map<const Value*, int64_t>;
 Interval intervalOf(const IValue& value);
 /// Of the first result of the node.
 Interval intervalAfter(const Node* node, const Stack& inputs);
+/// Of the second result, if that has the positions of the first.
+std::optional<Interval> positionsAfter(const Node* node, const Stack& inputs);
 
 Linear linearFormOf(const IValue& integer);
 /// Of the result, if the node is such arithmetic on ints.

@@ -15,6 +15,7 @@ std::optional<Extent> united(std::optional<Extent> a, const std::optional<Extent
   for (size_t dim = 0; dim < a->bounds.size(); ++dim) {
     a->varies[dim] = a->varies[dim] || b->varies[dim] || a->bounds[dim] != b->bounds[dim];
     a->bounds[dim] = std::max(a->bounds[dim], b->bounds[dim]);
+    a->isFilled[dim] = a->isFilled[dim] && b->isFilled[dim];
   }
   return a;
 }
@@ -32,19 +33,24 @@ std::optional<Extent> Bounds::extentOf(const IValue& value) {
     if (!all || std::ranges::count(items, all) != std::ssize(items)) return std::nullopt;
     all->bounds.insert(all->bounds.begin(), std::ssize(items));
     all->varies.insert(all->varies.begin(), false);
+    all->isFilled.insert(all->isFilled.begin(), true);
     return all;
   }
   const Variable* tensor = heldBy(value);
   if (tensor == nullptr || isAbsent(value)) return std::nullopt;
   const at::Tensor& model = tensor->model.toTensor();
-  Extent extent{model.sizes().vec(), {}, model.scalar_type(), tensor->device};
+  Extent extent{model.sizes().vec(), {}, {}, model.scalar_type(), tensor->device};
   const auto bounded = Bounded::in(value);
   if (const auto window = Window::in(value)) {
     extent = *extentOf(window->base);
     extent.bounds[window->dim] = window->bound;
     extent.varies[window->dim] = true;
-  } else {
-    for (int64_t dim = 0; dim < model.dim(); ++dim) extent.varies.push_back(bounded && !bounded->lengths[dim].isNone());
+    extent.isFilled[window->dim] = intervalOf(window->length).low >= 1;
+    return extent;
+  }
+  for (int64_t dim = 0; dim < model.dim(); ++dim) {
+    extent.varies.push_back(bounded && !bounded->lengths[dim].isNone());
+    extent.isFilled.push_back(extent.varies[dim] ? intervalOf(bounded->lengths[dim]).low >= 1 : model.size(dim) > 0);
   }
   return extent;
 }
@@ -57,6 +63,7 @@ std::optional<Extent> Bounds::unite(const IValue& a, const IValue& b) {
                                                  : united(extentOf(a), extentOf(b));
   if (!extent) return std::nullopt;
   if (a.isList()) extent->varies[0] = true;
+  if (hasNoItems(a) || hasNoItems(b)) extent->isFilled[0] = false;
   const auto varying = std::ranges::count(extent->varies, true);
   return (a.isList() ? varying == 1 : varying > 0) ? extent : std::nullopt;
 }
@@ -82,7 +89,10 @@ IValue Bounds::conform(const IValue& value, const Extent& extent) {
 }
 
 IValue Bounds::modelFor(const IValue& value, const Extent& extent) {
-  const auto lengths = c10::fmap(extent.varies, [](bool varies) { return varies ? IValue(0) : IValue(); });
+  Stack lengths(extent.bounds.size());
+  for (size_t dim = 0; dim < lengths.size(); ++dim) {
+    if (extent.varies[dim]) lengths[dim] = box(Variable{.model = 0, .interval = {extent.isFilled[dim] ? 1. : 0.}});
+  }
   const IValue tensor =
       Bounded{box(Variable{.model = at::empty(extent.bounds, extent.dtype), .device = extent.device}), lengths}.pack();
   return value.isList() ? withChildren(value, {Items{tensor}.pack()}) : tensor;

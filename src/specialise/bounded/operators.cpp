@@ -121,6 +121,9 @@ std::optional<Stack> Bounds::tryEvaluating(const Node* node, const Stack& inputs
 }
 
 void Bounds::noteResults(const Node* node, const Stack& inputs, const Stack& results) {
+  if (const auto positions = results.size() == 2 ? positionsAfter(node, inputs) : std::nullopt) {
+    if (auto* result = const_cast<Variable*>(heldBy(results[1]))) result->interval = *positions;
+  }
   const bool isBounded = !results.empty() && Bounded::in(results[0]);
   auto* result = results.empty() ? nullptr : unbox<Variable>(isBounded ? Bounded::in(results[0])->padded : results[0]);
   const auto isOperand = [&](const IValue& leaf) { return unbox<Variable>(leaf) == result; };
@@ -278,9 +281,11 @@ IValue Bounds::markIfCopied(const Node* node, const IValue& viewed, const IValue
   return isFaithful ? view : standingFor(view, {viewed});
 }
 
-void Bounds::noteWrite(const IValue& target) {
-  for (auto* written = unbox<Variable>(target); written != nullptr; written = unbox<Variable>(written->base))
-    written->interval = {};
+void Bounds::noteWrite(const Node* node, const Stack& inputs) {
+  // Any other write may go further on each trip of a loop.
+  const bool fills = (pureName(node) == "fill" || pureName(node) == "masked_fill") && isNumber(inputs.back());
+  for (auto* written = unbox<Variable>(inputs[0]); written != nullptr; written = unbox<Variable>(written->base))
+    written->interval = fills ? written->interval | intervalOf(inputs.back()) : Interval();
   selections_.clear();
 }
 

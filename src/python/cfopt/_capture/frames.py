@@ -22,7 +22,7 @@ MAX_CALL_DEPTH = 400
 MAX_RECURSION_ON_DATA = 40
 OUR_FOLDER = os.path.dirname(__file__)
 _TORCH = os.path.dirname(torch.__file__)
-_TORCH_PLUMBING = "_tensor.py", "functional.py", "_jit_internal.py", "nn/functional.py"
+_TORCH_PLUMBING = "_tensor.py", "functional.py", "_jit_internal.py", "nn/functional.py", "nn/modules/module.py"
 _PLUMBING = (OUR_FOLDER, *(os.path.join(_TORCH, name) for name in _TORCH_PLUMBING))
 
 
@@ -33,7 +33,7 @@ class Frame:
         self.code, self.globals, self.source, self.cells = code, names, syntax, cells
         self.at: Any = syntax.node
         self.is_ours = code.co_filename.startswith(OUR_FOLDER)
-        self.is_plumbing = code.co_filename.startswith(_PLUMBING) or code is torch.nn.Module.__setattr__.__code__
+        self.is_plumbing = code.co_filename.startswith(_PLUMBING)
         self.facts = now.facts
         self.exceptions: list[BaseException] = []  # Those being handled.
         self.loops: list[tuple[Any, Any]] = []  # The targets of `break` and `continue`.

@@ -6,10 +6,11 @@ from typing import Any
 
 import torch
 
-from . import calls, containers, heap, natives, operators, recorder, tensor_calls, tensors
+from . import calls, containers, forms, heap, natives, operators, recorder, tensor_calls, tensors
 from .inputs import is_array
 from .probing import is_mask
-from .symbols import Number, Span, is_number
+from .session import refuse
+from .symbols import Choice, Number, Span, is_number
 
 aten = torch.ops.aten
 
@@ -23,6 +24,8 @@ def _is_position(key: Any) -> bool:
 def _normalised(key: Any) -> Any:
     if isinstance(key, list | tuple | range | Span) or (is_array(key) and (key.shape or key.dtype == bool)):
         made = calls.call(torch.tensor, calls.call(list, key) if type(key) is Span else key)
+        if type(made := forms.loosened(made) if type(made) is Choice else made) is Choice:
+            refuse("a list of lists whose length depends on data is used as an index", "Make it a tensor first")
         return calls.call(torch.Tensor.long, made) if made.numel() == 0 and not is_array(key) else made
     return key
 

@@ -8,6 +8,7 @@ lists.py        the operators on lists of dynamic length
 branches.py     torch.cond, over the blocks of subgraph.py and the results of layout.py
 loops.py        torch.while_loop, likewise; room.py if its state changes its sizes
 broadcasts.py   where a size from data is broadcast
+outer_sizes.py  where an operator in a branch or loop limits a size from outside it
 empty.py        where a dynamic size of 0 needs a check
 squeeze.py      where a squeeze of a dynamic dimension needs a check
 unrecorded.py   what a model may not ask of a tensor

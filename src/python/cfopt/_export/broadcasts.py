@@ -5,7 +5,10 @@ from typing import Any
 import torch
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
 
+from . import operators
 from .values import are_one_size, as_tensor, is_concrete
+
+VIEWS = ("aten::expand", "aten::expand_as")
 
 
 def spelled_out(schema: Any, inputs: list[Any]) -> list[Any]:
@@ -13,11 +16,9 @@ def spelled_out(schema: Any, inputs: list[Any]) -> list[Any]:
     tensors = [each for each in inputs if isinstance(each, torch.Tensor)]
     if not any(_is_at_most_one(size) for each in tensors for size in each.shape):
         return inputs
-    if schema.name == "aten::expand":
-        return [_spread(inputs[0], [inputs[1].items]), *inputs[1:]]
-    namespace, name = schema.name.split("::")
-    overload = getattr(getattr(getattr(torch.ops, namespace), name, None), schema.overload_name or "default", None)
-    if torch.Tag.pointwise not in getattr(overload, "tags", ()) and name not in ("copy_", "expand_as"):
+    if schema.name in VIEWS:
+        return [_spread(inputs[0], [inputs[1].shape if tensors[1:] else inputs[1].items]), *inputs[1:]]
+    if not operators.is_pointwise(schema) and schema.name != "aten::copy_":
         return inputs
     shapes, first = [each.shape for each in tensors], int(schema.is_mutable)
     return inputs[:first] + [

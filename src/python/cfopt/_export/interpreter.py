@@ -15,7 +15,7 @@ from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, h
 
 from .._errors import Error, Refused
 from .._native import locate, stack_trace
-from . import branches, broadcasts, empty, lists, loops, operators, squeeze
+from . import branches, broadcasts, empty, lists, loops, operators, outer_sizes, squeeze
 from .room import Room
 from .state import Object, State
 from .subgraph import HOISTED
@@ -24,6 +24,7 @@ from .values import (
     UNSET,
     Message,
     Raised,
+    ReadsUnset,
     Refusal,
     ScriptList,
     as_tensor,
@@ -42,6 +43,8 @@ _CLASSES: dict[str, Any] = {"TensorType": torch.Tensor, "NoneType": type(None), 
 _CLASSES |= {"BoolType": bool, "IntType": int | torch.SymInt, "FloatType": float | torch.SymFloat}
 _CLASSES |= {"TupleType": tuple, "ListType": ScriptList, "DictType": dict}
 _APPENDS = ("aten::append", "aten::extend", "aten::add_")
+# Lowering copies what a subgraph may write to, and stores it back, whether or not it has a value yet.
+_OF_UNSET = {"aten::clone": UNSET, "aten::copy_": UNSET, "prim::requires_grad": False}
 _REGROUPS = (*_APPENDS, "aten::add", "aten::pop")  # In a list of dynamic length, they copy the items.
 
 
@@ -69,6 +72,7 @@ class Interpreter:
     assumptions: list[str] = field(default_factory=list)  # Checks on which the traced path depends.
     sizes: list[Any] = field(default_factory=list)  # The arguments' sizes that are still dynamic.
     fixed_at: list[str] = field(default_factory=list)  # Where the others ceased to be.
+    outer_symbols: set[Any] = field(default_factory=set)  # Of the sizes from data that a subgraph's operands have.
     in_subgraph: bool = False
     is_rehearsal: bool = False  # Only shapes and effects are wanted: nothing is being recorded.
     grad_enabled: bool = True
@@ -85,6 +89,7 @@ class Interpreter:
                 raise Refused(f"{locate(node)}: cannot be exported: {problem}") from None
             except GuardOnDataDependentSymNode as problem:
                 reason = f"{node.kind()} needs a number that is only known when the program runs"
+                reason += ". Keep the full size there, and mask the inputs with torch.where"
                 raise Refused(f"{locate(node)}: cannot be exported: {reason}") from problem
             except (IndexError, ZeroDivisionError) as problem:
                 raise Raised(str(problem)) from problem
@@ -94,7 +99,9 @@ class Interpreter:
             if any(map(is_concrete, self.sizes)):
                 self.sizes[:] = itertools.filterfalse(is_concrete, self.sizes)
                 self.fixed_at.append(f"{locate(node)}: cannot be exported: {node.kind()} fixes a dynamic size")
-        return [self.values[each] for each in block.outputs()]
+        results = [self.values[each] for each in block.outputs()]
+        self.effects.read |= {id(each): each for each in containers_of(tuple(results))}
+        return results
 
     def evaluate(self, node: Any) -> list[Any]:
         kind = node.kind()
@@ -170,9 +177,12 @@ class Interpreter:
             raise Refusal(f"{node.kind()} has no counterpart in an exported program. Take it out of the model")
         if node.kind().startswith(("quantized::", "_quantized::", "aten::quantize")):
             raise Refusal(f"{node.kind()} is a quantized operator, {NO_QUANTIZED_TENSORS}")
-        if any(each is UNSET for each in inputs) and node.kind() not in ("aten::append", "aten::_set_item"):
-            raise Raised("a variable is read before it has a value")  # Only on a path that no sample takes.
         schema = operators.parse_schema(node.schema())
+        if node.kind() in _OF_UNSET and inputs[0] is UNSET:
+            return [_OF_UNSET[node.kind()]]
+        read = inputs[:1] if _is_on_container(schema, inputs) else leaves_of(tuple(inputs))
+        if any(each is UNSET for each in read):
+            raise ReadsUnset("a variable is read before it has a value")
         for parameter, value in zip(schema.arguments, inputs, strict=False):
             if parameter.alias_info is not None and parameter.alias_info.is_write:
                 if isinstance(value, torch.Tensor):
@@ -183,9 +193,12 @@ class Interpreter:
         if not self.grad_enabled and not _is_on_container(schema, inputs):
             inputs = [map_leaves(lambda v: v.detach() if isinstance(v, torch.Tensor) else v, each) for each in inputs]
         self.effects.must_run |= node.isNondeterministic()
-        self.effects.draws |= node.isNondeterministic()
+        self.effects.draws |= node.isNondeterministic() and not operators.skips_its_draws(schema, inputs)
         items = leaves_of(tuple(inputs)) if node.kind() in _REGROUPS and _has_dynamic_list(inputs) else []
-        result = operators.call(schema, broadcasts.spelled_out(schema, inputs))
+        operands = broadcasts.spelled_out(schema, outer_sizes.kept_apart(schema, inputs, self.outer_symbols))
+        result = operators.call(schema, operands)
+        if node.kind() in broadcasts.VIEWS and operands[0] is not inputs[0]:
+            items = inputs[:1]
         self.note_copies((*items, inputs[0], result) if items else ())
         for size, value in empty.wrong_at(schema, inputs, result):
             message = f"{locate(node)}: export cannot follow this line for a size of 0. Test for it before the call"

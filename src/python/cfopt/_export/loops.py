@@ -12,7 +12,7 @@ from . import lists
 from .layout import Slot, copied_by, merge, outline_of, pack, slot_for, slots_of, unpack
 from .room import RoomyLoop
 from .subgraph import Subgraph, Visit, as_size, unrecorded
-from .values import UNSET, Refusal, ScriptList, as_tensor, follows_sizes, is_concrete, storage_of, truth_of
+from .values import UNSET, ReadsUnset, Refusal, ScriptList, as_tensor, follows_sizes, is_concrete, storage_of, truth_of
 
 if TYPE_CHECKING:
     from .interpreter import Interpreter
@@ -74,9 +74,13 @@ class _Loop:
             tensors = [slot.zeros(is_rehearsed=True) for slot in slots_of(self.layout)]
             going, *following = self._trip(visit, as_tensor(0), tensors)
             results = tuple(following)
+            if isinstance(visit.raised, ReadsUnset):
+                raise Refusal("a variable gets its first tensor inside a dynamic loop. Start it as a tensor")
             self.stops_early |= going is not True
             if any(storage_of(each) in visit.interpreter.effects.written for each in tensors):
-                raise Refusal("a variable is both written in place and assigned in a dynamic loop. Do only one")
+                raise Refusal(
+                    "a variable is both written in place and assigned in a dynamic loop. Write `x = x + y` for `+=`"
+                )
             self._widen(subgraph.layout_of(results, visit))
             subgraph.note_containers(results[: self.count], visit)
             self.rehearsed = tensors, results
@@ -151,7 +155,7 @@ class _Loop:
             torch._check(trip >= self.first_trip)
             if isinstance(self.limit, int) and self.limit < _NO_LIMIT:
                 torch._check(trip < self.limit)
-            elif self.limit_as_size is not None:  # So that x[i : i + 1] has one row.
+            elif self.limit_as_size is not None and follows_sizes(self.limit):  # So that x[i : i + 1] has one row.
                 tensor, dim = self.limit_as_size
                 torch._check(trip < visit.inside(tensor).size(dim))
         carried = unpack(visit.inside(self.layout), iter(tensors))
@@ -204,8 +208,8 @@ class _Loop:
             ended = torch.ops.higher_order.while_loop(goes_on, step, state, tuple(operands))
         remaining = iter(ended[2:])
         values = unpack(self.layout, remaining)
-        subgraph.store_held(values[self.count :])
         subgraph.part_containers(values[: self.count], self.carried[: self.count])
+        subgraph.store_held(values[self.count :])
         for items, _ in self.lists:
             self.interpreter.note_change(items)
             self._extend(items, next(remaining), ended[0], self.stops_early or condition is not True)

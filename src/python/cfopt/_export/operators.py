@@ -59,12 +59,14 @@ def _item(value: Any) -> Any:
     if isinstance(value, torch.SymBool):
         value = as_tensor(value)
     if isinstance(value, torch.Tensor):
-        return (value.long() if value.dtype == torch.bool else value).item()
+        # A loop's body cannot be traced again if it reads a view that the trip has chosen.
+        own = value if is_concrete(value.storage_offset()) else value.clone()
+        return (own.long() if own.dtype == torch.bool else own).item()
     return value
 
 
 def _int(value: Any) -> Any:
-    return value.long().item() if isinstance(value, torch.Tensor) else torch.sym_int(_item(value))
+    return _item(value.long()) if isinstance(value, torch.Tensor) else torch.sym_int(_item(value))
 
 
 def _tensor(data: Any, dtype: int | None = None, device: Any = None, requires_grad: bool = False) -> torch.Tensor:
@@ -141,6 +143,33 @@ def _pad(tensor: torch.Tensor, margins: ScriptList, mode: str, value: Any) -> to
     return tensor
 
 
+def _linspace(start: Any, end: Any, count: Any, dtype: int | None, _: Any, device: Any, pins: Any) -> torch.Tensor:
+    """ATen's takes no symbolic count."""
+    wanted = torch.get_default_dtype() if dtype is None else DTYPE_OF[dtype]
+    if is_concrete(count):
+        return torch.linspace(start, end, int(count), dtype=wanted, device=device)
+    shares = torch.arange(count, dtype=torch.float64) / as_tensor(count - 1).clamp(min=1)
+    return torch.lerp(as_tensor(start).double(), as_tensor(end).double(), shares).to(device, wanted)
+
+
+def _attention(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: Any, *options: Any) -> Any:
+    """ATen's asks whether a size is 0 in order to choose a kernel."""
+    dropped, is_causal, scale, groups = options
+    attend = aten.scaled_dot_product_attention
+    if not has_free_unbacked_symbols([query, key, value]):
+        return attend(query, key, value, mask, dropped, is_causal, scale=scale, enable_gqa=groups)
+    if groups:
+        key, value = (each.repeat_interleave(query.size(-3) // each.size(-3), -3) for each in (key, value))
+    scores = query @ key.mT * (query.size(-1) ** -0.5 if scale is None else scale)
+    if is_causal:
+        scores = scores.masked_fill(torch.ones_like(scores, dtype=torch.bool).triu(1), -math.inf)
+    if mask is not None:
+        scores = scores.masked_fill(~mask, -math.inf) if mask.dtype == torch.bool else scores + mask
+    sees_nothing = (scores == -math.inf).all(-1, keepdim=True)
+    weights = scores.masked_fill(sees_nothing, 0).softmax(-1).masked_fill(sees_nothing, 0)
+    return torch.dropout(weights, dropped, dropped > 0) @ value
+
+
 def _changing(change: Callable[..., Any], returns_list: bool = False) -> Callable[..., Any]:
     def changing(items: ScriptList, *arguments: Any) -> Any:
         result = change(items.items_to_change(), *arguments)
@@ -155,8 +184,8 @@ _SPELLED_OUT: dict[str, Callable[..., Any]] = {
     "aten::Int.Tensor": _int,
     "aten::Int.bool": _int,
     "aten::IntImplicit": _item,
-    "aten::Float.Tensor": lambda tensor: tensor.double().item(),
-    "aten::FloatImplicit": lambda tensor: tensor.double().item(),
+    "aten::Float.Tensor": lambda tensor: _item(tensor.double()),
+    "aten::FloatImplicit": lambda tensor: _item(tensor.double()),
     "aten::ScalarImplicit": _item,
     "aten::item": _item,
     "aten::__not__": lambda value: Truth(~value.tensor) if isinstance(value, Truth) else torch.sym_not(value),
@@ -195,6 +224,8 @@ _SPELLED_OUT: dict[str, Callable[..., Any]] = {
     "aten::unbind.int": lambda tensor, dim: ScriptList(rows=tensor if dim == 0 else tensor.movedim(dim, 0)),
     "aten::stack.default": lists.stack,
     "aten::cat.default": lists.cat,
+    "aten::linspace.default": _linspace,
+    "aten::scaled_dot_product_attention": _attention,
     "aten::pad": _pad,
     "aten::constant_pad_nd": lambda tensor, margins, value: _pad(tensor, margins, "constant", value),
     "aten::warn": lambda *_: None,
@@ -297,6 +328,9 @@ def call(schema: Any, arguments: list[Any]) -> Any:
     namespace, name = schema.name.split("::")
     function = getattr(getattr(getattr(torch.ops, namespace), name), overload)
     values = list(to_python(tuple(arguments)))
+    for i, parameter in enumerate(schema.arguments if name.startswith("unique") else ()):
+        if parameter.name == "dim" and values[i] is not None:  # Export gives a negative one a wrong rank.
+            values[i] %= max(values[0].dim(), 1)
     if not _is_dispatched(function.name()):
         leaves = leaves_of(from_python(values))
         if any(isinstance(each, SYMBOLS) for each in leaves):
@@ -312,9 +346,22 @@ def call(schema: Any, arguments: list[Any]) -> Any:
 
 
 def changes_shape_in_place(schema: Any) -> bool:
+    return torch.Tag.inplace_view in _tags_of(schema)
+
+
+def skips_its_draws(schema: Any, arguments: list[Any]) -> bool:
+    named = {each.name: value for each, value in zip(schema.arguments, arguments, strict=False)}
+    return named.get("train") is False or named.get("dropout_p", named.get("dropout")) == 0
+
+
+def is_pointwise(schema: Any) -> bool:
+    return torch.Tag.pointwise in _tags_of(schema)
+
+
+def _tags_of(schema: Any) -> Any:
     namespace, name = schema.name.split("::")
     overloads = getattr(getattr(torch.ops, namespace), name, None)
-    return torch.Tag.inplace_view in getattr(getattr(overloads, schema.overload_name or "default", None), "tags", ())
+    return getattr(getattr(overloads, schema.overload_name or "default", None), "tags", ())
 
 
 def _on_symbols(schema: Any, values: list[Any]) -> Any:

@@ -235,6 +235,8 @@ class _Whole:
             raise Refused("cannot be exported: the model's state settles, and it returns a number. Return a tensor.")
         self._result_forms.append((tree, [torch.Tensor if torch.is_tensor(each) else each for each in leaves]))
         if self._result_forms[-1] != self._result_forms[0]:
-            raise Refused("cannot be exported: the model's first call returns another kind of value than later ones.")
+            raise Refused(
+                "cannot be exported: the first call returns another kind of value than later ones. Return tensors."
+            )
         outputs = *(held[place] for place in self._changing), *filter(torch.is_tensor, leaves)
         return tuple(each.clone(memory_format=torch.contiguous_format) for each in outputs)

@@ -9,7 +9,17 @@ import torch
 from torch import nn
 
 from .._errors import Refused, Unsettled
-from .values import NO_QUANTIZED_TENSORS, Refusal, Truth, from_python, is_concrete, leaves_of, map_leaves, storage_of
+from .values import (
+    NO_QUANTIZED_TENSORS,
+    Refusal,
+    Truth,
+    follows_sizes,
+    from_python,
+    is_concrete,
+    leaves_of,
+    map_leaves,
+    storage_of,
+)
 
 
 class Object:
@@ -214,7 +224,9 @@ def _can_take(old: Any, new: Any) -> bool:
     if isinstance(old, torch.Tensor) and isinstance(new, torch.Tensor):
         # To compare a dynamic dimension would fix it. A size derived from one, as of x[-4:], only bounds it.
         is_dynamic = any(isinstance(size, torch.SymInt) and size.node.expr.is_Symbol for size in new.shape)
-        return not is_dynamic and (old.dtype, old.shape) == (new.dtype, new.shape)
+        return (
+            not is_dynamic and all(map(follows_sizes, new.shape)) and (old.dtype, old.shape) == (new.dtype, new.shape)
+        )
     if isinstance(old, torch.Tensor) or isinstance(new, torch.Tensor) or not is_concrete(new):
         return False
     return bool(old is new or old == new)

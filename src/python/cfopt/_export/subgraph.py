@@ -30,6 +30,7 @@ from .values import (
     as_tensor,
     containers_of,
     inputs_of,
+    is_concrete,
     leaves_of,
     map_leaves,
     outputs_of,
@@ -54,6 +55,14 @@ def _reach(held: list[int], copied: dict[int, Any]) -> tuple[set[int], bool]:
     if reached & copied.keys():  # A nested subgraph made one of them, and knows of what.
         return reached | copied.keys(), True
     return reached, len(reached) < len(held)
+
+
+def _lengths_in(value: Any) -> list[Any]:
+    """With its leaves, they tell all that it holds."""
+    return [
+        list(each) if isinstance(each, dict) else len(each.items) if each.rows is None else (each.joined_along,)
+        for each in containers_of(value)
+    ]
 
 
 def as_size(leaf: Any, tensors: list[torch.Tensor]) -> tuple[torch.Tensor, int] | None:
@@ -153,6 +162,7 @@ class Subgraph:
             effects=type(self.outer.effects)(),
             copied={},
             copied_containers={},
+            outer_symbols=set(free_unbacked_symbols([each.shape for each in operands if torch.is_tensor(each)])),
             in_subgraph=True,
             is_rehearsal=is_rehearsal,
         )
@@ -216,8 +226,9 @@ class Subgraph:
         return map_leaves(outside, results)
 
     def aliased_by(self, copies: list[torch.Tensor], visit: Visit) -> list[torch.Tensor | None]:
-        """The outer tensors that `copies` may share memory with, and None if they may share it with one another."""
+        """The outer tensors that `copies` may share memory with, and None if elements of theirs may share it."""
         storages, is_shared = _reach([storage_of(each) for each in copies], visit.interpreter.copied)
+        is_shared |= any(is_concrete(step) and step == 0 for each in copies for step in each.stride())
         pairs = zip(self.leaves, visit.operands, strict=True)
         outer = [leaf for leaf, inner in pairs if isinstance(leaf, torch.Tensor) and storage_of(inner) in storages]
         return [*outer, *[None] * is_shared]
@@ -227,7 +238,8 @@ class Subgraph:
         changed = []
         for container in [each for key, each in self._containers.items() if key in visit.containers]:
             before, after = self._contents(container, visit)
-            if len(before) != len(after) or any(a is not b for a, b in zip(before, after, strict=True)):
+            is_alike = _lengths_in(container) == _lengths_in(visit.inside(container))
+            if not is_alike or any(a is not b for a, b in zip(before, after, strict=True)):
                 changed.append(container)
         if any(isinstance(each, dict) for each in changed):
             raise Refusal("a dict from outside is changed under a dynamic condition. Use a tensor")
@@ -239,7 +251,8 @@ class Subgraph:
     def appended(self, items: ScriptList, visit: Visit) -> list[Any]:
         """The new items of an outer list, which the block may only have made longer."""
         before, after = self._contents(items, visit)
-        if len(after) < len(before) or any(a is not b for a, b in zip(before, after, strict=False)):
+        is_flat = len(containers_of((items, visit.inside(items)))) == 2
+        if not is_flat or len(after) < len(before) or any(a is not b for a, b in zip(before, after, strict=False)):
             raise Refusal("a list from outside is changed under a dynamic condition. Use a tensor")
         if id(visit.inside(items)) in visit.interpreter.effects.read:
             raise Refusal("a list is used while it grows. Keep what the next trip needs in a variable")

@@ -6,8 +6,9 @@ from typing import Any
 
 import torch
 from torch import fx
+from torch.utils import _pytree
 
-from .values import storage_of
+from .values import SYMBOLS, storage_of
 
 
 def tidy(root: fx.GraphModule) -> None:
@@ -17,6 +18,18 @@ def tidy(root: fx.GraphModule) -> None:
             _spell_out_rounding(module.graph)
             _copy_operands_that_share_memory(module.graph)
             module.recompile()
+
+
+def forget_unused_symbols(program: torch.export.ExportedProgram) -> None:
+    """Rehearsals leave them behind, and loading warns of each."""
+    from torch.fx.experimental.symbolic_shapes import free_symbols, free_unbacked_symbols
+
+    graphs = [each.graph for each in program.graph_module.modules() if isinstance(each, fx.GraphModule)]
+    values = _pytree.tree_leaves([node.meta.get("val") for graph in graphs for node in graph.nodes])
+    used = set(free_symbols([each for each in values if isinstance(each, (torch.Tensor, *SYMBOLS))]))
+    used |= {symbol for graph in graphs for node in graph.nodes for symbol in node.meta.get("unbacked_bindings") or ()}
+    for symbol in set(free_unbacked_symbols(list(program.range_constraints))) - used:
+        program.range_constraints.pop(symbol, None)
 
 
 def _insert(before: fx.Node, function: Any, arguments: tuple[Any, ...], value: Any) -> fx.Node:
@@ -34,7 +47,7 @@ def _value_of(argument: Any) -> Any:
 def _spell_out_sums(graph: fx.Graph) -> None:
     """Export writes some sums of sizes as torch.sym_sum, which it then cannot save."""
     for node in graph.find_nodes(op="call_function", target=torch.sym_sum):
-        total, *middle, last = node.args[0]
+        total, *middle, last = node.args if node.args[1:] else node.args[0]
         for term in middle:
             total = _insert(node, operator.add, (total, term), _value_of(total) + _value_of(term))
         node.target, node.args = operator.add, (total, last)

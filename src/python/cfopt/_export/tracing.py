@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import inspect
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from .._capture.stored import Stored, store
 from .._errors import Error, Refused, Unsettled
 from .._script import is_plain, resolve, script_arguments
 from .state import State
-from .tidy import tidy
+from .tidy import forget_unused_symbols, tidy
 from .unrecorded import refuse_unrecorded
 from .values import (
     NO_QUANTIZED_TENSORS,
@@ -70,6 +71,16 @@ def trace(
     return _Call(model, stored, args, dynamic_shapes, method, hands_on_state).trace()
 
 
+@contextmanager
+def _noting(failures: dict[str, Error], attempt: str) -> Iterator[None]:
+    try:
+        yield
+    except Unsettled:
+        raise
+    except Error as error:
+        failures[attempt] = error
+
+
 class _Call:
     def __init__(
         self,
@@ -103,30 +114,20 @@ class _Call:
         from .room import Room  # It loads SymPy, which takes half a second.
 
         fixed_args = self.args if self.dynamic_shapes is None else None
-        graph, room = None, Room()
-        try:
+        room, failures = Room(), dict[str, Error]()
+        with _noting(failures, "as it is"):
             graph = _native.functional_graph(self.script, self.method, fixed_args)
             return self._trace(graph, room)
-        except Unsettled:
-            raise
-        except Error as error:
-            failure = error
-        with_bounds = ""
-        try:
+        with _noting(failures, "at bounds"):
             if fixed_args is not None and (bounded := _native.bounded_graph(self.script, self.method, fixed_args)):
                 return self._trace(bounded, Room())
-        except Unsettled:
-            raise
-        except Error as error:
-            with_bounds = f"\nWith its sizes held at their bounds, {error}"
-        try:
+        with _noting(failures, "as it is"):
             if room.was_wanted:
                 return self._trace(graph, Room(is_allowed=True))
-        except Unsettled:
-            raise
-        except Error as error:
-            failure = error
-        raise type(failure)(f"{failure}{with_bounds}") from failure.__cause__
+        failure = failures["as it is"]
+        if isinstance(at_bounds := failures.get("at bounds"), Refused):
+            raise type(failure)(f"{failure}\nWith its sizes held at their bounds, {at_bounds}") from failure.__cause__
+        raise failure
 
     def _trace(self, graph: Any, room: Room) -> Traced:
         fixed_at: list[str] = []
@@ -189,6 +190,7 @@ def record(root: nn.Module, args: Sequence[Any], dynamic_shapes: Any) -> torch.e
     with torch.no_grad(), shape_settings.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
         program = torch.export.export(root, examples, dynamic_shapes=dynamic_shapes, strict=False)
     tidy(program.graph_module)
+    forget_unused_symbols(program)
     return program
 
 

@@ -19,6 +19,10 @@ class Raised(Exception):
     """The program raises here, on every run that gets this far."""
 
 
+class ReadsUnset(Raised):
+    """Only on a path that no run takes."""
+
+
 @dataclass(eq=False)
 class Truth:
     """A bool that follows data, as a 0-d tensor."""
