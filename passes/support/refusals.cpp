@@ -44,7 +44,8 @@ struct RefusalFinder {
   /// An exported program does not change its caller's lists.
   bool isLeftToTracer(Value* value) const {
     const auto isArgument = [&](const Value* name) {
-      return name->node()->kind() == prim::Param && aliases.isExternal(name) && !isTensor(name) && !name->type()->is_module();
+      return name->node()->kind() == prim::Param && aliases.isExternal(name) && !isTensor(name) &&
+             !name->type()->is_module();
     };
     return forExport && value->type()->kind() == c10::TypeKind::ListType &&
            std::ranges::none_of(aliases.upstream({value}), isArgument);

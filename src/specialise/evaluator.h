@@ -103,7 +103,7 @@ class Evaluator {
     IValue condition;
     Stack carried;
     bool triesRolling = true;
-    Stack grownLists;  // The last values of `carried` are their rows.
+    Stack grownLists;           // The last values of `carried` are their rows.
     std::set<size_t> ownLists;  // The places in `carried` whose list has no other name, so that a trip may change it.
   };
   Stack evaluateLoop(LoopState loop);

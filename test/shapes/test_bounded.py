@@ -9,6 +9,10 @@ from bounded_routes import assert_follows_eager_mode, mixed_batch, weighted
 
 import cfopt
 
+with torch.random.fork_rng():
+    torch.manual_seed(0)
+    CELL = torch.nn.GRUCell(2, 2, dtype=torch.float64).requires_grad_(False)
+
 
 def whole(x):
     return (x * 1.5).long().clamp(-3, 3) + 3
@@ -101,6 +105,31 @@ def write_after_repeating(x):
     return torch.cat([repeated, y])
 
 
+def feed_the_last_token(x):
+    tokens, state = torch.tensor([1]), x[None, :2]
+    for _ in range(200):
+        state = CELL(x.view(3, 2)[tokens[-1:]], state)
+        if state.sum() < 0 or len(tokens) > 4:
+            break
+        tokens = torch.cat([tokens, state.max(1).indices])
+    return torch.cat([tokens, state.max(1).indices.bincount(), state[0]])
+
+
+def pick_by_a_list(x):
+    picked, left = [], x.argsort(stable=True)
+    while len(left) > 0:
+        picked.append(left[0].item())
+        left = left[1:][x[left[1:]] > x[left[0]] + 0.5]
+    return x[:, None][picked, :]
+
+
+def repeat_at_least_once(x):
+    counts = x.long().clamp(0, 2)
+    if counts.sum() == 0:
+        counts[:] = 1
+    return x.repeat_interleave(counts)
+
+
 def guarded(reduce):
     return lambda x: reduce(x[x > 0]) if (x > 0).sum() > 1 else x.sum()
 
@@ -133,6 +162,7 @@ PROGRAMS = {
     **{each.__name__: each for each in (masked_write, write_from, decode, grow_while_counting, shrink)},
     **{each.__name__: each for each in (write_to_slices_of_slices, runs, write_after_a_carried_slice)},
     **{each.__name__: each for each in (outgrow_the_first_size, write_after_repeating)},
+    **{each.__name__: each for each in (feed_the_last_token, pick_by_a_list, repeat_at_least_once)},
     "loop over a selection": loop_over_selection,
 }
 

@@ -6,6 +6,7 @@ import torch.nn.functional as F
 from bounded_routes import assert_follows_eager_mode, mixed_batch
 
 FILTERS = torch.arange(18, dtype=torch.float64).view(3, 2, 3).sin()
+GATES = FILTERS.view(9, 2)[:8]
 
 IN_KERNELS = {
     "losses": lambda v, m, c: (
@@ -25,6 +26,7 @@ IN_KERNELS = {
     "products": lambda v, m, c: torch.addmm(FILTERS[0, 0], m, FILTERS[1], alpha=2) * torch.inner(v, v) + v.vdot(v),
     "einsum": lambda v, m, c: torch.einsum("ij,i,kj->ki", m, v, FILTERS[:, :, 0]),
     "distances": lambda v, m, c: torch.cdist(m, m.cos() + 2) + F.pairwise_distance(m, m.cos()),
+    "lstm_cell": lambda v, m, c: torch.cat(torch.lstm_cell(m, (m.cos(), m * 2), GATES, GATES.cos(), *GATES.T)),
     "glu": lambda v, m, c: F.glu(m),
     "attention": lambda v, m, c: F.scaled_dot_product_attention(m[None], m[None].cos(), m[None], is_causal=True),
 }

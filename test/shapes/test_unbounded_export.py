@@ -1,7 +1,10 @@
 """Exported loops whose tensors and lists change their sizes, where nothing bounds those."""
 
+import itertools
+
 import pytest
 import torch
+import torch.nn.functional as F
 from exporting import reloaded
 from onnx_model import OnnxModel
 
@@ -71,15 +74,79 @@ def sample(x):
     return torch.stack(tokens)
 
 
+def positions(x):
+    found: list[int] = []
+    for i in range(x.size(0)):
+        if x[i] > 1.6:
+            found += [i]
+    return torch.tensor(found).float()
+
+
+def rebind(x):
+    kept = [x[0]]
+    for i in range(x.size(0)):
+        if x[i] > 0:
+            kept = kept + [x[i]]
+    return torch.stack(kept)
+
+
+def read_through_a_branch(x):
+    seen, total = [x[0]], x[0] * 0
+    for i in range(x.size(0)):
+        seen.append(x[i])
+        total = total + torch.stack(seen if i % 2 == 0 else [x[0]]).sum()
+    return total
+
+
+def guard_an_empty_selection(x):
+    kept = x[x > 1.6]
+    if len(kept) == 0:
+        return x[:1] * 0
+    return (kept.argmax() + kept.quantile(0.9) + torch.linspace(1, 0, len(kept)).square().sum()).view(1)
+
+
+def count_in_floats(x):
+    time = 0.0
+    while time < float(x.abs().sum()):
+        time += 0.5
+    return x * time
+
+
+def add_to_a_float(x):
+    score = 0.0
+    for each in x:
+        if each > 1:
+            break
+        score += each
+    return x * score
+
+
+def drop_blanks(x):
+    labels = torch.unique_consecutive(x.long(), dim=-1)
+    return torch.tensor([each for each in labels.tolist() if each != 0], dtype=torch.int64)
+
+
+def attend_to_a_cache(x):
+    keys = x.view(1, -1, 1) * 1
+    while keys.abs().sum() < 2 * x.abs().sum() + 1:
+        keys = torch.cat([keys, F.scaled_dot_product_attention(keys[:, :1], keys, keys.cos().abs()) + 1], 1)
+    return keys
+
+
+PROGRAMS = [history, cache, suppress, collapse, regulate, subdivide, sample, positions, rebind, read_through_a_branch]
+PROGRAMS += [guard_an_empty_selection, count_in_floats, attend_to_a_cache]
+
+
 def inputs():
     generator = torch.Generator().manual_seed(0)
     return [torch.randn(length, generator=generator) for length in (2, 3, 6, 9, 40)]
 
 
-@pytest.mark.parametrize("prepare", [lambda program: program, torch.jit.script], ids=["plain", "script"])
-@pytest.mark.parametrize("program", [history, cache, suppress, collapse, regulate, subdivide, sample])
-def test_the_program_follows_the_original_for_any_length(program, prepare):
-    exported = reloaded(cfopt.export(prepare(program), (torch.ones(4),), ANY_LENGTH))
+@pytest.mark.parametrize(
+    "program, is_script", [*itertools.product(PROGRAMS, [False, True]), (add_to_a_float, False), (drop_blanks, False)]
+)
+def test_the_program_follows_the_original_for_any_length(program, is_script):
+    exported = reloaded(cfopt.export(torch.jit.script(program) if is_script else program, (torch.ones(4),), ANY_LENGTH))
     for seed, x in enumerate(inputs()):
         results = [(torch.manual_seed(seed), function(x))[1] for function in (exported, program)]
         torch.testing.assert_close(*results)
@@ -108,16 +175,59 @@ def test_draws_need_a_bound_since_the_loop_would_run_again():
         cfopt.export(walk, (torch.ones(4),))
 
 
-def test_a_write_to_what_a_list_holds_is_refused():
-    def halve(x):
-        x, seen = x.clone(), [x * 1]
-        while x.abs().sum() > 1:
-            seen.append(x)
-            x.mul_(0.5)
-        return torch.stack(seen)
+def write_to_an_item(x):
+    x, seen = x.clone(), [x * 1]
+    while x.abs().sum() > 1:
+        seen.append(x)
+        x.mul_(0.5)
+    return torch.stack(seen)
 
-    with pytest.raises(cfopt.Refused, match="Clone it"):
-        cfopt.export(torch.jit.script(halve), (torch.ones(4),))
+
+def carry_another_name(x):
+    seen, earlier, total = [x[0]], [x[1]], x[0] * 0
+    while total < x.abs().sum():
+        seen.append(total)
+        total, earlier = total + len(earlier) + len(seen), seen
+    return total
+
+
+def append_an_empty_list(x):
+    groups = [[x[0]]]
+    if x[0] < 0:
+        groups.append(torch.jit.annotate(list[torch.Tensor], []))
+    return x * len(groups)
+
+
+def write_behind_a_broadcast(x):
+    first = x[x > 0][:1]
+    spread = first.expand(3)
+    first.add_(1)
+    return spread * 1
+
+
+def write_to_an_expanded_item(x):
+    rows = [(x[:1] * 1).expand(x.size(0)), x * 2] if x.sum() > 0 else [x * 5]
+    rows[0][0].add_(1)
+    return rows[0]
+
+
+@pytest.mark.parametrize(
+    "program",
+    [write_to_an_item, carry_another_name, append_an_empty_list, write_behind_a_broadcast, write_to_an_expanded_item],
+)
+def test_a_change_that_a_copy_would_hide_is_refused(program):
+    with pytest.raises(cfopt.Refused, match="Clone it|clone|Change a copy|list of lists"):
+        cfopt.export(torch.jit.script(program), (torch.ones(4),), ANY_LENGTH)
+
+
+def test_a_list_of_the_callers_is_not_changed_in_secret():
+    def log(x, seen: list[torch.Tensor]):
+        if x.sum() > 0:
+            seen.append(x)
+        return x * len(seen)
+
+    with pytest.raises(cfopt.Refused, match="changes a list"):
+        cfopt.export(torch.jit.script(log), (torch.ones(4), [torch.ones(4)]))
 
 
 def test_a_matrix_that_follows_a_mask_can_be_solved():

@@ -34,7 +34,9 @@ const torch::jit::RegisterOperators primitives({
 });
 
 struct BoundedScripts : ScriptLibrary {
-  BoundedScripts() : ScriptLibrary(c10::str(kPaddingScripts, kMovementScripts, kSelectionScripts, kNumericScripts, kCompositeScripts)) {}
+  BoundedScripts()
+      : ScriptLibrary(
+            c10::str(kPaddingScripts, kMovementScripts, kSelectionScripts, kNumericScripts, kCompositeScripts)) {}
 };
 
 struct Group {
