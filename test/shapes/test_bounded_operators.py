@@ -15,6 +15,7 @@ IN_KERNELS = {
     "sizes in a message": lambda v, m, c: F.binary_cross_entropy_with_logits(v, m[:, 1].sigmoid()),
     "equal": lambda v, m, c: v * torch.equal(v, v.abs()) + torch.equal(v, v[v > 0.5]),
     "joins": lambda v, m, c: torch.concat([torch.column_stack([v, m]).fliplr(), torch.atleast_2d(v).swapaxes(0, 1)], 1),
+    "vstack": lambda v, m, c: torch.vstack([v, m.T]),
     "tile": lambda v, m, c: m.flipud().tile(2) + v.tile(2, 1, 1).sum(),
     "meshgrid": lambda v, m, c: torch.stack(torch.meshgrid(v, FILTERS[0, 0], indexing="xy")),
     "take_along_dim": lambda v, m, c: m.take_along_dim(c[:, None], 1),

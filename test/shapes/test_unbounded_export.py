@@ -52,6 +52,13 @@ def regulate(x):
     return torch.cat(frames, 1) + frames[1].sum()
 
 
+def stack_selections(x):
+    rows = []
+    for i in range(x.size(0)):
+        rows.append((x * x[i])[x > -1].expand(2, -1))
+    return torch.stack(rows, 1)
+
+
 def subdivide(x):
     pending, total = [x.abs().sum()], x[0] * 0
     while len(pending) > 0:
@@ -134,7 +141,7 @@ def attend_to_a_cache(x):
 
 
 PROGRAMS = [history, cache, suppress, collapse, regulate, subdivide, sample, positions, rebind, read_through_a_branch]
-PROGRAMS += [guard_an_empty_selection, count_in_floats, attend_to_a_cache]
+PROGRAMS += [guard_an_empty_selection, count_in_floats, stack_selections, attend_to_a_cache]
 
 
 def inputs():

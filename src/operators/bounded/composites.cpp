@@ -34,7 +34,7 @@ def on_atleast_1d(x: Tensor):
     return x
 
 def on_atleast_2d(x: Tensor):
-    return x.unsqueeze(0) if x.dim() == 1 else x
+    return x.reshape([1, x.numel()]) if x.dim() < 2 else x
 
 def on_swapaxes(x: Tensor, first: int, second: int):
     return x.transpose(first, second)

@@ -309,7 +309,7 @@ def on_hstack(operands: List[Tensor]):
     return torch.cat(operands, 0 if operands[0].dim() == 1 else 1)
 
 def on_vstack(operands: List[Tensor]):
-    return torch.cat([x.unsqueeze(0) if x.dim() == 1 else x for x in operands])
+    return torch.cat([on_atleast_2d(x) for x in operands])
 
 def on_constant_pad_nd(x: Tensor, margins: List[int], value: number):
     padded, sizes = cf.padded(x), x.size()

@@ -102,7 +102,7 @@ def stack(items: ScriptList, dim: int) -> torch.Tensor:
         along, length = items.joined_along or 0, items.lengths.select(0, 0)
         torch.ops.aten._assert_async.msg((items.lengths == length).all(), "stack expects each tensor to be equal size")
         places = torch.arange(items.length()).unsqueeze(1) * length + torch.arange(as_size_from(length))
-        rows = rows[(*[slice(None)] * along, places.to(rows.device))].movedim(along, 0)
+        rows = rows.movedim(along, 0)[places.to(rows.device)].movedim(1, along + 1)
     return rows.movedim(0, dim).clone(memory_format=torch.contiguous_format)
 
 

@@ -37,7 +37,7 @@ def _limits_a_size(schema: Any, inputs: list[Any], dims_of: Any) -> bool:
     """Tries the operator on sizes of which only as much is known."""
     trials: dict[Any, Any] = {}
 
-    def trial_of(size: torch.SymInt) -> Any:
+    def trial_of(size: Any) -> Any:
         if size.node.expr not in trials:
             trials[size.node.expr] = trial = as_size_from(torch.empty((), dtype=torch.int64))
             torch._check(trial >= int(max(size.node.shape_env.bound_sympy(size.node.expr).lower, 0)))
