@@ -139,6 +139,21 @@ void Evaluator::raise(const std::string& message) {
   throw Raises();
 }
 
+bool Evaluator::tryEvaluating(const Node* node) {
+  const Node* before = residue_.last();
+  const size_t depth = lists_.depth();
+  try {
+    Stack outputs = evaluateNode(node, c10::fmap(node->inputs(), [&](const Value* name) { return values_.at(name); }));
+    for (size_t i = 0; i < node->outputs().size(); ++i) values_[node->output(i)] = std::move(outputs.at(i));
+    return true;
+  } catch (const Refusal&) {
+    lists_.unwindTo(depth);
+    if (bounds_) bounds_->forgetSelections();
+    residue_.rollBackTo(before);
+    return false;
+  }
+}
+
 /// Such a path only words an error, so it may hold anything. But for PyTorch, the interpreter does that.
 void Evaluator::keepRaisingBlock(const Block* block) {
   const Node* statement = raiseIn(block);
@@ -150,19 +165,21 @@ void Evaluator::keepRaisingBlock(const Block* block) {
     if (!isConstant(value)) return residue_.valueOf(values_.at(value), value->type());
     return residue_.block->appendNode(residue_.graph().createClone(value->node(), nullptr))->output();
   };
+  const auto isCopy = [&](Value* value) { return copies.contains(value); };
+  const auto isBounded = [&](Value* value) {
+    return !isCopy(value) && values_.contains(value) && holdsBounded(values_.at(value));
+  };
+  // The interpreter cannot take what is held at a bound, so such a path is evaluated as far as it can be.
+  const auto isOnBounded = [&](Node* node) { return std::ranges::any_of(capturedBy(node), isBounded); };
+  const bool takesBounded =
+      bounds_ && isFor(Reader::PyTorch) && std::ranges::any_of(allNodes(const_cast<Block*>(block)), isOnBounded);
   for (Node* node : const_cast<Block*>(block)->nodes()) {
+    if (takesBounded && node != statement && std::ranges::none_of(capturedBy(node), isCopy) && tryEvaluating(node))
+      continue;
     if (node->kind() == prim::Constant || (node->kind() == prim::Uninitialized && !isFor(Reader::PyTorch))) continue;
     if (!isFor(Reader::PyTorch) && (node != statement || !std::ranges::all_of(node->inputs(), isConstant)))
       raise("the program raises an error here");
-    const auto isBounded = [&](Value* input) { return values_.contains(input) && holdsBounded(values_.at(input)); };
-    if (std::ranges::any_of(capturedBy(node), isBounded)) {
-      if (!isQuery(node) || !std::ranges::all_of(node->inputs().slice(1), isConstant))
-        raise("the program raises an error here");
-      Stack inputs = c10::fmap(node->inputs().slice(1), [](Value* input) { return *torch::jit::toIValue(input); });
-      inputs.insert(inputs.begin(), values_.at(node->input(0)));
-      copies[node->output()] = residue_.valueOf(evaluateNode(node, inputs)[0], node->output()->type());
-      continue;
-    }
+    if (isOnBounded(node)) raise("the program raises an error here");
     Node* copy = residue_.block->appendNode(residue_.graph().createClone(node, copyOf));
     if (node == statement) return void(copy->copyMetadata(const_cast<Node*>(residue_.origin)));
     for (Value* output : node->outputs()) copies[output] = copy->output(output->offset());

@@ -53,6 +53,8 @@ class Evaluator {
   IValue elementAt(const Stack& elements, const IValue& position);
   /// The node, as it is, in the residue.
   Node* keep(const Node* node, const Stack& inputs);
+  /// Leaves nothing in the residue if the node is refused.
+  bool tryEvaluating(const Node* node);
   void keepRaisingBlock(const Block* block);
   Node* appendRaise(const std::string& message);
   /// Whether a `raise` says that a function of cf-opt's does not take its operands, rather than the program's error.

@@ -212,6 +212,22 @@ def test_an_empty_selection_is_as_in_eager_mode(batch):
         torch.vmap(cfopt.lower(cfopt.capture(lambda x: x[x > 0].max(), (batch[0],)), strict=True))(batch)
 
 
+def test_a_path_that_only_raises_keeps_its_messages(batch):
+    def program(x):
+        kept = x[x > 0]
+        if x[0] > 0:
+            if kept.sum() > 1:
+                raise ValueError(f"{len(kept)} are too much")
+            raise ValueError("too little")
+        return kept.sum()
+
+    lowered = torch.vmap(cfopt.lower(torch.jit.script(program), strict=True, args=(batch[0],)))
+    with pytest.raises(torch.jit.Error, match="ValueError: 6 are too much"):
+        lowered(batch[:1])
+    with pytest.raises(torch.jit.Error, match="ValueError: too little"):
+        lowered(batch[:1] / 100)
+
+
 def write_behind_a_copy(x):
     y, z = x * 1, x * 2
     row = (y if x[0] > 0 else z)[int((x > 0).sum()) % 3 :].unsqueeze(0)
