@@ -3,10 +3,10 @@
 from typing import Any
 
 import torch
-from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols, statically_known_true
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from . import operators
-from .values import are_one_size, as_tensor, is_concrete
+from .values import are_one_size, as_tensor, follows_sizes
 
 VIEWS = ("aten::expand", "aten::expand_as")
 
@@ -27,7 +27,7 @@ def spelled_out(schema: Any, inputs: list[Any]) -> list[Any]:
 
 
 def _is_at_most_one(size: Any) -> bool:
-    return not is_concrete(size) and has_free_unbacked_symbols(size) and statically_known_true(size <= 1)
+    return not follows_sizes(size) and statically_known_true(size <= 1)
 
 
 def _spread(tensor: torch.Tensor, shapes: list[Any]) -> torch.Tensor:

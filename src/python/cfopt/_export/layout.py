@@ -20,10 +20,10 @@ from .values import (
     ScriptList,
     are_one_size,
     as_number,
-    as_size_from,
     as_tensor,
     leaves_of,
     map_leaves,
+    new_size,
     number_dtype,
 )
 
@@ -36,7 +36,7 @@ class Slot:
     may_be_unset: bool = False
 
     def zeros(self, is_rehearsed: bool = False) -> torch.Tensor:
-        sizes = [(_new_size() if is_rehearsed else 0) if size is None else size for size in self.shape]
+        sizes = [(new_size() if is_rehearsed else 0) if size is None else size for size in self.shape]
         return self.packed(torch.zeros(sizes, dtype=self.dtype, device=self.device))
 
     def packed(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -53,10 +53,6 @@ class Slot:
 
     def _first_varying(self) -> int:
         return next((dim for dim, size in enumerate(self.shape) if size is None), 0)
-
-
-def _new_size() -> Any:
-    return as_size_from(torch.empty((), dtype=torch.int64))
 
 
 def slot_for(value: Any) -> Slot | None:

@@ -59,7 +59,10 @@ def joined_as_rows(first: ScriptList, second: ScriptList) -> ScriptList:
 
 
 def extend(items: ScriptList, more: ScriptList) -> ScriptList:
-    items.become(joined(items, more))
+    if items.is_dynamic or more.is_dynamic:
+        items.become(joined_as_rows(items, more))
+    else:
+        items.items_to_change().extend(more.items)
     return items
 
 

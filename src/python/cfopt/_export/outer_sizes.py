@@ -12,7 +12,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from . import operators
 from .subgraph import unrecorded
-from .values import as_size_from, as_tensor, leaves_of, map_leaves
+from .values import as_tensor, leading, leaves_of, map_leaves, new_size
 
 
 def kept_apart(schema: Any, inputs: list[Any], outer: set[Any]) -> list[Any]:
@@ -24,7 +24,7 @@ def kept_apart(schema: Any, inputs: list[Any], outer: set[Any]) -> list[Any]:
 
     def copied(leaf: Any) -> Any:
         for dim in dims_of(leaf):
-            leaf = leaf.index_select(dim, torch.arange(as_size_from(as_tensor(leaf.size(dim))), device=leaf.device))
+            leaf = leading(leaf, dim, as_tensor(leaf.size(dim)))
         return leaf
 
     is_plain = all(each.alias_info is None and "Tensor" in str(each.type) for each in schema.returns)
@@ -39,7 +39,7 @@ def _limits_a_size(schema: Any, inputs: list[Any], dims_of: Any) -> bool:
 
     def trial_of(size: Any) -> Any:
         if size.node.expr not in trials:
-            trials[size.node.expr] = trial = as_size_from(torch.empty((), dtype=torch.int64))
+            trials[size.node.expr] = trial = new_size()
             torch._check(trial >= int(max(size.node.shape_env.bound_sympy(size.node.expr).lower, 0)))
         return trials[size.node.expr]
 

@@ -13,7 +13,7 @@ from typing import Any
 import sympy
 import torch
 
-from .values import Refusal, as_size_from, as_tensor
+from .values import Refusal, as_size_from, as_tensor, leading
 
 _SPARE = 32  # So that a short loop fits at the first try.
 Tensors = Sequence[torch.Tensor]
@@ -112,5 +112,5 @@ class RoomyLoop:
     def _contents(self, buffers: Tensors, sizes: Tensors) -> list[torch.Tensor]:
         state = list(buffers)
         for (at, dim), size in zip(self.varying, sizes, strict=True):
-            state[at] = state[at].index_select(dim, torch.arange(as_size_from(size), device=state[at].device))
+            state[at] = leading(state[at], dim, size)
         return state

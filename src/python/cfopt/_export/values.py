@@ -214,3 +214,13 @@ def as_size_from(tensor: torch.Tensor) -> Any:
     size = as_number(tensor)
     torch._check(size >= 0)
     return size
+
+
+def new_size() -> Any:
+    """For a rehearsal: one of which nothing is known."""
+    return as_size_from(torch.empty((), dtype=torch.int64))
+
+
+def leading(tensor: torch.Tensor, dim: int, count: torch.Tensor) -> torch.Tensor:
+    """A copy of the first `count` rows, whose size export relates to no other."""
+    return tensor.index_select(dim, torch.arange(as_size_from(count), device=tensor.device))
