@@ -115,8 +115,9 @@ TypedBody typedBody(const Program& program, Stack arguments, BodyOptions wanted)
   });
   typed.requireSomeResult();
 
-  const auto tensor = std::ranges::find_if(typed.graph->inputs(), isTensor);
-  if (isLowered) fillAbsent(*typed.graph, tensor != typed.graph->inputs().end() ? *tensor : nullptr);
+  const auto typedInputs = typed.graph->inputs();
+  const auto tensor = std::ranges::find_if(typedInputs, isTensor);
+  if (isLowered) fillAbsent(*typed.graph, tensor != typedInputs.end() ? *tensor : nullptr);
 
   auto body = std::make_shared<Graph>();
   for (Value* input : program.original().inputs()) body->addInput()->copyMetadata(input);
@@ -126,7 +127,7 @@ TypedBody typedBody(const Program& program, Stack arguments, BodyOptions wanted)
   for (size_t i = 0; i < values.size(); ++i)
     unpacker.add(values[i], arguments[i], program.graph()->inputs()[i]->debugNameBase());
   const auto inputs = c10::fmap(typed.inputLeaves, [&](size_t leaf) { return unpacker.leaves[leaf]; });
-  if (isLowered && tensor != typed.graph->inputs().end()) {
+  if (isLowered && tensor != typedInputs.end()) {
     const at::Tensor empty = at::zeros({0, 0}, at::kFloat);
     emit.helper("require_dtype_rules",
                 {inputs[(*tensor)->offset()], IValue(c10::get_default_dtype_as_scalartype()),

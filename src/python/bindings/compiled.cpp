@@ -9,6 +9,7 @@
 #include "operators/operators.h"
 #include "python/bindings/bindings.h"
 #include "runtime/interpreter.h"
+#include "runtime/process.h"
 #include "runtime/result_memory.h"
 #include "support/errors.h"
 
@@ -127,6 +128,7 @@ void bindCompiled(py::module_& module) {
         return makeFromScript(script, options, [](auto& model, const auto& given) { return compile(model, given); });
       },
       py::keep_alive<0, 1>());
+  module.def("is_under_transform", isUnderTransform);
   module.def("release_memory", releaseResultMemory);
   module.def("number_operators", numberOperators);
   module.def("kernel_operators", [] {

@@ -2,6 +2,8 @@
 //
 // A guard is a list of steps over registers. Register 0 holds the call's arguments and register 1 its keywords. Step i
 // owns register i + 2: a load fills it, and a check leaves it empty. _capture/inputs.py writes the steps.
+#include <ATen/functorch/BatchedTensorImpl.h>
+#include <ATen/functorch/TensorWrapper.h>
 #include <pybind11/stl.h>
 #include <torch/csrc/autograd/python_variable.h>
 
@@ -32,28 +34,45 @@ enum class Action : uint8_t {
   LikeTensor,
 };
 
+/// At any level of torch.func, whose wrappers answer for their own alone.
+bool needsGradient(const at::Tensor& tensor) {
+  if (tensor.requires_grad()) return true;
+  if (const auto* batched = at::functorch::maybeGetBatchedImpl(tensor)) return needsGradient(batched->value());
+  const auto* wrapper = at::functorch::maybeGetTensorWrapper(tensor);
+  return wrapper != nullptr && needsGradient(wrapper->value());
+}
+
 /// What capture assumed of a tensor. It does not count the dimension of a batch.
 struct TensorForm {
   TensorForm(const at::Tensor& tensor, std::optional<int64_t> batchDim, bool withStrides)
       : dtype(tensor.scalar_type()),
         device(tensor.device()),
         layout(tensor.layout()),
-        requiresGrad(tensor.requires_grad()),
+        requiresGrad(needsGradient(tensor)),
         batchDim(batchDim),
-        sizes(tensor.sizes().vec()) {
-    if (withStrides) strides = tensor.strides().vec();
+        sizes(fixed(tensor.sym_sizes())) {
+    if (withStrides) strides = fixed(tensor.sym_strides());
   }
 
   bool fits(const at::Tensor& tensor) const {
     return tensor.scalar_type() == dtype && tensor.device() == device && tensor.layout() == layout &&
-           tensor.requires_grad() == requiresGrad && !tensor.is_nested() && agree(tensor.sizes(), sizes) &&
-           (!strides || agree(tensor.strides(), *strides));
+           needsGradient(tensor) == requiresGrad && !tensor.is_nested() && agree(tensor.sym_sizes(), sizes) &&
+           (!strides || agree(tensor.sym_strides(), *strides));
   }
 
-  bool agree(at::IntArrayRef now, at::IntArrayRef then) const {
+  /// A tracer may keep the size of the batch symbolic, and no other.
+  std::vector<int64_t> fixed(c10::SymIntArrayRef numbers) const {
+    std::vector<int64_t> values(numbers.size());
+    for (int64_t dim = 0; dim < std::ssize(numbers); ++dim) {
+      if (dim != batchDim) values[dim] = numbers[dim].guard_int(__FILE__, __LINE__);
+    }
+    return values;
+  }
+
+  bool agree(c10::SymIntArrayRef now, at::IntArrayRef then) const {
     if (now.size() != then.size()) return false;
     for (int64_t dim = 0; dim < std::ssize(now); ++dim) {
-      if (now[dim] != then[dim] && dim != batchDim) return false;
+      if (dim != batchDim && now[dim] != then[dim]) return false;
     }
     return true;
   }
@@ -234,6 +253,7 @@ void bindGuards(py::module_& module) {
       .value("same", Action::Same)
       .value("distinct", Action::Distinct)
       .value("like_tensor", Action::LikeTensor);
+  module.def("needs_gradient", needsGradient);
   py::class_<TensorForm>(module, "TensorForm").def(py::init<const at::Tensor&, std::optional<int64_t>, bool>());
   py::class_<Guard>(module, "Guard")
       .def(py::init<const std::vector<Guard::Given>&, std::vector<size_t>, py::object>())

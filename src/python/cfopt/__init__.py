@@ -4,6 +4,7 @@ from . import _libraries  # noqa: F401  # Before _native.
 
 # isort: split
 from . import _native
+from ._bench import Benchmark, bench
 from ._capture.stored import capture
 from ._compiled import Compiled, compile, release_memory, vmap
 from ._errors import Error, LoweringWarning, Refused
@@ -17,6 +18,7 @@ from ._script import resolve as script
 __version__: str = _native.version
 
 __all__ = [
+    "Benchmark",
     "Compiled",
     "Error",
     "Finding",
@@ -24,6 +26,7 @@ __all__ = [
     "LoweringWarning",
     "Refused",
     "assert_lint_clean",
+    "bench",
     "capture",
     "compile",
     "export",

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from . import _native
+from . import _native, _torchscript
 from ._errors import Error
 from ._plain import compiler
 from ._plain.numbers import match_numbers_to_tensors
@@ -45,9 +45,7 @@ def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:
     if isinstance(model, type) or not callable(model):
         what = f"the class {model.__name__}" if isinstance(model, type) else f"a value of type {type(model).__name__}"
         raise Error(f"expected a function, a Module, a script object, an ExportedProgram or a path, not {what}.")
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", message=".*torch.jit.*", category=FutureWarning)
-        warnings.filterwarnings("ignore", message=".*torch.jit.*", category=DeprecationWarning)
+    with _torchscript.without_deprecations():
         script = compiler.script(model, None if example_args is None else tuple(example_args))
     for graph in _graphs(script):
         match_numbers_to_tensors(graph)

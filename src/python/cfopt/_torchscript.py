@@ -1,6 +1,22 @@
 """TorchScript's entry points, from where every release has them: torch.jit no longer does in PyTorch 2.16."""
 
-from torch.jit._script import script
-from torch.jit._serialization import load, save
+import contextlib
+import warnings
+from collections.abc import Iterator
 
-__all__ = ["load", "save", "script"]
+from torch.jit import _serialization
+from torch.jit._script import script
+
+
+@contextlib.contextmanager
+def without_deprecations() -> Iterator[None]:
+    """They would tell the user to stop making calls that are cf-opt's."""
+    with warnings.catch_warnings():
+        for category in FutureWarning, DeprecationWarning:
+            warnings.filterwarnings("ignore", message=".*torch.jit.*", category=category)
+        yield
+
+
+save, load = (without_deprecations()(each) for each in (_serialization.save, _serialization.load))
+
+__all__ = ["load", "save", "script", "without_deprecations"]

@@ -17,6 +17,7 @@ import torch
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.utils._python_dispatch import _disable_current_modes
 
+from .. import _trees
 from .._errors import Refused
 from . import attributes, calls, graph, heap, messages, natives, paths, tensors
 from .inputs import Inputs, Sample
@@ -45,6 +46,7 @@ class Request:
     dynamic_dims: dict[int, set[int]] | None = None  # By the id of each tensor argument, if the graph is to be stored.
     is_exported: bool = False
     is_ragged: bool = False
+    is_node: bool = False  # It is to be a node in a graph of PyTorch's, whose results do not vary in kind.
 
     def target(self) -> Any:
         return self.model if self.method == "forward" else getattr(self.model, self.method)
@@ -72,7 +74,7 @@ Finish = Callable[[Any], Result]
 
 
 def capture(request: Request, hints: Hints, finish: Finish[Result]) -> Result:
-    with _turn, _undisturbed() as fixed:
+    with _turn, undisturbed() as fixed:
         outer = dict(vars(now))
         try:
             return _with_caches_filled(request, hints, finish, fixed)
@@ -82,12 +84,23 @@ def capture(request: Request, hints: Hints, finish: Finish[Result]) -> Result:
 
 
 @contextlib.contextmanager
-def _undisturbed() -> Iterator[dict[Any, Any]]:
+def untraced() -> Iterator[None]:
+    """Puts torch.jit.trace aside. Inside an operator, its state may not even be set to None."""
+    with contextlib.ExitStack() as stack:
+        if (tracing := torch._C._get_tracing_state()) is not None:
+            stack.callback(torch._C._set_tracing_state, tracing)  # type: ignore[attr-defined]
+            torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
+        yield
+
+
+@contextlib.contextmanager
+def undisturbed() -> Iterator[dict[Any, Any]]:
     """Puts aside the caller's transforms, which are to see the graph run and not the stand-ins."""
-    modes, limit, tracing = heap.MODES.read(), sys.getrecursionlimit(), torch._C._get_tracing_state()
+    modes, limit = heap.MODES.read(), sys.getrecursionlimit()
     collects, infers = gc.isenabled(), torch.is_inference_mode_enabled()
     with (
         _disable_current_modes(),
+        untraced(),
         temporarily_clear_interpreter_stack(),
         torch.inference_mode(False),
         warnings.catch_warnings(),
@@ -96,7 +109,6 @@ def _undisturbed() -> Iterator[dict[Any, Any]]:
         heap.MODES.write(modes)
         sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
         gc.disable()  # Nearly all that capture makes lives until its end, and a collection takes a third of a second.
-        torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
         try:
             yield {
                 "silence": warnings.filters[0],
@@ -105,7 +117,6 @@ def _undisturbed() -> Iterator[dict[Any, Any]]:
                 "inference mode": infers,
             }  # type: ignore[attr-defined]
         finally:
-            torch._C._set_tracing_state(tracing)  # type: ignore[attr-defined]
             sys.setrecursionlimit(limit)
             if collects:
                 gc.enable()
@@ -190,6 +201,7 @@ def _begin(request: Request, hints: Hints, fixed: dict[Any, Any]) -> None:
         "may record": records or now.is_stored or hints.records,
         "is exported": request.is_exported,
         "is ragged": request.is_ragged,
+        "is node": request.is_node,
     }
     now.scratch["assumes no gradients"] = now.scratch["rolls lists"] = False
     heap.MODES.write(fixed["modes"] | {"grad mode": records or now.is_stored})
@@ -199,12 +211,25 @@ def _call(request: Request) -> Any:
     args, kwargs = now.inputs.arguments(request.args, request.kwargs, request.parameter_names())
     if request.samples:
         natives.note_read(args)
+        natives.note_fields(tuple(_trees.objects_in(args)))
     _note_modes()
     for sample in request.samples:
         tensors.entry_of(sample.tensor)
     now.inputs.model(request.model)
     target = request.model if request.method == "forward" else attributes.read(request.model, request.method)
     return calls.dispatch(target, args, kwargs)
+
+
+MODE_QUESTIONS = (
+    torch.is_grad_enabled,
+    torch.is_inference_mode_enabled,
+    torch.get_default_dtype,
+    torch.get_default_device,
+    torch._C._is_any_autocast_enabled,
+    torch.is_autocast_enabled,
+    torch.get_autocast_dtype,
+    torch._C._len_torch_function_stack,
+)
 
 
 def _note_modes() -> None:

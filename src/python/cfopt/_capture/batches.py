@@ -8,14 +8,17 @@ from typing import Any
 
 import torch
 
-from .. import _trees
+from .. import _native, _trees
 from .._errors import Error
 from . import raising, results, tensors
 from .inputs import Sample
 
+RECEIVERS = ("self", "cls")
+
 
 class Batch:
     def __init__(self, args: tuple[Any, ...], in_dims: Any, names: list[str]) -> None:
+        in_dims = for_arguments(in_dims, names)
         if isinstance(in_dims, tuple | list) and len(in_dims) != len(args):
             raise Error(
                 f"in_dims has {len(in_dims)} entries, but the call has {len(args)} positional arguments; "
@@ -43,8 +46,9 @@ class Batch:
 
         def stand_in(batch: torch.Tensor, dim: int) -> torch.Tensor:
             dim %= batch.dim()
-            shape = batch.shape[:dim] + batch.shape[dim + 1 :]
-            tensor = torch.empty(shape, dtype=batch.dtype, device=batch.device, requires_grad=batch.requires_grad)
+            shape = [int(size) for size in batch.shape[:dim] + batch.shape[dim + 1 :]]
+            tensor = torch.empty(shape, dtype=batch.dtype, device=batch.device)
+            tensor.requires_grad_(_native.needs_gradient(batch))
             return samples.setdefault((id(batch), dim), Sample(tensor, batch, dim)).tensor
 
         return self._mapped(stand_in), list(samples.values())
@@ -85,6 +89,12 @@ class Batch:
             if randomness == "error" and not torch.get_rng_state().equal(start):
                 raise Error('the program draws random numbers under vmap; pass randomness="different" or "same"')
         return _stacked(rows, is_ragged)
+
+
+def for_arguments(in_dims: Any, names: list[str]) -> Any:
+    """Those of a method may leave out `self`."""
+    lacks_self = isinstance(in_dims, tuple | list) and len(in_dims) == len(names) - 1 and names[0] in RECEIVERS
+    return (None, *in_dims) if lacks_self else in_dims
 
 
 def _map_batched(change: Callable[..., Any], tree: Any, dims: Any) -> Any:
@@ -145,7 +155,7 @@ def _stacked(rows: list[Any], is_ragged: bool) -> Any:
     return _trees.with_children(rows[0], [_stacked(list(column), is_ragged) for column in columns])
 
 
-def placed(result: Any, out_dims: Any) -> Any:
+def placed(result: Any, out_dims: Any, movedim: Callable[..., Any]) -> Any:
     def move(value: Any, dim: int | None) -> Any:
         if not isinstance(value, torch.Tensor):
             return value
@@ -154,7 +164,7 @@ def placed(result: Any, out_dims: Any) -> Any:
         if dim is None or not -value.dim() <= dim < value.dim():
             limits = f"between {-value.dim()} and {value.dim() - 1}"
             raise Error(f"out_dims must be {limits} for a result of shape {list(value.shape[1:])}")
-        return value.movedim(0, dim) if dim else value
+        return movedim(value, 0, dim) if dim else value
 
     is_lone = isinstance(out_dims, tuple | list) and len(out_dims) == 1 and _trees.children_of(result) is None
     return _trees.map_with_dims(move, result, out_dims[0] if is_lone else out_dims, "out_dims")

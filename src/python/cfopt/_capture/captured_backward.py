@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +11,9 @@ import torch
 from .._errors import Refused
 from . import attempts, callbacks, plain
 from .custom_functions import Application, all_gradients
+from .kernels import Dims, Kernels
 from .program import Program
+from .results import Run
 from .session import Hints
 
 _OTHER_NUMBERS = 1000
@@ -32,6 +35,10 @@ class CapturedBackward:
             return self.program.guard.check(self.args, {}) is not None
 
 
+def _uncompiled(_: Any, make_graph: Callable[[], Any], dims: Dims) -> Kernels:
+    return Kernels("backward", make_graph(), dims, (), None)
+
+
 def capture(results: list[Any], inputs: list[Any], saved: list[Any], key: int, _depth: int) -> CapturedBackward | str:
     """Takes the arguments of cf::custom_backward, as stand-ins. Gives a reason if there is no such graph."""
     application = callbacks.registered(key)
@@ -50,7 +57,7 @@ def capture(results: list[Any], inputs: list[Any], saved: list[Any], key: int, _
 
     def captured(args: tuple[Any, ...], variables: set[str]) -> Program:
         request = attempts.Request(plain.backward_of, "forward", args)
-        return attempts.capture(request, Hints(variables), lambda result: Program(result, lambda _, make, __: make()))
+        return attempts.capture(request, Hints(variables), lambda result: Program(result, _uncompiled))
 
     others, args = arguments(_OTHER_NUMBERS), arguments(0)
     try:
@@ -61,13 +68,13 @@ def capture(results: list[Any], inputs: list[Any], saved: list[Any], key: int, _
         return f"its backward cannot be captured: {refusal}"
     if program.guard.check(others, {}) is None:
         return "its backward needs to know a Python number that changes"
-    if not program.is_pure:
+    if not program.body.is_pure:
         return "its backward does more than compute gradients"
 
-    given, gradients = program.inputs_and_outputs(args)
+    body, found = program.body, program.guard.check(args, {})
+    given, gradients = found[body.first_input :], body.result(Run(range(len(body.kinds)), found))
     positions = {id(each): position for position, each in enumerate([*results, *saved])}
     if any(isinstance(each, torch.Tensor) and id(each) not in positions for each in given):
         return "its backward reads a tensor that it has not saved"
     operands = [positions[id(each)] if isinstance(each, torch.Tensor) else int(each) for each in given]
-    function = torch._C._create_function_from_graph("backward", program.native)
-    return CapturedBackward(function, operands, gradients, application, program, args)
+    return CapturedBackward(body.kernels.function, operands, gradients, application, program, args)

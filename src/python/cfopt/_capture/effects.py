@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from . import containers, heap, merging, paths
+from .inputs import as_written
 from .results import Builder, Packer, Run, with_numbers
 from .session import now
-from .symbols import ABSENT, Choice, is_immutable, operand
+from .symbols import ABSENT, Choice, Symbolic, is_immutable, operand
 
 WHOLE: Any = object()
 
@@ -86,32 +87,47 @@ def reset_variable(variable: ContextVar[Any], token: tuple[Any]) -> None:
     containers.store(now.deferred, (ContextVar.set, id(variable), None), token[0])
 
 
+class Store(NamedTuple):
+    container: Builder
+    key: Builder
+    value: Builder
+    is_made: Builder
+    is_conditional: bool
+    name: str
+
+
 class Effects:
     def __init__(self, packer: Packer) -> None:
-        self._stores: list[tuple[Builder, Builder, Builder, Builder]] = []
-        self.change_state = bool(now.inputs.tails or now.scratch.get("changes state"))
+        self.stores: list[Store] = []
+        self.changes_beside_stores = bool(now.inputs.tails or now.scratch.get("changes state"))
+        self.change_state = self.changes_beside_stores
         for container, key, value in changes():
             self.change_state |= not is_scratch(container, key, value)
             # Where a merge has only handed on the old tensor, a kernel gives a copy of it.
             is_written = now.assigned.get((id(container), key), True) if isinstance(container, dict) else True
             contents = packer.contents(container) if key is WHOLE else packer.pack(value)
-            self._stores.append((packer.outer(container), packer.pack(key), contents, packer.pack(is_written)))
+            parts = packer.outer(container), packer.pack(key), contents, packer.pack(is_written)
+            self.stores.append(Store(*parts, isinstance(is_written, Symbolic), _name_of(container, key)))
+        self.end_of_stores = len(packer.outputs), len(packer.choices)
         self._tails = [(packer.outer(outer), packer.pack(tail)) for outer, tail in now.inputs.tails.values()]
         self._types = packer.types
         self._calls: list[tuple[Any, Builder, Builder | None, bool]] = []
         for (function, *_), args in dict(now.deferred).items():
-            is_reached = paths.split(args, lambda each: each is not ABSENT) if now.is_batched else None
+            may_be_batched = now.is_batched or now.scratch["is node"]
+            is_reached = paths.split(args, lambda each: each is not ABSENT) if may_be_batched else None
             flags = None if is_reached is None else packer.output(operand(is_reached), "bool", bool)
             first = len(packer.outputs) + (type(args) is Choice)
             self._calls.append((function, packer.pack(args), flags, len(packer.outputs) == first))
 
     def __bool__(self) -> bool:
-        return self.change_state or bool(self._stores or self._calls)
+        return self.change_state or bool(self.stores or self._calls)
 
     def carry_out(self, run: Run) -> None:
-        stores = [
-            (container(run), key(run), value(run)) for container, key, value, flag in self._stores if flag(run) is True
-        ]
+        self.store(run)
+        self.call(run)
+
+    def store(self, run: Run) -> None:
+        stores = [(each.container(run), each.key(run), each.value(run)) for each in self.stores if each.is_made(run) is True]
         for container, key, value in stores:
             if key is WHOLE:
                 heap.assign(container, value)
@@ -119,8 +135,11 @@ class Effects:
                 heap.write_entry(container, key, value)
         for outer, tail in self._tails:
             list.extend(outer(run), tail(run))
+
+    def call(self, run: Run) -> None:
         for function, args, flags, is_constant in self._calls:
-            for each in [run] if flags is None else self._runs_of_samples(run, flags(run), is_constant):
+            reached = None if flags is None else flags(run)
+            for each in self._runs_of_samples(run, reached, is_constant) if torch.is_tensor(reached) else [run]:
                 if (given := args(each)) is not ABSENT:
                     function(*given)
 
@@ -131,3 +150,10 @@ class Effects:
                 for each, kind in zip(run.outputs, self._types, strict=True)
             ]
             yield Run(with_numbers(rows, self._types), run.found)
+
+
+def _name_of(container: Any, key: Any) -> str:
+    if not now.inputs.is_reached(container) and not now.inputs.is_fields(container):
+        return "a global object" if key is WHOLE else repr(key)
+    name = now.inputs.name(now.inputs.register_of(container)) if key is WHOLE else now.inputs.name_of_entry(container, key)
+    return f"'{as_written(name)}'"

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .. import _native
 from . import calls, custom_functions, graph, natives, plain, tensors
 from .session import now, restart_with
 from .tensors import Gradient
@@ -34,7 +35,7 @@ def call(transformed: types.FunctionType, args: tuple[Any, ...], kwargs: dict[st
         both = calls.call(plain.gradient_and_value, function, argnums, has_aux, args, kwargs)
     finally:
         now.scratch["differentiates"] = is_inside_another
-    is_trained = is_inside_another or any(each.requires_grad for each in now.tensors.originals.values())
+    is_trained = is_inside_another or any(map(_native.needs_gradient, now.tensors.originals.values()))
     if not (is_trained and torch.is_grad_enabled()):
         both = calls.call(plain.detached, both)
     if _GIVES_VALUE[transformed.__code__]:

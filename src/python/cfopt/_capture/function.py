@@ -10,10 +10,11 @@ from typing import Any
 
 import torch
 
-from .. import _native, _trees
+from .. import _trees
 from .._errors import Error, Refused
 from . import attempts, batches
 from .attempts import Request
+from .kernels import Dims, Kernels
 from .program import Program
 from .session import Hints
 
@@ -21,10 +22,12 @@ MAX_PROGRAMS = 64
 
 
 class CapturedFunction:
-    def __init__(self, model: Any, method: str, options: tuple[Any, ...], batching: tuple[Any, ...] | None) -> None:
-        self._request, self._options, self._batching = Request(model, method, ()), options, batching
+    def __init__(
+        self, model: Any, method: str, options: tuple[Any, ...], batching: tuple[Any, ...] | None, is_node: bool = False
+    ) -> None:
+        self._request, self._options, self._batching = Request(model, method, (), is_node=is_node), options, batching
         self._programs: list[Program] = []  # The latest first.
-        self._natives: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+        self._kernels: weakref.WeakValueDictionary[Hashable, Kernels] = weakref.WeakValueDictionary()
         self._variables: set[str] = set()
         self._captures = 0
         self._reasons: list[str] = []
@@ -35,31 +38,45 @@ class CapturedFunction:
             if batching[2] not in ("error", "different", "same"):
                 raise Error(f"randomness is '{batching[2]}'; choose 'error', 'different' or 'same'")
 
-    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def find(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Program, tuple[Any, ...]]:
+        """The program for a call, and what its guard gives."""
         for program in (programs := self._programs):
             if (found := program.guard.check(args, kwargs)) is not None:
                 if program is not programs[0]:
                     self._programs = [program, *(each for each in programs if each is not program)]
-                break
-        else:
-            program, found = self._capture(args, kwargs)
+                return program, found
+        return self._capture(args, kwargs)
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        program, found = self.find(args, kwargs)
+        body = program.body
         if self._batching is None:
-            return program.run(found, lambda _: self._request.target()(*args, **kwargs))
-        if program.changes_state:
-            result = self._one_by_one(args, kwargs, program.writes_samples and torch.is_grad_enabled())
+            return body.run(found, lambda _: self._request.target()(*args, **kwargs))
+        if body.changes_state:
+            result = self._one_by_one(args, kwargs, body.writes_samples and torch.is_grad_enabled())
         else:
-            result = program.run(
-                found, lambda sample: self._request.target()(*self._batch(args).sample(sample), **kwargs)
-            )
-        return result if self._batching[1] == 0 else batches.placed(result, self._batching[1])
+            result = body.run(found, lambda sample: self._request.target()(*self._batch(args).sample(sample), **kwargs))
+        return self.placed(result)
+
+    def placed(self, result: Any, movedim: Callable[..., Any] = torch.movedim) -> Any:
+        """With the batch where `out_dims` wants it."""
+        if self._batching is None or self._batching[1] == 0:
+            return result
+        return batches.placed(result, self._batching[1], movedim)
+
+    def let_vary(self, names: set[str]) -> bool:
+        """From now on these numbers are inputs of the graph, if they can be. Gives whether that is news."""
+        if is_news := not names <= self._variables:
+            self._variables, self._programs = self._variables | names, []
+        return is_news
 
     def explain(self) -> str:
         if not self._programs:
             return "It has not been called yet; how it runs depends on the arguments.\n"
-        if self._batching is not None and self._programs[0].changes_state and self._single is not None:
+        if self._batching is not None and self._programs[0].body.changes_state and self._single is not None:
             return "Sample by sample, since it changes Python objects. Each runs thus:\n" + self._single.explain()
-        text: str = self._programs[0].native.explain()
-        if self._captures > 1:
+        text = self._programs[0].body.kernels.explain()
+        if self._captures > 1 and self._reasons:
             text += f"Captured {self._captures} times, the last because {'; '.join(self._reasons)}.\n"
         return text
 
@@ -85,7 +102,8 @@ class CapturedFunction:
         self._learn_from_misfits(args, kwargs)
         request = dataclasses.replace(self._request, args=args, kwargs=kwargs)
         if self._batching is not None:
-            request.args, request.samples = self._batch(args).stand_ins()
+            with attempts.undisturbed():
+                request.args, request.samples = self._batch(args).stand_ins()
             request.is_ragged = self._batching[3]
         for _ in range(2):  # The first may see something being loaded on demand.
             program = attempts.capture(
@@ -111,14 +129,10 @@ class CapturedFunction:
         if by_numbers:
             self._variables |= {each.name for each in nearest}
 
-    def _compile(self, fingerprint: Hashable, make_graph: Callable[[], Any], dims: tuple[int | None, ...]) -> Any:
+    def _compile(self, fingerprint: Hashable, make_graph: Callable[[], Any], dims: Dims) -> Kernels:
         """Captures that come to one graph share its kernels."""
-        if (native := self._natives.get(fingerprint)) is None:
+        if (kernels := self._kernels.get(fingerprint)) is None:
             name = getattr(self._request.model, "__name__", "")
-            function = torch._C._create_function_from_graph(name if name.isidentifier() else "forward", make_graph())
-            if self._batching is None:
-                native = _native.compile(function, "forward", *self._options)
-            else:
-                native = _native.vmap(function, "forward", *self._options, dims, 0, *self._batching[2:])
-            self._natives[fingerprint] = native
-        return native
+            name, batching = name if name.isidentifier() else "forward", self._batching and self._batching[2:]
+            kernels = self._kernels[fingerprint] = Kernels(name, make_graph(), dims, self._options, batching)
+        return kernels

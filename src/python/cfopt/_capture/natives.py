@@ -180,7 +180,7 @@ def note_read(value: Any, pins: bool = False, skipped: type = tuple) -> None:
             now.inputs.pin(each)
 
 
-def _note_fields(value: Any) -> None:
+def note_fields(value: Any) -> None:
     """Code that is not followed may read any attribute of what it is given, as `dataclasses.asdict` does."""
 
     def parts(each: Any) -> Iterable[Any]:
@@ -249,7 +249,7 @@ def call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
             skipped=torch.Tensor,
         )
         if not changes:
-            _note_fields((args, kwargs))
+            note_fields((args, kwargs))
         if changes:
             args = args[0], *(calls.call(tuple, each) if isinstance(each, Iterator) else each for each in args[1:])
             now.heap.touch(args[0])

@@ -3,33 +3,64 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
 
 from .._errors import SampleError
 from . import attempts, effects, emission, heap, raising, results, signatures
-from .inputs import Action, as_written
+from .inputs import Action, Step, as_written
+from .kernels import Dims, Kernels
 from .session import now
 from .symbols import ABSENT
 
-Compile = Callable[[Hashable, Callable[[], Any], tuple[int | None, ...]], Any]
+Compile = Callable[[Hashable, Callable[[], Any], Dims], Kernels]
 
 
 class Program:
+    """Its guard finds the objects that `body` needs, and after them the inputs of the graph."""
+
     def __init__(self, result: Any, compile_graph: Compile) -> None:
         """Call it as the capture ends."""
+        self.body = Body(result, compile_graph)
+        samples, steps = now.inputs.samples, now.inputs.steps
+        # By register, each tensor that it reads, with its batch dimension.
+        self.tensors = {
+            step.source: sample.dim if (sample := samples.get(id(step.operand))) else None
+            for step in steps
+            if step.action == Action.like_tensor
+        }
+        self.guard = now.inputs.guard(self.body.registers)
+        self.steps, self.fingerprint = steps, self.body.fingerprint
+
+    def fixes(self, register: int) -> bool:
+        """Whether it holds for one value of that number alone."""
+        return any(step.action == Action.equals and step.source == register for step in self.steps)
+
+    def misfits(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Misfit]:
+        return [Misfit(found, self.steps[step]) for step, found in self.guard.failures(args, kwargs)]
+
+
+class Body:
+    """It holds neither the model nor its tensors."""
+
+    def __init__(self, result: Any, compile_graph: Compile) -> None:
         extra: list[int] = []
         packer = results.Packer(extra)
         packer.stacks = now.is_batched
-        self._result = packer.pack(None if result is ABSENT else result)
+        self.result = packer.pack(None if result is ABSENT else result)
+        self.always_raises = result is ABSENT
         self._gives_a_list = type(result) is list and all(each is None or torch.is_tensor(each) for each in result)
-        self._output_count = len(packer.outputs)
+        shown, choices = len(packer.outputs), len(packer.choices)
         packer.stacks = False
-        self._effects = None if result is ABSENT else effects.Effects(packer) or None
-        self.changes_state = self._effects is not None and self._effects.change_state
-        has_effects = self._effects is not None or effects.precede_an_error()
+        self.effects = None if result is ABSENT else effects.Effects(packer) or None
+        self.changes_state = self.effects is not None and self.effects.change_state
+        if self.effects is not None and self.changes_state:
+            shown, choices = self.effects.end_of_stores
+        # Of the outputs that the caller gets to see, as results or as state.
+        self.kinds, self.tensors, self.choices = packer.types[:shown], packer.tensors, packer.choices[:choices]
+        has_effects = self.effects is not None or effects.precede_an_error()
         errors = attempts.raise_at_exits()
 
         now.top.outputs = [signatures.as_tuple(packer.outputs, packer.types)]
@@ -43,76 +74,72 @@ class Program:
 
         of_graph = live.fingerprint(), dims, tuple(each.name for each in inputs)
         self.fingerprint: Hashable = of_graph[0], tuple(packer.outline)
-        self.native = compile_graph(of_graph, lambda: emission.to_torchscript(live, inputs), dims)
-        self._first_input = len(extra)
-        self.guard = now.inputs.guard(extra + [now.inputs.registers[each] for each in inputs])
-        self._steps = [(step.action, step.operand, step.name) for step in now.inputs.steps]
-        self._callbacks = now.callbacks
+        self.kernels = compile_graph(of_graph, lambda: emission.to_torchscript(live, inputs), dims)
+        self.first_input = len(extra)
+        self.registers = extra + [now.inputs.registers[each] for each in inputs]
+        self.input_kinds: list[str] = [each.type for each in inputs]
+        self.input_shapes = [tuple(map(int, originals[each].shape)) if each in originals else () for each in inputs]
+        self.callbacks, self.draws, self.prints = now.callbacks, now.tensors.draws, "calls back" in now.scratch
+        gives_history = any(each.has_gradient for each in packer.tensors.values())
+        self.records_unasked = gives_history and now.hints.records and not now.scratch["caller records"]
         is_under_autocast = any(now.scratch["modes"][each][0] for each in heap.MODES.DEVICES)
-        written = [
-            (len(extra) + i, originals[each]) for i, each in enumerate(inputs) if each in now.tensors.written_inputs
-        ]
+        self.written = [i for i, each in enumerate(inputs) if each in now.tensors.written_inputs]
+        self.written_with_gradient = [i for i in self.written if now.tensors.entries[originals[inputs[i]]._cdata].needs_gradient()]
         self.writes_samples = any(samples.get(each) for each in now.tensors.written_inputs)
-        places = {each: len(extra) + i for i, each in enumerate(inputs) if not samples.get(each)}
+        places = {each: i for i, each in enumerate(inputs) if not samples.get(each)}
         self._reseated = [places[each] for each in now.tensors.reseated_inputs if each in places]
         self._trained = [places[each] for each in now.tensors.trained_inputs if each in places]
+        self.changes_gradient_flags = bool(self._trained)
         self._is_plain = not (is_under_autocast or self._reseated or self._trained or now.hints.records)
-        self._differentiates, self._written = "differentiates" in now.scratch, [place for place, _ in written]
-        self._records = now.scratch["may record"]
-        self._failure = raising.Failure(errors, written, has_effects)
+        self.differentiates, self._records = "differentiates" in now.scratch, now.scratch["may record"]
+        written = [(len(extra) + i, originals[inputs[i]]) for i in self.written]
+        self.failure = raising.Failure(errors, written, has_effects)
 
     def run(self, found: tuple[Any, ...], eagerly: raising.Eagerly) -> Any:
         """`found` is what the guard has given."""
-        saved = self._failure.save(found) if self._failure.saves else None
+        saved = self.failure.save(found) if self.failure.saves else None
+        native, inputs = self.kernels.own, found[self.first_input :]
+        self.kernels.latest = native
         try:
-            outputs = (
-                self.native.call_captured(found[self._first_input :]) if self._is_plain else self._run_with_care(found)
-            )
+            outputs = native.call_captured(inputs) if self._is_plain else self.run_with_care(native, inputs, self._records)
         except SampleError as error:
             failed = error
         else:
             run = results.Run(outputs, found)
-            result = self._result(run)
-            if self._effects is not None:
-                self._effects.carry_out(run)
+            result = self.result(run)
+            if self.effects is not None:
+                self.effects.carry_out(run)
             return result
-        raise self._failure.as_in_eager_mode(failed, saved, eagerly)
+        raise self.failure.as_in_eager_mode(failed, saved, eagerly)
 
-    def _run_with_care(self, found: tuple[Any, ...]) -> Any:
+    def run_with_care(self, native: Any, inputs: Sequence[Any], records: bool) -> Any:
         for place in self._reseated:
-            found[place].data = found[place].data.clone()
+            inputs[place].data = inputs[place].data.clone()
         for place in self._trained:
-            found[place].requires_grad_()
-        if self._differentiates and torch.is_inference_mode_enabled():
+            inputs[place].requires_grad_()
+        if self.differentiates and torch.is_inference_mode_enabled():
             with torch.inference_mode(False):
-                copies = [each.clone() if torch.is_tensor(each) and each.is_inference() else each for each in found]
-                outputs = self._run_with_care(tuple(copies))
-            for place in self._written:
-                if copies[place] is not found[place]:
-                    found[place].copy_(copies[place])
+                copies = [each.clone() if torch.is_tensor(each) and each.is_inference() else each for each in inputs]
+                outputs = self.run_with_care(native, copies, records)
+            for place in self.written:
+                if copies[place] is not inputs[place]:
+                    inputs[place].copy_(copies[place])
             return outputs
-        with torch._C._DisableAutocast(), torch.set_grad_enabled(self._records):  # The graph has the casts.
-            return self.native.call_captured(found[self._first_input :])
+        with torch._C._DisableAutocast(), torch.set_grad_enabled(records or self.differentiates):  # The graph has the casts.
+            return native.call_captured(tuple(inputs))
 
     @property
     def is_pure(self) -> bool:
         """Whether the graph does all, and gives a list of tensors and Nones that is the same on each path."""
-        return self._effects is None and not self._callbacks and self._gives_a_list
-
-    def inputs_and_outputs(self, args: tuple[Any, ...]) -> tuple[tuple[Any, ...], list[int | None]]:
-        """Of a pure program: what the graph takes for `args`, and which of its outputs each element of the list is."""
-        found = self.guard.check(args, {})
-        return found[self._first_input :], self._result(results.Run(range(self._output_count), found))
-
-    def misfits(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Misfit]:
-        return [Misfit(found, *self._steps[step]) for step, found in self.guard.failures(args, kwargs)]
+        return self.effects is None and not self.callbacks and self._gives_a_list
 
 
 class Misfit:
     """A check that a call fails."""
 
-    def __init__(self, found: Any, action: Any, expected: Any, name: str) -> None:
-        self.name, name = name, as_written(name)
+    def __init__(self, found: Any, step: Step) -> None:
+        action, expected = step.action, step.operand
+        self.name, name = step.name, as_written(step.name)
         self.is_new_number = action == Action.equals and type(expected) is type(found) in (int, float)
         if action == Action.equals and not isinstance(expected, bytes):
             self.text = f"{name} has changed from {expected!r} to {_shown(found)}"

@@ -53,12 +53,14 @@ class Failure:
         tensors = [found[place].detach() for place in self._written]
         return [(each, each.clone()) for each in tensors], [(each, each.get_state()) for each in generators]
 
+    def without_rerun(self, failure: SampleError) -> BaseException:
+        sample, name, message = failure.args
+        return self._located(Refused(f"{message}.") if name == REFUSED else self._by_name(name, message), sample)
+
     def as_in_eager_mode(self, failure: SampleError, saved: Any, eagerly: Eagerly) -> BaseException:
         sample, name, message = failure.args
-        if name == REFUSED:
-            return self._located(Refused(f"{message}."), sample)
-        if not self._repeats or (name, message) in self._exact:
-            return self._located(self._by_name(name, message), sample)
+        if name == REFUSED or not self._repeats or (name, message) in self._exact:
+            return self.without_rerun(failure)
         for tensor, old in saved[0] if saved else ():
             tensor.copy_(old)
         for generator, state in saved[1] if saved else ():

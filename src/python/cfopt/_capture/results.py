@@ -6,7 +6,7 @@ import collections
 import functools
 import types
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -47,6 +47,13 @@ class Run:
 Builder = Callable[[Run], Any]
 
 
+class TensorOutput(NamedTuple):
+    dtype: torch.dtype
+    device: torch.device
+    sizes: tuple[int | None, ...]  # None where it follows the data.
+    has_gradient: bool
+
+
 def with_numbers(outputs: Sequence[Any], types: list[str]) -> list[Any]:
     """For outputs among which the numbers have come as 0-d tensors."""
     return [each.item() if kind in KINDS else each for each, kind in zip(outputs, types, strict=True)]
@@ -59,6 +66,8 @@ class Packer:
         self.wanted = wanted  # The registers that the guard is to give. Without one, outer objects are constants.
         self.outputs: list[Operand] = []
         self.types: list[str] = []
+        self.tensors: dict[int, TensorOutput] = {}  # By position: the plain, dense outputs whose rank is known.
+        self.choices: list[str] = []  # What it has packed whose kind follows the data, in words.
         self.outline: list[Any] = []  # Equal for packers that build the same.
         self.stacks = False
         self._fillers: list[Callable[[], Operand]] = []
@@ -96,7 +105,8 @@ class Packer:
         if type(value) is Number or (is_number(value) and self.stacks and now.is_batched):
             return self.output(operand(value), kind_of(value).__name__, kind_of(value))
         if type(value) is Choice:
-            single = as_one_kind(value) if self.stacks else value
+            is_joined = self.stacks or (now.scratch["is node"] and all(map(torch.is_tensor, value.options)))
+            single = as_one_kind(value) if is_joined else value
             return self._choice(single) if type(single) is Choice else self.pack(single)
         if type(value) is Growing:
             return self._growing(value)
@@ -104,6 +114,7 @@ class Packer:
             name, entries = type(value).__name__.rpartition("_")[2], self.pack(now.heap.born(dict(value.mapping)))
             return lambda run: getattr(entries(run), name)()
         if type(value) is Text and not self.stacks:
+            self.choices.append("one string or another")
             parts = self.pack(value.parts)
             return lambda run: messages.render(Text(parts(run)))
         if type(value) is Span and value.kind is tuple:
@@ -137,7 +148,11 @@ class Packer:
         is_sample = id(tensor) in now.inputs.samples
         if entry.original is not None and not self.stacks and not is_sample and self.wanted is not None:
             return self.outer(entry.original)
-        read = self.output(entry.value, "Tensor", tensors.outline_of(tensor).zeros)
+        outline = tensors.outline_of(tensor)
+        if tensor.layout == torch.strided and not tensor.is_quantized and not outline.has_loose_rank:
+            described = tensor.dtype, tensor.device, tuple(outline.sizes()), bool(entry.needs_gradient())
+            self.tensors[len(self.outputs)] = TensorOutput(*described)
+        read = self.output(entry.value, "Tensor", outline.zeros)
         if entry.original is not None or self.wanted is None:
             return read
         is_leaf = entry.stand_in.requires_grad and entry.stand_in.is_leaf and not self.stacks
@@ -149,6 +164,7 @@ class Packer:
         is_parameter = isinstance(tensor, torch.nn.Parameter)
         if self.stacks or not (fields or is_parameter):
             return read
+        self.tensors.pop(len(self.outputs) - 1, None)
         extras = self.pack(tuple(fields.items()))
 
         def build(run: Run) -> torch.Tensor:
@@ -173,6 +189,7 @@ class Packer:
             refuse(
                 f"the result is {' or '.join(kinds)}, by the data", "Give it one type, shape and dtype on every path"
             )
+        self.choices.append(" or ".join(kinds))
         tag = self.output(choice.tag.value, "int", int)
         options = [self._option(choice, position) for position in range(len(choice.options))]
         return lambda run: options[_one_tag(tag(run), kinds)](run)
@@ -272,6 +289,7 @@ def as_one_kind(choice: Choice) -> Any:
     if not numbers and all(isinstance(each, torch.Tensor) for each in others):
         single = paths.split(choice, lambda each: each)  # They may have been kept apart for autograd.
         may_vary = now.is_stored or now.scratch["is ragged"] or not all(map(tensors.is_sized, others))
+        may_vary |= now.scratch["is node"] and not now.is_batched
         return forms.loosened(single) if may_vary and type(single) is Choice else single
     if not numbers or not all(isinstance(each, torch.Tensor) and each.dim() == 0 for each in others):
         return choice

@@ -95,7 +95,7 @@ def _type_of_argument(value: Any, name: str) -> Any:
         return type_named("Tensor" if isinstance(value, torch.Tensor) else type(value).__name__)
     if value is None or callable(value):
         return _C.NoneType.get()
-    if _trees.children_of(value) is None:
+    if not isinstance(value, tuple | list | dict):
         raise Refused(
             f"the argument {name} is a {type(value).__name__}, which TorchScript cannot take. "
             "Pass its tensors, or bind it with functools.partial."

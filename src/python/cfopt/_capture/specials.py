@@ -87,7 +87,11 @@ def known_order(ranks: list[Any], reverse: bool) -> list[int] | None:
 
 
 def flatten(tree: Any) -> tuple[list[Any], Any]:
-    return natives.settled((tree,), {}, lambda known: (now.heap.born(_trees.leaves_of(known)), _Shape(known)))
+    def of_known(known: Any) -> tuple[list[Any], Any]:
+        natives.note_fields(tuple(_trees.objects_in(known)))
+        return now.heap.born(_trees.leaves_of(known)), _Shape(known)
+
+    return natives.settled((tree,), {}, of_known)
 
 
 class _Shape:
@@ -96,7 +100,14 @@ class _Shape:
 
 
 def unflatten(leaves: list[Any], shape: _Shape) -> Any:
-    return paths.split(shape, lambda each: _trees.with_leaves(each.tree, leaves))
+    def of_known(known: _Shape) -> Any:
+        tree, old = _trees.with_leaves(known.tree, leaves), set(map(id, _trees.objects_in(known.tree)))
+        for each in _trees.objects_in(tree):
+            if id(each) not in old:
+                now.heap.born(each)
+        return tree
+
+    return paths.split(shape, of_known)
 
 
 def dims_for(dims: Any, tree: Any, option: str) -> list[Any]:

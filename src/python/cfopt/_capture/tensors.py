@@ -14,6 +14,7 @@ from typing import Any
 
 import torch
 
+from .. import _native
 from . import graph
 from .graph import Operand, Value
 from .session import now, refuse
@@ -150,7 +151,7 @@ def _receive(tensor: torch.Tensor) -> Entry:
     is_inexact = tensor.is_floating_point() or tensor.is_complex()
     gradient = (
         Gradient.YES
-        if tensor.requires_grad
+        if _native.needs_gradient(tensor)
         else Gradient(now.is_stored and is_inexact and id(tensor) in now.tensors.dynamic_dims)
     )
     entry = bind(_stand_in_for(tensor), value, gradient=gradient, original=tensor)
@@ -351,16 +352,16 @@ class Outline:
         sized = self.model.shape if self.is_sized and not is_loose else None
         return torch.Tensor, self.model.dtype, self.model.device, self.model.layout, self.model.dim(), sized
 
-    def _sizes(self) -> list[int | None]:
+    def sizes(self) -> list[int | None]:
         return [column[0] if len(set(column)) == 1 else None for column in zip(*self.shapes, strict=True)]
 
     def signature(self) -> Hashable:
         flags = self.has_loose_rank, self.has_loose_strides, self.has_history
-        return self.key(True), tuple(self._sizes()), self.is_sized, self.gradients, flags, self.inputs
+        return self.key(True), tuple(self.sizes()), self.is_sized, self.gradients, flags, self.inputs
 
     def join(self, other: Outline) -> Outline:
         columns = []
-        for dim, (a, b) in enumerate(zip(self._sizes(), other._sizes(), strict=True)):
+        for dim, (a, b) in enumerate(zip(self.sizes(), other.sizes(), strict=True)):
             if a is None or a == b or b is None:
                 columns.append([shape[dim] for shape in (self if a is None or a == b else other).shapes])
             else:
@@ -379,7 +380,7 @@ class Outline:
         )
 
     def zeros(self) -> Operand:
-        sizes = graph.listed("int", [0 if each is None else each for each in self._sizes()])
+        sizes = graph.listed("int", [0 if each is None else each for each in self.sizes()])
         return graph.emit("aten::zeros", "Tensor", sizes, self.model.dtype, None, self.model.device, None)
 
     def build(self, value: Value) -> torch.Tensor:

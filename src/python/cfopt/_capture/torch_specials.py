@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 
-from . import attributes, calls, gradients, graph, heap, natives, operators, plain, specials
+from . import attributes, batches, calls, gradients, graph, heap, natives, operators, plain, specials
 from .session import now, refuse
 from .symbols import Lost, operand
 
@@ -59,14 +59,17 @@ def _use_random_state(name: str, generator: torch.Generator, *args: Any) -> Any:
 
 
 def _call_compiled(compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
+    from .attempts import Request
+
     now.inputs.pin(compiled)
-    model, batching = compiled._model, compiled._batching
+    model, batching, kwargs = compiled._model, compiled._batching, compiled._with_defaults(args, kwargs)
     function = model if compiled._method == "forward" else attributes.read(model, compiled._method)
     if batching is None:
         return calls.dispatch(function, args, kwargs)
+    in_dims = batches.for_arguments(batching[0], Request(model, compiled._method, args).parameter_names())
     drew_before, now.tensors.draws = now.tensors.draws, False
     try:
-        return calls.call(plain.vmap, function, *batching[:2], args, kwargs)
+        return calls.call(plain.vmap, function, in_dims, batching[1], args, kwargs)
     finally:
         if now.tensors.draws and batching[2] != "different":
             refuse(
@@ -112,5 +115,6 @@ def table() -> dict[Any, Callable[..., Any]]:
         torch.autograd.grad: gradients.grad,
         torch.autograd.backward: gradients.backward,
         torch.Tensor.register_hook: gradients.refuse_hook,
+        Compiled: lambda *settings: now.heap.born(Compiled.bare(*settings)),
         Compiled.__call__: _call_compiled,
     }

@@ -1,6 +1,7 @@
 """cfopt.export: interprets the functional form of a model while torch.export traces.
 
 tracing.py      one call of the model
+inline.py       a call inside a model that torch.export itself is tracing
 phases.py       several, where the first calls create or resize its state
 state.py        the model's tensors and attributes
 interpreter.py  one node at a time; operators.py calls an operator, and values.py holds what it gives

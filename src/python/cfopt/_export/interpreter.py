@@ -208,7 +208,7 @@ class Interpreter:
     def note_write(self, tensor: torch.Tensor) -> None:
         if storage_of(tensor) in self.copied:
             raise Refusal("it writes to a tensor that a dynamic branch, loop or index may have aliased. Clone it")
-        self.state.refuse_write_to_overlap(tensor)
+        self.state.require_writable(tensor)
         self.effects.written[storage_of(tensor)] = tensor
 
     def _note_reshaping(self, node: Any, schema: Any, tensor: torch.Tensor) -> None:

@@ -1,5 +1,6 @@
 """A script module's tensors as an nn.Module that torch.export can lift, and its attributes while it is traced."""
 
+import abc
 from collections import Counter, defaultdict
 from collections.abc import Container
 from itertools import permutations
@@ -7,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch._subclasses.fake_tensor import is_fake
 
 from .._errors import Refused, Unsettled
 from .values import (
@@ -30,18 +32,108 @@ class Object:
         self.attributes: dict[str, Any] = {}
 
 
-class State:
+class State(abc.ABC):
+    """The attributes of a script module while it is traced."""
+
+    def __init__(self) -> None:
+        self._first_values: dict[tuple[Object, str], Any] = {}
+        self._assigned_at: dict[tuple[Object, str], str] = {}
+
+    def traced(self, value: Any, path: str = "") -> Any:
+        """A value from the script, with the tensors that export traces in the place of its own."""
+
+        def convert(leaf: Any) -> Any:
+            if isinstance(leaf, torch.ScriptObject):
+                return Object(leaf, path)
+            return self._traced_tensor(leaf, path) if isinstance(leaf, torch.Tensor) else leaf
+
+        return map_leaves(convert, from_python(value))
+
+    @abc.abstractmethod
+    def _traced_tensor(self, tensor: torch.Tensor, path: str) -> torch.Tensor: ...
+
+    @abc.abstractmethod
+    def require_writable(self, tensor: torch.Tensor) -> None: ...
+
+    @abc.abstractmethod
+    def _note_writes(self, in_place: Container[int], assigned: dict[int, torch.Tensor]) -> None:
+        """Both go by storage."""
+
+    def read(self, owner: Object, name: str) -> Any:
+        if name not in owner.attributes:
+            owner.attributes[name] = self.traced(_read(owner.original, name), f"{owner.path}{name}.")
+            self._first_values[owner, name] = map_leaves(lambda leaf: leaf, owner.attributes[name])
+        return owner.attributes[name]
+
+    def write(self, owner: Object, name: str, value: Any, location: str) -> None:
+        self._assigned_at[owner, name] = location
+        if owner.original is not None:
+            self.read(owner, name)
+        owner.attributes[name] = value
+
+    def store(self, results: Any, written: Container[int]) -> Any:
+        """Ends the call: a tensor assigned to an attribute is copied into the one that was there."""
+        stores: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        moves: list[tuple[str, torch.Tensor, torch.Tensor]] = []
+        for (owner, name), first in self._first_values.items():
+            old, new = leaves_of(first), leaves_of(owner.attributes[name])
+            if len(old) != len(new) or not all(map(_can_take, old, new)):
+                raise Unsettled(
+                    f"{self._assigned_at.get((owner, name), '')}cannot be exported: "
+                    f"the call changes '{owner.path}{name}' from {_describe(old)} to {_describe(new)}, and an exported "
+                    "program's state is tensors of fixed shape. Keep it in a buffer, or export once it has settled"
+                )
+            pairs = [pair for pair in zip(old, new, strict=True) if isinstance(pair[0], torch.Tensor)]
+            stores |= {storage_of(to): (to, value.detach().clone()) for to, value in pairs if to is not value}
+            moves += [(f"{owner.path}{name}", *pair) for pair in pairs]
+        self._first_values = {}
+        _refuse_sharing(moves, written)
+        self._note_writes(written, {key: to for key, (to, _) in stores.items()})
+
+        def kept(leaf: Any) -> Any:
+            return leaf.clone() if isinstance(leaf, torch.Tensor) and storage_of(leaf) in stores else leaf
+
+        results = map_leaves(kept, results)
+        for to, value in stores.values():
+            to.copy_(value)
+        return results
+
+
+class InlinedState(State):
+    """For a call inside a model that is being traced, whose tensors are export's already."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._constants: dict[int, tuple[torch.Tensor, torch.Tensor, str]] = {}  # By id; each with its stand-in and path.
+
+    def _traced_tensor(self, tensor: torch.Tensor, path: str) -> torch.Tensor:
+        if is_fake(tensor):
+            return tensor
+        if id(tensor) not in self._constants:
+            self._constants[id(tensor)] = tensor, torch.ops.aten.alias.default(tensor), path[:-1]
+        return self._constants[id(tensor)][1]
+
+    def require_writable(self, tensor: torch.Tensor) -> None:
+        for _, stand_in, path in self._constants.values():
+            if storage_of(stand_in) == storage_of(tensor):
+                raise Refusal(f"it changes '{path}', which is no buffer of the exported module. Make it one, or use cfopt.export")
+
+    def _note_writes(self, in_place: Container[int], assigned: dict[int, torch.Tensor]) -> None:
+        for each in assigned.values():
+            self.require_writable(each)
+
+
+class LiftedState(State):
     """Registers the script's tensors in `root` under their own names. Parameters are shared, the rest is copied."""
 
     def __init__(self, root: nn.Module, script: Any, graph: Any, names: dict[int, str]) -> None:
         """`names` has those that the program's source gives its tensors, by id, where they are not the script's."""
+        super().__init__()
         self._root, self._names = root, names
         self.origins: dict[str, tuple[torch.Tensor, str | None]] = {}  # By path: the tensor, and its name if any.
         self.written: list[str] = []  # In place or by assignment.
         self.written_in_place: set[str | None] = set()  # By name.
         self._places: dict[int, tuple[torch.Tensor, nn.Module, str]] = {}
-        self._first_values: dict[tuple[Object, str], Any] = {}
-        self._assigned_at: dict[tuple[Object, str], str] = {}
         self._paths: dict[int, str] = {}
         values, constants = {}, set()
         if isinstance(script, torch.jit.ScriptModule):
@@ -76,42 +168,21 @@ class State:
         self._paths[id(tensor)] = path
         self.origins[path] = tensor, None if kind == "constant" else self._names.get(id(tensor), path)
 
-    def traced(self, value: Any, path: str = "") -> Any:
-        """A value from the script, with the tensors that export traces in the place of its own."""
+    def _traced_tensor(self, tensor: torch.Tensor, path: str) -> torch.Tensor:
+        if id(tensor) not in self._places:
+            raise Refusal(f"the tensor '{path[:-1]}' is reached through a module that is chosen at run time")
+        _, module, name = self._places[id(tensor)]
+        if id(tensor) in self._overlaps:
+            self._read_only[storage_of(getattr(module, name))] = id(tensor), self._overlaps[id(tensor)]
+        return getattr(module, name)  # type: ignore[no-any-return]
 
-        def convert(leaf: Any) -> Any:
-            if isinstance(leaf, torch.ScriptObject):
-                return Object(leaf, path)
-            if not isinstance(leaf, torch.Tensor):
-                return leaf
-            if id(leaf) not in self._places:
-                raise Refusal(f"the tensor '{path[:-1]}' is reached through a module that is chosen at run time")
-            _, module, name = self._places[id(leaf)]
-            if id(leaf) in self._overlaps:
-                self._read_only[storage_of(getattr(module, name))] = id(leaf), self._overlaps[id(leaf)]
-            return getattr(module, name)
-
-        return map_leaves(convert, from_python(value))
-
-    def refuse_write_to_overlap(self, tensor: torch.Tensor) -> None:
+    def require_writable(self, tensor: torch.Tensor) -> None:
         """Each tensor is lifted on its own, so a write to one would not reach a view that another attribute holds."""
         if pair := self._read_only.get(storage_of(tensor)):
             name, other = (self._paths[each] for each in pair)
             raise Refusal(
                 f"it writes to '{name}', which shares memory with '{other}'. Keep one, and take views in the call"
             )
-
-    def read(self, owner: Object, name: str) -> Any:
-        if name not in owner.attributes:
-            owner.attributes[name] = self.traced(_read(owner.original, name), f"{owner.path}{name}.")
-            self._first_values[owner, name] = map_leaves(lambda leaf: leaf, owner.attributes[name])
-        return owner.attributes[name]
-
-    def write(self, owner: Object, name: str, value: Any, location: str) -> None:
-        self._assigned_at[owner, name] = location
-        if owner.original is not None:
-            self.read(owner, name)
-        owner.attributes[name] = value
 
     def hand_on(self) -> dict[str, torch.Tensor]:
         """The tensors that are assigned to attributes, by name. `store` then leaves those attributes alone."""
@@ -133,34 +204,10 @@ class State:
         shared = {storage for storage in map(storage_of, assigned.values()) if holders[storage] > 1}
         return {name for name, tensor in (*held, *assigned.items()) if storage_of(tensor) in shared}
 
-    def store(self, results: Any, written: Container[int]) -> Any:
-        """Ends the call: a tensor assigned to an attribute is copied into the one that was there."""
-        stores: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        moves: list[tuple[str, torch.Tensor, torch.Tensor]] = []
-        for (owner, name), first in self._first_values.items():
-            old, new = leaves_of(first), leaves_of(owner.attributes[name])
-            if len(old) != len(new) or not all(map(_can_take, old, new)):
-                raise Unsettled(
-                    f"{self._assigned_at.get((owner, name), '')}cannot be exported: "
-                    f"the call changes '{owner.path}{name}' from {_describe(old)} to {_describe(new)}, and an exported "
-                    "program's state is tensors of fixed shape. Keep it in a buffer, or export once it has settled"
-                )
-            pairs = [pair for pair in zip(old, new, strict=True) if isinstance(pair[0], torch.Tensor)]
-            stores |= {storage_of(to): (to, value.detach().clone()) for to, value in pairs if to is not value}
-            moves += [(f"{owner.path}{name}", *pair) for pair in pairs]
-        self._first_values = {}
-        _refuse_sharing(moves, written)
+    def _note_writes(self, in_place: Container[int], assigned: dict[int, torch.Tensor]) -> None:
         storages = {key: storage_of(getattr(module, name)) for key, (_, module, name) in self._places.items()}
-        self.written = [self._paths[key] for key, each in storages.items() if each in written or each in stores]
-        self.written_in_place = {self.origins[self._paths[key]][1] for key, each in storages.items() if each in written}
-
-        def kept(leaf: Any) -> Any:
-            return leaf.clone() if isinstance(leaf, torch.Tensor) and storage_of(leaf) in stores else leaf
-
-        results = map_leaves(kept, results)
-        for to, value in stores.values():
-            to.copy_(value)
-        return results
+        self.written = [self._paths[key] for key, each in storages.items() if each in in_place or each in assigned]
+        self.written_in_place = {self.origins[self._paths[key]][1] for key, each in storages.items() if each in in_place}
 
 
 def as_parameter(tensor: torch.Tensor) -> nn.Parameter:

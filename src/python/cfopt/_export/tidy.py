@@ -14,10 +14,14 @@ from .values import SYMBOLS, storage_of
 def tidy(root: fx.GraphModule) -> None:
     for module in root.modules():
         if isinstance(module, fx.GraphModule):
-            _spell_out_sums(module.graph)
-            _spell_out_rounding(module.graph)
-            _copy_operands_that_share_memory(module.graph)
+            tidy_graph(module.graph)
             module.recompile()
+
+
+def tidy_graph(graph: fx.Graph) -> None:
+    _spell_out_sums(graph)
+    _spell_out_rounding(graph)
+    _copy_operands_that_share_memory(graph)
 
 
 def forget_unused_symbols(program: torch.export.ExportedProgram) -> None:

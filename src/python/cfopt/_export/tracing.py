@@ -18,7 +18,7 @@ from .. import _native
 from .._capture.stored import Stored, store
 from .._errors import Error, Refused, Unsettled
 from .._script import is_plain, resolve, script_arguments
-from .state import State
+from .state import LiftedState
 from .tidy import forget_unused_symbols, tidy
 from .unrecorded import refuse_unrecorded
 from .values import (
@@ -39,7 +39,7 @@ if TYPE_CHECKING:
 @dataclass
 class Traced:
     program: torch.export.ExportedProgram
-    state: State
+    state: LiftedState
     assigned: list[str]  # If it hands on its state: the attributes whose new values follow its results.
     shared: set[str | None]  # Those attributes, and others, that then share memory.
     signature: inspect.Signature
@@ -141,7 +141,7 @@ class _Call:
             return (result, list(handed_on.values())) if self.hands_on_state else result
 
         root = module_with(forward, self.signature)
-        state = State(root, self.script, graph, self.stored.names if self.stored else {})
+        state = LiftedState(root, self.script, graph, self.stored.names if self.stored else {})
         try:
             program = record(root, self.args, self.dynamic_shapes)
         except RuntimeError as error:
@@ -154,7 +154,7 @@ class _Call:
         return Traced(program, state, assigned, shared, self.signature, self.stored.numbers if self.stored else {})
 
     def _run(
-        self, graph: Any, state: State, room: Room, inputs: Any, fixed_at: list[str]
+        self, graph: Any, state: LiftedState, room: Room, inputs: Any, fixed_at: list[str]
     ) -> tuple[Any, dict[str, torch.Tensor]]:
         from .interpreter import Interpreter  # It loads SymPy too.
 

@@ -1,0 +1,236 @@
+"""cfopt.bench: what a model gains, on its own arguments."""
+
+from __future__ import annotations
+
+import contextlib
+import copy
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from . import _trees
+from ._capture.attempts import Request
+from ._capture.batches import Batch, placed
+from ._compiled import Compiled, compile, vmap
+from ._errors import Error
+
+_MOST_CALLS = 1000
+# Relative to the largest element of a result. They are wide, since a solver's roundings add up.
+_TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float32: 1e-4, torch.float64: 1e-7}
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    """What `bench` has found. Times are in seconds, for the whole call."""
+
+    samples: int  # 1 without a batch.
+    checked: int  # The samples that eager mode has run, from which its time is scaled.
+    differing: tuple[int, ...] | None  # Which of those differ. None if the model draws random numbers.
+    eager_seconds: float
+    seconds: float
+    first_call_seconds: float
+    explanation: str
+
+    @property
+    def agrees(self) -> bool | None:
+        return None if self.differing is None else not self.differing
+
+    @property
+    def speedup(self) -> float:
+        return self.eager_seconds / self.seconds
+
+    def __str__(self) -> str:
+        scaled = f", scaled from {self.checked:,} of {self.samples:,} samples" * (self.checked < self.samples)
+        ratio = f"{_figure(self.speedup)} times as fast" if self.speedup >= 1 else f"{_figure(1 / self.speedup)} times slower"
+        return "\n".join(
+            [
+                self._verdict(),
+                f"eager mode  {_figure(self.eager_seconds * 1e3)} ms{scaled}",
+                f"cf-opt      {_figure(self.seconds * 1e3)} ms, {ratio}",
+                f"first call  {_figure(self.first_call_seconds * 1e3)} ms, with capture and compiling",
+                self.explanation.rstrip(),
+            ]
+        )
+
+    def _verdict(self) -> str:
+        if self.differing is None:
+            return "Not checked against eager mode: the model draws random numbers."
+        if not self.differing:
+            return "It agrees with eager mode" + f" on {self.checked:,} samples" * (self.samples > 1) + "."
+        where = f" on {len(self.differing):,} of {self.checked:,} samples, first on sample {self.differing[0]}"
+        return (
+            f"It DIFFERS from eager mode{where * (self.samples > 1)}. "
+            "A comparison within rounding of its threshold can cause that; try float64."
+        )
+
+
+def _figure(number: float) -> str:
+    return f"{number:,.{max(0, 2 - math.floor(math.log10(number)))}f}"
+
+
+def bench(
+    model: Any, args: Sequence[Any], in_dims: Any = 0, *, seconds: float = 1.0, quiet: bool = False, **options: Any
+) -> Benchmark:
+    """Checks cf-opt against eager mode, times both, and prints that with what ran where.
+
+    Args:
+        model: as for `vmap`. If it is what `vmap` or `compile` has given, its own options hold.
+        args: a batch of arguments, or with `in_dims=None` those of one call, for `compile`.
+        in_dims: as for `vmap`.
+        seconds: about how long to time each. Eager mode runs as many samples as fit, spread over the batch.
+        quiet: only give the result.
+        options: those of `vmap` or `compile`.
+
+    The arguments, a Module's state and the random state stay as they are.
+    """
+    if not isinstance(args, tuple | list):
+        raise Error(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
+    if isinstance(owner := getattr(model, "__func__", None), Compiled):
+        model, args = owner, (model.__self__, *args)
+    if not isinstance(model, Compiled):
+        model = compile(model, **options) if in_dims is None else vmap(model, in_dims, **options)
+    elif options:
+        raise Error(f"the model has its options already; leave out {', '.join(options)}")
+    with torch.random.fork_rng({each.device for each in _tensors_in(args) if each.is_cuda}):
+        found = _Subject(model, tuple(args)).measure(seconds)
+    if not quiet:
+        print(found)
+    return found
+
+
+def _tensors_in(tree: Any) -> list[torch.Tensor]:
+    return [each for each in _trees.leaves_of(tree) if isinstance(each, torch.Tensor)]
+
+
+def _copied(tree: Any) -> Any:
+    return _trees.map_with_dims(lambda leaf, _: leaf.clone() if torch.is_tensor(leaf) else leaf, tree, None, "")
+
+
+def _timed(call: Callable[..., Any], args: Sequence[Any]) -> tuple[float, Any]:
+    devices = {each.device for each in _tensors_in(args) if each.is_cuda}
+
+    def now() -> float:
+        for each in devices:
+            torch.cuda.synchronize(each)
+        return time.perf_counter()
+
+    start = now()
+    result = call(*args)
+    return now() - start, result
+
+
+@contextlib.contextmanager
+def _state_kept(model: Any) -> Iterator[None]:
+    """Of a Module, or the Module of a method."""
+    module = getattr(model, "__self__", model)
+    parts = list(module.modules()) if isinstance(module, nn.Module) else []
+    plain = [each for each in parts if not isinstance(each, torch.jit.ScriptModule)]
+    tables = [table for each in plain for table in (vars(each), *vars(each).values()) if isinstance(table, dict | list)]
+    contents = [copy.copy(each) for each in tables]
+    tensors = [tensor for each in parts for tensor in (*each.parameters(False), *each.buffers(False))]
+    tensors += [value for each in plain for value in vars(each).values() if isinstance(value, torch.Tensor)]
+    values = [each.detach().clone() for each in tensors]
+    try:
+        yield
+    finally:
+        for table, old in zip(tables, contents, strict=True):
+            table.clear()
+            table.update(old) if isinstance(table, dict) else table.extend(old)
+        for tensor, old in zip(tensors, values, strict=True):
+            if tensor.shape != old.shape:
+                tensor.data = old
+            elif not tensor.equal(old):
+                tensor.data.copy_(old)
+
+
+class _Subject:
+    def __init__(self, compiled: Compiled, args: tuple[Any, ...]) -> None:
+        self._compiled, self._args, self._batching = compiled, args, compiled._batching
+        self._request = Request(compiled._model, compiled._method, args)
+        self._owners = compiled._model, *(each for each in args if isinstance(each, nn.Module))
+
+    @contextlib.contextmanager
+    def _afresh(self) -> Iterator[None]:
+        with contextlib.ExitStack() as stack:
+            for each in self._owners:
+                stack.enter_context(_state_kept(each))
+            yield
+
+    def measure(self, seconds: float) -> Benchmark:
+        with self._afresh():
+            first_call, got = _timed(self._compiled, _copied(self._args))
+            got = _copied(got)
+            fastest = self._fastest(self._compiled, seconds)
+        explanation, before = self._compiled.explain(), _random_states(self._args)
+        with self._afresh():
+            run = self._one_call if self._batching is None else self._samples
+            samples, eager, agreements = run(got, seconds, explanation.startswith("Sample by sample"))
+        draws = any(not a.equal(b) for a, b in zip(before, _random_states(self._args), strict=True))
+        differing = None if draws else tuple(sorted(i for i, agrees in agreements.items() if not agrees))
+        return Benchmark(samples, len(agreements), differing, eager, fastest, first_call, explanation)
+
+    def _fastest(self, call: Callable[..., Any], seconds: float) -> float:
+        end, times = time.perf_counter() + seconds, list[float]()
+        while not times or (time.perf_counter() < end and len(times) < _MOST_CALLS):
+            times.append(_timed(call, _copied(self._args))[0])
+        return min(times)
+
+    def _one_call(self, got: Any, seconds: float, _: bool) -> tuple[int, float, dict[int, bool]]:
+        agrees = _agree(got, self._request.target()(*_copied(self._args)))
+        return 1, self._fastest(self._request.target(), seconds), {0: agrees}
+
+    def _samples(self, got: Any, seconds: float, is_ordered: bool) -> tuple[int, float, dict[int, bool]]:
+        assert self._batching is not None
+        batch = Batch(_copied(self._args), self._batching[0], self._request.parameter_names())
+        if batch.size == 0:
+            raise Error("the batch is empty, so there is nothing to time")
+        got = placed(got, self._batching[1], lambda tensor, _, dim: tensor.movedim(dim, 0))
+        # Its own generator, so that the model's draws show.
+        order = torch.arange(batch.size) if is_ordered else torch.randperm(batch.size, generator=torch.Generator())
+        end, times, agreements = time.perf_counter() + seconds, list[float](), {}
+        for position in map(int, order):
+            if len(times) > 1 and time.perf_counter() > end:
+                break
+            elapsed, wanted = _timed(self._request.target(), batch.sample(position))
+            times.append(elapsed)
+            agreements[position] = _agree(got, wanted, position)
+        warm = times[1:] or times
+        return batch.size, sum(warm) / len(warm) * batch.size, agreements
+
+
+def _random_states(args: tuple[Any, ...]) -> list[torch.Tensor]:
+    devices = sorted({each.device for each in _tensors_in(args) if each.is_cuda}, key=str)
+    return [torch.get_rng_state(), *map(torch.cuda.get_rng_state, devices)]
+
+
+def _parts_of(value: Any) -> list[Any] | None:
+    is_object = hasattr(value, "__dict__") and not callable(value) and not torch.is_tensor(value)
+    parts = _trees.children_of(value)
+    return list(vars(value).values()) if parts is None and is_object else parts
+
+
+def _agree(got: Any, wanted: Any, sample: int | None = None) -> bool:
+    if got is wanted and not torch.is_tensor(got):
+        return True
+    if (parts := _parts_of(wanted)) is not None:
+        ours = _parts_of(got) or []
+        return len(ours) == len(parts) and all(_agree(a, b, sample) for a, b in zip(ours, parts, strict=True))
+    if isinstance(got, torch.Tensor) and sample is not None:
+        got = got[sample]
+        wanted = wanted if torch.is_tensor(wanted) else torch.tensor(wanted, dtype=got.dtype, device=got.device)
+    if isinstance(wanted, float) and isinstance(got, float):  # It may have come from a float32.
+        got, wanted = torch.tensor(got, dtype=torch.float32), torch.tensor(wanted, dtype=torch.float32)
+    if not isinstance(got, torch.Tensor) or not isinstance(wanted, torch.Tensor):
+        return type(got) is type(wanted) and bool(got == wanted)
+    if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
+        return False
+    tolerance = _TOLERANCES.get(wanted.real.dtype, 0)
+    if not tolerance or not wanted.numel():
+        return got.equal(wanted)
+    scale = float(wanted.detach().abs().nan_to_num(0, 0, 0).max())
+    return torch.allclose(got, wanted, 0, tolerance * max(scale, tolerance**0.5), equal_nan=True)

@@ -1,0 +1,176 @@
+"""A node as a custom operator, for a graph that is being recorded, and as an autograd.Function, for torch.func."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._subclasses.fake_tensor import is_fake
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+from .._capture.tensors import memory_key
+from .._errors import Error
+from .nodes import Node, Pullback
+from .tape import Replay, Taped
+
+# A graph holds only the name of a node, and may outlive the function that it was recorded from.
+_NODES: dict[str, Node] = {}
+_NAMES: dict[Node, str] = {}
+# The dispatch keys that a new thread includes, and those that it excludes beside autocast's.
+_KEYS = (
+    torch._C.DispatchKeySet(torch._C.DispatchKey.BackendSelect).add(torch._C.DispatchKey.ADInplaceOrView),
+    torch._C.DispatchKeySet(torch._C.DispatchKey.Undefined),
+)
+
+
+def name_of(node: Node) -> str:
+    """Inductor keeps code on disk by the text of a graph, so the name has to tell the forms of the results."""
+    if node not in _NAMES:
+        _NAMES[node] = f"{len(_NAMES)}:{hashlib.sha256(node.outline().encode()).hexdigest()[:16]}"
+        _NODES[_NAMES[node]] = node
+    return _NAMES[node]
+
+
+def node_named(name: str) -> Node:
+    if name not in _NODES:
+        raise Error("this graph calls a cfopt function of another process; to store a model, use torch.export")
+    return _NODES[name]
+
+
+def is_recorded(inputs: Sequence[Any]) -> bool:
+    modes = torch._C._TorchDispatchModeKey
+    is_in_mode = any(torch._C._get_dispatch_mode(each) is not None for each in (modes.FAKE, modes.FUNCTIONAL))
+    return is_in_mode or get_proxy_mode() is not None or any(map(is_fake, inputs))
+
+
+def apply(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
+    inputs = [torch._C._functorch.unwrap_if_dead(each) for each in inputs]  # torch.func.vjp goes back after its end.
+    if torch._C._functorch.peek_interpreter_stack() is not None or any(forward_ad.unpack_dual(each).tangent is not None for each in inputs):
+        return list(_Transformed.apply(node, *inputs))
+    return _by_operator(node, inputs) if is_recorded(inputs) else node.run(inputs)
+
+
+def _by_operator(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
+    operator = torch.ops.cfopt.call_with_draws if node.draws else torch.ops.cfopt.call
+    wanted = tuple(i for i, each in enumerate(inputs) if each.requires_grad and torch.is_grad_enabled())
+    # A checkpoint reads from `device` whose random state it has to keep.
+    device = next((each.device for each in inputs if not each.is_cpu), torch.device("cpu"))
+    if not wanted or isinstance(node, Replay):
+        return list(operator(name_of(node), list(inputs), device=device))
+    return list(operator(name_of(Taped(node, wanted)), list(inputs), device=device))[:-1]
+
+
+def _is_inexact(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
+def _gradients(node: Node, saved: Sequence[Tensor], needs: Sequence[bool], gradients: Sequence[Any]) -> list[Any]:
+    """`saved` has the inputs, and for a taped node the token."""
+    given = tuple(i for i, each in enumerate(gradients) if each is not None and _is_inexact(each))
+    wanted = tuple(i for i, is_needed in enumerate(needs) if is_needed)
+    if not given or not wanted:
+        return [None] * len(needs)
+    operands = [*saved[: len(needs)], *(gradients[i] for i in given)]
+    if isinstance(node, Taped):
+        found = apply(Replay(Pullback(node.node, len(needs), given, wanted)), [*operands, saved[-1]])
+    else:
+        found = apply(Pullback(node, len(needs), given, wanted), operands)
+    by_input = dict(zip(wanted, found, strict=True))
+    return [by_input.get(i) for i in range(len(needs))]
+
+
+def _mapped(info: Any, dims: Sequence[int | None], node: Node, inputs: Sequence[Tensor]) -> tuple[Node, list[Tensor]]:
+    is_batched = tuple(dim is not None or node.needs_batch(i) for i, dim in enumerate(dims))
+    leading = [
+        each.movedim(dim, 0) if dim is not None else each.expand(info.batch_size, *each.shape) if flag else each
+        for each, dim, flag in zip(inputs, dims, is_batched, strict=True)
+    ]
+    return node.mapped(is_batched, info.randomness), leading
+
+
+class _Transformed(torch.autograd.Function):
+    @staticmethod
+    def forward(node: Node, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(_with_own_memory(apply(node, [each.detach() for each in inputs]), inputs))
+
+    @staticmethod
+    def setup_context(context: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+        context.node, *tensors = inputs
+        context.save_for_backward(*tensors)
+        context.save_for_forward(*tensors, *output)
+        context.mark_non_differentiable(*(each for each in output if not _is_inexact(each)))
+        context.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(context: Any, *gradients: Any) -> tuple[Any, ...]:
+        return None, *_gradients(context.node, context.saved_tensors, context.needs_input_grad[1:], gradients)
+
+    @staticmethod
+    def jvp(context: Any, _: None, *tangents: Any) -> tuple[Any, ...]:
+        """A pullback is linear in the gradients, so its own pullback to those is the pushforward."""
+        count = len(tangents)
+        inputs, results = context.saved_tensors[:count], context.saved_tensors[count:]
+        given = tuple(i for i, each in enumerate(results) if _is_inexact(each))
+        moved = tuple(i for i, each in enumerate(tangents) if each is not None)
+        operands = [*inputs, *(torch.zeros_like(results[i]) for i in given)]
+        needs = [i >= count for i in range(len(operands))]
+        found = _gradients(Pullback(context.node, count, given, moved), operands, needs, [tangents[i] for i in moved])
+        by_result = dict(zip(given, found[count:], strict=True))
+        return tuple(by_result.get(i) for i in range(len(results)))
+
+    @staticmethod
+    def vmap(info: Any, dims: tuple[Any, ...], node: Node, *inputs: Tensor) -> tuple[tuple[Tensor, ...], int]:
+        return tuple(apply(*_mapped(info, dims[1:], node, inputs))), 0
+
+
+def _with_own_memory(results: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
+    if is_recorded(results):
+        return list(results)
+    taken, owned = set(map(memory_key, inputs)), []
+    for each in results:
+        is_own = each.is_contiguous() and each.storage_offset() == 0 and memory_key(each) not in taken
+        owned.append(each.detach() if is_own else each.detach().clone(memory_format=torch.contiguous_format))
+        taken.add(memory_key(each))
+    return owned
+
+
+def _run(name: str, inputs: list[Tensor], *, device: torch.device) -> list[Tensor]:
+    """The dispatcher has switched off autograd and vmap by now, which a node may use inside."""
+    with torch.inference_mode(False), torch._C._ForceDispatchKeyGuard(*_KEYS), torch._C._DisableAutocast(), torch.no_grad():
+        return _with_own_memory(node_named(name).run(inputs), inputs)
+
+
+def _run_fake(name: str, inputs: list[Tensor], *, device: torch.device) -> list[Tensor]:
+    return node_named(name).empty_results(inputs, lambda: torch.library.get_ctx().new_dynamic_size())
+
+
+def _save(ctx: Any, inputs: tuple[str, list[Tensor]], keyword_only_inputs: Any, output: list[Tensor]) -> None:
+    ctx.node = node_named(inputs[0])
+    ctx.save_for_backward(*inputs[1], *output[-1:] * isinstance(ctx.node, Taped))
+    ctx.set_materialize_grads(False)
+
+
+def _backward(ctx: Any, gradients: list[Any]) -> tuple[None, list[Any]]:
+    return None, _gradients(ctx.node, ctx.saved_tensors, ctx.needs_input_grad[1], gradients)
+
+
+def _run_under_vmap(info: Any, dims: tuple[Any, ...], name: str, inputs: list[Tensor], **_: Any) -> tuple[list[Tensor], int]:
+    return _by_operator(*_mapped(info, dims[1], node_named(name), inputs)), 0
+
+
+def _define(name: str, *tags: torch.Tag) -> None:
+    tags += torch.Tag.pt2_compliant_tag, torch.Tag.cudagraph_unsafe, torch.Tag.needs_exact_strides
+    _LIBRARY.define(f"{name}(str node, Tensor[] inputs, *, Device device) -> Tensor[]", tags=tags)
+    _LIBRARY.impl(name, _run, "CompositeExplicitAutograd")
+    torch.library.register_fake(f"cfopt::{name}", _run_fake, lib=_LIBRARY)
+    torch.library.register_autograd(f"cfopt::{name}", _backward, setup_context=_save, lib=_LIBRARY)
+    torch.library.register_vmap(f"cfopt::{name}", _run_under_vmap, lib=_LIBRARY)
+
+
+_LIBRARY = torch.library.Library("cfopt", "FRAGMENT")
+_define("call")
+_define("call_with_draws", torch.Tag.nondeterministic_seeded)

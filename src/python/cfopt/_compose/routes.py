@@ -1,0 +1,154 @@
+"""How a call runs when something of PyTorch's is watching."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+from torch._functorch.pyfunctorch import retrieve_all_functorch_interpreters
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+from .. import _native, _trees
+from .._capture.program import Body
+from .._capture.results import Run
+from .._capture.stored import store
+from .._capture.symbols import DTYPES, KINDS
+from .._capture.tensors import memory_key
+from .._errors import Refused
+from . import operators
+from .nodes import Call, obstacle_to
+from .pausing import as_in_eager_mode
+
+if TYPE_CHECKING:
+    from .._compiled import Compiled
+
+_TRANSFORMS = torch._C._functorch.TransformType
+
+
+def call(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    if _is_exporting():
+        return _exported(compiled, args, kwargs)
+    if torch._C._get_tracing_state() is not None:
+        return _as_node(compiled, args, kwargs, "torch.jit.trace", _traced)
+    if operators.is_recorded(()):
+        args, kwargs = _trees.map_with_dims(_fixed, (args, kwargs), None, "")
+        return _as_node(compiled, args, kwargs, "a tracer", results_of)
+    if _takes_kernels(compiled, args, kwargs):
+        return _as_node(compiled, args, kwargs, "torch.func", results_of)
+    return compiled._call_directly(args, kwargs)
+
+
+def _is_exporting() -> bool:
+    return torch.compiler.is_exporting() and get_proxy_mode() is not None
+
+
+def _fixed(leaf: Any, _: Any) -> Any:
+    kinds: dict[type, type] = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}
+    return kinds[type(leaf)](leaf) if type(leaf) in kinds else leaf
+
+
+def _takes_kernels(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    """Under torch.func. Otherwise the transform follows the select form or the interpreter, operator by operator."""
+    levels = {each.key() for each in retrieve_all_functorch_interpreters()}
+    if not levels or not levels <= {_TRANSFORMS.Vmap, _TRANSFORMS.Grad} or torch.autograd.forward_ad._current_level >= 0:
+        return False
+    try:
+        body = compiled._nodes.find(args, kwargs)[0].body
+    except Refused:
+        return False
+    if obstacle_to(body) or body.changes_state or body.written or body.prints:
+        return False
+    gives_numbers = body.kernels.batching is None and set(body.kinds) - {"Tensor"}
+    return not gives_numbers and not (body.draws and _TRANSFORMS.Grad in levels)
+
+
+def _as_node(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any], host: str, run: Callable[..., Any]) -> Any:
+    with as_in_eager_mode() if host != "torch.func" else contextlib.nullcontext():
+        program, found = compiled._nodes.find(args, kwargs)
+    body = program.body
+    obstacle = obstacle_to(body) or (body.changes_state and "it changes Python objects. Keep that state in a buffer")
+    if obstacle:
+        raise Refused(f"{host} cannot record this call: {obstacle}.")
+    compiled._note_node()
+    given = zip(found[body.first_input :], body.input_kinds, strict=True)
+    inputs = [each if kind == "Tensor" else as_tensor(each, DTYPES[KINDS[kind]]) for each, kind in given]
+    outputs = zip(run(Call.of(body, found), inputs), body.kinds, strict=True)
+    shown = [each.item() if gives_number(body, kind) else each for each, kind in outputs]
+    return compiled._nodes.placed(body.result(Run(shown, found)))
+
+
+def gives_number(body: Body, kind: str) -> bool:
+    return kind != "Tensor" and body.kernels.batching is None
+
+
+def as_tensor(number: Any, dtype: torch.dtype) -> Tensor:
+    """Dynamo would fix a symbolic float that is given to a factory."""
+    return torch.ones((), dtype=dtype, device="cpu") * number
+
+
+def results_of(node: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """It makes the node's writes."""
+    if _is_exporting():
+        return list(_exported(_as_python(node), tuple(inputs), {}))
+    body = node.body
+    memories = [memory_key(each) for each in inputs] if body.written else []
+    if any(memories.count(memories[i]) > 1 for i in body.written):
+        raise Refused("the program writes to a tensor that shares memory with another that it is given. Clone one.")
+    results = operators.apply(node, [each.clone() if i in body.written else each for i, each in enumerate(inputs)])
+    for i, new in zip(body.written, results[len(body.kinds) :], strict=True):
+        has_history = i in body.written_with_gradient and not (inputs[i].is_leaf and inputs[i].requires_grad)
+        with torch.set_grad_enabled(has_history and torch.is_grad_enabled()):
+            inputs[i].copy_(new)
+    pairs = zip(results, node.has_gradients(), strict=False)
+    return [each if has_gradient or not _native.needs_gradient(each) else each.detach() for each, has_gradient in pairs]
+
+
+def _as_python(node: Call) -> Callable[..., Any]:
+    """The node as a function that can be captured for storing."""
+    from .._compiled import Compiled
+
+    body, kernels = node.body, node.body.kernels
+    if body.callbacks or body.differentiates:
+        raise Refused(
+            "the program prints, or has a custom backward or torch.func.grad, which this cannot record. "
+            "Use torch.export.export with strict=False."
+        )
+    batching = kernels.batching and (kernels.dims, 0, *kernels.batching)
+    graph, kinds, count = Compiled.bare(kernels.function, "forward", (), batching), body.input_kinds, len(body.kinds)
+
+    def function(*inputs: Tensor) -> tuple[Tensor, ...]:
+        outputs = graph(*[each if kind == "Tensor" else each.item() for each, kind in zip(inputs, kinds, strict=True)])
+        return tuple([_as_output(each) for each in outputs[:count]])
+
+    return function
+
+
+def _as_output(value: Any) -> Tensor:
+    return torch.scalar_tensor(value, dtype=torch.float64) if isinstance(value, float) else torch.as_tensor(value)
+
+
+def _exported(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    from .._export.inline import Inlined  # It loads SymPy.
+
+    inlined = Inlined(function, args, kwargs)
+    with as_in_eager_mode():
+        inlined.capture()
+    return inlined.record()
+
+
+def _traced(node: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """A trace keeps the branches and loops of a script that it calls."""
+    if any(gives_number(node.body, kind) for kind in node.body.kinds):
+        raise Refused("torch.jit.trace cannot record this call: it gives a Python number that follows the data. Give a tensor.")
+    batch_dims = [None if dim is None else {dim: torch.export.Dim.DYNAMIC} for dim in node.body.kernels.dims]
+    with as_in_eager_mode():
+        module = store(_as_python(node), tuple(inputs), batch_dims, "forward", is_exported=False).module
+        graph = module.graph.copy()
+        if next(graph.inputs()).uses():
+            raise Refused("torch.jit.trace cannot record this call. Store the model with cfopt.capture instead.")
+        graph.eraseInput(0)
+    unit: Any = torch.jit._state._python_cu  # A trace does not keep alive what it calls.
+    return list(unit.create_function("__torch__.cfopt_call", graph, True)(*inputs))

@@ -1,0 +1,106 @@
+"""Carries autograd's record of a node from the forward graph of torch.compile to its backward graph.
+
+Only tensors pass between the two, so the record hangs on the memory of one, the token. It holds none of the memory that
+those graphs own, which they may use for something else in between.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import get_gradient_edge, saved_tensors_hooks
+
+from .._capture.tensors import memory_key
+from .._errors import Error
+from .nodes import Flags, NewSize, Node, Pullback
+
+
+class _Tape:
+    def __init__(self, node: Node, wanted: tuple[int, ...], inputs: Sequence[Tensor]) -> None:
+        places = {_view_of(each): i for i, each in enumerate(inputs)}
+        foreign, held = set(map(memory_key, inputs)), set()
+        self.inputs = given = list[Tensor]()  # While a backward pass lasts.
+
+        def pack(tensor: Tensor) -> Tensor | int:
+            if memory_key(tensor) not in foreign:
+                held.add(memory_key(tensor))
+                return tensor.detach()
+            return places[view] if (view := _view_of(tensor)) in places else tensor.detach().clone()
+
+        starts = [each.detach().requires_grad_(i in wanted) for i, each in enumerate(inputs)]
+        with torch.enable_grad(), saved_tensors_hooks(pack, lambda saved: given[saved] if type(saved) is int else saved):
+            results = node.run(starts)
+        self.starts = {i: get_gradient_edge(starts[i]) for i in wanted}
+        self.ends = [get_gradient_edge(each) if each.requires_grad else None for each in results]
+        self.results = [each.detach().clone() if memory_key(each) in held else each.detach() for each in results]
+
+
+def _view_of(tensor: Tensor) -> tuple[Any, ...]:
+    return memory_key(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+
+
+def _token() -> Tensor:
+    return torch.zeros(1, dtype=torch.uint8, device="cpu")
+
+
+@dataclass(frozen=True)
+class Taped(Node):
+    """It gives the results of `node`, and then the token."""
+
+    node: Node
+    wanted: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        vars(self).update(draws=self.node.draws, is_repeatable=self.node.is_repeatable)
+
+    def mapped(self, is_batched: Flags, randomness: str) -> Node:
+        raise Error("a recorded graph that trains a cfopt function is under torch.vmap; put torch.vmap inside it")
+
+    def outline(self) -> str:
+        return f"{self.node.outline()} and a token"
+
+    def empty_results(self, inputs: Sequence[Tensor], new_size: NewSize) -> list[Tensor]:
+        return [*self.node.empty_results(inputs, new_size), _token()]
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        tape, token = _Tape(self.node, self.wanted, inputs), _token()
+        results, tape.results = tape.results, []
+        vars(token.untyped_storage())["tape"] = tape
+        return [*results, token]
+
+
+@dataclass(frozen=True)
+class Replay(Node):
+    """It takes the inputs of `pullback`, and then the token. If that is a copy, the forward pass runs again."""
+
+    pullback: Pullback
+
+    draws = False
+    is_repeatable = True
+
+    def needs_batch(self, position: int) -> bool:
+        return self.pullback.needs_batch(position)
+
+    def mapped(self, is_batched: Flags, randomness: str) -> Node:
+        return Replay(self.pullback.mapped(is_batched[:-1], randomness))
+
+    def outline(self) -> str:
+        return self.pullback.outline()
+
+    def empty_results(self, inputs: Sequence[Tensor], new_size: NewSize) -> list[Tensor]:
+        return self.pullback.empty_results(inputs, new_size)
+
+    def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
+        pullback, (*operands, token) = self.pullback, inputs
+        tape = vars(token.untyped_storage()).get("tape") if token.dim() == 1 else None
+        if tape is None or torch.is_grad_enabled() or not tape.starts.keys() >= set(pullback.wanted):
+            return pullback.run(operands)
+        tape.inputs[:] = operands
+        try:
+            return pullback.between([tape.ends[i] for i in pullback.given], tape.starts, operands, False)
+        finally:
+            tape.inputs.clear()

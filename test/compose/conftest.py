@@ -1,0 +1,1 @@
+from .programs import graphs  # noqa: F401
