@@ -67,7 +67,7 @@ def train(rank: int) -> None:
     assert losses[-1] < losses[0] / 2
     if rank == 0:
         print(f"the gradients are eager mode's, and the loss falls from {losses[0]:.3f} to {losses[-1]:.3f}")
-        print(network.transport.explain())
+        print(*(line.strip() for line in network.transport.explain().splitlines() if "kernel" in line), sep="\n")
 
 
 if __name__ == "__main__":

@@ -92,6 +92,28 @@ def test_a_dynamic_batch_is_compiled_once(graphs):
     assert len(graphs) == 1
 
 
+def test_a_function_of_a_whole_batch_takes_any_size_too(graphs):
+    def solve(x, weights):
+        return settle(x * weights[:, None]) / len(x), x.sum(0), x[1:]
+
+    fast = cfopt.compile(solve)
+    compiled = whole(lambda x: sum(each.sum(0) for each in fast(x + 1, x[:, 0])) + fast(x, x[:, 1])[0] * x, graphs)
+    for size in 4, 7, 100:
+        x = torch.randn(size, 3)
+        torch._dynamo.mark_dynamic(x, 0)
+        assert_close(compiled(x), sum(each.sum(0) for each in solve(x + 1, x[:, 0])) + solve(x, x[:, 1])[0] * x)
+    assert len(graphs) == 1
+    assert_kernels(fast)
+
+
+def test_a_size_that_only_seems_to_follow_an_arguments_is_refused(graphs):
+    fast = cfopt.compile(lambda x: x[:50] * 2)
+    compiled = whole(lambda x: fast(x), graphs, dynamic=True)
+    assert compiled(torch.ones(4)).shape == (4,)
+    with pytest.raises(cfopt.Refused, match="mark_static"):
+        compiled(torch.ones(60))
+
+
 @pytest.mark.parametrize("wrap", [cfopt.vmap, cfopt.compile])
 def test_another_shape_of_sample_is_captured_again(graphs, wrap):
     def mean(x):

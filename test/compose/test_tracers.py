@@ -53,7 +53,7 @@ def test_the_size_of_an_export_does_not_follow_its_batch():
         program = torch.export.export(Calls(cfopt.vmap(settle)), (torch.zeros(size, 3),))
         return len(list(program.graph_module.modules()))
 
-    assert loops(20) == loops(500)
+    assert loops(60) == loops(500)
 
 
 def test_an_export_of_one_sample_takes_any_size_and_a_global_tensor():
@@ -108,7 +108,7 @@ def test_a_recorded_graph_has_gradients_and_checks_its_shapes():
     graph = make_fx(lambda x: cfopt.vmap(settle)(x))(ROWS)
     assert_close(with_gradients(graph, OTHER_ROWS), with_gradients(looped(settle), OTHER_ROWS))
     assert_close(torch.vmap(graph)(torch.stack([ROWS, OTHER_ROWS]))[1], looped(settle)(OTHER_ROWS))
-    with pytest.raises(cfopt.Error, match=r"recorded for the shape \[3\], not \[5\]"):
+    with pytest.raises(cfopt.Error, match=r"recorded for other shapes than \[3, 5\]"):
         graph(torch.ones(3, 5))
 
 

@@ -29,6 +29,11 @@ def test_training_on_two_ranks():
     assert "the gradients of one process" in printed and "the same codebook" in printed
 
 
+def test_a_library_solver_trains_under_torch_compile_on_two_ranks():
+    printed = printed_by(EXAMPLES / "solver_layer.py")
+    assert "the gradients are eager mode's" in printed and "The backward pass is one kernel, for" in printed
+
+
 def test_a_collective_under_a_condition_runs_only_where_the_original_runs_it():
     assert printed_by(TESTS / "processes.py").count("in step") == 2
 

@@ -41,11 +41,19 @@ def measure(system: str, workloads: list[str], peers_python: str) -> report.Rows
     return {row["workload"]: row for row in map(json.loads, lines.splitlines())}
 
 
-def measure_plain_python(page: Path) -> None:
-    print("bench: timing plain Python", file=sys.stderr)
-    sections = json.loads(output_of(sys.executable, "plain_python.py", failure="plain Python failed"))
+def measure_sections(page: Path, script: str, subject: str) -> None:
+    print(f"bench: timing {subject}", file=sys.stderr)
+    sections = json.loads(output_of(sys.executable, script, failure=f"{subject} failed"))
     print("", *sections.values(), sep="\n\n")
     report.rewrite(page, sections)
+
+
+def measure_plain_python(page: Path) -> None:
+    measure_sections(page, "plain_python.py", "plain Python")
+
+
+def measure_in_a_model(page: Path) -> None:
+    measure_sections(page, "in_a_model.py", "a solver in a compiled network")
 
 
 def check_answers(table: report.Table) -> None:
@@ -141,6 +149,7 @@ def main() -> None:
     parser.add_argument("--plain-python", action="store_true", help="measure and rewrite that section alone")
     parser.add_argument("--training", action="store_true", help="measure and rewrite that section alone")
     parser.add_argument("--simulation", action="store_true", help="measure and rewrite that section alone")
+    parser.add_argument("--in-a-model", action="store_true", help="measure and rewrite that section alone")
     options = parser.parse_args()
     page = options.docs / "performance.md"
     if options.plain_python:
@@ -149,7 +158,9 @@ def main() -> None:
         measure_training(page, options.peers_python)
     if options.simulation:
         measure_simulation(page, options.peers_python)
-    if options.plain_python or options.training or options.simulation:
+    if options.in_a_model:
+        measure_in_a_model(page)
+    if options.plain_python or options.training or options.simulation or options.in_a_model:
         return
     workloads = names_from(inputs.NAMES, options.workloads)
     systems = names_from(list(report.SYSTEMS), f"script,cfopt,{options.systems}")
@@ -163,6 +174,7 @@ def main() -> None:
         report.draw_chart(table, options.docs / "performance.svg")
         measure_plain_python(page)
         measure_training(page, options.peers_python)
+        measure_in_a_model(page)
         measure_simulation(page, options.peers_python)
 
 

@@ -46,7 +46,11 @@ class Benchmark:
 
     def __str__(self) -> str:
         scaled = f", scaled from {self.checked:,} of {self.samples:,} samples" * (self.checked < self.samples)
-        ratio = f"{_figure(self.speedup)} times as fast" if self.speedup >= 1 else f"{_figure(1 / self.speedup)} times slower"
+        ratio = (
+            f"{_figure(self.speedup)} times as fast"
+            if self.speedup >= 1
+            else f"{_figure(1 / self.speedup)} times slower"
+        )
         return "\n".join(
             [
                 self._verdict(),
@@ -141,11 +145,11 @@ def _state_kept(model: Any) -> Iterator[None]:
         for table, old in zip(tables, contents, strict=True):
             table.clear()
             table.update(old) if isinstance(table, dict) else table.extend(old)
-        for tensor, old in zip(tensors, values, strict=True):
-            if tensor.shape != old.shape:
-                tensor.data = old
-            elif not tensor.equal(old):
-                tensor.data.copy_(old)
+        for tensor, value in zip(tensors, values, strict=True):
+            if tensor.shape != value.shape:
+                tensor.data = value
+            elif not tensor.equal(value):
+                tensor.data.copy_(value)
 
 
 class _Subject:

@@ -40,9 +40,10 @@ class Compiled:
         if cls is not Compiled or model is None:
             return object.__new__(cls)
         model = model if is_plain(model) else resolve(model)
-        made = object.__new__(_class_for(type(model), method) if isinstance(model, nn.Module) else cls)
-        vars(made)["_model"] = model
-        return cast(Compiled, made)
+        kind: Any = type(model)
+        made: Compiled = object.__new__(_class_for(kind, method) if isinstance(model, nn.Module) else cls)
+        vars(made)["_model"] = model  # So that a file is loaded once.
+        return made
 
     def __init__(self, model: Any, method: str, options: Options, batching: Options | None) -> None:
         if batching is not None and len(batching) == 3:  # As it was pickled before there was `ragged`.
@@ -131,7 +132,9 @@ class Compiled:
         if isinstance(self._model, torch.jit.ScriptFunction):  # It loads as a module, and without its defaults.
             parameters = enumerate(cast(Any, self._model).schema.arguments)
             method = "forward"
-            state["_defaults"] = [(i, each.name, each.default_value) for i, each in parameters if each.has_default_value()]
+            state["_defaults"] = [
+                (i, each.name, each.default_value) for i, each in parameters if each.has_default_value()
+            ]
         return _from_archive, (saved.getvalue(), method, self._options, self._batching), state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -211,7 +214,8 @@ def vmap(  # type: ignore[misc]
     Args:
         model: a ScriptModule, a ScriptFunction, an ExportedProgram, the path of a .pt or .pt2 file, or a plain
             function or Module.
-        in_dims: as for torch.vmap. Python numbers, a method's `self`, keyword arguments and defaults are shared by all samples.
+        in_dims: as for torch.vmap. Python numbers, a method's `self`, keyword arguments and defaults are shared by
+            all samples.
         out_dims: as for torch.vmap.
         fullkernel: raise, naming the operator and line, rather than run any part outside generated code.
         randomness: "error", "different" or "same", as for torch.vmap.
@@ -226,7 +230,9 @@ def vmap(  # type: ignore[misc]
 def compile(*, fullkernel: bool = ..., fastmath: bool = ..., method: str = ...) -> Callable[[Any], Compiled]: ...
 @overload
 def compile(model: Any, fullkernel: bool = ..., *, fastmath: bool = ..., method: str = ...) -> Compiled: ...
-def compile(model: Any = _DECORATES, fullkernel: bool = False, *, fastmath: bool = False, method: str = "forward") -> Any:
+def compile(
+    model: Any = _DECORATES, fullkernel: bool = False, *, fastmath: bool = False, method: str = "forward"
+) -> Any:
     """`model` for one sample, compiled. It shares and updates the model's state. The arguments are as for `vmap`."""
     return _wrap(model, method, (fullkernel, fastmath), None)
 

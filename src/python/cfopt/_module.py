@@ -47,7 +47,9 @@ class StandIn(nn.Module):
     _is_busy = False
 
     def _start(self) -> None:
-        vars(self).update({name: value for name, value in vars(nn.Module()).items() if name not in (*_STATE, "training")})
+        vars(self).update(
+            {name: value for name, value in vars(nn.Module()).items() if name not in (*_STATE, "training")}
+        )
         _watch_registrations()
 
     def _own_state(self) -> dict[str, Any]:
@@ -62,7 +64,8 @@ class StandIn(nn.Module):
         _delegated, ("register_parameter", "register_buffer", "add_module")
     )
     register_state_dict_pre_hook, register_state_dict_post_hook, register_load_state_dict_pre_hook = map(  # type: ignore[assignment]
-        _delegated, ("register_state_dict_pre_hook", "register_state_dict_post_hook", "register_load_state_dict_pre_hook")
+        _delegated,
+        ("register_state_dict_pre_hook", "register_state_dict_post_hook", "register_load_state_dict_pre_hook"),
     )
 
     @contextlib.contextmanager
@@ -115,4 +118,4 @@ def _as_held_by(parent: nn.Module, name: str, child: Any) -> nn.Module | None:
 
 @functools.cache
 def _watch_registrations() -> None:
-    nn.modules.module.register_module_module_registration_hook(_as_held_by)
+    nn.modules.module.register_module_module_registration_hook(_as_held_by)  # type: ignore[arg-type]

@@ -17,6 +17,7 @@ def without_deprecations() -> Iterator[None]:
         yield
 
 
-save, load = (without_deprecations()(each) for each in (_serialization.save, _serialization.load))
+save = without_deprecations()(_serialization.save)
+load = without_deprecations()(_serialization.load)
 
 __all__ = ["load", "save", "script", "without_deprecations"]

@@ -53,7 +53,9 @@ def _dims_of_children(tree: Any, children: list[Any] | None, dims: Any, option: 
     entries = children_of(dims) or []
     if children is None or len(children) != len(entries):
         what += f" of length {len(children)}" if children is not None else ""
-        raise Error(f"{option} has {len(entries)} entries for {what}; give one dimension, or one entry for each element")
+        raise Error(
+            f"{option} has {len(entries)} entries for {what}; give one dimension, or one entry for each element"
+        )
     return entries
 
 

@@ -160,7 +160,9 @@ def _settled(request: Request, hints: Hints, finish: Finish[Result], fixed: dict
         # What stood for a number that Python could know may be all that is in the way.
         first_refusals = min(first_refusals or now.refusals, now.refusals, key=len)
         knowable = (hints.variables | set(now.rolled)) - hints.fixed
-        if not knowable:
+        if not knowable and hints.varying_dims:
+            hints.varying_dims = {}
+        elif not knowable:
             raise Refused(_listed(list(first_refusals.values())))
         hints.fixed |= knowable
 

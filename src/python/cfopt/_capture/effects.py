@@ -127,7 +127,9 @@ class Effects:
         self.call(run)
 
     def store(self, run: Run) -> None:
-        stores = [(each.container(run), each.key(run), each.value(run)) for each in self.stores if each.is_made(run) is True]
+        stores = [
+            (each.container(run), each.key(run), each.value(run)) for each in self.stores if each.is_made(run) is True
+        ]
         for container, key, value in stores:
             if key is WHOLE:
                 heap.assign(container, value)
@@ -155,5 +157,7 @@ class Effects:
 def _name_of(container: Any, key: Any) -> str:
     if not now.inputs.is_reached(container) and not now.inputs.is_fields(container):
         return "a global object" if key is WHOLE else repr(key)
-    name = now.inputs.name(now.inputs.register_of(container)) if key is WHOLE else now.inputs.name_of_entry(container, key)
+    name = (
+        now.inputs.name(now.inputs.register_of(container)) if key is WHOLE else now.inputs.name_of_entry(container, key)
+    )
     return f"'{as_written(name)}'"

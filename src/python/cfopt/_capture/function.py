@@ -29,6 +29,7 @@ class CapturedFunction:
         self._programs: list[Program] = []  # The latest first.
         self._kernels: weakref.WeakValueDictionary[Hashable, Kernels] = weakref.WeakValueDictionary()
         self._variables: set[str] = set()
+        self._varying_dims: dict[str, int] = {}
         self._captures = 0
         self._reasons: list[str] = []
         self._single: CapturedFunction | None = None
@@ -64,10 +65,15 @@ class CapturedFunction:
             return result
         return batches.placed(result, self._batching[1], movedim)
 
-    def let_vary(self, names: set[str]) -> bool:
-        """From now on these numbers are inputs of the graph, if they can be. Gives whether that is news."""
-        if is_news := not names <= self._variables:
-            self._variables, self._programs = self._variables | names, []
+    def let_vary(self, numbers: set[str], dims: dict[str, int]) -> bool:
+        """From now on, captures take any value for these, if they can. Gives whether that is news."""
+        dims = dims if self._batching is None else {}
+        if is_news := not numbers <= self._variables or not dims.items() <= self._varying_dims.items():
+            self._variables, self._varying_dims, self._programs = (
+                self._variables | numbers,
+                self._varying_dims | dims,
+                [],
+            )
         return is_news
 
     def explain(self) -> str:
@@ -107,7 +113,9 @@ class CapturedFunction:
             request.is_ragged = self._batching[3]
         for _ in range(2):  # The first may see something being loaded on demand.
             program = attempts.capture(
-                request, Hints(set(self._variables)), lambda result: Program(result, self._compile)
+                request,
+                Hints(set(self._variables), dict(self._varying_dims)),
+                lambda result: Program(result, self._compile),
             )
             if (found := program.guard.check(args, kwargs)) is not None:
                 break

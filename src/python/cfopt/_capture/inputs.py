@@ -390,6 +390,12 @@ class Inputs:
         """Objects of different kinds cannot come to be one."""
         return type(value), self._owner_types.get(id(value))
 
+    def free_dim(self, tensor: torch.Tensor) -> int | None:
+        """The one whose size the guard leaves unchecked."""
+        if sample := self.samples.get(id(tensor)):
+            return sample.dim
+        return next(iter(now.tensors.dynamic_dims.get(id(tensor), ())), None)
+
     def guard(self, wanted: list[int]) -> Any:
         """Checks a call, and gives the registers that are `wanted`."""
         for written in [each.container for each in now.heap.originals.values() if id(each.container) in self._homes]:
@@ -398,7 +404,8 @@ class Inputs:
                     self.distinct(written, other)
         for step in self.steps:
             if step.action == Action.like_tensor:
-                sample = self.samples.get(id(step.operand))
-                tensor, dim = (sample.batch, sample.dim) if sample else (step.operand, None)
-                step.operand = _native.TensorForm(tensor, dim, self.reads_strides and tensor.layout == torch.strided)
+                tensor = sample.batch if (sample := self.samples.get(id(step.operand))) else step.operand
+                step.operand = _native.TensorForm(
+                    tensor, self.free_dim(step.operand), self.reads_strides and tensor.layout == torch.strided
+                )
         return _native.Guard([(step.action, step.source, step.operand) for step in self.steps], wanted, ABSENT)

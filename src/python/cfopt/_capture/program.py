@@ -24,12 +24,10 @@ class Program:
     def __init__(self, result: Any, compile_graph: Compile) -> None:
         """Call it as the capture ends."""
         self.body = Body(result, compile_graph)
-        samples, steps = now.inputs.samples, now.inputs.steps
-        # By register, each tensor that it reads, with its batch dimension.
+        steps = now.inputs.steps
+        # By register, each tensor that it reads, with the dimension that may have any size.
         self.tensors = {
-            step.source: sample.dim if (sample := samples.get(id(step.operand))) else None
-            for step in steps
-            if step.action == Action.like_tensor
+            each.source: now.inputs.free_dim(each.operand) for each in steps if each.action == Action.like_tensor
         }
         self.guard = now.inputs.guard(self.body.registers)
         self.steps, self.fingerprint = steps, self.body.fingerprint
@@ -59,7 +57,8 @@ class Body:
         if self.effects is not None and self.changes_state:
             shown, choices = self.effects.end_of_stores
         # Of the outputs that the caller gets to see, as results or as state.
-        self.kinds, self.tensors, self.choices = packer.types[:shown], packer.tensors, packer.choices[:choices]
+        self.tensors = {position: each for position, each in packer.tensors.items() if position < shown}
+        self.kinds, self.choices = packer.types[:shown], packer.choices[:choices]
         has_effects = self.effects is not None or effects.precede_an_error()
         errors = attempts.raise_at_exits()
 
@@ -78,13 +77,14 @@ class Body:
         self.first_input = len(extra)
         self.registers = extra + [now.inputs.registers[each] for each in inputs]
         self.input_kinds: list[str] = [each.type for each in inputs]
-        self.input_shapes = [tuple(map(int, originals[each].shape)) if each in originals else () for each in inputs]
+        entries = [now.tensors.entries[originals[each]._cdata] if each in originals else None for each in inputs]
+        self.input_sizes = [() if each is None else results.sizes_of(each) for each in entries]
         self.callbacks, self.draws, self.prints = now.callbacks, now.tensors.draws, "calls back" in now.scratch
         gives_history = any(each.has_gradient for each in packer.tensors.values())
         self.records_unasked = gives_history and now.hints.records and not now.scratch["caller records"]
         is_under_autocast = any(now.scratch["modes"][each][0] for each in heap.MODES.DEVICES)
         self.written = [i for i, each in enumerate(inputs) if each in now.tensors.written_inputs]
-        self.written_with_gradient = [i for i in self.written if now.tensors.entries[originals[inputs[i]]._cdata].needs_gradient()]
+        self.written_with_gradient = [i for i in self.written if (entry := entries[i]) and entry.needs_gradient()]
         self.writes_samples = any(samples.get(each) for each in now.tensors.written_inputs)
         places = {each: i for i, each in enumerate(inputs) if not samples.get(each)}
         self._reseated = [places[each] for each in now.tensors.reseated_inputs if each in places]
@@ -101,7 +101,9 @@ class Body:
         native, inputs = self.kernels.own, found[self.first_input :]
         self.kernels.latest = native
         try:
-            outputs = native.call_captured(inputs) if self._is_plain else self.run_with_care(native, inputs, self._records)
+            outputs = (
+                native.call_captured(inputs) if self._is_plain else self.run_with_care(native, inputs, self._records)
+            )
         except SampleError as error:
             failed = error
         else:
@@ -125,7 +127,10 @@ class Body:
                 if copies[place] is not inputs[place]:
                     inputs[place].copy_(copies[place])
             return outputs
-        with torch._C._DisableAutocast(), torch.set_grad_enabled(records or self.differentiates):  # The graph has the casts.
+        with (
+            torch._C._DisableAutocast(),
+            torch.set_grad_enabled(records or self.differentiates),
+        ):  # The graph has the casts.
             return native.call_captured(tuple(inputs))
 
     @property

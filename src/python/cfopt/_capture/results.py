@@ -47,10 +47,18 @@ class Run:
 Builder = Callable[[Run], Any]
 
 
+Size = int | tuple[int, ...]  # One that varies is given by its value in each of WORLDS.
+
+
+def sizes_of(entry: tensors.Entry) -> tuple[Size, ...]:
+    columns = zip(*(entry.shapes or [entry.stand_in.shape]), strict=True)
+    return tuple(column[0] if len(set(column)) == 1 else column for column in columns)
+
+
 class TensorOutput(NamedTuple):
     dtype: torch.dtype
     device: torch.device
-    sizes: tuple[int | None, ...]  # None where it follows the data.
+    sizes: tuple[Size, ...]
     has_gradient: bool
 
 
@@ -150,7 +158,7 @@ class Packer:
             return self.outer(entry.original)
         outline = tensors.outline_of(tensor)
         if tensor.layout == torch.strided and not tensor.is_quantized and not outline.has_loose_rank:
-            described = tensor.dtype, tensor.device, tuple(outline.sizes()), bool(entry.needs_gradient())
+            described = tensor.dtype, tensor.device, sizes_of(entry), bool(entry.needs_gradient())
             self.tensors[len(self.outputs)] = TensorOutput(*described)
         read = self.output(entry.value, "Tensor", outline.zeros)
         if entry.original is not None or self.wanted is None:

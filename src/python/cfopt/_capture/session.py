@@ -20,7 +20,10 @@ class Hints:
     """How to capture. An attempt that finds a better way changes these and starts again."""
 
     variables: set[str] = field(default_factory=set)  # Numbers from outside that are inputs of the graph, by name.
-    fixed: set[Any] = field(default_factory=set)  # Such names, and loops, whose numbers Python has to know.
+    varying_dims: dict[str, int] = field(
+        default_factory=dict
+    )  # Likewise, a dimension of a tensor that may have any size.
+    fixed: set[Any] = field(default_factory=set)  # Names of numbers, and loops, whose numbers Python has to know.
     endless: frozenset[Any] = frozenset()  # Loops that have not come to an end when they were unrolled.
     read_lists: set[str] = field(default_factory=set)  # Outer lists that are read as well as appended to.
     most_ends: float = 12  # A loop that the data may end in more trips is not unrolled for the sake of a list.

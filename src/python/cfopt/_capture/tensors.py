@@ -156,11 +156,13 @@ def _receive(tensor: torch.Tensor) -> Entry:
     )
     entry = bind(_stand_in_for(tensor), value, gradient=gradient, original=tensor)
     entry.memory.inputs |= {value}
+    if (varying := now.hints.varying_dims.get(now.inputs.name(register))) is not None and varying < tensor.dim():
+        now.tensors.dynamic_dims[id(tensor)] = {varying}
     if dims := now.tensors.dynamic_dims.get(id(tensor)):
         entry.shapes = tuple(
             tuple(
                 (size, 2 * size, 1, 2, 3 * size + 5)[world] if dim in dims else size
-                for dim, size in enumerate(tensor.shape)
+                for dim, size in enumerate(entry.stand_in.shape)
             )
             for world in range(len(WORLDS))
         )
@@ -352,16 +354,16 @@ class Outline:
         sized = self.model.shape if self.is_sized and not is_loose else None
         return torch.Tensor, self.model.dtype, self.model.device, self.model.layout, self.model.dim(), sized
 
-    def sizes(self) -> list[int | None]:
+    def _sizes(self) -> list[int | None]:
         return [column[0] if len(set(column)) == 1 else None for column in zip(*self.shapes, strict=True)]
 
     def signature(self) -> Hashable:
         flags = self.has_loose_rank, self.has_loose_strides, self.has_history
-        return self.key(True), tuple(self.sizes()), self.is_sized, self.gradients, flags, self.inputs
+        return self.key(True), tuple(self._sizes()), self.is_sized, self.gradients, flags, self.inputs
 
     def join(self, other: Outline) -> Outline:
         columns = []
-        for dim, (a, b) in enumerate(zip(self.sizes(), other.sizes(), strict=True)):
+        for dim, (a, b) in enumerate(zip(self._sizes(), other._sizes(), strict=True)):
             if a is None or a == b or b is None:
                 columns.append([shape[dim] for shape in (self if a is None or a == b else other).shapes])
             else:
@@ -380,7 +382,7 @@ class Outline:
         )
 
     def zeros(self) -> Operand:
-        sizes = graph.listed("int", [0 if each is None else each for each in self.sizes()])
+        sizes = graph.listed("int", [0 if each is None else each for each in self._sizes()])
         return graph.emit("aten::zeros", "Tensor", sizes, self.model.dtype, None, self.model.device, None)
 
     def build(self, value: Value) -> torch.Tensor:

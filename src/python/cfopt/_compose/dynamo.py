@@ -9,6 +9,7 @@ from torch._dynamo import exc
 from torch._dynamo.comptime import comptime
 from torch._dynamo.source import AttrSource
 from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch.fx.experimental.symbolic_shapes import is_concrete_int
 
 from .. import _native
 from .._capture.program import Body, Program
@@ -69,7 +70,8 @@ def _as_node(tx: Any, wrapper: Variable, *given: Variable) -> Variable:
         while True:
             program, found = compiled._nodes.find(args, kwargs)
             sources = Sources(tx, mirror, program, args, kwargs)
-            if not compiled._nodes.let_vary({sources.steps[register].name for register in sources.symbols()}):
+            numbers = {sources.steps[register].name for register in sources.symbols()}
+            if not compiled._nodes.let_vary(numbers, _dynamic_dims(sources, program)):
                 break
     body = program.body
     if obstacle := _obstacle_in_state(body) or obstacle_to(body):
@@ -99,6 +101,17 @@ def _settings_of(compiled: Compiled, mirror: Mirror) -> list[tuple[Any, Any]]:
     return [(AttrSource(source, name), getattr(compiled, name)) for name in names]
 
 
+def _dynamic_dims(sources: Sources, program: Program) -> dict[str, int]:
+    """By name, the first of each tensor among those that Dynamo has seen."""
+    dims: dict[str, int] = {}
+    for register in program.tensors:
+        if (variable := sources.seen(register)) is not None:
+            for dim, size in enumerate(example_of(variable).shape):
+                if not is_concrete_int(size):
+                    dims.setdefault(sources.steps[register].name, dim)
+    return dims
+
+
 def _obstacle_in_state(body: Body) -> str | None:
     if body.changes_state and body.kernels.batching is not None:
         return "it changes Python objects that the samples share, and so runs sample by sample. Leave that change out"
@@ -118,7 +131,7 @@ def _fix_what_is_assumed(sources: Sources, program: Program) -> None:
         if program.fixes(register):
             symbol.evaluate_expr()
     for register, dim in program.tensors.items():
-        if register in sources.given or register in program.body.registers:
+        if sources.seen(register) is not None or register in program.body.registers:
             fake, tensor = example_of(sources.variable(register)), sources.values[register]
             form = tuple(map(hint_of, fake.shape)), fake.dtype, _native.needs_gradient(fake)
             if form != (tuple(tensor.shape), tensor.dtype, tensor.requires_grad):

@@ -94,7 +94,11 @@ class Mirror:
 
     def _at_source(self, variable: Variable) -> Any:
         source, output = variable.source, self._tx.output
-        if source is None or source.guard_source in (GuardSource.CONSTANT, GuardSource.SYNTHETIC_LOCAL, GuardSource.TEMP_LOCAL):
+        if source is None or source.guard_source in (
+            GuardSource.CONSTANT,
+            GuardSource.SYNTHETIC_LOCAL,
+            GuardSource.TEMP_LOCAL,
+        ):
             return ABSENT
         return eval(source.name, {**_get_closure_vars(), "L": output.local_scope, "G": output.global_scope})
 
@@ -146,10 +150,16 @@ class Mirror:
         if issubclass(kind, tuple) or kind is list:
             items = variable.unpack_var_sequence(self._tx)
             if kind is torch.Size:
-                return torch.Size([each.evaluate_expr() if hasattr(each, "sym_num") else self.of(each) for each in items])
+                return torch.Size(
+                    [each.evaluate_expr() if hasattr(each, "sym_num") else self.of(each) for each in items]
+                )
             return self._made(self._sequence(getattr(kind, "_make", kind), items), variable)
         if isinstance(variable, variables.UserDefinedObjectVariable) and self._is_new(variable):
-            base = next(each for each in (collections.OrderedDict, dict, types.SimpleNamespace, object) if issubclass(kind, each))
+            base = next(
+                each
+                for each in (collections.OrderedDict, dict, types.SimpleNamespace, object)
+                if issubclass(kind, each)
+            )
             if issubclass(kind, heap.SEQUENCES):
                 return self._made(Unknown(variable))
             value = self._made(base.__new__(kind), variable)
@@ -176,7 +186,10 @@ class Mirror:
             for variable, value in self._changed():
                 if isinstance(value, dict | list) and type(value) in (dict, collections.OrderedDict, list):
                     self._change_contents(variable, value, undo)
-                elif isinstance(value, (torch.Tensor, dict, *heap.SEQUENCES)) or variable not in self._changes.store_attr_mutations:
+                elif (
+                    isinstance(value, (torch.Tensor, dict, *heap.SEQUENCES))
+                    or variable not in self._changes.store_attr_mutations
+                ):
                     self.unreadable.add(id(value))
                 else:
                     self._change_attributes(variable, value, undo)

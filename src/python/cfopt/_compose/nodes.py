@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from .._capture.program import Body
-from .._capture.results import Run, TensorOutput
+from .._capture.results import Run, Size, TensorOutput
 from .._capture.symbols import DTYPES, KINDS
-from .._errors import Error, SampleError
+from .._errors import Error, Refused, SampleError
 
 Flags = tuple[bool, ...]  # One for each input.
 NewSize = Callable[[], Any]  # Gives a symbol for a size that follows the data.
@@ -55,7 +55,9 @@ def obstacle_to(body: Body) -> str | None:
     if any(kind.endswith("[]") for kind in body.kinds):
         return "it gives a list whose length follows the data. Stack the list"
     if any(kind == "Tensor" and i not in body.tensors for i, kind in enumerate(body.kinds)):
-        return "it gives a tensor that is not dense, has attributes, or has a rank that follows the data. Give a plain one"
+        return (
+            "it gives a tensor that is not dense, has attributes, or has a rank that follows the data. Give a plain one"
+        )
     if body.kernels.batching and body.kernels.batching[1]:
         return "its results are ragged. Pad them, and give the lengths too"
     if body.changes_gradient_flags:
@@ -99,7 +101,7 @@ class Call(Node):
 
     def outline(self) -> str:
         body = self.body
-        return repr((body.kinds, body.tensors, body.written, body.kernels.dims, self.levels))
+        return repr((body.kinds, body.tensors, body.input_sizes, body.written, body.kernels.dims, self.levels))
 
     def _batches(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Flags], list[Any]]:
         """The inputs with their own batch behind those of torch.vmap, which inputs each level has, and its size."""
@@ -115,40 +117,61 @@ class Call(Node):
             sizes.append(moved[i].size(sum(each[i] for each in levels[:depth])))
         return moved, levels, sizes
 
-    def _forms(self, device: torch.device) -> list[TensorOutput]:
-        forms = self.body.tensors
+    def _forms(self, inputs: Sequence[Tensor]) -> list[TensorOutput]:
+        forms, is_batched = self.body.tensors, self.levels or self.body.kernels.batching
+        device = device_of(inputs if is_batched else ())
         return [
             forms[i] if i in forms else TensorOutput(DTYPES[KINDS[kind]], device, (), False)
             for i, kind in enumerate(self.body.kinds)
         ]
 
-    def _device_of_numbers(self, inputs: Sequence[Tensor], levels: list[Flags]) -> torch.device:
-        return inputs[levels[-1].index(True)].device if levels else torch.device("cpu")
-
     def empty_results(self, inputs: Sequence[Tensor], new_size: NewSize) -> list[Tensor]:
-        _, levels, sizes = self._batches(inputs)
-        results = [
-            torch.empty(
-                (*sizes, *(new_size() if size is None else size for size in form.sizes)),
-                dtype=form.dtype,
-                device=form.device,
-            )
-            for form in self._forms(self._device_of_numbers(inputs, levels))
-        ]
+        _, _, sizes = self._batches(inputs)
+        known, results = self._varying_sizes(inputs), []
+        for form in self._forms(inputs):
+            own = [
+                size if isinstance(size, int) else known[size] if size in known else new_size() for size in form.sizes
+            ]
+            results.append(torch.empty((*sizes, *own), dtype=form.dtype, device=form.device))
         return results + [inputs[i].new_empty(inputs[i].shape) for i in self.body.written]
 
+    def _varying_sizes(self, inputs: Sequence[Tensor]) -> dict[Size, Any]:
+        """What the inputs have for them now. A result's size that has varied as one of these is taken to be that."""
+        known, ambiguous = dict[Size, Any](), set()
+        moved, levels, _ = self._batches(inputs)
+        for tensor, sizes, *has in zip(moved, self.body.input_sizes, *levels, strict=True):
+            shape = tensor.shape[sum(has) :]
+            if len(shape) != len(sizes) or any(
+                isinstance(a, int) and a != b for a, b in zip(sizes, shape, strict=True)
+            ):
+                raise Error(f"this graph was recorded for other shapes than {list(tensor.shape)}; record it again")
+            for size, found in zip(sizes, shape, strict=True):
+                if known.setdefault(size, found) != found:
+                    ambiguous.add(size)
+        return {size: found for size, found in known.items() if size not in ambiguous and not isinstance(size, int)}
+
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        copies = [each.clone() if i in self.body.written else each for i, each in enumerate(inputs)]
-        return [*self._run_in_place(copies), *(copies[i] for i in self.body.written)]
+        written, shapes = self.body.written, [each.shape for each in inputs]
+        checked, known = vars(self).get("_latest", (None, {}))
+        if shapes != checked:
+            vars(self)["_latest"] = _, known = shapes, self._varying_sizes(inputs)
+        copies = [each.clone() if i in written else each for i, each in enumerate(inputs)]
+        results = self._run_in_place(copies)
+        for position, form in self.body.tensors.items() if known else ():
+            pairs = zip(form.sizes[::-1], results[position].shape[::-1], strict=False)
+            if any((size if isinstance(size, int) else known.get(size, found)) != found for size, found in pairs):
+                raise Refused(
+                    "the shape of a result follows a dynamic size in a way that capture did not foresee. "
+                    "Fix that size, with torch._dynamo.mark_static or dynamic=False."
+                )
+        return [*results, *(copies[i] for i in written)]
 
     def _run_in_place(self, inputs: list[Tensor]) -> list[Tensor]:
-        kernels, (moved, levels, sizes) = self.body.kernels, self._batches(inputs)
-        device, columns = self._device_of_numbers(inputs, levels), [has[1:] for has in zip(inputs, *levels, strict=True)]
-        for tensor, has, shape in zip(moved, columns, self.body.input_shapes, strict=True):
-            if (found := tensor.shape[sum(has) :]) != shape:
-                raise Error(f"this graph was recorded for the shape {list(shape)}, not {list(found)}; record it again")
+        kernels = self.body.kernels
         if not self.levels:
-            return self._launch(kernels.own, inputs, device)
+            return self._launch(kernels.own, inputs)
+        moved, levels, sizes = self._batches(inputs)
+        columns = list(zip(*levels, strict=True))
         randomness = {*self.randomness, *(kernels.batching or ())[:1]} if self.draws else {"error"}
         if len(levels) > 1 and sizes[0] > 0:
             partly = [each[(0,) * sum(has)] for each, has in zip(moved, columns, strict=True) if _is_partly(has, sizes)]
@@ -157,7 +180,7 @@ class Call(Node):
                 return self._one_by_one(inputs, sizes[0])
         flat = [_as_one_batch(each, has, sizes) for each, has in zip(moved, columns, strict=True)]
         native = kernels.for_batches(tuple(0 if any(has) else None for has in columns), randomness.pop())
-        return [each.unflatten(0, sizes) for each in self._launch(native, flat, device)]
+        return [each.unflatten(0, sizes) for each in self._launch(native, flat)]
 
     def _one_by_one(self, inputs: list[Tensor], count: int) -> list[Tensor]:
         inner = dataclasses.replace(self, levels=self.levels[1:], randomness=self.randomness[1:])
@@ -170,7 +193,7 @@ class Call(Node):
                 rows.append(inner._run_in_place([each[row] if has else each for each, has in pairs]))
         return [torch.stack(column) for column in zip(*rows, strict=True)]
 
-    def _launch(self, native: Any, inputs: Sequence[Tensor], device: torch.device) -> list[Tensor]:
+    def _launch(self, native: Any, inputs: Sequence[Tensor]) -> list[Tensor]:
         body = self.body
         given = [
             each if kind == "Tensor" else KINDS[kind](each.item())
@@ -184,14 +207,14 @@ class Call(Node):
         if body.effects is not None:
             run = Run(outputs, self.objects)
             body.effects.call(run) if body.changes_state else body.effects.carry_out(run)
-        return [
-            torch.as_tensor(each, dtype=form.dtype, device=form.device)
-            for each, form in zip(outputs, self._forms(device), strict=False)
-        ]
+        if len(body.tensors) == len(body.kinds):
+            return list(outputs[: len(body.kinds)])
+        pairs = zip(outputs, self._forms(inputs), strict=False)
+        return [torch.as_tensor(each, dtype=form.dtype, device=form.device) for each, form in pairs]
 
-    def has_gradients(self) -> list[bool]:
-        """For each of the graph's results."""
-        return [each.has_gradient for each in self._forms(torch.device("cpu"))]
+
+def device_of(inputs: Sequence[Tensor]) -> torch.device:
+    return next((each.device for each in inputs if not each.is_cpu), torch.device("cpu"))
 
 
 def _is_partly(has: Flags, sizes: list[int]) -> bool:
@@ -208,7 +231,7 @@ def _as_one_batch(tensor: Tensor, has: Flags, sizes: list[int]) -> Tensor:
 
 @dataclass(frozen=True)
 class Pullback(Node):
-    """It takes the inputs of `forward` and the gradients of the results `given`, and gives those of the inputs `wanted`."""
+    """From the inputs of `forward` and the gradients of the results `given` to those of the inputs `wanted`."""
 
     forward: Node
     count: int  # Of the inputs of `forward`.
@@ -221,7 +244,7 @@ class Pullback(Node):
     def needs_batch(self, position: int) -> bool:
         return position >= self.count or position in self.wanted or self.forward.needs_batch(position)
 
-    def mapped(self, is_batched: Flags, randomness: str) -> Node:
+    def mapped(self, is_batched: Flags, randomness: str) -> Pullback:
         return dataclasses.replace(self, forward=self.forward.mapped(is_batched[: self.count], randomness))
 
     def outline(self) -> str:
@@ -251,7 +274,9 @@ class Pullback(Node):
             outputs, gradients = zip(*pairs, strict=True)
             wanted = [starts[i] for i in self.wanted]
             found = torch.autograd.grad(outputs, wanted, gradients, True, records, allow_unused=True)
-        return [torch.zeros_like(inputs[i]) if each is None else each for i, each in zip(self.wanted, found, strict=True)]
+        return [
+            torch.zeros_like(inputs[i]) if each is None else each for i, each in zip(self.wanted, found, strict=True)
+        ]
 
 
 def _start(tensor: Tensor, is_recorded: bool) -> Tensor:

@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from .._capture.tensors import memory_key
 from .._errors import Error
-from .nodes import Node, Pullback
+from .nodes import Node, Pullback, device_of
 from .tape import Replay, Taped
 
 # A graph holds only the name of a node, and may outlive the function that it was recorded from.
@@ -49,7 +49,9 @@ def is_recorded(inputs: Sequence[Any]) -> bool:
 
 def apply(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
     inputs = [torch._C._functorch.unwrap_if_dead(each) for each in inputs]  # torch.func.vjp goes back after its end.
-    if torch._C._functorch.peek_interpreter_stack() is not None or any(forward_ad.unpack_dual(each).tangent is not None for each in inputs):
+    if torch._C._functorch.peek_interpreter_stack() is not None or any(
+        forward_ad.unpack_dual(each).tangent is not None for each in inputs
+    ):
         return list(_Transformed.apply(node, *inputs))
     return _by_operator(node, inputs) if is_recorded(inputs) else node.run(inputs)
 
@@ -57,8 +59,7 @@ def apply(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
 def _by_operator(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
     operator = torch.ops.cfopt.call_with_draws if node.draws else torch.ops.cfopt.call
     wanted = tuple(i for i, each in enumerate(inputs) if each.requires_grad and torch.is_grad_enabled())
-    # A checkpoint reads from `device` whose random state it has to keep.
-    device = next((each.device for each in inputs if not each.is_cpu), torch.device("cpu"))
+    device = device_of(inputs)  # It tells a checkpoint which random state to keep.
     if not wanted or isinstance(node, Replay):
         return list(operator(name_of(node), list(inputs), device=device))
     return list(operator(name_of(Taped(node, wanted)), list(inputs), device=device))[:-1]
@@ -95,7 +96,8 @@ def _mapped(info: Any, dims: Sequence[int | None], node: Node, inputs: Sequence[
 class _Transformed(torch.autograd.Function):
     @staticmethod
     def forward(node: Node, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(_with_own_memory(apply(node, [each.detach() for each in inputs]), inputs))
+        results = apply(node, [each.detach() for each in inputs])
+        return tuple(results if is_recorded(inputs) else _with_own_memory(results, inputs))
 
     @staticmethod
     def setup_context(context: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
@@ -128,19 +130,19 @@ class _Transformed(torch.autograd.Function):
 
 
 def _with_own_memory(results: Sequence[Tensor], inputs: Sequence[Tensor]) -> list[Tensor]:
-    if is_recorded(results):
-        return list(results)
     taken, owned = set(map(memory_key, inputs)), []
     for each in results:
-        is_own = each.is_contiguous() and each.storage_offset() == 0 and memory_key(each) not in taken
-        owned.append(each.detach() if is_own else each.detach().clone(memory_format=torch.contiguous_format))
-        taken.add(memory_key(each))
+        memory, result = memory_key(each), each.detach() if each.requires_grad else each
+        is_own = each.is_contiguous() and each.storage_offset() == 0 and memory not in taken
+        owned.append(result if is_own else result.clone(memory_format=torch.contiguous_format))
+        taken.add(memory)
     return owned
 
 
 def _run(name: str, inputs: list[Tensor], *, device: torch.device) -> list[Tensor]:
     """The dispatcher has switched off autograd and vmap by now, which a node may use inside."""
-    with torch.inference_mode(False), torch._C._ForceDispatchKeyGuard(*_KEYS), torch._C._DisableAutocast(), torch.no_grad():
+    with torch._C._InferenceMode(False), torch._C._ForceDispatchKeyGuard(*_KEYS), torch._C._DisableAutocast():
+        torch._C._set_grad_enabled(False)  # Leaving inference mode restores it.
         return _with_own_memory(node_named(name).run(inputs), inputs)
 
 
@@ -158,7 +160,9 @@ def _backward(ctx: Any, gradients: list[Any]) -> tuple[None, list[Any]]:
     return None, _gradients(ctx.node, ctx.saved_tensors, ctx.needs_input_grad[1], gradients)
 
 
-def _run_under_vmap(info: Any, dims: tuple[Any, ...], name: str, inputs: list[Tensor], **_: Any) -> tuple[list[Tensor], int]:
+def _run_under_vmap(
+    info: Any, dims: tuple[Any, ...], name: str, inputs: list[Tensor], **_: Any
+) -> tuple[list[Tensor], int]:
     return _by_operator(*_mapped(info, dims[1], node_named(name), inputs)), 0
 
 

@@ -21,7 +21,13 @@ def as_in_eager_mode() -> Iterator[None]:
     flags = {name: getattr(torch.compiler, name) for name in ("_is_compiling_flag", "_is_exporting_flag")}
     vars(torch.compiler).update(dict.fromkeys(flags, False))
     try:
-        with untraced(), _disable_current_modes(), _without_tracing_modes(), _maybe_revert_all_patches(), _stock_builtins():
+        with (
+            untraced(),
+            _disable_current_modes(),
+            _without_tracing_modes(),
+            _maybe_revert_all_patches(),
+            _stock_builtins(),
+        ):
             yield
     finally:
         vars(torch.compiler).update(flags)

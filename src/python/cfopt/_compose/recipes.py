@@ -32,12 +32,14 @@ class Recipe:
 
     def __init__(self, tx: Any, sources: Sources, body: Body, found: tuple[Any, ...], outputs: list[Variable]) -> None:
         self._tx, self._sources, self._body = tx, sources, body
-        self._registers = {id(value): register for value, register in zip(found, body.registers[: body.first_input], strict=False)}
+        self._registers = {
+            id(value): register for value, register in zip(found, body.registers[: body.first_input], strict=False)
+        }
         self._built: dict[int, tuple[Any, Variable]] = {}
         placeholders = []
         for position, (kind, output) in enumerate(zip(body.kinds, outputs, strict=True)):
             sizes = body.tensors[position].sizes if kind == "Tensor" else ()
-            shape = [1] * bool(body.kernels.batching) + [size or 0 for size in sizes]
+            shape = [1] * bool(body.kernels.batching) + [size if isinstance(size, int) else size[0] for size in sizes]
             variable = output.call_method(tx, "item", [], {}) if gives_number(body, kind) else output
             placeholders.append(self._standing_for(variable, torch.empty(shape, device="meta")))
         self.run = Run(placeholders, found)
@@ -71,11 +73,15 @@ class Recipe:
         if isinstance(example, tuple):
             return self._trace(_named_tuple if hasattr(kind, "_fields") else _sequence, kind, *example)
         if not is_transparent(kind) or isinstance(example, (collections.defaultdict, *heap.SEQUENCES)):
-            raise Refused(f"it gives or stores a {kind.__name__}. Keep tensors in tuples, lists, dicts or plain objects")
+            raise Refused(
+                f"it gives or stores a {kind.__name__}. Keep tensors in tuples, lists, dicts or plain objects"
+            )
         base = heap.base_of(example, collections.OrderedDict, dict, types.SimpleNamespace, object)
         self._standing_for(self._trace(_sequence, kind) if kind is base else self._trace(_blank, base, kind), example)
         for key, value in heap.contents_of(example).items():
-            self._trace(_set_item, base, example, key, value) if isinstance(example, dict) else self._trace(_set_attribute, example, key, value)
+            self._trace(_set_item, base, example, key, value) if isinstance(example, dict) else self._trace(
+                _set_attribute, example, key, value
+            )
         for name, value in (vars(example) if kind.__dictoffset__ else {}).items():
             self._trace(_set_attribute, example, name, value)
         return self._built[id(example)][1]
@@ -83,7 +89,9 @@ class Recipe:
     def make_stores(self) -> None:
         effects = self._body.effects
         if effects is not None and effects.change_state:
-            stores = [(each, each.container(self.run), each.key(self.run), each.value(self.run)) for each in effects.stores]
+            stores = [
+                (each, each.container(self.run), each.key(self.run), each.value(self.run)) for each in effects.stores
+            ]
             for store in stores:
                 self._store(*store)
 

@@ -53,7 +53,11 @@ def _fixed(leaf: Any, _: Any) -> Any:
 def _takes_kernels(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Under torch.func. Otherwise the transform follows the select form or the interpreter, operator by operator."""
     levels = {each.key() for each in retrieve_all_functorch_interpreters()}
-    if not levels or not levels <= {_TRANSFORMS.Vmap, _TRANSFORMS.Grad} or torch.autograd.forward_ad._current_level >= 0:
+    if (
+        not levels
+        or not levels <= {_TRANSFORMS.Vmap, _TRANSFORMS.Grad}
+        or torch.autograd.forward_ad._current_level >= 0
+    ):
         return False
     try:
         body = compiled._nodes.find(args, kwargs)[0].body
@@ -65,7 +69,9 @@ def _takes_kernels(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, 
     return not gives_numbers and not (body.draws and _TRANSFORMS.Grad in levels)
 
 
-def _as_node(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any], host: str, run: Callable[..., Any]) -> Any:
+def _as_node(
+    compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any], host: str, run: Callable[..., Any]
+) -> Any:
     with as_in_eager_mode() if host != "torch.func" else contextlib.nullcontext():
         program, found = compiled._nodes.find(args, kwargs)
     body = program.body
@@ -102,8 +108,9 @@ def results_of(node: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
         has_history = i in body.written_with_gradient and not (inputs[i].is_leaf and inputs[i].requires_grad)
         with torch.set_grad_enabled(has_history and torch.is_grad_enabled()):
             inputs[i].copy_(new)
-    pairs = zip(results, node.has_gradients(), strict=False)
-    return [each if has_gradient or not _native.needs_gradient(each) else each.detach() for each, has_gradient in pairs]
+    trained = {i for i, form in body.tensors.items() if form.has_gradient}
+    shown = enumerate(results[: len(body.kinds)])
+    return [each.detach() if i not in trained and _native.needs_gradient(each) else each for i, each in shown]
 
 
 def _as_python(node: Call) -> Callable[..., Any]:
@@ -142,7 +149,9 @@ def _exported(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[
 def _traced(node: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
     """A trace keeps the branches and loops of a script that it calls."""
     if any(gives_number(node.body, kind) for kind in node.body.kinds):
-        raise Refused("torch.jit.trace cannot record this call: it gives a Python number that follows the data. Give a tensor.")
+        raise Refused(
+            "torch.jit.trace cannot record this call: it gives a Python number that follows the data. Give a tensor."
+        )
     batch_dims = [None if dim is None else {dim: torch.export.Dim.DYNAMIC} for dim in node.body.kernels.dims]
     with as_in_eager_mode():
         module = store(_as_python(node), tuple(inputs), batch_dims, "forward", is_exported=False).module

@@ -18,7 +18,15 @@ from .._capture.symbols import ABSENT, VALUE_TYPES
 from .._errors import Refused
 from .mirror import Mirror, Unknown, Variable
 
-_LOADS = {Action.constant, Action.item, Action.index, Action.cell, Action.attribute, Action.class_attribute, Action.call}
+_LOADS = {
+    Action.constant,
+    Action.item,
+    Action.index,
+    Action.cell,
+    Action.attribute,
+    Action.class_attribute,
+    Action.call,
+}
 _NOTHING = Action.constant, 0, None
 
 
@@ -46,7 +54,9 @@ def _global(tx: Any, value: Any) -> Any:
 class Sources:
     """The new guard takes the roots, which are the objects that Dynamo has a source for, in place of the arguments."""
 
-    def __init__(self, tx: Any, mirror: Mirror, program: Program, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def __init__(
+        self, tx: Any, mirror: Mirror, program: Program, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
         """Make it while the mirror's changes last."""
         self._tx, self._mirror, self.steps = tx, mirror, dict(enumerate(program.steps, 2))
         loads = [register for register, step in self.steps.items() if step.action in _LOADS]
@@ -79,7 +89,9 @@ class Sources:
     def _load(self, register: int, step: Step) -> tuple[Any, int, Any]:
         value, parent, mirror = self.values[register], self.values[step.source], self._mirror
         if isinstance(value, Unknown):
-            raise Refused(f"it reads '{as_written(step.name)}', a {value.what} that the compiled code has made. Make it outside")
+            raise Refused(
+                f"it reads '{as_written(step.name)}', a {value.what} that the compiled code has made. Make it outside"
+            )
         if id(value) in mirror.unreadable and not isinstance(value, torch.Tensor):
             raise Refused(f"it reads '{as_written(step.name)}', which the compiled code has changed. Change it outside")
         if step.action == Action.call and parent in attempts.MODE_QUESTIONS:
@@ -127,9 +139,19 @@ class Sources:
         if register not in self.given:
             value = self.values[register]
             is_number = type(value) in (int, float)
-            with config.patch(assume_static_by_default=False, allow_unspec_int_on_nn_module=True) if is_number else config.patch():
-                self.given[register] = variables.VariableTracker.build(self._tx, value, self._source(register)).realize()
+            with (
+                config.patch(assume_static_by_default=False, allow_unspec_int_on_nn_module=True)
+                if is_number
+                else config.patch()
+            ):
+                self.given[register] = variables.VariableTracker.build(
+                    self._tx, value, self._source(register)
+                ).realize()
         return self.given[register]
+
+    def seen(self, register: int) -> Variable | None:
+        """Its variable, if the compiled code has that already."""
+        return self.given.get(register) or self._tx.output.side_effects.id_to_variable.get(id(self.values[register]))
 
     def symbols(self) -> dict[int, Variable]:
         """By register, the numbers that Dynamo keeps symbolic."""

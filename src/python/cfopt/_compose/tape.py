@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,26 +20,27 @@ from .nodes import Flags, NewSize, Node, Pullback
 
 class _Tape:
     def __init__(self, node: Node, wanted: tuple[int, ...], inputs: Sequence[Tensor]) -> None:
-        places = {_view_of(each): i for i, each in enumerate(inputs)}
+        starts = [each.detach().requires_grad_(i in wanted) for i, each in enumerate(inputs)]
+        places = {each._cdata: i for i, each in enumerate(starts)}
         foreign, held = set(map(memory_key, inputs)), set()
         self.inputs = given = list[Tensor]()  # While a backward pass lasts.
 
         def pack(tensor: Tensor) -> Tensor | int:
-            if memory_key(tensor) not in foreign:
-                held.add(memory_key(tensor))
-                return tensor.detach()
-            return places[view] if (view := _view_of(tensor)) in places else tensor.detach().clone()
+            if tensor._cdata in places:
+                return places[tensor._cdata]
+            if (memory := memory_key(tensor)) in foreign:
+                return tensor.detach().clone()
+            held.add(memory)
+            return tensor.detach()
 
-        starts = [each.detach().requires_grad_(i in wanted) for i, each in enumerate(inputs)]
-        with torch.enable_grad(), saved_tensors_hooks(pack, lambda saved: given[saved] if type(saved) is int else saved):
+        with (
+            torch.enable_grad(),
+            saved_tensors_hooks(pack, lambda saved: given[saved] if type(saved) is int else saved),
+        ):
             results = node.run(starts)
         self.starts = {i: get_gradient_edge(starts[i]) for i in wanted}
         self.ends = [get_gradient_edge(each) if each.requires_grad else None for each in results]
         self.results = [each.detach().clone() if memory_key(each) in held else each.detach() for each in results]
-
-
-def _view_of(tensor: Tensor) -> tuple[Any, ...]:
-    return memory_key(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
 
 
 def _token() -> Tensor:

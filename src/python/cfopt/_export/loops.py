@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .interpreter import Interpreter
 
 MAX_UNROLLED_TRIPS = 64  # A longer loop of known length stays a loop, if it can.
+_MAX_UNROLLED_LOOPS = 4  # The same, if it holds a loop on data.
 _NO_LIMIT = 2**62  # A `while` has the largest int for its trip count.
 _FAR_LIMIT = 4096  # A loop that may end early gets room for no more trips than these, unless it shows that it needs it.
 
@@ -25,7 +26,8 @@ _FAR_LIMIT = 4096  # A loop that may end early gets room for no more trips than 
 def loop(interpreter: Interpreter, node: Any, limit: Any, condition: Any, *carried: Any) -> list[Any]:
     (body,) = node.blocks()
     follows_data = node.hasAttribute("cfopt_lowered")
-    is_long = is_concrete(limit) and MAX_UNROLLED_TRIPS < limit < _NO_LIMIT
+    holds_loop = any(each.hasAttribute("cfopt_lowered") for each in body.findAllNodes("prim::Loop"))
+    is_long = is_concrete(limit) and (_MAX_UNROLLED_LOOPS if holds_loop else MAX_UNROLLED_TRIPS) < limit < _NO_LIMIT
     trip, attempts = 0, 0
     while truth_of(condition) is not False and truth_of(trip < limit) is not False:
         is_certain = truth_of(condition) and truth_of(trip < limit)

@@ -104,7 +104,9 @@ class InlinedState(State):
 
     def __init__(self) -> None:
         super().__init__()
-        self._constants: dict[int, tuple[torch.Tensor, torch.Tensor, str]] = {}  # By id; each with its stand-in and path.
+        self._constants: dict[
+            int, tuple[torch.Tensor, torch.Tensor, str]
+        ] = {}  # By id; each with its stand-in and path.
 
     def _traced_tensor(self, tensor: torch.Tensor, path: str) -> torch.Tensor:
         if is_fake(tensor):
@@ -116,7 +118,9 @@ class InlinedState(State):
     def require_writable(self, tensor: torch.Tensor) -> None:
         for _, stand_in, path in self._constants.values():
             if storage_of(stand_in) == storage_of(tensor):
-                raise Refusal(f"it changes '{path}', which is no buffer of the exported module. Make it one, or use cfopt.export")
+                raise Refusal(
+                    f"it changes '{path}', which is no buffer of the exported module. Make it one, or use cfopt.export"
+                )
 
     def _note_writes(self, in_place: Container[int], assigned: dict[int, torch.Tensor]) -> None:
         for each in assigned.values():
@@ -207,7 +211,9 @@ class LiftedState(State):
     def _note_writes(self, in_place: Container[int], assigned: dict[int, torch.Tensor]) -> None:
         storages = {key: storage_of(getattr(module, name)) for key, (_, module, name) in self._places.items()}
         self.written = [self._paths[key] for key, each in storages.items() if each in in_place or each in assigned]
-        self.written_in_place = {self.origins[self._paths[key]][1] for key, each in storages.items() if each in in_place}
+        self.written_in_place = {
+            self.origins[self._paths[key]][1] for key, each in storages.items() if each in in_place
+        }
 
 
 def as_parameter(tensor: torch.Tensor) -> nn.Parameter:
