@@ -49,7 +49,7 @@ def assert_compiles(function, twin=None, rows=ROWS, captures=1):
     compiled = cfopt.compile(function)
     for row in rows:
         assert_alike(outcome(compiled, row), outcome(twin or function, row))
-    assert compiled._function._captures <= captures, compiled.explain()
+    assert compiled._cfopt.function._captures <= captures, compiled.explain()
     return compiled
 
 

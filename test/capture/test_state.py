@@ -197,7 +197,7 @@ def test_a_copy_has_a_model_of_its_own():
     compiled = cfopt.compile(Model().eval())
     want = compiled(ROWS[0])
     for twin in copy.deepcopy(compiled), pickle.loads(pickle.dumps(compiled)):
-        compiled._model.scale += 1
+        compiled.scale += 1
         assert_alike(twin(ROWS[0]), want)
 
 

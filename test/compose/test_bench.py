@@ -46,6 +46,12 @@ def test_it_leaves_arguments_and_state_alone(in_dims):
     assert_close((module.total, module.calls, rows), (torch.ones(3), 0, ROWS))
 
 
+def test_it_leaves_alone_what_a_closure_writes():
+    average = Average()
+    assert cfopt.bench(lambda x: average(x), (ROWS[0],), None, seconds=0.01).agrees
+    assert_close(average.total, torch.ones(3))
+
+
 def test_it_reports_a_difference():
     def cancels(x):  # A kernel takes a long sum in float64.
         return x.sum() if x[0] > 0 else x[0]

@@ -53,7 +53,7 @@ def test_a_call_is_one_node_and_runs_its_kernels_both_ways(graphs):
     for rows in ROWS, OTHER_ROWS:
         assert_close(*(with_gradients(each, rows, *network.parameters()) for each in (compiled, twin)))
     (graph,) = graphs
-    assert [node.name for node in graph.graph.nodes if "cfopt" in str(node.target)] == ["cfopt_call"]
+    assert [node.name for node in graph.graph.nodes if node.op == "call_function" and "cfopt" in node.name] == ["cfopt_call"]
     assert_kernels(network.solver, backward=True)
 
 
@@ -269,6 +269,66 @@ def test_it_sees_what_the_compiled_code_has_changed(graphs):
         assert_close(*(with_gradients(lambda x, f=f: f(x.detach(), gain), rows, gain) for f in (compiled, model)))
 
 
+def keeps_the_old_value(x, state):
+    old, state.value = state.value, state.value + x
+    return cfopt.compile(lambda a, b: b - a if b.sum() > 0 else a)(old, state.value)
+
+
+def takes_from_a_list(x, state):
+    state.queue.append(x * 2)
+    return cfopt.compile(lambda a: settle(a) + state.queue[0])(state.queue.pop(0))
+
+
+def passes_the_parameter_that_it_replaces(x, state):
+    return torch.func.functional_call(state.fast, {"bias": state.fast.bias + x}, (state.fast.bias,))
+
+
+def marks_a_tensor(x, state):
+    state.value.scale, made = 5.0, x + 1
+    made.scale = 7.0
+    return cfopt.compile(lambda a, b: a * getattr(a, "scale", 1.0) + b * getattr(b, "scale", 1.0))(state.value, made)
+
+
+def asks_for_a_leaf(x, state):
+    return cfopt.compile(lambda a: a if a.is_leaf else -a)(x * state.fast.bias)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [keeps_the_old_value, takes_from_a_list, passes_the_parameter_that_it_replaces, marks_a_tensor, asks_for_a_leaf],
+)
+def test_values_from_before_and_after_a_change(graphs, model):
+    state = types.SimpleNamespace(value=torch.ones(3), queue=[torch.ones(3)], fast=cfopt.compile(nn.Linear(3, 3)))
+    twin, compiled = copy.deepcopy(state), whole(model, graphs)
+    for row in ROWS:
+        assert_close(compiled(row, state), model(row, twin))
+
+
+def test_a_function_mode_reaches_the_program(graphs):
+    class Swaps(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, types, args=(), kwargs=None):
+            return (torch.cos if function is torch.sin else function)(*args, **(kwargs or {}))
+
+    fast = cfopt.compile(lambda x: torch.sin(x))
+    with Swaps():
+        got = whole(lambda x: fast(x), graphs)(ROWS)
+    assert_close(got, ROWS.cos())
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_a_call_that_only_checks_is_not_dropped(graphs, backend):
+    check = cfopt.compile(lambda x: (checked(x), x)[1])
+    compiled = torch.compile(lambda x: check(x) * 2, fullgraph=True, backend=backend)
+    assert_close(compiled(ROWS[0]), ROWS[0] * 2)
+    with pytest.raises(ValueError, match="too low"):
+        compiled(OTHER_ROWS[2])
+
+
+def test_a_dynamic_size_that_sets_a_rank_is_fixed(graphs):
+    fast = cfopt.compile(lambda x: settle(x).squeeze())
+    assert_close(whole(lambda x: fast(x), graphs, dynamic=True)(ROWS), settle(ROWS))
+
+
 def test_results_keep_their_classes(graphs):
     def solve(x):
         x, trips = counted(x)
@@ -337,13 +397,14 @@ def test_decorated_methods_and_scripts(graphs):
         def __init__(self):
             super().__init__()
             self.weight, self.scripted = nn.Parameter(torch.rand(3)), cfopt.vmap(cfopt.script(Solver()))
+            self.function = cfopt.vmap(settle)
 
         @cfopt.vmap(in_dims=(0, None))
         def solve(self, x, limit):
             return settle(x * self.weight, limit)
 
         def forward(self, x):
-            return self.scripted(self.solve(x, 0.5) * 9)
+            return self.scripted(self.solve(x, 0.5) * 9) + self.function(x)
 
     model = Model()
     assert_close(*(with_gradients(each, ROWS, *model.parameters()) for each in (whole(model, graphs), model)))

@@ -112,6 +112,15 @@ def test_a_recorded_graph_has_gradients_and_checks_its_shapes():
         graph(torch.ones(3, 5))
 
 
+def test_a_pickled_graph_does_not_run_another_program():
+    record = "g = make_fx(lambda x: cfopt.compile(lambda y: y * {})(x))(torch.ones(3))"
+    head = "import pickle, sys, torch, cfopt\nfrom torch.fx.experimental.proxy_tensor import make_fx\n"
+    save, load = "sys.stdout.buffer.write(pickle.dumps(g))", "pickle.load(sys.stdin.buffer)(torch.ones(3))"
+    saved = subprocess.run([sys.executable, "-c", f"{head}{record.format(2)}\n{save}"], capture_output=True, check=True)
+    done = subprocess.run([sys.executable, "-c", f"{head}{record.format(3)}\n{load}"], input=saved.stdout, capture_output=True)
+    assert b"a cfopt function of another process" in done.stderr
+
+
 def test_make_fx_refuses_a_change_to_python_objects():
     history = []
     with pytest.raises(cfopt.Refused, match="changes Python objects"):

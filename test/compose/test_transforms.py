@@ -105,3 +105,14 @@ def test_randomness_under_stock_vmap():
     assert same[0].equal(same[1]) and same.unique().numel() == 3
     with pytest.raises(cfopt.Error, match="pass randomness="):
         torch.vmap(cfopt.compile(noisy))(ROWS)
+
+
+def test_draws_differ_by_sample_even_if_no_input_does():
+    noisy = cfopt.compile(lambda x: x + torch.rand(()))
+    assert torch.vmap(lambda x: x * noisy(torch.ones(())), randomness="different")(torch.ones(5)).unique().numel() == 5
+
+
+def test_a_backward_pass_gives_no_warning_again():
+    with pytest.warns(UserWarning, match="high") as warned:
+        func.grad(lambda x: cfopt.compile(checked)(x).sum())(ROWS[0].abs())
+    assert len([each for each in warned if "high" in str(each.message)]) == 1

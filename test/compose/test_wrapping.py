@@ -1,3 +1,4 @@
+import collections
 import copy
 import inspect
 import pickle
@@ -137,7 +138,7 @@ class HoldsBoth(Solver):
         self.batched, self.fast_layer = cfopt.vmap(self), cfopt.vmap(self.layer)
 
 
-@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module))])
+@pytest.mark.parametrize("duplicate", [lambda module: module, copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module))])
 def test_beside_or_inside_its_model_it_adds_no_keys(duplicate):
     module, plain = duplicate(HoldsBoth()), Solver()
     module.load_state_dict(plain.state_dict())
@@ -145,3 +146,33 @@ def test_beside_or_inside_its_model_it_adds_no_keys(duplicate):
     assert len(list(module.fast_layer.parameters())) == 2
     assert "Linear" in repr(module.double().eval())
     assert_close(module.batched(ROWS.double()), looped(plain.double().eval())(ROWS.double()))
+
+
+@pytest.mark.parametrize("order", [("net", "fast"), ("fast", "net")])
+def test_beside_its_model_it_is_a_plain_attribute(order):
+    parent, net, visited = nn.Module(), nn.Linear(3, 3), []
+    for name in order:
+        setattr(parent, name, net if name == "net" else cfopt.vmap(net))
+    parent.apply(visited.append)
+    assert list(parent.state_dict()) == ["net.weight", "net.bias"] and visited == [net, parent]
+    parent.fast = cfopt.vmap(settle)
+    parent.net = cfopt.vmap(parent.net)
+    assert list(parent.state_dict()) == ["net.weight", "net.bias"]
+
+
+def test_no_name_of_the_model_is_hidden():
+    model = nn.Sequential(collections.OrderedDict(_model=nn.Linear(3, 3, bias=False)))
+    wrapped = cfopt.vmap(model)
+    assert len(wrapped) == 1 and wrapped[0] is wrapped._model is model[0]
+    assert_close(torch.func.functional_call(wrapped, {"_model.weight": torch.eye(3)}, (ROWS,)), ROWS)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_parent_that_does_not_call_it_can_be_scripted():
+    class Holder(nn.Linear):
+        def __init__(self):
+            super().__init__(3, 3)
+            self.fast = cfopt.vmap(nn.Linear(3, 3))
+
+    holder = Holder()
+    assert_close(torch.jit.script(holder)(ROWS), holder(ROWS))

@@ -78,7 +78,7 @@ def overhead_row(name: str, model: Any, *args: Tensor) -> list[str]:
     compiled = cfopt.compile(model)
     compiled(*args), compiled(*args)
     whole = fastest(lambda: compiled(*args), 200)
-    program = compiled._function._programs[0]
+    program = compiled._cfopt.function._programs[0]
     outputs = program.body.kernels.own.call_captured(program.guard.check(args, {})[program.body.first_input :])
     program.body.kernels.own = SimpleNamespace(call_captured=lambda _: outputs)
     return [name, figure(whole * 1e3), figure(fastest(lambda: [compiled(*args) for _ in range(100)], 50) * 10)]

@@ -28,7 +28,8 @@ Module newModule(const std::string& name) {
 
 void addAttribute(Module& module, const std::string& name, const py::handle& value, bool isParameter, bool isBuffer) {
   if (py::isinstance<Module>(value)) return module.register_module(name, value.cast<Module>());
-  const IValue converted = torch::jit::toTypeInferredIValue(value);
+  // Not toTypeInferredIValue, which needs a symbol that PyTorch 2.16 hides.
+  const IValue converted = torch::jit::toIValue(value, c10::AnyType::get());
   module.register_attribute(name, c10::unshapedType(converted.type()), converted, isParameter, isBuffer);
 }
 

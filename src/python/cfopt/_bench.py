@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import math
 import time
+import types
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,10 +14,13 @@ import torch
 from torch import nn
 
 from . import _trees
+from ._capture import heap
 from ._capture.attempts import Request
 from ._capture.batches import Batch, placed
+from ._capture.function import CapturedFunction
 from ._compiled import Compiled, compile, vmap
 from ._errors import Error
+from ._runner import Runner
 
 _MOST_CALLS = 1000
 # Relative to the largest element of a result. They are wide, since a solver's roundings add up.
@@ -90,7 +93,7 @@ def bench(
         quiet: only give the result.
         options: those of `vmap` or `compile`.
 
-    The arguments, a Module's state and the random state stay as they are.
+    The arguments, the model's state and the random state stay as they are.
     """
     if not isinstance(args, tuple | list):
         raise Error(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
@@ -128,24 +131,34 @@ def _timed(call: Callable[..., Any], args: Sequence[Any]) -> tuple[float, Any]:
     return now() - start, result
 
 
-@contextlib.contextmanager
-def _state_kept(model: Any) -> Iterator[None]:
-    """Of a Module, or the Module of a method."""
+def _state_of(model: Any) -> list[Any]:
+    """The tables and tensors of a Module, or of the Module of a method."""
     module = getattr(model, "__self__", model)
     parts = list(module.modules()) if isinstance(module, nn.Module) else []
     plain = [each for each in parts if not isinstance(each, torch.jit.ScriptModule)]
-    tables = [table for each in plain for table in (vars(each), *vars(each).values()) if isinstance(table, dict | list)]
-    contents = [copy.copy(each) for each in tables]
     tensors = [tensor for each in parts for tensor in (*each.parameters(False), *each.buffers(False))]
-    tensors += [value for each in plain for value in vars(each).values() if isinstance(value, torch.Tensor)]
-    values = [each.detach().clone() for each in tensors]
+    return tensors + [value for each in plain for value in (vars(each), *vars(each).values())]
+
+
+def _changed_by(runner: Runner, args: tuple[Any, ...]) -> list[Any]:
+    """What the first call writes to, wherever that lies."""
+    if not isinstance(runner.function, CapturedFunction):
+        return []
+    program, found = runner.function.find(args, {})
+    first = program.body.first_input
+    return [*(found[:first] if program.body.changes_state else ()), *(found[first + i] for i in program.body.written)]
+
+
+@contextlib.contextmanager
+def _kept(state: list[Any]) -> Iterator[None]:
+    tables = [(each, heap.contents_of(each)) for each in state if isinstance(each, (dict, types.CellType, *heap.SEQUENCES))]
+    tensors = [(each, each.detach().clone()) for each in state if isinstance(each, torch.Tensor)]
     try:
         yield
     finally:
-        for table, old in zip(tables, contents, strict=True):
-            table.clear()
-            table.update(old) if isinstance(table, dict) else table.extend(old)
-        for tensor, value in zip(tensors, values, strict=True):
+        for table, contents in tables:
+            heap.assign(table, contents)
+        for tensor, value in tensors:
             if tensor.shape != value.shape:
                 tensor.data = value
             elif not tensor.equal(value):
@@ -154,29 +167,24 @@ def _state_kept(model: Any) -> Iterator[None]:
 
 class _Subject:
     def __init__(self, compiled: Compiled, args: tuple[Any, ...]) -> None:
-        self._compiled, self._args, self._batching = compiled, args, compiled._batching
-        self._request = Request(compiled._model, compiled._method, args)
-        self._owners = compiled._model, *(each for each in args if isinstance(each, nn.Module))
-
-    @contextlib.contextmanager
-    def _afresh(self) -> Iterator[None]:
-        with contextlib.ExitStack() as stack:
-            for each in self._owners:
-                stack.enter_context(_state_kept(each))
-            yield
+        self._compiled, self._args, self._batching = compiled, args, compiled._cfopt.batching
+        self._request = Request(compiled._cfopt.model, compiled._cfopt.method, args)
 
     def measure(self, seconds: float) -> Benchmark:
-        with self._afresh():
-            first_call, got = _timed(self._compiled, _copied(self._args))
+        args = _copied(self._args)
+        capture, state = _timed(lambda *given: _changed_by(self._compiled._cfopt, given), args)
+        state += [part for each in (self._request.model, *args) for part in _state_of(each)]
+        with _kept(state):
+            first_call, got = _timed(self._compiled, args)
             got = _copied(got)
             fastest = self._fastest(self._compiled, seconds)
         explanation, before = self._compiled.explain(), _random_states(self._args)
-        with self._afresh():
+        with _kept(state):
             run = self._one_call if self._batching is None else self._samples
             samples, eager, agreements = run(got, seconds, explanation.startswith("Sample by sample"))
         draws = any(not a.equal(b) for a, b in zip(before, _random_states(self._args), strict=True))
         differing = None if draws else tuple(sorted(i for i, agrees in agreements.items() if not agrees))
-        return Benchmark(samples, len(agreements), differing, eager, fastest, first_call, explanation)
+        return Benchmark(samples, len(agreements), differing, eager, fastest, capture + first_call, explanation)
 
     def _fastest(self, call: Callable[..., Any], seconds: float) -> float:
         end, times = time.perf_counter() + seconds, list[float]()

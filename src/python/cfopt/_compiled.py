@@ -14,145 +14,92 @@ from typing import Any, cast, overload
 import torch
 from torch import nn
 
-from . import _native, _torchscript, _trees
+from . import _native, _torchscript
 from ._capture.batches import RECEIVERS
-from ._capture.function import CapturedFunction
-from ._compose import routes
 from ._errors import Error
-from ._module import StandIn
+from ._module import CALL_HOOKS, StandIn, delegated
+from ._runner import Options, Runner
 from ._script import is_plain, resolve
 
 _DECORATES: Any = object()
-Options = tuple[Any, ...]
+_OF_CONTAINERS = "__len__", "__iter__", "__getitem__", "__setitem__"
 
 
 class Compiled:
     """What `vmap` and `compile` give. Call it as you would the model. For a Module, it is a Module too."""
 
-    _model: Any
-    _method: str
-    _options: Options
-    _batching: Options | None
-    _takes_self = False
-    _defaults: Any = ()  # Those that a script has lost, each with its position and name.
+    _cfopt: Runner  # All other names are left to the model.
 
     def __new__(cls, model: Any = None, method: str = "forward", *_: Any, **__: Any) -> Compiled:
-        if cls is not Compiled or model is None:
-            return object.__new__(cls)
-        model = model if is_plain(model) else resolve(model)
         kind: Any = type(model)
-        made: Compiled = object.__new__(_class_for(kind, method) if isinstance(model, nn.Module) else cls)
-        vars(made)["_model"] = model  # So that a file is loaded once.
-        return made
+        if cls is Compiled and isinstance(model, nn.Module):
+            return object.__new__(_class_for(kind, method))
+        return object.__new__(_CompiledMethod if cls is Compiled and _takes_self(model) else cls)
 
     def __init__(self, model: Any, method: str, options: Options, batching: Options | None) -> None:
         if batching is not None and len(batching) == 3:  # As it was pickled before there was `ragged`.
             batching = (*batching, False)
-        model = vars(self)["_model"] if "_model" in vars(self) else model if is_plain(model) else resolve(model)
-        vars(self).update(_model=model, _method=method, _options=options, _batching=batching)
+        model = _resolved(model)
         if is_plain(model) and method != "forward" and not callable(getattr(model, method, None)):
             raise Error(f"the model has no method '{method}'")
-        vars(self).update(_function=self._function, _nodes=self._nodes, _latest=self._latest)
+        vars(self)["_cfopt"] = runner = Runner(model, method, options, batching)
+        runner.function  # noqa: B018  # It checks the options.
         if isinstance(self, StandIn):
-            self._start()
+            StandIn.__init__(self, model)
         elif not isinstance(model, nn.Module):
-            target = model if method == "forward" else getattr(model, method)
-            functools.update_wrapper(self, target, updated=())
-            self._takes_self = _takes_self(target)
-
-    @staticmethod
-    def bare(model: Any, method: str, options: Options, batching: Options | None) -> Compiled:
-        """As the constructor, where a tracer follows it."""
-        made = object.__new__(Compiled)
-        made._model, made._method, made._options, made._batching = model, method, options, batching
-        return made
-
-    @functools.cached_property
-    def _function(self) -> Any:
-        model, batching = self._model, self._batching
-        if is_plain(model) or (batching is not None and not _trees.is_positional(batching[:2])):
-            return CapturedFunction(model, self._method, self._options, batching)
-        if batching is None:
-            return _native.compile(model, self._method, *self._options)
-        return _native.vmap(model, self._method, *self._options, *batching)
-
-    @functools.cached_property
-    def _nodes(self) -> CapturedFunction:
-        """The captures for PyTorch's compiler, tracers and transforms."""
-        return CapturedFunction(self._model, self._method, self._options, self._batching, is_node=True)
-
-    @functools.cached_property
-    def _latest(self) -> list[Any]:
-        """Which of the two has run last."""
-        return [self._function]
+            functools.update_wrapper(self, model if method == "forward" else getattr(model, method), updated=())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._defaults:
-            kwargs = self._with_defaults(args, kwargs)
-        if torch.compiler.is_dynamo_compiling():
-            from ._compose import dynamo  # It loads Dynamo, which takes seconds.
+        return self._cfopt.call(args, kwargs)
 
-            return dynamo.call(self, args, kwargs)
-        return self._call_in_eager_mode(args, kwargs)
-
-    def _with_defaults(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
-        return {name: value for position, name, value in self._defaults if position >= len(args)} | kwargs
-
-    def _call_in_eager_mode(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return routes.call(self, args, kwargs) if _native.is_under_transform() else self._call_directly(args, kwargs)
-
-    def _call_directly(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        function = self._latest[0] = self._function
-        return function.call(args, kwargs)
-
-    def _note_node(self) -> None:
-        self._latest[0] = self._nodes
-
-    def __get__(self, instance: Any, owner: Any = None) -> Any:
-        """As a decorator of a method."""
-        if instance is None or not self._takes_self:
-            return self
-        return (functools.partial if torch.compiler.is_dynamo_compiling() else types.MethodType)(self, instance)
+    def __repr__(self) -> str:
+        model, maker = self._cfopt.model, "compile" if self._cfopt.batching is None else "vmap"
+        return f"<cfopt.{maker} of {getattr(model, '__name__', type(model).__name__)}>"
 
     def explain(self) -> str:
         """What ran where in the latest call, and why."""
-        return str(self._latest[0].explain())
+        return self._cfopt.explain()
 
-    def _state(self) -> dict[str, Any]:
-        return {"_defaults": self._defaults} if self._defaults else {}
+    def __getstate__(self) -> dict[str, Any]:
+        hooks = {name: value for name, value in vars(self).items() if name in CALL_HOOKS and value}
+        return hooks | {"_defaults": self._cfopt.defaults}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._cfopt.defaults = state.pop("_defaults")
+        vars(self).update(state)
 
     def __reduce__(self) -> Any:
         if _is_known_as(self):
             return vars(self)["__qualname__"]
-        if is_plain(self._model):
-            return Compiled, (self._model, self._method, self._options, self._batching), self._state() or None
-        saved = io.BytesIO()
-        _torchscript.save(self._model, saved)
-        method, state = self._method, self._state()
-        if isinstance(self._model, torch.jit.ScriptFunction):  # It loads as a module, and without its defaults.
-            parameters = enumerate(cast(Any, self._model).schema.arguments)
+        runner, state = self._cfopt, self.__getstate__()
+        if is_plain(runner.model):
+            return Compiled, (runner.model, runner.method, runner.options, runner.batching), state
+        saved, method = io.BytesIO(), runner.method
+        _torchscript.save(runner.model, saved)
+        if isinstance(runner.model, torch.jit.ScriptFunction):  # It loads as a module, and without its defaults.
+            parameters = enumerate(cast(Any, runner.model).schema.arguments)
             method = "forward"
-            state["_defaults"] = [
-                (i, each.name, each.default_value) for i, each in parameters if each.has_default_value()
-            ]
-        return _from_archive, (saved.getvalue(), method, self._options, self._batching), state
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+            state["_defaults"] = [(i, each.name, each.default_value) for i, each in parameters if each.has_default_value()]
+        return _from_archive, (saved.getvalue(), method, runner.options, runner.batching), state
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Compiled:
-        model = self._model if isinstance(self._model, torch.jit.ScriptFunction) else copy.deepcopy(self._model, memo)
+        runner = self._cfopt
+        model = runner.model if isinstance(runner.model, torch.jit.ScriptFunction) else copy.deepcopy(runner.model, memo)
         if id(self) not in memo:  # Or else the model holds it.
-            memo[id(self)] = Compiled(model, self._method, self._options, self._batching)
-            memo[id(self)].__setstate__(copy.deepcopy(self._state(), memo))
+            memo[id(self)] = Compiled(model, runner.method, runner.options, runner.batching)
+            memo[id(self)].__setstate__(copy.deepcopy(self.__getstate__(), memo))
         return cast(Compiled, memo[id(self)])
 
 
-class _CompiledModule(Compiled, StandIn):
-    __call__ = nn.Module.__call__
+class _CompiledMethod(Compiled):
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        return (functools.partial if torch.compiler.is_dynamo_compiling() else types.MethodType)(self, instance)
 
-    def _state(self) -> dict[str, Any]:
-        return Compiled._state(self) | self._own_state()
+
+class _CompiledModule(Compiled, StandIn):
+    __call__, __repr__ = nn.Module.__call__, nn.Module.__repr__
 
 
 @functools.cache
@@ -160,17 +107,19 @@ def _class_for(kind: type, method: str) -> type:
     """Export reads the names of the inputs from the class's `forward`."""
 
     def forward(self: Compiled, /, *args: Any, **kwargs: Any) -> Any:
-        return Compiled.__call__(self, *args, **kwargs)
+        return self._cfopt.call(args, kwargs)
 
     if inspect.isfunction(original := inspect.getattr_static(kind, method, None)):
         vars(forward)["__signature__"], forward.__doc__ = inspect.signature(original), original.__doc__
-    return type(f"Compiled{kind.__name__}", (_CompiledModule,), {"forward": forward, "__doc__": kind.__doc__})
+    unscripted = torch._jit_internal.unused(forward)  # So that a parent can be scripted, if it does not call this.
+    is_script = issubclass(kind, torch.jit.ScriptModule)  # It has them all, and they raise.
+    members = {name: delegated(kind, name) for name in _OF_CONTAINERS if hasattr(kind, name) and not is_script}
+    return type(f"Compiled{kind.__name__}", (_CompiledModule,), members | {"forward": unscripted, "__doc__": kind.__doc__})
 
 
 def _takes_self(model: Any) -> bool:
-    if isinstance(model, Compiled):
-        return model._takes_self
-    return inspect.isfunction(model) and next(iter(inspect.signature(model).parameters), None) in RECEIVERS
+    first = next(iter(inspect.signature(model).parameters), None) if inspect.isfunction(model) else None
+    return first in RECEIVERS or isinstance(model, _CompiledMethod)
 
 
 def _is_known_as(compiled: Compiled) -> bool:
@@ -184,7 +133,20 @@ def _is_known_as(compiled: Compiled) -> bool:
 def _wrap(model: Any, method: str, options: Options, batching: Options | None) -> Any:
     if model is _DECORATES:
         return functools.partial(_wrap, method=method, options=options, batching=batching)
-    return (Compiled.bare if torch.compiler.is_dynamo_compiling() else Compiled)(model, method, options, batching)
+    if torch.compiler.is_dynamo_compiling():
+        return bare(model, method, options, batching)
+    return Compiled(_resolved(model), method, options, batching)
+
+
+def bare(model: Any, method: str, options: Options, batching: Options | None) -> Compiled:
+    """As the constructor, for Dynamo and capture to follow."""
+    made = object.__new__(Compiled)
+    made._cfopt = Runner(model, method, options, batching)
+    return made
+
+
+def _resolved(model: Any) -> Any:
+    return model if is_plain(model) else resolve(model)
 
 
 def _from_archive(archive: bytes, *rest: Any) -> Compiled:

@@ -2,120 +2,88 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from torch import nn
 
-_STATE = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set", "_load_state_dict_post_hooks")
-_CALL_HOOKS = tuple(name for name in vars(nn.Module()) if name.startswith(("_forward", "_backward", "_is_full")))
-
-
-def _shared(name: str) -> property:
-    return property(lambda self: getattr(_NOTHING if self._is_alias else self._model, name))
-
-
-def _delegated(name: str) -> Callable[..., Any]:
-    @functools.wraps(getattr(nn.Module, name))
-    def method(self: StandIn, *args: Any, **kwargs: Any) -> Any:
-        return getattr(self._model, name)(*args, **kwargs)
-
-    return method
-
-
-def _passed_on(name: str) -> Callable[..., Any]:
-    @functools.wraps(getattr(nn.Module, name))
-    def method(self: StandIn, *args: Any, **kwargs: Any) -> StandIn:
-        with self._once() as is_first:  # The model may hold its own stand-in.
-            if is_first:
-                getattr(self._model, name)(*args, **kwargs)
-        return self
-
-    return method
-
-
-_NOTHING = nn.Module()
+_SHARED = ("_parameters", "_buffers", "_modules", "_non_persistent_buffers_set", "_load_state_dict_post_hooks")
+_DELEGATED = """
+    named_parameters named_buffers state_dict load_state_dict _load_from_state_dict extra_repr register_parameter
+    register_buffer add_module register_state_dict_pre_hook register_state_dict_post_hook
+    register_load_state_dict_pre_hook train apply _apply
+""".split()
+CALL_HOOKS = tuple(name for name in vars(nn.Module()) if name.startswith(("_forward", "_backward", "_is_full")))
 
 
 class StandIn(nn.Module):
-    """Hooks on calls are its own. In a parent that holds the model as well it is an alias, and adds no keys there."""
+    """Only the hooks on calls are its own."""
 
-    _model: nn.Module
-    _is_alias = False
-    _is_busy = False
+    __jit_unused_properties__ = [*_SHARED]
+    _cfopt_model: nn.Module
 
-    def _start(self) -> None:
-        vars(self).update(
-            {name: value for name, value in vars(nn.Module()).items() if name not in (*_STATE, "training")}
-        )
+    def __init__(self, model: nn.Module) -> None:
+        own = {name: value for name, value in vars(nn.Module()).items() if name not in (*_SHARED, "training")}
+        vars(self).update(own, _cfopt_model=model)
         _watch_registrations()
 
-    def _own_state(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in (*_CALL_HOOKS, "_is_alias")}
-
-    _parameters, _buffers, _modules, _non_persistent_buffers_set, _load_state_dict_post_hooks = map(_shared, _STATE)  # type: ignore[assignment]
-    train, apply, _apply = map(_passed_on, ("train", "apply", "_apply"))  # type: ignore[assignment]
-    named_parameters, named_buffers, load_state_dict, extra_repr = map(  # type: ignore[assignment]
-        _delegated, ("named_parameters", "named_buffers", "load_state_dict", "extra_repr")
-    )
-    register_parameter, register_buffer, add_module = map(  # type: ignore[assignment]
-        _delegated, ("register_parameter", "register_buffer", "add_module")
-    )
-    register_state_dict_pre_hook, register_state_dict_post_hook, register_load_state_dict_pre_hook = map(  # type: ignore[assignment]
-        _delegated,
-        ("register_state_dict_pre_hook", "register_state_dict_post_hook", "register_load_state_dict_pre_hook"),
-    )
-
-    @contextlib.contextmanager
-    def _once(self) -> Iterator[bool]:
-        was_busy, vars(self)["_is_busy"] = self._is_busy, True
-        try:
-            yield not was_busy
-        finally:
-            vars(self)["_is_busy"] = was_busy
-
-    def state_dict(self, *args: Any, destination: Any = None, **kwargs: Any) -> Any:
-        if self._is_alias and destination is not None:
-            return destination
-        return self._model.state_dict(*args, destination=destination, **kwargs)
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        (_NOTHING if self._is_alias else self._model)._load_from_state_dict(*args, **kwargs)
-
     def __getattr__(self, name: str) -> Any:
-        if name == "_model" or name.startswith("__"):
+        if name.startswith(("__", "_cfopt")):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        return getattr(self._model, name)
+        return getattr(self._cfopt_model, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in vars(self) or name in ("forward", "_compiled_call_impl", "__class__"):
             object.__setattr__(self, name, value)
         else:
-            setattr(self._model, name, value)
+            setattr(self._cfopt_model, name, value)
 
     def __delattr__(self, name: str) -> None:
-        object.__delattr__(self, name) if name in vars(self) else delattr(self._model, name)
+        object.__delattr__(self, name) if name in vars(self) else delattr(self._cfopt_model, name)
 
     def __dir__(self) -> list[str]:
-        return sorted({*object.__dir__(self), *dir(self._model)})
+        return sorted({*object.__dir__(self), *dir(self._cfopt_model)})
 
 
-def _as_held_by(parent: nn.Module, name: str, child: Any) -> nn.Module | None:
-    if not isinstance(child, StandIn):
-        return None
-    others = [each for key, each in parent._modules.items() if key != name and each is not None]
-    is_alias = any(each is parent for each in child._model.modules()) or any(
-        each is child._model for other in others for each in other.modules()
-    )
-    if is_alias == child._is_alias:
-        return None
-    twin = object.__new__(type(child))
-    vars(twin).update(vars(child), _is_alias=is_alias)
-    return twin
+def _shared(name: str) -> property:
+    return property(lambda self: getattr(self._cfopt_model, name))
+
+
+def delegated(kind: type, name: str) -> Callable[..., Any]:
+    @functools.wraps(getattr(kind, name))
+    def method(self: StandIn, *args: Any, **kwargs: Any) -> Any:
+        result = getattr(self._cfopt_model, name)(*args, **kwargs)
+        return self if result is self._cfopt_model else result
+
+    return method
+
+
+for _name in *_SHARED, *_DELEGATED:
+    setattr(StandIn, _name, _shared(_name) if _name in _SHARED else delegated(nn.Module, _name))
+
+
+def _keep_aliases_apart(parent: nn.Module, name: str, child: nn.Module | None) -> None:
+    """Beside its model or inside it, a stand-in is a plain attribute, so that the parent has each key once."""
+    if isinstance(parent, nn.Sequential | nn.ModuleList | nn.ModuleDict | StandIn) or child is None:
+        return
+    children = {**parent._modules, name: child}
+    stand_ins = {key: each for key, each in children.items() if isinstance(each, StandIn)}
+    if not stand_ins:
+        return
+    held = {id(part) for each in children.values() if each is not None for part in each.modules()}
+    aliases = {
+        key: each
+        for key, each in stand_ins.items()
+        if id(each._cfopt_model) in held or any(part is parent for part in each._cfopt_model.modules())
+    }
+    for key in aliases:
+        parent._modules.pop(key, None)
+    vars(parent).update(aliases)
+    if name in aliases:  # An assignment cannot be called off, but it goes to the table that it has in hand.
+        vars(parent)["_modules"] = parent._modules.copy()
 
 
 @functools.cache
 def _watch_registrations() -> None:
-    nn.modules.module.register_module_module_registration_hook(_as_held_by)  # type: ignore[arg-type]
+    nn.modules.module.register_module_module_registration_hook(_keep_aliases_apart)

@@ -122,6 +122,10 @@ class Effects:
     def __bool__(self) -> bool:
         return self.change_state or bool(self.stores or self._calls)
 
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._calls)
+
     def carry_out(self, run: Run) -> None:
         self.store(run)
         self.call(run)

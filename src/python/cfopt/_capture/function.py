@@ -30,6 +30,7 @@ class CapturedFunction:
         self._kernels: weakref.WeakValueDictionary[Hashable, Kernels] = weakref.WeakValueDictionary()
         self._variables: set[str] = set()
         self._varying_dims: dict[str, int] = {}
+        self._may_vary_dims = batching is None
         self._captures = 0
         self._reasons: list[str] = []
         self._single: CapturedFunction | None = None
@@ -67,13 +68,19 @@ class CapturedFunction:
 
     def let_vary(self, numbers: set[str], dims: dict[str, int]) -> bool:
         """From now on, captures take any value for these, if they can. Gives whether that is news."""
-        dims = dims if self._batching is None else {}
+        dims = dims if self._may_vary_dims else {}
         if is_news := not numbers <= self._variables or not dims.items() <= self._varying_dims.items():
             self._variables, self._varying_dims, self._programs = (
                 self._variables | numbers,
                 self._varying_dims | dims,
                 [],
             )
+        return is_news
+
+    def fix_dims(self) -> bool:
+        """From now on, captures are for one shape. Gives whether that is news."""
+        if is_news := bool(self._varying_dims):
+            self._varying_dims, self._may_vary_dims, self._programs = {}, False, []
         return is_news
 
     def explain(self) -> str:

@@ -61,6 +61,7 @@ class Body:
         self.kinds, self.choices = packer.types[:shown], packer.choices[:choices]
         has_effects = self.effects is not None or effects.precede_an_error()
         errors = attempts.raise_at_exits()
+        self.raises = bool(errors)
 
         now.top.outputs = [signatures.as_tuple(packer.outputs, packer.types)]
         live = emission.Live(now.top)

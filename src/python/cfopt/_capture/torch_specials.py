@@ -58,15 +58,15 @@ def _use_random_state(name: str, generator: torch.Generator, *args: Any) -> Any:
     )
 
 
-def _call_compiled(compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
+def _call_compiled(runner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     from .attempts import Request
 
-    now.inputs.pin(compiled)
-    model, batching, kwargs = compiled._model, compiled._batching, compiled._with_defaults(args, kwargs)
-    function = model if compiled._method == "forward" else attributes.read(model, compiled._method)
+    now.inputs.pin(runner)
+    model, batching, kwargs = runner.model, runner.batching, runner.with_defaults(args, kwargs)
+    function = model if runner.method == "forward" else attributes.read(model, runner.method)
     if batching is None:
         return calls.dispatch(function, args, kwargs)
-    in_dims = batches.for_arguments(batching[0], Request(model, compiled._method, args).parameter_names())
+    in_dims = batches.for_arguments(batching[0], Request(model, runner.method, args).parameter_names())
     drew_before, now.tensors.draws = now.tensors.draws, False
     try:
         return calls.call(plain.vmap, function, in_dims, batching[1], args, kwargs)
@@ -80,7 +80,8 @@ def _call_compiled(compiled: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def table() -> dict[Any, Callable[..., Any]]:
-    from .._compiled import Compiled
+    from .._compiled import Compiled, bare
+    from .._runner import Runner
 
     setters = "_set_grad_enabled _set_default_dtype set_autocast_enabled set_autocast_dtype"
     never = "_has_torch_function _has_torch_function_unary _has_torch_function_variadic _is_torch_function_mode_enabled"
@@ -96,6 +97,8 @@ def table() -> dict[Any, Callable[..., Any]]:
         **dict.fromkeys(
             (torch.profiler.record_function.__enter__, torch.profiler.record_function.__exit__), lambda *_: None
         ),
+        # Under a compiler, libraries leave out their branches on data.
+        **dict.fromkeys((torch.compiler.is_compiling, torch.compiler.is_exporting), lambda: False),
         torch.is_inference_mode_enabled: _is_inference_mode,
         torch.Generator: lambda device="cpu": now.heap.born(torch.Generator(device)),
         torch.Generator.manual_seed: _seed_generator,
@@ -115,6 +118,6 @@ def table() -> dict[Any, Callable[..., Any]]:
         torch.autograd.grad: gradients.grad,
         torch.autograd.backward: gradients.backward,
         torch.Tensor.register_hook: gradients.refuse_hook,
-        Compiled: lambda *settings: now.heap.born(Compiled.bare(*settings)),
-        Compiled.__call__: _call_compiled,
+        Compiled: lambda *settings: now.heap.born(bare(*settings)),
+        Runner.call: _call_compiled,
     }

@@ -18,24 +18,24 @@ from .._errors import Error, Refused
 from . import operators, routes
 from .mirror import Mirror, Variable, example_of, hint_of
 from .nodes import Call, obstacle_to
-from .pausing import as_in_eager_mode
+from .pausing import as_in_eager_mode, function_modes
 from .recipes import Recipe, trace
 from .sources import Sources, as_constant
 
 if TYPE_CHECKING:
-    from .._compiled import Compiled
+    from .._runner import Runner
 
 
-def call(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call(runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Dynamo traces this. If the call cannot be a node, the graph breaks at `comptime`, which then does nothing."""
     results: list[Any] = []
     comptime(_record)
-    return results[0] if results else _outside_the_graph(compiled, args, kwargs)
+    return results[0] if results else _outside_the_graph(runner, args, kwargs)
 
 
 @torch.compiler.disable
-def _outside_the_graph(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return compiled._call_in_eager_mode(args, kwargs)
+def _outside_the_graph(runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return runner.call_in_eager_mode(args, kwargs)
 
 
 @torch.compiler.allow_in_graph
@@ -48,7 +48,7 @@ def cfopt_call(name: str, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
 def _record(context: Any) -> None:
     tx = context._i_will_not_complain_if_bc_breaks_InstructionTranslator()
     try:
-        result = _as_node(tx, *(tx.symbolic_locals[name] for name in ("compiled", "args", "kwargs")))
+        result = _as_node(tx, *(tx.symbolic_locals[name] for name in ("runner", "args", "kwargs")))
     except Error as error:
         reason = str(error).rstrip(".")
     else:
@@ -62,43 +62,53 @@ def _record(context: Any) -> None:
     )
 
 
-def _as_node(tx: Any, wrapper: Variable, *given: Variable) -> Variable:
+def _as_node(tx: Any, *given: Variable) -> Variable:
     mirror = Mirror(tx)
-    with as_in_eager_mode(), temporarily_clear_interpreter_stack(), mirror.with_changes():
-        compiled, args, kwargs = map(mirror.of, (wrapper, *given))
-        settings = _settings_of(compiled, mirror)
-        while True:
-            program, found = compiled._nodes.find(args, kwargs)
-            sources = Sources(tx, mirror, program, args, kwargs)
-            numbers = {sources.steps[register].name for register in sources.symbols()}
-            if not compiled._nodes.let_vary(numbers, _dynamic_dims(sources, program)):
-                break
+    with as_in_eager_mode(), temporarily_clear_interpreter_stack():
+        runner, args, kwargs = map(mirror.of, given)
+        settings = _settings_of(runner, mirror)
+        modes = [each.value if each.source else mirror.of(each) for each in tx.symbolic_torch_function_state.mode_stack]
+        with mirror.with_changes(), function_modes(modes):
+            program, found, sources = _captured(tx, mirror, runner, args, kwargs)
     body = program.body
     if obstacle := _obstacle_in_state(body) or obstacle_to(body):
         raise Refused(obstacle)
-    compiled._note_node()
+    runner.has_run_as_node = True
     _fix_what_is_assumed(sources, program)
     sources.install_guard(settings)
 
     inputs = [_input(tx, sources, body, position) for position in range(len(body.input_kinds))]
     outputs = trace(tx, _call_node, as_constant(tx, operators.name_of(Call.of(body, found))), *inputs)
     recipe = Recipe(tx, sources, body, found, outputs.unpack_var_sequence(tx))
-    result = recipe.build(compiled._nodes.placed(body.result(recipe.run), recipe.move))
+    result = recipe.build(runner.nodes.placed(body.result(recipe.run), recipe.move))
     recipe.make_stores()
     return result
+
+
+def _captured(
+    tx: Any, mirror: Mirror, runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Program, tuple[Any, ...], Sources]:
+    """Only a capture tells which of Dynamo's symbols the program reads."""
+    while True:
+        program, found = runner.nodes.find(args, kwargs)
+        sources = Sources(tx, mirror, program, args, kwargs)
+        numbers = {sources.steps[register].name for register in sources.symbols()}
+        if not runner.nodes.let_vary(numbers, _dynamic_dims(sources, program)):
+            if not obstacle_to(program.body) or not runner.nodes.fix_dims():
+                return program, found, sources
 
 
 def _call_node(name: str, *inputs: torch.Tensor) -> Any:
     return cfopt_call(name, *inputs)
 
 
-def _settings_of(compiled: Compiled, mirror: Mirror) -> list[tuple[Any, Any]]:
+def _settings_of(runner: Runner, mirror: Mirror) -> list[tuple[Any, Any]]:
     """Each with its source. Another function with equal settings and a like model may use the same compiled code."""
-    names = "_method", "_options", "_batching"
-    if (source := mirror.roots.get(id(compiled))) is None:
-        return list(mirror.roots_in([getattr(compiled, name) for name in names]))
-    mirror.roots.setdefault(id(compiled._model), AttrSource(source, "_model"))
-    return [(AttrSource(source, name), getattr(compiled, name)) for name in names]
+    names = "method", "options", "batching"
+    if (source := mirror.roots.get(id(runner))) is None:
+        return list(mirror.roots_in([getattr(runner, name) for name in names]))
+    mirror.roots.setdefault(id(runner.model), AttrSource(source, "model"))
+    return [(AttrSource(source, name), getattr(runner, name)) for name in names]
 
 
 def _dynamic_dims(sources: Sources, program: Program) -> dict[str, int]:

@@ -16,6 +16,7 @@ from torch._guards import GuardSource
 
 from .. import _native, _trees
 from .._capture import heap
+from .._capture.effects import WHOLE
 from .._capture.symbols import ABSENT, VALUE_TYPES
 
 Variable = Any  # A VariableTracker of Dynamo's.
@@ -48,7 +49,7 @@ class Mirror:
         self.roots: dict[int, Any] = {}  # By id, the sources of what has one.
         self.made: dict[int, Variable | None] = {}  # By id: containers and stand-ins whose contents Dynamo answers for.
         self.entries: dict[tuple[int, Any], Variable] = {}  # By the id of a container, and a key.
-        self.unreadable: set[int] = set()  # The ids of what has changed in a way that is not mirrored.
+        self.unreadable: set[Any] = set()  # Changes that are not mirrored: by id, or by id and attribute.
         self._kept: list[Any] = []
 
     def of(self, variable: Variable) -> Any:
@@ -78,7 +79,10 @@ class Mirror:
             fake = example_of(variable)
             sizes, strides = (tuple(map(hint_of, each)) for each in (fake.shape, fake.stride()))
             tensor = torch.empty_strided(sizes, strides, dtype=fake.dtype, device=fake.device)
-            return self._made(tensor.requires_grad_(_native.needs_gradient(fake)), variable)
+            with torch.enable_grad():
+                tensor.requires_grad_(_native.needs_gradient(fake))
+                tensor = tensor if fake.is_leaf else tensor.view_as(tensor)
+            return self._set_attributes(variable, self._made(tensor, variable))
         if isinstance(variable, variables.NestedUserFunctionVariable):
             return self._function(variable)
         if isinstance(variable, variables.UserMethodVariable):
@@ -119,13 +123,11 @@ class Mirror:
 
     def _fill(self, container: Any, items: dict[Any, Variable]) -> None:
         for key, each in items.items():
-            self._write(container, key, each)
+            _store(*self._entry(container, key, each))
 
-    def _write(self, container: Any, key: Any, variable: Variable) -> None:
+    def _entry(self, container: Any, key: Any, variable: Variable) -> tuple[Any, Any, Any]:
         self.entries[id(container), key] = variable
-        value = ABSENT if isinstance(variable, variables.DeletedVariable) else self.of(variable)
-        if value is not ABSENT or key in heap.contents_of(container):
-            heap.write_entry(container, key, value)
+        return container, key, ABSENT if isinstance(variable, variables.DeletedVariable) else self.of(variable)
 
     def _items_of(self, variable: Variable) -> dict[Any, Variable]:
         pairs = variable.call_method(self._tx, "items", [], {}).unpack_var_sequence(self._tx)
@@ -137,7 +139,7 @@ class Mirror:
         function = self._made(types.FunctionType(variable.get_code(), variable.f_globals, closure=closure), variable)
         for own, cell in zip(closure, cells, strict=True):
             if self._changes.has_pending_mutation_of_attr(cell, "cell_contents") or cell.pre_existing_contents:
-                self._write(own, None, self._changes.load_cell(cell))
+                _store(*self._entry(own, None, self._changes.load_cell(cell)))
         function.__defaults__ = variable.defaults and self.of(variable.defaults)
         function.__kwdefaults__ = variable.kwdefaults and self.of(variable.kwdefaults)
         return function
@@ -162,9 +164,7 @@ class Mirror:
             )
             if issubclass(kind, heap.SEQUENCES):
                 return self._made(Unknown(variable))
-            value = self._made(base.__new__(kind), variable)
-            for name, each in self._changes.store_attr_mutations.get(variable, {}).items():
-                self._write(self._made(_holder_of(value, name)) if _is_in_dict(value, name) else value, name, each)
+            value = self._set_attributes(variable, self._made(base.__new__(kind), variable))
         elif kind in (dict, collections.OrderedDict):
             value = self._made(kind(), variable)
         elif variable.is_python_constant():
@@ -181,18 +181,16 @@ class Mirror:
 
     @contextlib.contextmanager
     def with_changes(self) -> Iterator[None]:
-        """Dynamo makes a change to an outer object only after its graph has run."""
+        """Dynamo makes a change to an outer object only after its graph has run.
+
+        A source tells where a value lay before any change, so all are mirrored before the first is made.
+        """
+        changes = [each for variable, value in self._changed() for each in self._changes_to(variable, value)]
         with contextlib.ExitStack() as undo:
-            for variable, value in self._changed():
-                if isinstance(value, dict | list) and type(value) in (dict, collections.OrderedDict, list):
-                    self._change_contents(variable, value, undo)
-                elif (
-                    isinstance(value, (torch.Tensor, dict, *heap.SEQUENCES))
-                    or variable not in self._changes.store_attr_mutations
-                ):
-                    self.unreadable.add(id(value))
-                else:
-                    self._change_attributes(variable, value, undo)
+            for container, key, new in changes:
+                old = heap.contents_of(container)
+                undo.callback(_store, container, key, old if key is WHOLE else old.get(key or 0, ABSENT))
+                _store(container, key, new)
             yield
 
     def _changed(self) -> list[tuple[Variable, Any]]:
@@ -209,23 +207,33 @@ class Mirror:
             if variable in swapped or self._changes.is_modified(variable)
         ]
 
-    def _change_contents(self, variable: Variable, container: Any, undo: contextlib.ExitStack) -> None:
-        is_dict = isinstance(container, dict)
-        items = self._items_of(variable) if is_dict else dict(enumerate(variable.unpack_var_sequence(self._tx)))
-        contents = {key: self.of(each) for key, each in items.items()}
-        undo.callback(heap.assign, container, heap.contents_of(container))
-        heap.assign(container, contents if is_dict else tuple(contents.values()))
-        self._note_items(self._made(container, variable), items.items())
+    def _changes_to(self, variable: Variable, value: Any) -> Iterator[tuple[Any, Any, Any]]:
+        if type(value) in (dict, collections.OrderedDict, list):
+            is_dict = isinstance(value, dict)
+            items = self._items_of(variable) if is_dict else dict(enumerate(variable.unpack_var_sequence(self._tx)))
+            contents = {key: self.of(each) for key, each in items.items()}
+            self._note_items(self._made(value, variable), items.items())
+            yield value, WHOLE, contents if is_dict else tuple(contents.values())
+        elif isinstance(value, (dict, *heap.SEQUENCES)) or variable not in self._changes.store_attr_mutations:
+            self.unreadable.add(id(value))
+        else:
+            yield from self._changed_attributes(variable, value)
 
-    def _change_attributes(self, variable: Variable, owner: Any, undo: contextlib.ExitStack) -> None:
-        for name, each in self._changes.store_attr_mutations[variable].items():
-            if isinstance(variable, variables.NewGlobalVariable):
-                container, key = self._tx.output.global_scope, name
+    def _changed_attributes(self, variable: Variable, owner: Any) -> Iterator[tuple[Any, Any, Any]]:
+        for name, each in self._changes.store_attr_mutations.get(variable, {}).items():
+            if isinstance(owner, torch.Tensor) and hasattr(torch.Tensor, name):
+                self.unreadable.add((id(owner), name))
+            elif isinstance(variable, variables.NewGlobalVariable):
+                yield self._entry(self._tx.output.global_scope, name, each)
+            elif type(owner) is types.CellType:
+                yield self._entry(owner, None, each)
             else:
-                container, key = (owner, None) if type(owner) is types.CellType else (_holder_of(owner, name), name)
-            old = heap.contents_of(container).get(key or 0, ABSENT)
-            undo.callback(_restore, container, key, old)
-            self._write(container, key, each)
+                yield self._entry(_holder_of(owner, name), name, each)
+
+    def _set_attributes(self, variable: Variable, made: Any) -> Any:
+        for container, key, value in self._changed_attributes(variable, made):
+            _store(container if container is made else self._made(container), key, value)
+        return made
 
 
 def _is_in_dict(owner: Any, name: str) -> bool:
@@ -237,6 +245,8 @@ def _holder_of(owner: Any, name: str) -> Any:
     return object.__getattribute__(owner, "__dict__") if _is_in_dict(owner, name) else owner
 
 
-def _restore(container: Any, key: Any, old: Any) -> None:
-    if old is not ABSENT or (key or 0) in heap.contents_of(container):
-        heap.write_entry(container, key, old)
+def _store(container: Any, key: Any, value: Any) -> None:
+    if key is WHOLE:
+        heap.assign(container, value)
+    elif value is not ABSENT or (key or 0) in heap.contents_of(container):
+        heap.write_entry(container, key, value)

@@ -39,7 +39,16 @@ class Node(abc.ABC):
 
     @abc.abstractmethod
     def outline(self) -> str:
-        """The same for nodes whose results have the same forms, in any process."""
+        """The same for nodes that do the same, in any process."""
+
+    @property
+    def must_run(self) -> bool:
+        """Even if no result is used."""
+        return False
+
+    def for_rerun(self) -> Node:
+        """Without the warnings that it has given already."""
+        return self
 
     def needs_batch(self, position: int) -> bool:
         """Whether `mapped` needs this input to have that dimension."""
@@ -83,10 +92,12 @@ class Call(Node):
     objects: _Objects
     levels: tuple[Flags, ...] = ()  # Of torch.vmap, the outermost first.
     randomness: tuple[str, ...] = ()  # For each level.
+    is_rerun: bool = False
 
     @staticmethod
     def of(body: Body, found: Sequence[Any]) -> Call:
-        objects = found[: body.first_input] if body.effects is not None else ()
+        is_needed = body.effects is not None and (body.effects.has_calls or not body.changes_state)
+        objects = found[: body.first_input] if is_needed else ()
         return Call(body, _Objects(None if isinstance(each, Tensor) else each for each in objects))
 
     def __post_init__(self) -> None:
@@ -99,9 +110,16 @@ class Call(Node):
             raise Error("the program changes state that the samples of torch.vmap share; loop over the samples instead")
         return dataclasses.replace(self, levels=(is_batched, *self.levels), randomness=(randomness, *self.randomness))
 
+    @property
+    def must_run(self) -> bool:
+        return self.body.raises or self.body.prints or (self.body.effects is not None and self.body.effects.has_calls)
+
+    def for_rerun(self) -> Node:
+        return dataclasses.replace(self, is_rerun=True)
+
     def outline(self) -> str:
         body = self.body
-        return repr((body.kinds, body.tensors, body.input_sizes, body.written, body.kernels.dims, self.levels))
+        return repr((body.kernels.function.graph.str(), body.kinds, body.tensors, body.input_sizes, body.written, body.kernels.dims, self.levels))
 
     def _batches(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Flags], list[Any]]:
         """The inputs with their own batch behind those of torch.vmap, which inputs each level has, and its size."""
@@ -204,7 +222,7 @@ class Call(Node):
             outputs = body.run_with_care(native, given, torch.is_grad_enabled())
         except SampleError as failure:
             raise body.failure.without_rerun(failure) from None
-        if body.effects is not None:
+        if body.effects is not None and not self.is_rerun:
             run = Run(outputs, self.objects)
             body.effects.call(run) if body.changes_state else body.effects.carry_out(run)
         if len(body.tensors) == len(body.kinds):
@@ -248,7 +266,7 @@ class Pullback(Node):
         return dataclasses.replace(self, forward=self.forward.mapped(is_batched[: self.count], randomness))
 
     def outline(self) -> str:
-        return f"gradients of {self.wanted}"
+        return f"{self.forward.outline()} from {self.given} to {self.wanted}"
 
     def empty_results(self, inputs: Sequence[Tensor], new_size: NewSize) -> list[Tensor]:
         return [inputs[i].new_empty(inputs[i].shape) for i in self.wanted]
@@ -262,7 +280,7 @@ class Pullback(Node):
         is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
         with torch.inference_mode(False), torch.enable_grad():
             starts = [_start(each, is_recorded) if i in self.wanted else each for i, each in enumerate(inputs)]
-            results = self.forward.run(starts[: self.count])
+            results = self.forward.for_rerun().run(starts[: self.count])
         ends = [results[i] if results[i].requires_grad else None for i in self.given]
         return self.between(ends, starts, inputs, is_recorded)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,11 +16,12 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from .._capture.tensors import memory_key
 from .._errors import Error
 from .nodes import Node, Pullback, device_of
-from .tape import Replay, Taped
+from .tape import Replay, Taped, new_token
 
 # A graph holds only the name of a node, and may outlive the function that it was recorded from.
 _NODES: dict[str, Node] = {}
 _NAMES: dict[Node, str] = {}
+_SERIALS = itertools.count()
 # The dispatch keys that a new thread includes, and those that it excludes beside autocast's.
 _KEYS = (
     torch._C.DispatchKeySet(torch._C.DispatchKey.BackendSelect).add(torch._C.DispatchKey.ADInplaceOrView),
@@ -28,15 +30,15 @@ _KEYS = (
 
 
 def name_of(node: Node) -> str:
-    """Inductor keeps code on disk by the text of a graph, so the name has to tell the forms of the results."""
+    """Inductor keeps code on disk by the text of a graph, so the name has to tell what the node does."""
     if node not in _NAMES:
         _NAMES[node] = f"{len(_NAMES)}:{hashlib.sha256(node.outline().encode()).hexdigest()[:16]}"
         _NODES[_NAMES[node]] = node
-    return _NAMES[node]
+    return f"{_NAMES[node]}#{next(_SERIALS)}" if node.draws else _NAMES[node]  # Or two calls would be taken for one.
 
 
 def node_named(name: str) -> Node:
-    if name not in _NODES:
+    if (name := name.partition("#")[0]) not in _NODES:
         raise Error("this graph calls a cfopt function of another process; to store a model, use torch.export")
     return _NODES[name]
 
@@ -60,9 +62,12 @@ def _by_operator(node: Node, inputs: Sequence[Tensor]) -> list[Tensor]:
     operator = torch.ops.cfopt.call_with_draws if node.draws else torch.ops.cfopt.call
     wanted = tuple(i for i, each in enumerate(inputs) if each.requires_grad and torch.is_grad_enabled())
     device = device_of(inputs)  # It tells a checkpoint which random state to keep.
-    if not wanted or isinstance(node, Replay):
+    if not (wanted or node.must_run) or isinstance(node, Replay):
         return list(operator(name_of(node), list(inputs), device=device))
-    return list(operator(name_of(Taped(node, wanted)), list(inputs), device=device))[:-1]
+    *results, token = operator(name_of(Taped(node, wanted)), list(inputs), device=device)
+    if node.must_run:  # No compiler drops an assertion.
+        torch._assert_async(token, "a cfopt function has not run")
+    return results
 
 
 def _is_inexact(tensor: Tensor) -> bool:
@@ -160,10 +165,11 @@ def _backward(ctx: Any, gradients: list[Any]) -> tuple[None, list[Any]]:
     return None, _gradients(ctx.node, ctx.saved_tensors, ctx.needs_input_grad[1], gradients)
 
 
-def _run_under_vmap(
-    info: Any, dims: tuple[Any, ...], name: str, inputs: list[Tensor], **_: Any
-) -> tuple[list[Tensor], int]:
-    return _by_operator(*_mapped(info, dims[1], node_named(name), inputs)), 0
+def _run_under_vmap(info: Any, dims: tuple[Any, ...], name: str, inputs: list[Tensor], **_: Any) -> tuple[Any, Any]:
+    node = node_named(name)
+    results = _by_operator(*_mapped(info, dims[1], node, inputs))
+    tokens = [new_token()] if isinstance(node, Taped) else []
+    return [*results, *tokens], [0] * len(results) + [None] * len(tokens)
 
 
 def _define(name: str, *tags: torch.Tag) -> None:

@@ -3,7 +3,8 @@
 import builtins
 import contextlib
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 from torch.fx._symbolic_trace import _maybe_revert_all_patches
@@ -17,37 +18,27 @@ _BUILTINS = (builtins, "min", min), (builtins, "max", max), (math, "pow", math.p
 
 @contextlib.contextmanager
 def as_in_eager_mode() -> Iterator[None]:
-    """Libraries ask whether they are being compiled, and then leave out their branches on data."""
-    flags = {name: getattr(torch.compiler, name) for name in ("_is_compiling_flag", "_is_exporting_flag")}
-    vars(torch.compiler).update(dict.fromkeys(flags, False))
-    try:
-        with (
-            untraced(),
-            _disable_current_modes(),
-            _without_tracing_modes(),
-            _maybe_revert_all_patches(),
-            _stock_builtins(),
-        ):
-            yield
-    finally:
-        vars(torch.compiler).update(flags)
+    with untraced(), _disable_current_modes(), function_modes(), _maybe_revert_all_patches(), _stock_builtins():
+        yield
 
 
 @contextlib.contextmanager
-def _without_tracing_modes() -> Iterator[None]:
-    """Of the function modes, only a default device is the program's business."""
-    modes = [torch.overrides._pop_mode() for _ in range(torch._C._len_torch_function_stack())][::-1]
-    device = torch.utils._device.CURRENT_DEVICE  # Dynamo has taken its mode off already.
-    devices = [each for each in modes if isinstance(each, DeviceContext)] or ([DeviceContext(device)] if device else [])
-    for each in devices:
-        torch.overrides._push_mode(each)
+def function_modes(wanted: Sequence[Any] | None = None) -> Iterator[None]:
+    """Leaves those on the stack, or else those of `wanted`, that are the program's and not a tracer's."""
+    present = _swap_function_modes([])
+    modes = present if wanted is None else wanted
+    _swap_function_modes([each for each in modes if type(each) is DeviceContext or not type(each).__module__.startswith("torch.")])
     try:
         yield
     finally:
-        for _ in devices:
-            torch.overrides._pop_mode()
-        for each in modes:
-            torch.overrides._push_mode(each)
+        _swap_function_modes(present)
+
+
+def _swap_function_modes(modes: Sequence[Any]) -> list[Any]:
+    old = [torch.overrides._pop_mode() for _ in range(torch._C._len_torch_function_stack())]
+    for each in modes:
+        torch.overrides._push_mode(each)
+    return old[::-1]
 
 
 @contextlib.contextmanager

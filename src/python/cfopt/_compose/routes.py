@@ -23,22 +23,22 @@ from .nodes import Call, obstacle_to
 from .pausing import as_in_eager_mode
 
 if TYPE_CHECKING:
-    from .._compiled import Compiled
+    from .._runner import Runner
 
 _TRANSFORMS = torch._C._functorch.TransformType
 
 
-def call(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def call(runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if _is_exporting():
-        return _exported(compiled, args, kwargs)
+        return _exported(runner.call, args, kwargs)
     if torch._C._get_tracing_state() is not None:
-        return _as_node(compiled, args, kwargs, "torch.jit.trace", _traced)
+        return _as_node(runner, args, kwargs, "torch.jit.trace", _traced)
     if operators.is_recorded(()):
         args, kwargs = _trees.map_with_dims(_fixed, (args, kwargs), None, "")
-        return _as_node(compiled, args, kwargs, "a tracer", results_of)
-    if _takes_kernels(compiled, args, kwargs):
-        return _as_node(compiled, args, kwargs, "torch.func", results_of)
-    return compiled._call_directly(args, kwargs)
+        return _as_node(runner, args, kwargs, "a tracer", results_of)
+    if _takes_kernels(runner, args, kwargs):
+        return _as_node(runner, args, kwargs, "torch.func", results_of)
+    return runner.call_directly(args, kwargs)
 
 
 def _is_exporting() -> bool:
@@ -50,7 +50,7 @@ def _fixed(leaf: Any, _: Any) -> Any:
     return kinds[type(leaf)](leaf) if type(leaf) in kinds else leaf
 
 
-def _takes_kernels(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+def _takes_kernels(runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
     """Under torch.func. Otherwise the transform follows the select form or the interpreter, operator by operator."""
     levels = {each.key() for each in retrieve_all_functorch_interpreters()}
     if (
@@ -60,8 +60,11 @@ def _takes_kernels(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, 
     ):
         return False
     try:
-        body = compiled._nodes.find(args, kwargs)[0].body
+        program, found = runner.nodes.find(args, kwargs)
     except Refused:
+        return False
+    body = program.body
+    if body.draws and not _is_batched_at_each_level(found[body.first_input :]):
         return False
     if obstacle_to(body) or body.changes_state or body.written or body.prints:
         return False
@@ -69,21 +72,32 @@ def _takes_kernels(compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, 
     return not gives_numbers and not (body.draws and _TRANSFORMS.Grad in levels)
 
 
+def _is_batched_at_each_level(inputs: Sequence[Any]) -> bool:
+    """A level of torch.vmap at which no input is batched does not learn of the call, and so not of its draws."""
+    functorch = torch._C._functorch
+    levels = {each.level() for each in retrieve_all_functorch_interpreters() if each.key() == _TRANSFORMS.Vmap}
+    for each in filter(torch.is_tensor, inputs):
+        while functorch.is_functorch_wrapped_tensor(each):
+            levels.discard(functorch.maybe_get_level(each))
+            each = functorch.get_unwrapped(each)
+    return not levels
+
+
 def _as_node(
-    compiled: Compiled, args: tuple[Any, ...], kwargs: dict[str, Any], host: str, run: Callable[..., Any]
+    runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any], host: str, run: Callable[..., Any]
 ) -> Any:
     with as_in_eager_mode() if host != "torch.func" else contextlib.nullcontext():
-        program, found = compiled._nodes.find(args, kwargs)
+        program, found = runner.nodes.find(args, kwargs)
     body = program.body
     obstacle = obstacle_to(body) or (body.changes_state and "it changes Python objects. Keep that state in a buffer")
     if obstacle:
         raise Refused(f"{host} cannot record this call: {obstacle}.")
-    compiled._note_node()
+    runner.has_run_as_node = True
     given = zip(found[body.first_input :], body.input_kinds, strict=True)
     inputs = [each if kind == "Tensor" else as_tensor(each, DTYPES[KINDS[kind]]) for each, kind in given]
     outputs = zip(run(Call.of(body, found), inputs), body.kinds, strict=True)
     shown = [each.item() if gives_number(body, kind) else each for each, kind in outputs]
-    return compiled._nodes.placed(body.result(Run(shown, found)))
+    return runner.nodes.placed(body.result(Run(shown, found)))
 
 
 def gives_number(body: Body, kind: str) -> bool:
@@ -98,8 +112,11 @@ def as_tensor(number: Any, dtype: torch.dtype) -> Tensor:
 def results_of(node: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
     """It makes the node's writes."""
     if _is_exporting():
-        return list(_exported(_as_python(node), tuple(inputs), {}))
+        function = _as_python(node)
+        return list(_exported(lambda given, _: function(*given), tuple(inputs), {}))
     body = node.body
+    if body.draws and not _is_batched_at_each_level(inputs):
+        raise Refused("the program draws random numbers under a torch.vmap that batches none of its inputs. Batch one.")
     memories = [memory_key(each) for each in inputs] if body.written else []
     if any(memories.count(memories[i]) > 1 for i in body.written):
         raise Refused("the program writes to a tensor that shares memory with another that it is given. Clone one.")
@@ -115,7 +132,7 @@ def results_of(node: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
 
 def _as_python(node: Call) -> Callable[..., Any]:
     """The node as a function that can be captured for storing."""
-    from .._compiled import Compiled
+    from .._runner import Runner
 
     body, kernels = node.body, node.body.kernels
     if body.callbacks or body.differentiates:
@@ -124,10 +141,10 @@ def _as_python(node: Call) -> Callable[..., Any]:
             "Use torch.export.export with strict=False."
         )
     batching = kernels.batching and (kernels.dims, 0, *kernels.batching)
-    graph, kinds, count = Compiled.bare(kernels.function, "forward", (), batching), body.input_kinds, len(body.kinds)
+    graph, kinds, count = Runner(kernels.function, "forward", (), batching), body.input_kinds, len(body.kinds)
 
     def function(*inputs: Tensor) -> tuple[Tensor, ...]:
-        outputs = graph(*[each if kind == "Tensor" else each.item() for each, kind in zip(inputs, kinds, strict=True)])
+        outputs = graph.call(tuple([each if kind == "Tensor" else each.item() for each, kind in zip(inputs, kinds, strict=True)]), {})
         return tuple([_as_output(each) for each in outputs[:count]])
 
     return function

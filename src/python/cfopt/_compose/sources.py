@@ -92,7 +92,9 @@ class Sources:
             raise Refused(
                 f"it reads '{as_written(step.name)}', a {value.what} that the compiled code has made. Make it outside"
             )
-        if id(value) in mirror.unreadable and not isinstance(value, torch.Tensor):
+        attribute = step.operand[:2] if parent is getattr else (parent, step.operand)
+        is_named = step.action in (Action.attribute, Action.call) and type(attribute[1]) is str
+        if id(value) in mirror.unreadable or (is_named and (id(attribute[0]), attribute[1]) in mirror.unreadable):
             raise Refused(f"it reads '{as_written(step.name)}', which the compiled code has changed. Change it outside")
         if step.action == Action.call and parent in attempts.MODE_QUESTIONS:
             self._dynamos.add(register)

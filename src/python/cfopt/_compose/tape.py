@@ -14,7 +14,6 @@ from torch import Tensor
 from torch.autograd.graph import get_gradient_edge, saved_tensors_hooks
 
 from .._capture.tensors import memory_key
-from .._errors import Error
 from .nodes import Flags, NewSize, Node, Pullback
 
 
@@ -43,8 +42,8 @@ class _Tape:
         self.results = [each.detach().clone() if memory_key(each) in held else each.detach() for each in results]
 
 
-def _token() -> Tensor:
-    return torch.zeros(1, dtype=torch.uint8, device="cpu")
+def new_token() -> Tensor:
+    return torch.ones((), dtype=torch.bool, device="cpu")
 
 
 @dataclass(frozen=True)
@@ -58,16 +57,19 @@ class Taped(Node):
         vars(self).update(draws=self.node.draws, is_repeatable=self.node.is_repeatable)
 
     def mapped(self, is_batched: Flags, randomness: str) -> Node:
-        raise Error("a recorded graph that trains a cfopt function is under torch.vmap; put torch.vmap inside it")
+        """Without the token, which has no batch."""
+        return self.node.mapped(is_batched, randomness)
 
     def outline(self) -> str:
         return f"{self.node.outline()} and a token"
 
     def empty_results(self, inputs: Sequence[Tensor], new_size: NewSize) -> list[Tensor]:
-        return [*self.node.empty_results(inputs, new_size), _token()]
+        return [*self.node.empty_results(inputs, new_size), new_token()]
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
-        tape, token = _Tape(self.node, self.wanted, inputs), _token()
+        if not self.wanted:
+            return [*self.node.run(inputs), new_token()]
+        tape, token = _Tape(self.node, self.wanted, inputs), new_token()
         results, tape.results = tape.results, []
         vars(token.untyped_storage())["tape"] = tape
         return [*results, token]
@@ -96,7 +98,7 @@ class Replay(Node):
 
     def run(self, inputs: Sequence[Tensor]) -> list[Tensor]:
         pullback, (*operands, token) = self.pullback, inputs
-        tape = vars(token.untyped_storage()).get("tape") if token.dim() == 1 else None
+        tape = vars(token.untyped_storage()).get("tape") if token.dim() == 0 else None
         if tape is None or torch.is_grad_enabled() or not tape.starts.keys() >= set(pullback.wanted):
             return pullback.run(operands)
         tape.inputs[:] = operands

@@ -45,6 +45,7 @@ def _dynamic_parts(leaf: Any) -> Any:
 
 class Inlined:
     def __init__(self, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """`function` takes those two as they are."""
         tree = args, kwargs
         leaves = [bool(each) if isinstance(each, torch.SymBool) else each for each in _trees.leaves_of(tree)]
         self._inputs = list({id(each): each for each in leaves if isinstance(each, _TRACED)}.values())
@@ -53,8 +54,7 @@ class Inlined:
         outline = _trees.with_leaves(tree, [0] * len(leaves))
 
         def call(*inputs: Any) -> Any:
-            given = _trees.with_leaves(outline, [constant if i is None else inputs[i] for i, constant in plan])
-            return function(*given[0], **given[1])
+            return function(*_trees.with_leaves(outline, [constant if i is None else inputs[i] for i, constant in plan]))
 
         self._call = call
 
