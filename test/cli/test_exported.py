@@ -44,7 +44,7 @@ def edited(path, change, record="model.json"):
         if not name.endswith(record):
             return data
         change(document := json.loads(data))
-        return json.dumps(document).encode()
+        return json.dumps(document).replace('"DEEP"', "[" * 3000 + "]" * 3000).encode()  # Too deep for Python.
 
     rewritten(path, path.with_name("edited.pt2"), edit)
     return path.with_name("edited.pt2")
@@ -366,7 +366,7 @@ DAMAGE = {
     "Python function `os.getcwd`": ("model.json", lambda it: first_node(it).update(target="os.getcwd")),
     "cannot check its condition": ("model.json", lambda it: it.update(guards_code=["L['input'].novel()"])),
     "it is damaged": ("model.json", lambda it: first_node(it).update(inputs=[])),
-    "nests more than": ("model.json", lambda it: it.update(deep=json.loads("[" * 3000 + "]" * 3000))),
+    "nests more than": ("model.json", lambda it: it.update(deep="DEEP")),
     "pickled object": ("weights_config.json", lambda it: weight(it).update(use_pickle=True)),
     "out of bounds": ("weights_config.json", lambda it: weight(it)["tensor_meta"].update(storage_offset={"as_int": 9})),
 }

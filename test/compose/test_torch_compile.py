@@ -53,7 +53,9 @@ def test_a_call_is_one_node_and_runs_its_kernels_both_ways(graphs):
     for rows in ROWS, OTHER_ROWS:
         assert_close(*(with_gradients(each, rows, *network.parameters()) for each in (compiled, twin)))
     (graph,) = graphs
-    assert [node.name for node in graph.graph.nodes if node.op == "call_function" and "cfopt" in node.name] == ["cfopt_call"]
+    assert [node.name for node in graph.graph.nodes if node.op == "call_function" and "cfopt" in node.name] == [
+        "cfopt_call"
+    ]
     assert_kernels(network.solver, backward=True)
 
 
@@ -340,6 +342,36 @@ def test_results_keep_their_classes(graphs):
         assert (type(got), type(got.x), got.x.method) == (Pair, Solution, "halving")
         assert type(got.more["trips"]) is type(wanted.more["trips"])
         assert_close((got.x.x, got.more), (wanted.x.x, wanted.more))
+
+
+def test_a_subclass_of_dict_keeps_its_class_and_attributes(graphs):
+    class Output(collections.OrderedDict):
+        pass
+
+    def solve(x):
+        output = Output(x=settle(x))
+        output.twice = x * 2
+        return output
+
+    batched = cfopt.vmap(solve)
+    got = whole(lambda x: batched(x), graphs)(ROWS)
+    assert type(got) is Output
+    assert_close((got["x"], got.twice), (looped(settle)(ROWS), ROWS * 2))
+
+
+def test_running_statistics_gain_no_history(graphs):
+    norm, twin = nn.BatchNorm1d(3), nn.BatchNorm1d(3)
+    compiled = whole(cfopt.compile(norm), graphs)
+    for rows in ROWS, OTHER_ROWS:
+        assert_close(with_gradients(compiled, rows), with_gradients(twin, rows))
+    assert_close(norm.state_dict(), twin.state_dict())
+    assert not norm.running_mean.requires_grad
+
+
+def test_a_jacobian_that_is_trained(graphs):
+    solver = Solver()
+    jacobians = whole(torch.func.jacrev(cfopt.compile(solver)), graphs), torch.func.jacrev(solver)
+    assert_close(*(with_gradients(each, ROWS[0], solver.gain) for each in jacobians))
 
 
 def test_a_size_from_data(graphs):

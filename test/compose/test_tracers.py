@@ -37,9 +37,12 @@ def test_an_export_takes_any_batch_and_shares_the_parameters(strict):
         assert_close(program.module()(rows), network(rows))
 
 
-def test_an_export_loads_without_cfopt(tmp_path):
+@pytest.mark.parametrize("strict", [False, True])
+def test_an_export_loads_without_cfopt(tmp_path, strict):
     network = Network(cfopt.vmap(Solver()))
-    torch.export.save(torch.export.export(network, (torch.zeros(50, 3),)), tmp_path / "model.pt2")
+    torch.export.save(
+        torch.export.export(network, (ROWS,), dynamic_shapes=BATCH, strict=strict), tmp_path / "model.pt2"
+    )
     torch.save((rows := torch.randn(50, 3), network(rows).detach()), tmp_path / "call.pt")
     script = """import sys, torch
 rows, wanted = torch.load("call.pt")
@@ -81,6 +84,42 @@ def test_an_export_keeps_writes_and_errors(strict):
         exported(OTHER_ROWS)
 
 
+def half_fixed(x):
+    with torch.no_grad():
+        scale = x.exp()
+    return settle(x * scale)
+
+
+RECORDERS = {
+    "export": lambda model, x: torch.export.export(model, (x,)).module(),
+    "strict export": lambda model, x: torch.export.export(model, (x,), strict=True).module(),
+    "cfopt.export": lambda model, x: cfopt.export(model, (x,)).module(),
+    "trace": lambda model, x: torch.jit._trace.trace(model, (x,)),
+}
+
+
+@pytest.mark.parametrize("name", RECORDERS)
+def test_gradients_under_no_grad_and_through_a_loop_without_trips(name):
+    model = Calls(cfopt.compile(half_fixed))
+    recorded = RECORDERS[name](model, ROWS[0])
+    for row in ROWS[1], ROWS[2] / 9:
+        assert_close(with_gradients(recorded, row), with_gradients(model, row))
+
+
+def test_a_draw_that_randomness_forbids_raises_only_where_it_is_reached():
+    model = Calls(cfopt.vmap(lambda x: x + torch.rand(3) if x.sum() > 9 else x))
+    exported = torch.export.export(model, (ROWS,)).module()
+    assert_close(exported(ROWS), ROWS * 2)
+    with pytest.raises(RuntimeError, match='randomness="error"'):
+        exported(OTHER_ROWS)
+
+
+def test_fake_tensors_get_the_shapes_of_the_results():
+    with torch._subclasses.FakeTensorMode():
+        result, trips = cfopt.vmap(counted)(torch.empty(7, 3))
+    assert (result.shape, trips.shape, trips.dtype) == ((7, 3), (7,), torch.int64)
+
+
 def test_an_export_refuses_state_that_it_cannot_hold():
     average = Average()
     with pytest.raises(cfopt.Refused, match="no buffer of the exported module"):
@@ -117,7 +156,9 @@ def test_a_pickled_graph_does_not_run_another_program():
     head = "import pickle, sys, torch, cfopt\nfrom torch.fx.experimental.proxy_tensor import make_fx\n"
     save, load = "sys.stdout.buffer.write(pickle.dumps(g))", "pickle.load(sys.stdin.buffer)(torch.ones(3))"
     saved = subprocess.run([sys.executable, "-c", f"{head}{record.format(2)}\n{save}"], capture_output=True, check=True)
-    done = subprocess.run([sys.executable, "-c", f"{head}{record.format(3)}\n{load}"], input=saved.stdout, capture_output=True)
+    done = subprocess.run(
+        [sys.executable, "-c", f"{head}{record.format(3)}\n{load}"], input=saved.stdout, capture_output=True
+    )
     assert b"a cfopt function of another process" in done.stderr
 
 

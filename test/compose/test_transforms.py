@@ -80,6 +80,16 @@ def test_gradients_for_each_sample_and_each_member_of_an_ensemble():
     assert_kernels(batched)
 
 
+def test_under_autocast():
+    solver = Solver()
+
+    def nearest(x):
+        return solver.layer(x) * torch.nn.functional.one_hot(x.argmax(), 3)
+
+    with torch.autocast("cpu"):
+        assert_close(cfopt.vmap(nearest)(ROWS), looped(nearest)(ROWS))
+
+
 def test_a_custom_backward_under_stock_vmap():
     def rounded(x):
         return Straight.apply(x) if x.sum() > 0 else x

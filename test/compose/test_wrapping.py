@@ -2,6 +2,7 @@ import collections
 import copy
 import inspect
 import pickle
+import warnings
 
 import pytest
 import torch
@@ -54,6 +55,31 @@ def test_decorated_methods():
         assert_close(cfopt.compile(lambda x, module=module: module.columns(x))(ROWS.T), wanted)
     assert (module.columns.__doc__, str(inspect.signature(module.columns))) == ("Of a matrix.", "(x)")
     assert module.columns.explain().startswith("One kernel")
+
+
+def test_a_decorated_forward_is_compiled_and_exported():
+    module, wanted = Decorated(1.0), looped(settle)(OTHER_ROWS)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert_close(torch.compile(module, fullgraph=True, backend="eager")(OTHER_ROWS), wanted)
+        assert_close(torch.export.export(module, (ROWS,)).module()(OTHER_ROWS), wanted)
+
+
+def test_static_and_class_methods():
+    class Holder:
+        limit = 0.5
+
+        @cfopt.vmap
+        @staticmethod
+        def plain(x):
+            return settle(x)
+
+        @cfopt.vmap(in_dims=(0,))
+        @classmethod
+        def limited(cls, x):
+            return settle(x, cls.limit)
+
+    assert_close((Holder().plain(ROWS), Holder.limited(ROWS)), looped(lambda x: (settle(x), settle(x, 0.5)))(ROWS))
 
 
 def solve(inputs: dict[str, torch.Tensor]):
@@ -138,7 +164,9 @@ class HoldsBoth(Solver):
         self.batched, self.fast_layer = cfopt.vmap(self), cfopt.vmap(self.layer)
 
 
-@pytest.mark.parametrize("duplicate", [lambda module: module, copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module))])
+@pytest.mark.parametrize(
+    "duplicate", [lambda module: module, copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module))]
+)
 def test_beside_or_inside_its_model_it_adds_no_keys(duplicate):
     module, plain = duplicate(HoldsBoth()), Solver()
     module.load_state_dict(plain.state_dict())
@@ -167,7 +195,6 @@ def test_no_name_of_the_model_is_hidden():
     assert_close(torch.func.functional_call(wrapped, {"_model.weight": torch.eye(3)}, (ROWS,)), ROWS)
 
 
-@pytest.mark.filterwarnings("ignore")
 def test_a_parent_that_does_not_call_it_can_be_scripted():
     class Holder(nn.Linear):
         def __init__(self):
@@ -175,4 +202,6 @@ def test_a_parent_that_does_not_call_it_can_be_scripted():
             self.fast = cfopt.vmap(nn.Linear(3, 3))
 
     holder = Holder()
-    assert_close(torch.jit.script(holder)(ROWS), holder(ROWS))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        assert_close(torch.jit.script(holder)(ROWS), holder(ROWS))

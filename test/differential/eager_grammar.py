@@ -117,7 +117,7 @@ EXPRESSIONS = {
         0.4 - len(torch.unique(({v} > {edge}).long()))
         0.4 - sum(each > {edge} for each in {v}.tolist())
         0.3 - [3, -1, 2][{int} % 3]
-        0.3 - dict(a=1, b=-2)["a" if {test} else "b"]
+        0.3 - dict(a=1, b=-2)['a' if {test} else 'b']
         0.2 - round({float} + {edge} / 3)
         0.2 - divmod({int}, {modulus})[1]
         0.2 faults [3, -1, 2][{int}]

@@ -115,15 +115,15 @@ def test_writes_happen_once_when_a_faster_way_gives_up():
     assert_batches(function, torch.randn(9, 5), way="Sample by sample")
 
 
-def test_torch_func_goes_through_the_select_form():
+def test_forward_mode_goes_through_the_select_form():
     function = script("def f(x, w):\n  return (x * w).log().sum() if x.min() > 0 else (x * w).sum()")
     x, w = torch.randn(20, 2, requires_grad=True), torch.rand(2)
     batched = cfopt.vmap(function, (0, None))
     (want,) = torch.autograd.grad(one_by_one(function, (x, w), (0, None))[0].sum(), x)
-    assert_same(torch.func.grad(lambda x: batched(x, w).sum())(x), want)
+    assert_same(torch.func.jacfwd(lambda x: batched(x, w).sum())(x), want)
     assert "select form" in batched.explain()
     with pytest.raises(cfopt.Refused, match="under a transform"):
-        torch.func.grad(lambda x: cfopt.vmap(function, (0, None), fullkernel=True)(x, w).sum())(x)
+        torch.func.jacfwd(lambda x: cfopt.vmap(function, (0, None), fullkernel=True)(x, w).sum())(x)
 
 
 def test_under_other_transforms():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import math
 import time
 import types
@@ -97,7 +98,9 @@ def bench(
     """
     if not isinstance(args, tuple | list):
         raise Error(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")
-    if isinstance(owner := getattr(model, "__func__", None), Compiled):
+    if inspect.ismethod(model) and isinstance(
+        owner := getattr(getattr(model, "explain", None), "__self__", None), Compiled
+    ):
         model, args = owner, (model.__self__, *args)
     if not isinstance(model, Compiled):
         model = compile(model, **options) if in_dims is None else vmap(model, in_dims, **options)
@@ -151,7 +154,9 @@ def _changed_by(runner: Runner, args: tuple[Any, ...]) -> list[Any]:
 
 @contextlib.contextmanager
 def _kept(state: list[Any]) -> Iterator[None]:
-    tables = [(each, heap.contents_of(each)) for each in state if isinstance(each, (dict, types.CellType, *heap.SEQUENCES))]
+    tables = [
+        (each, heap.contents_of(each)) for each in state if isinstance(each, (dict, types.CellType, *heap.SEQUENCES))
+    ]
     tensors = [(each, each.detach().clone()) for each in state if isinstance(each, torch.Tensor)]
     try:
         yield

@@ -7,9 +7,8 @@ import functools
 import inspect
 import io
 import sys
-import types
 from collections.abc import Callable
-from typing import Any, cast, overload
+from typing import TYPE_CHECKING, Any, cast, overload
 
 import torch
 from torch import nn
@@ -28,7 +27,8 @@ _OF_CONTAINERS = "__len__", "__iter__", "__getitem__", "__setitem__"
 class Compiled:
     """What `vmap` and `compile` give. Call it as you would the model. For a Module, it is a Module too."""
 
-    _cfopt: Runner  # All other names are left to the model.
+    if TYPE_CHECKING:  # TorchScript would read the annotation.
+        _cfopt: Runner  # All other names are left to the model.
 
     def __new__(cls, model: Any = None, method: str = "forward", *_: Any, **__: Any) -> Compiled:
         kind: Any = type(model)
@@ -79,12 +79,16 @@ class Compiled:
         if isinstance(runner.model, torch.jit.ScriptFunction):  # It loads as a module, and without its defaults.
             parameters = enumerate(cast(Any, runner.model).schema.arguments)
             method = "forward"
-            state["_defaults"] = [(i, each.name, each.default_value) for i, each in parameters if each.has_default_value()]
+            state["_defaults"] = [
+                (i, each.name, each.default_value) for i, each in parameters if each.has_default_value()
+            ]
         return _from_archive, (saved.getvalue(), method, runner.options, runner.batching), state
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Compiled:
         runner = self._cfopt
-        model = runner.model if isinstance(runner.model, torch.jit.ScriptFunction) else copy.deepcopy(runner.model, memo)
+        model = (
+            runner.model if isinstance(runner.model, torch.jit.ScriptFunction) else copy.deepcopy(runner.model, memo)
+        )
         if id(self) not in memo:  # Or else the model holds it.
             memo[id(self)] = Compiled(model, runner.method, runner.options, runner.batching)
             memo[id(self)].__setstate__(copy.deepcopy(self.__getstate__(), memo))
@@ -92,10 +96,22 @@ class Compiled:
 
 
 class _CompiledMethod(Compiled):
+    """In a class it gives way to a function, since Dynamo and export take nothing else for a `forward`."""
+
+    @functools.cached_property
+    def _function(self) -> Any:
+        @functools.wraps(self._cfopt.model, updated=())
+        def method(*args: Any, **kwargs: Any) -> Any:
+            return self(*args, **kwargs)
+
+        vars(method).update(explain=self.explain)
+        return method
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        setattr(owner, name, self._function)
+
     def __get__(self, instance: Any, owner: Any = None) -> Any:
-        if instance is None:
-            return self
-        return (functools.partial if torch.compiler.is_dynamo_compiling() else types.MethodType)(self, instance)
+        return self._function.__get__(instance, owner)
 
 
 class _CompiledModule(Compiled, StandIn):
@@ -114,12 +130,14 @@ def _class_for(kind: type, method: str) -> type:
     unscripted = torch._jit_internal.unused(forward)  # So that a parent can be scripted, if it does not call this.
     is_script = issubclass(kind, torch.jit.ScriptModule)  # It has them all, and they raise.
     members = {name: delegated(kind, name) for name in _OF_CONTAINERS if hasattr(kind, name) and not is_script}
-    return type(f"Compiled{kind.__name__}", (_CompiledModule,), members | {"forward": unscripted, "__doc__": kind.__doc__})
+    return type(
+        f"Compiled{kind.__name__}", (_CompiledModule,), members | {"forward": unscripted, "__doc__": kind.__doc__}
+    )
 
 
 def _takes_self(model: Any) -> bool:
-    first = next(iter(inspect.signature(model).parameters), None) if inspect.isfunction(model) else None
-    return first in RECEIVERS or isinstance(model, _CompiledMethod)
+    function = inspect.unwrap(model) if inspect.isfunction(model) or isinstance(model, _CompiledMethod) else None
+    return inspect.isfunction(function) and next(iter(inspect.signature(function).parameters), None) in RECEIVERS
 
 
 def _is_known_as(compiled: Compiled) -> bool:
@@ -133,6 +151,8 @@ def _is_known_as(compiled: Compiled) -> bool:
 def _wrap(model: Any, method: str, options: Options, batching: Options | None) -> Any:
     if model is _DECORATES:
         return functools.partial(_wrap, method=method, options=options, batching=batching)
+    if isinstance(model, staticmethod | classmethod):
+        return type(model)(_wrap(model.__func__, method, options, batching))
     if torch.compiler.is_dynamo_compiling():
         return bare(model, method, options, batching)
     return Compiled(_resolved(model), method, options, batching)

@@ -21,7 +21,6 @@ class StandIn(nn.Module):
     """Only the hooks on calls are its own."""
 
     __jit_unused_properties__ = [*_SHARED]
-    _cfopt_model: nn.Module
 
     def __init__(self, model: nn.Module) -> None:
         own = {name: value for name, value in vars(nn.Module()).items() if name not in (*_SHARED, "training")}

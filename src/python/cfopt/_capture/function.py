@@ -31,6 +31,7 @@ class CapturedFunction:
         self._variables: set[str] = set()
         self._varying_dims: dict[str, int] = {}
         self._may_vary_dims = batching is None
+        self.may_be_trained = False
         self._captures = 0
         self._reasons: list[str] = []
         self._single: CapturedFunction | None = None
@@ -121,7 +122,7 @@ class CapturedFunction:
         for _ in range(2):  # The first may see something being loaded on demand.
             program = attempts.capture(
                 request,
-                Hints(set(self._variables), dict(self._varying_dims)),
+                Hints(set(self._variables), dict(self._varying_dims), may_be_trained=self.may_be_trained),
                 lambda result: Program(result, self._compile),
             )
             if (found := program.guard.check(args, kwargs)) is not None:

@@ -96,6 +96,7 @@ def backward(
     create_graph: bool = False,
     grad_variables: Any = None,
     inputs: Any = None,
+    **options: Any,
 ) -> None:
     restart_with(follows_autograd=True, follows_inputs=True)
 
@@ -106,7 +107,7 @@ def backward(
             leaves = _leaves_behind(outputs)
             _require_no_past(leaves, None)
         leaves = probing.leaves_of(leaves)
-        found = _differentiate(roots, leaves or roots, weights, create_graph=create_graph, allow_unused=True)
+        found = _differentiate(roots, leaves or roots, weights, create_graph=create_graph, allow_unused=True, **options)
         for leaf, gradient in zip(leaves, found, strict=False):
             if gradient is not None:
                 calls.call(plain.accumulate, leaf, gradient)

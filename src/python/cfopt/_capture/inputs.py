@@ -323,7 +323,9 @@ class Inputs:
             self._step(Action.is_, self._step(Action.attribute, register, "__code__"), value.__code__)
         elif isinstance(value, torch.Tensor):
             if not tensors.is_made_here(value) and self._settle_in(register, value):
-                self._step(Action.has_type, register, kind)
+                given = sample.batch if (sample := self.samples.get(id(value))) else value
+                is_ordinary = type(given).__torch_function__ is torch._C._disabled_torch_function_impl
+                self._step(Action.has_type, register, type(given) if is_ordinary else kind)
                 self._note_tensor(register, value)
         elif isinstance(value, tuple):
             return self._check_tuple(register, value, may_vary)

@@ -236,8 +236,8 @@ def record(operator: Any, given: list[Any]) -> Any:
     node.draws = draws
     node.is_checked = (draws or may_raise) and not node.has_effect
     now.tensors.operators += 1
-    for each in written:
-        tensors.note_write(tensors.entry_of(each), gradient)
+    for each in written:  # Autograd follows only a write to what the operator gives back, not to running statistics.
+        tensors.note_write(tensors.entry_of(each), gradient if gives_operand or not returns else Gradient.NO)
     if gives_operand:
         outs = [each for each in written if not any(each is other for other in written[len(returns) :])]
         for target, example in zip(outs, leaves_of(examples[0]) if examples else (), strict=False):
@@ -266,7 +266,7 @@ def _draws(operator: Any, given: list[Any]) -> bool:
                 "Use the default one, seed it, or pass one in",
             )
         now.tensors.generators.append(generator)
-    now.tensors.draws = True
+    tensors.note_draw()
     return True
 
 

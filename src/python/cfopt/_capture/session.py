@@ -27,6 +27,7 @@ class Hints:
     endless: frozenset[Any] = frozenset()  # Loops that have not come to an end when they were unrolled.
     read_lists: set[str] = field(default_factory=set)  # Outer lists that are read as well as appended to.
     most_ends: float = 12  # A loop that the data may end in more trips is not unrolled for the sake of a list.
+    may_be_trained: bool = False  # The graph is kept, and may later get inputs that require gradients.
     pins_flags: bool = False  # The values of outer tensors with one int or bool are known, and checked.
     keeps_shapes: frozenset[tuple[int, Any]] = frozenset()  # Outer places where a tensor of another shape is an error.
     data_numbers: frozenset[tuple[int, Any]] = frozenset()  # Outer places whose numbers an export keeps in buffers.

@@ -68,9 +68,9 @@ def first_line(node: Any) -> int:
 
 
 @functools.lru_cache(maxsize=256)
-def _definitions(text: str) -> dict[tuple[int, str], list[tuple[Definition, str]]]:
-    """By first line and name, each with the name of its class."""
-    found: dict[tuple[int, str], list[tuple[Definition, str]]] = {}
+def _definitions(text: str) -> dict[int, list[tuple[Definition, str]]]:
+    """By first line, each with the name of its class. Not by name, which a decorator may have changed."""
+    found: dict[int, list[tuple[Definition, str]]] = {}
     try:
         pending: list[tuple[ast.AST, str]] = [(ast.parse(text), "")]
     except (SyntaxError, ValueError):
@@ -78,7 +78,7 @@ def _definitions(text: str) -> dict[tuple[int, str], list[tuple[Definition, str]
     while pending:
         node, class_name = pending.pop()
         if isinstance(node, ast.FunctionDef | ast.Lambda):
-            found.setdefault((first_line(node), getattr(node, "name", "<lambda>")), []).append((node, class_name))
+            found.setdefault(first_line(node), []).append((node, class_name))
         inner = node.name if isinstance(node, ast.ClassDef) else class_name
         pending += [(child, inner) for child in ast.iter_child_nodes(node)]
     return found
@@ -139,7 +139,7 @@ def _search(code: types.CodeType, names: dict[str, Any]) -> Source | None:
     file = names.get("__file__", "") if code.co_filename.startswith("<frozen ") else code.co_filename
     lines = linecache.getlines(file, names) or _typed_lines(code)
     for text in (_block_of(lines, code), "".join(lines)) if lines else ():
-        for node, class_name in _definitions(text).get((code.co_firstlineno, code.co_name), ()):
+        for node, class_name in _definitions(text).get(code.co_firstlineno, ()):
             if compiles_to(node, class_name, code):
                 return Source(node, class_name)
     return None
@@ -167,7 +167,7 @@ def compiles_to(node: Definition, class_name: str, code: types.CodeType) -> bool
     is_rewritten = any(name.startswith("@py") for each in codes_within(code) for name in each.co_names)
     asserts = [each for each in ast.walk(node) if isinstance(each, ast.Assert)] if is_rewritten else []
     skipped = {line for each in asserts for line in range(each.lineno, (each.end_lineno or each.lineno) + 1)}
-    place = code.co_name, code.co_firstlineno
+    place = getattr(node, "name", "<lambda>"), code.co_firstlineno
     alike = [each for each in codes_within(compiled) if (each.co_name, each.co_firstlineno) == place]
     nested = [part for each in alike for part in codes_within(each) if part is not each]  # A lambda within the lambda.
     return any(

@@ -13,17 +13,18 @@ from .._errors import Error, Refused, Unsettled
 from .._script import resolve, script_arguments
 from . import attempts, emission, messages, results, signatures, stored_state
 from .session import Hints, now
-from .symbols import ABSENT
+from .symbols import ABSENT, Number
 
 
 class Stored:
-    """For export, `module` gives a flat tuple, of which `rebuild` makes what the program returns."""
+    """If it is flat, as for export, `module` gives a tuple, of which `rebuild` makes what the program returns."""
 
-    def __init__(self, result: Any, request: attempts.Request, owner: stored_state.Owner) -> None:
+    def __init__(self, result: Any, request: attempts.Request, owner: stored_state.Owner, is_flat: bool) -> None:
         packer = results.Packer()
         packer.stacks = True
-        if request.is_exported:
+        if request.is_exported or (is_flat and result is not ABSENT):
             self._build = packer.pack(None if result is ABSENT else result)
+            self.gives_numbers = Number in packer.outline or any(each != "Tensor" for each in packer.types)
         elif result is ABSENT:
             reasons = "; ".join(
                 dict.fromkeys(
@@ -38,7 +39,7 @@ class Stored:
         if result is not ABSENT:
             state.store_changes()
         self._handed_on = list(state.handed_on)
-        if request.is_exported:
+        if is_flat:
             kinds = ["Tensor"] * len(state.handed_on)
             output = signatures.as_tuple([*packer.outputs, *state.handed_on.values()], [*packer.types, *kinds])
         attempts.raise_at_exits()
@@ -75,6 +76,7 @@ def store(
     method: str,
     is_exported: bool,
     hands_on_state: bool = False,
+    is_flat: bool = False,
     **hinted: Any,
 ) -> Stored:
     if not isinstance(args, tuple | list):
@@ -92,7 +94,9 @@ def store(
         request.dynamic_dims = sizes.dims
         hints = Hints(set(sizes.numbers if is_exported else sizes.all_numbers), **hinted)
         try:
-            return attempts.capture(request, hints, lambda result: Stored(result, request, owner))
+            return attempts.capture(
+                request, hints, lambda result: Stored(result, request, owner, is_flat or is_exported)
+            )
         except Refused as refusal:
             raise Unsettled(str(refusal), owner.counter) if is_exported and owner.is_unsettled else refusal from None
 

@@ -123,7 +123,8 @@ def record_call(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
         now.hints.follows_autograd and torch.is_grad_enabled() and any(each.stand_in.requires_grad for each in entries)
     )
     is_sized = all(each.shapes is None for each in entries)
-    is_whole = not (is_wrapped or differentiates or (torch._C._is_any_autocast_enabled() and is_sized))
+    is_cast = torch._C._is_any_autocast_enabled() and any(each.is_floating_point() for each in operands)
+    is_whole = not (is_wrapped or differentiates or (is_cast and is_sized))
     if not is_whole:
         _require_fixed_parts(name, given, is_sized, differentiates)
     mode = Recorder(is_whole, is_users_view=name in ("view", "view_as", "detach"))

@@ -152,7 +152,9 @@ def _receive(tensor: torch.Tensor) -> Entry:
     gradient = (
         Gradient.YES
         if _native.needs_gradient(tensor)
-        else Gradient(now.is_stored and is_inexact and id(tensor) in now.tensors.dynamic_dims)
+        else Gradient(
+            is_inexact and (now.hints.may_be_trained or (now.is_stored and id(tensor) in now.tensors.dynamic_dims))
+        )
     )
     entry = bind(_stand_in_for(tensor), value, gradient=gradient, original=tensor)
     entry.memory.inputs |= {value}
@@ -239,6 +241,16 @@ def note_write(entry: Entry, gradient: Gradient) -> None:
     now.tensors.written_inputs |= entry.memory.inputs
     for other in entry.memory.copies:
         other.is_stale = True
+
+
+def note_draw() -> None:
+    """The samples of an inner batch run in a loop, and so cannot draw the same."""
+    now.tensors.draws, randomness = True, now.scratch.get("inner randomness", "different")
+    reason = f'an inner cfopt.vmap draws random numbers with randomness="{randomness}"'
+    if randomness == "same":
+        refuse(reason, 'Pass "different" to it, or draw outside it')
+    if randomness == "error":  # Only on the paths that get here.
+        graph.require(False, f'{reason}. Pass "different" to it')
 
 
 def part_from_views(entry: Entry) -> None:

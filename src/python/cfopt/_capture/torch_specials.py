@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 
-from . import attributes, batches, calls, gradients, graph, heap, natives, operators, plain, specials
+from . import attributes, batches, calls, gradients, graph, heap, natives, operators, plain, specials, tensors
 from .session import now, refuse
 from .symbols import Lost, operand
 
@@ -36,7 +36,7 @@ def _is_inference_mode() -> Any:
 
 def _seed(seed: Any) -> Any:
     graph.effect("aten::manual_seed", operand(calls.call(int, seed)))
-    now.tensors.draws = True
+    tensors.note_draw()
     return torch.default_generator
 
 
@@ -67,16 +67,12 @@ def _call_compiled(runner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -
     if batching is None:
         return calls.dispatch(function, args, kwargs)
     in_dims = batches.for_arguments(batching[0], Request(model, runner.method, args).parameter_names())
-    drew_before, now.tensors.draws = now.tensors.draws, False
+    outer = now.scratch.get("inner randomness", "different")
+    now.scratch["inner randomness"] = batching[2] if outer == "different" else outer
     try:
         return calls.call(plain.vmap, function, in_dims, batching[1], args, kwargs)
     finally:
-        if now.tensors.draws and batching[2] != "different":
-            refuse(
-                f'this inner cfopt.vmap draws random numbers with randomness="{batching[2]}"',
-                'Pass "different" to it, or draw outside it',
-            )
-        now.tensors.draws |= drew_before
+        now.scratch["inner randomness"] = outer
 
 
 def table() -> dict[Any, Callable[..., Any]]:

@@ -9,6 +9,7 @@ import contextlib
 import dis
 import functools
 import gc
+import logging
 import linecache
 import sys
 import types
@@ -188,7 +189,8 @@ class _Watcher:
         return [cell for function in functions for cell in function.__closure__]
 
     def _reach(self, value: Any, names: tuple[str, ...], writes: bool) -> list[Any]:
-        if isinstance(value, Symbolic | Iterator | torch.Tensor | types.FunctionType):
+        # A logger leads to every other in the process, and they keep changing.
+        if isinstance(value, Symbolic | Iterator | torch.Tensor | types.FunctionType | logging.Logger):
             return []
         found = list(natives.parts_of(value))
         if isinstance(value, (dict, *SEQUENCES)):

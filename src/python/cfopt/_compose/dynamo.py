@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch._dynamo import exc
@@ -15,15 +15,13 @@ from .. import _native
 from .._capture.program import Body, Program
 from .._capture.symbols import DTYPES, KINDS
 from .._errors import Error, Refused
+from .._runner import Runner
 from . import operators, routes
 from .mirror import Mirror, Variable, example_of, hint_of
 from .nodes import Call, obstacle_to
 from .pausing import as_in_eager_mode, function_modes
 from .recipes import Recipe, trace
 from .sources import Sources, as_constant
-
-if TYPE_CHECKING:
-    from .._runner import Runner
 
 
 def call(runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -67,6 +65,9 @@ def _as_node(tx: Any, *given: Variable) -> Variable:
     with as_in_eager_mode(), temporarily_clear_interpreter_stack():
         runner, args, kwargs = map(mirror.of, given)
         settings = _settings_of(runner, mirror)
+        if torch.compiler.is_exporting():
+            runner = Runner(runner.model, runner.method, runner.options, runner.batching)
+            runner.nodes.may_be_trained = True
         modes = [each.value if each.source else mirror.of(each) for each in tx.symbolic_torch_function_state.mode_stack]
         with mirror.with_changes(), function_modes(modes):
             program, found, sources = _captured(tx, mirror, runner, args, kwargs)
@@ -126,7 +127,9 @@ def _obstacle_in_state(body: Body) -> str | None:
     if body.changes_state and body.kernels.batching is not None:
         return "it changes Python objects that the samples share, and so runs sample by sample. Leave that change out"
     if body.effects is not None and body.effects.changes_beside_stores:
-        return "it appends to a list from outside, or changes a script object or a `grad`. Give that as a result"
+        return (
+            "it appends to a list from outside, or sets `grad`, `requires_grad` or state of a script. Do that outside"
+        )
     for store in body.effects.stores if body.effects is not None and body.changes_state else ():
         if store.is_conditional:
             return f"it assigns a tensor to {store.name} on some paths only. Write into the old one, with copy_"

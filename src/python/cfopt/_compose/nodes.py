@@ -119,7 +119,17 @@ class Call(Node):
 
     def outline(self) -> str:
         body = self.body
-        return repr((body.kernels.function.graph.str(), body.kinds, body.tensors, body.input_sizes, body.written, body.kernels.dims, self.levels))
+        return repr(
+            (
+                str(body.kernels.function.graph),
+                body.kinds,
+                body.tensors,
+                body.input_sizes,
+                body.written,
+                body.kernels.dims,
+                self.levels,
+            )
+        )
 
     def _batches(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Flags], list[Any]]:
         """The inputs with their own batch behind those of torch.vmap, which inputs each level has, and its size."""
@@ -275,7 +285,7 @@ class Pullback(Node):
         if not self.forward.is_repeatable:
             raise Error(
                 "this backward pass has to run the program again, which draws random numbers or writes to tensors. "
-                "Use .backward() on its results, outside torch.func"
+                "Differentiate it outside torch.func, or record the graph with inputs that require gradients"
             )
         is_recorded = torch.is_grad_enabled() and any(each.requires_grad for each in inputs)
         with torch.inference_mode(False), torch.enable_grad():

@@ -27,7 +27,9 @@ def function_modes(wanted: Sequence[Any] | None = None) -> Iterator[None]:
     """Leaves those on the stack, or else those of `wanted`, that are the program's and not a tracer's."""
     present = _swap_function_modes([])
     modes = present if wanted is None else wanted
-    _swap_function_modes([each for each in modes if type(each) is DeviceContext or not type(each).__module__.startswith("torch.")])
+    _swap_function_modes(
+        [each for each in modes if type(each) is DeviceContext or not type(each).__module__.startswith("torch.")]
+    )
     try:
         yield
     finally:

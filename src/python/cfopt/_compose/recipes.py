@@ -77,7 +77,7 @@ class Recipe:
                 f"it gives or stores a {kind.__name__}. Keep tensors in tuples, lists, dicts or plain objects"
             )
         base = heap.base_of(example, collections.OrderedDict, dict, types.SimpleNamespace, object)
-        self._standing_for(self._trace(_sequence, kind) if kind is base else self._trace(_blank, base, kind), example)
+        self._standing_for(self._trace(_sequence, kind) if kind is base else self._blank(base, kind), example)
         for key, value in heap.contents_of(example).items():
             self._trace(_set_item, base, example, key, value) if isinstance(example, dict) else self._trace(
                 _set_attribute, example, key, value
@@ -85,6 +85,12 @@ class Recipe:
         for name, value in (vars(example) if kind.__dictoffset__ else {}).items():
             self._trace(_set_attribute, example, name, value)
         return self._built[id(example)][1]
+
+    def _blank(self, base: type, kind: type) -> Variable:
+        made = self._trace(_blank, dict if issubclass(base, dict) else base, kind)
+        if made.python_type() is not kind:
+            raise Refused(f"it gives or stores a {kind.__name__}, which Dynamo cannot make. Keep tensors in a dict")
+        return made
 
     def make_stores(self) -> None:
         effects = self._body.effects

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -12,13 +11,12 @@ from torch._functorch.pyfunctorch import retrieve_all_functorch_interpreters
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from .. import _native, _trees
-from .._capture.program import Body
+from .._capture.program import Body, Program
 from .._capture.results import Run
-from .._capture.stored import store
 from .._capture.symbols import DTYPES, KINDS
 from .._capture.tensors import memory_key
 from .._errors import Refused
-from . import operators
+from . import jit_trace, operators
 from .nodes import Call, obstacle_to
 from .pausing import as_in_eager_mode
 
@@ -32,12 +30,14 @@ def call(runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     if _is_exporting():
         return _exported(runner.call, args, kwargs)
     if torch._C._get_tracing_state() is not None:
-        return _as_node(runner, args, kwargs, "torch.jit.trace", _traced)
+        return jit_trace.call(runner, args, kwargs)
     if operators.is_recorded(()):
         args, kwargs = _trees.map_with_dims(_fixed, (args, kwargs), None, "")
-        return _as_node(runner, args, kwargs, "a tracer", results_of)
+        with as_in_eager_mode():
+            captured = runner.nodes.find(args, kwargs)
+        return _as_node(runner, *captured)
     if _takes_kernels(runner, args, kwargs):
-        return _as_node(runner, args, kwargs, "torch.func", results_of)
+        return _as_node(runner, *runner.nodes.find(args, kwargs))
     return runner.call_directly(args, kwargs)
 
 
@@ -83,19 +83,15 @@ def _is_batched_at_each_level(inputs: Sequence[Any]) -> bool:
     return not levels
 
 
-def _as_node(
-    runner: Runner, args: tuple[Any, ...], kwargs: dict[str, Any], host: str, run: Callable[..., Any]
-) -> Any:
-    with as_in_eager_mode() if host != "torch.func" else contextlib.nullcontext():
-        program, found = runner.nodes.find(args, kwargs)
+def _as_node(runner: Runner, program: Program, found: tuple[Any, ...]) -> Any:
     body = program.body
     obstacle = obstacle_to(body) or (body.changes_state and "it changes Python objects. Keep that state in a buffer")
     if obstacle:
-        raise Refused(f"{host} cannot record this call: {obstacle}.")
+        raise Refused(f"a tracer cannot record this call: {obstacle}.")
     runner.has_run_as_node = True
     given = zip(found[body.first_input :], body.input_kinds, strict=True)
     inputs = [each if kind == "Tensor" else as_tensor(each, DTYPES[KINDS[kind]]) for each, kind in given]
-    outputs = zip(run(Call.of(body, found), inputs), body.kinds, strict=True)
+    outputs = zip(results_of(Call.of(body, found), inputs), body.kinds, strict=True)
     shown = [each.item() if gives_number(body, kind) else each for each, kind in outputs]
     return runner.nodes.placed(body.result(Run(shown, found)))
 
@@ -144,7 +140,9 @@ def _as_python(node: Call) -> Callable[..., Any]:
     graph, kinds, count = Runner(kernels.function, "forward", (), batching), body.input_kinds, len(body.kinds)
 
     def function(*inputs: Tensor) -> tuple[Tensor, ...]:
-        outputs = graph.call(tuple([each if kind == "Tensor" else each.item() for each, kind in zip(inputs, kinds, strict=True)]), {})
+        outputs = graph.call(
+            tuple([each if kind == "Tensor" else each.item() for each, kind in zip(inputs, kinds, strict=True)]), {}
+        )
         return tuple([_as_output(each) for each in outputs[:count]])
 
     return function
@@ -157,24 +155,9 @@ def _as_output(value: Any) -> Tensor:
 def _exported(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     from .._export.inline import Inlined  # It loads SymPy.
 
+    if retrieve_all_functorch_interpreters():
+        raise Refused("cannot be exported: a cfopt function is under torch.vmap or torch.func. Use cfopt.vmap there.")
     inlined = Inlined(function, args, kwargs)
     with as_in_eager_mode():
         inlined.capture()
     return inlined.record()
-
-
-def _traced(node: Call, inputs: Sequence[Tensor]) -> list[Tensor]:
-    """A trace keeps the branches and loops of a script that it calls."""
-    if any(gives_number(node.body, kind) for kind in node.body.kinds):
-        raise Refused(
-            "torch.jit.trace cannot record this call: it gives a Python number that follows the data. Give a tensor."
-        )
-    batch_dims = [None if dim is None else {dim: torch.export.Dim.DYNAMIC} for dim in node.body.kernels.dims]
-    with as_in_eager_mode():
-        module = store(_as_python(node), tuple(inputs), batch_dims, "forward", is_exported=False).module
-        graph = module.graph.copy()
-        if next(graph.inputs()).uses():
-            raise Refused("torch.jit.trace cannot record this call. Store the model with cfopt.capture instead.")
-        graph.eraseInput(0)
-    unit: Any = torch.jit._state._python_cu  # A trace does not keep alive what it calls.
-    return list(unit.create_function("__torch__.cfopt_call", graph, True)(*inputs))

@@ -6,7 +6,6 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch._dynamo import config, guards, source, variables
 from torch._guards import Guard
 

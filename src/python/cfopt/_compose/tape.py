@@ -22,7 +22,7 @@ class _Tape:
         starts = [each.detach().requires_grad_(i in wanted) for i, each in enumerate(inputs)]
         places = {each._cdata: i for i, each in enumerate(starts)}
         foreign, held = set(map(memory_key, inputs)), set()
-        self.inputs = given = list[Tensor]()  # While a backward pass lasts.
+        self.inputs = given = list(starts)  # Only while a pass lasts.
 
         def pack(tensor: Tensor) -> Tensor | int:
             if tensor._cdata in places:
@@ -37,6 +37,7 @@ class _Tape:
             saved_tensors_hooks(pack, lambda saved: given[saved] if type(saved) is int else saved),
         ):
             results = node.run(starts)
+        given.clear()
         self.starts = {i: get_gradient_edge(starts[i]) for i in wanted}
         self.ends = [get_gradient_edge(each) if each.requires_grad else None for each in results]
         self.results = [each.detach().clone() if memory_key(each) in held else each.detach() for each in results]

@@ -7,7 +7,7 @@ state.py        the model's tensors and attributes
 interpreter.py  one node at a time; operators.py calls an operator, and values.py holds what it gives
 lists.py        the operators on lists of dynamic length
 branches.py     torch.cond, over the blocks of subgraph.py and the results of layout.py
-loops.py        torch.while_loop, likewise; room.py if its state changes its sizes
+loops.py        torch.while_loop, likewise, through while_loop.py; room.py if its state changes its sizes
 broadcasts.py   where a size from data is broadcast
 outer_sizes.py  where an operator in a branch or loop limits a size from outside it
 empty.py        where a dynamic size of 0 needs a check

@@ -54,7 +54,9 @@ class Inlined:
         outline = _trees.with_leaves(tree, [0] * len(leaves))
 
         def call(*inputs: Any) -> Any:
-            return function(*_trees.with_leaves(outline, [constant if i is None else inputs[i] for i, constant in plan]))
+            return function(
+                *_trees.with_leaves(outline, [constant if i is None else inputs[i] for i, constant in plan])
+            )
 
         self._call = call
 
@@ -101,4 +103,6 @@ def _tidy_so_far() -> None:
         for module in tracer.root.modules():
             if isinstance(module, fx.GraphModule) and module is not tracer.root:
                 tidy_graph(module.graph)
+                for node in module.graph.nodes:  # Strict export leaves classes in it, which cannot be saved.
+                    node.meta.pop("nn_module_stack", None)
                 module.recompile()

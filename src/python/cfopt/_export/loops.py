@@ -13,6 +13,7 @@ from .layout import Slot, copied_by, merge, outline_of, pack, slot_for, slots_of
 from .room import RoomyLoop
 from .subgraph import Subgraph, Visit, as_size, unrecorded
 from .values import UNSET, ReadsUnset, Refusal, ScriptList, as_tensor, follows_sizes, is_concrete, storage_of, truth_of
+from .while_loop import while_loop
 
 if TYPE_CHECKING:
     from .interpreter import Interpreter
@@ -207,7 +208,7 @@ class _Loop:
             roomy = RoomyLoop(goes_on, step, [(at + 2, dim) for at, dim in varying])
             ended = roomy.run(state, operands, self._gains(varying))
         else:
-            ended = torch.ops.higher_order.while_loop(goes_on, step, state, tuple(operands))
+            ended = while_loop(goes_on, step, state, operands)
         remaining = iter(ended[2:])
         values = unpack(self.layout, remaining)
         subgraph.part_containers(values[: self.count], self.carried[: self.count])

@@ -14,6 +14,7 @@ import sympy
 import torch
 
 from .values import Refusal, as_size_from, as_tensor, leading
+from .while_loop import while_loop
 
 _SPARE = 32  # So that a short loop fits at the first try.
 Tensors = Sequence[torch.Tensor]
@@ -90,7 +91,7 @@ class RoomyLoop:
             )
 
         start = *self._buffers(state, capacities), *self._sizes(state)
-        ended = torch.ops.higher_order.while_loop(goes_on, step, start, tuple(operands))
+        ended = while_loop(goes_on, step, start, operands)
         return ended[:count], ended[count:]
 
     def _sizes(self, state: Tensors) -> list[torch.Tensor]:
