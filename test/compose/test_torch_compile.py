@@ -6,6 +6,7 @@ import types
 
 import pytest
 import torch
+import vector_quantize_pytorch
 from torch import nn
 from torch._dynamo.exc import Unsupported
 from torch.testing import assert_close
@@ -366,6 +367,14 @@ def test_running_statistics_gain_no_history(graphs):
         assert_close(with_gradients(compiled, rows), with_gradients(twin, rows))
     assert_close(norm.state_dict(), twin.state_dict())
     assert not norm.running_mean.requires_grad
+
+
+def test_an_unedited_quantizer_trains(graphs):
+    quantizer = vector_quantize_pytorch.VectorQuantize(dim=3, codebook_size=4)
+    twin, compiled = copy.deepcopy(quantizer), whole(cfopt.compile(quantizer), graphs)
+    for rows in ROWS, OTHER_ROWS:
+        assert_close(*(with_gradients(lambda x, f=f: sum(f(x[None])[::2]), rows) for f in (compiled, twin)))
+    assert_close(quantizer.state_dict(), twin.state_dict())
 
 
 def test_a_jacobian_that_is_trained(graphs):

@@ -75,6 +75,7 @@ class Body:
         of_graph = live.fingerprint(), dims, tuple(each.name for each in inputs)
         self.fingerprint: Hashable = of_graph[0], tuple(packer.outline)
         self.kernels = compile_graph(of_graph, lambda: emission.to_torchscript(live, inputs), dims)
+        self.text = str(self.kernels.function.graph) if now.scratch["is node"] else ""  # Not later: it runs operators.
         self.first_input = len(extra)
         self.registers = extra + [now.inputs.registers[each] for each in inputs]
         self.input_kinds: list[str] = [each.type for each in inputs]
@@ -89,9 +90,8 @@ class Body:
         self.writes_samples = any(samples.get(each) for each in now.tensors.written_inputs)
         places = {each: i for i, each in enumerate(inputs) if not samples.get(each)}
         self._reseated = [places[each] for each in now.tensors.reseated_inputs if each in places]
-        self._trained = [places[each] for each in now.tensors.trained_inputs if each in places]
-        self.changes_gradient_flags = bool(self._trained)
-        self._is_plain = not (is_under_autocast or self._reseated or self._trained or now.hints.records)
+        self.trained = [places[each] for each in now.tensors.trained_inputs if each in places]
+        self._is_plain = not (is_under_autocast or self._reseated or self.trained or now.hints.records)
         self.differentiates, self._records = "differentiates" in now.scratch, now.scratch["may record"]
         written = [(len(extra) + i, originals[inputs[i]]) for i in self.written]
         self.failure = raising.Failure(errors, written, has_effects)
@@ -118,7 +118,7 @@ class Body:
     def run_with_care(self, native: Any, inputs: Sequence[Any], records: bool) -> Any:
         for place in self._reseated:
             inputs[place].data = inputs[place].data.clone()
-        for place in self._trained:
+        for place in self.trained:
             inputs[place].requires_grad_()
         if self.differentiates and torch.is_inference_mode_enabled():
             with torch.inference_mode(False):

@@ -9,8 +9,8 @@ import contextlib
 import dis
 import functools
 import gc
-import logging
 import linecache
+import logging
 import sys
 import types
 from collections.abc import Iterator as AnyIterator

@@ -94,9 +94,21 @@ def _captured(
         program, found = runner.nodes.find(args, kwargs)
         sources = Sources(tx, mirror, program, args, kwargs)
         numbers = {sources.steps[register].name for register in sources.symbols()}
-        if not runner.nodes.let_vary(numbers, _dynamic_dims(sources, program)):
-            if not obstacle_to(program.body) or not runner.nodes.fix_dims():
-                return program, found, sources
+        if runner.nodes.let_vary(numbers, _dynamic_dims(sources, program)) or _set_gradient_flags(
+            sources, program.body
+        ):
+            continue
+        if not obstacle_to(program.body) or not runner.nodes.fix_dims():
+            return program, found, sources
+
+
+def _set_gradient_flags(sources: Sources, body: Body) -> bool:
+    """The call that is about to run would set them for good. Dynamo must not have seen those tensors without."""
+    registers = [body.registers[body.first_input + i] for i in body.trained]
+    tensors = [sources.values[each] for each in registers if sources.seen(each) is None]
+    for each in tensors:
+        each.requires_grad_()
+    return bool(tensors)
 
 
 def _call_node(name: str, *inputs: torch.Tensor) -> Any:

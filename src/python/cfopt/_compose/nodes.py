@@ -69,7 +69,7 @@ def obstacle_to(body: Body) -> str | None:
         )
     if body.kernels.batching and body.kernels.batching[1]:
         return "its results are ragged. Pad them, and give the lengths too"
-    if body.changes_gradient_flags:
+    if body.trained:
         return "it sets `requires_grad` on a tensor from outside. Detach that first"
     return None
 
@@ -120,15 +120,7 @@ class Call(Node):
     def outline(self) -> str:
         body = self.body
         return repr(
-            (
-                str(body.kernels.function.graph),
-                body.kinds,
-                body.tensors,
-                body.input_sizes,
-                body.written,
-                body.kernels.dims,
-                self.levels,
-            )
+            (body.text, body.kinds, body.tensors, body.input_sizes, body.written, body.kernels.dims, self.levels)
         )
 
     def _batches(self, inputs: Sequence[Tensor]) -> tuple[list[Tensor], list[Flags], list[Any]]:
