@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from old_torch import fails_on_oldest
 from torch import nn
 from torch._higher_order_ops.map import map as map_rows
 from torch._higher_order_ops.scan import scan
@@ -264,6 +265,7 @@ def test_assertions_are_kept():
             batched(BATCH[:4])
 
 
+@fails_on_oldest("drops the check itself, as it decomposes")
 def test_a_check_that_is_ordered_by_a_token_is_kept():
     script = reloaded(cfopt.script(exported(lambda x: torch.linalg.cholesky(x), torch.eye(2)).run_decompositions()))
     assert_close(script(4 * torch.eye(2)), 2 * torch.eye(2))

@@ -301,7 +301,8 @@ def asks_for_a_leaf(x, state):
     [keeps_the_old_value, takes_from_a_list, passes_the_parameter_that_it_replaces, marks_a_tensor, asks_for_a_leaf],
 )
 def test_values_from_before_and_after_a_change(graphs, model):
-    state = types.SimpleNamespace(value=torch.ones(3), queue=[torch.ones(3)], fast=cfopt.compile(nn.Linear(3, 3)))
+    state = Options(None)
+    vars(state).update(value=torch.ones(3), queue=[torch.ones(3)], fast=cfopt.compile(nn.Linear(3, 3)))
     twin, compiled = copy.deepcopy(state), whole(model, graphs)
     for row in ROWS:
         assert_close(compiled(row, state), model(row, twin))

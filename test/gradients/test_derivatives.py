@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from old_torch import IS_OLDEST
 from runtime.helpers import script
 from runtime.test_operators import edge_pairs, small_tensors
 
@@ -83,9 +84,8 @@ def assert_derivatives_match(names, uses, args, slack=1):
             limit = (
                 max(tolerance, 2e-5 * slack) if re.search(r"\bz\b|float\(\)|type_as|hardsigmoid", use) else tolerance
             )
-            if (
-                "layer_norm" in use or "with_logits" in use
-            ):  # Whether infinities cancel depends on the order of its sums.
+            # Whether infinities cancel depends on the order of its sums.
+            if "layer_norm" in use or "with_logits" in use or (IS_OLDEST and "linalg_solve" in use):
                 all_uses, want = (each.where(each.isfinite(), torch.nan) for each in (all_uses, want))
             close = torch.isclose(all_uses[:, number], want, rtol=limit, atol=limit, equal_nan=True)
             if not close.all():

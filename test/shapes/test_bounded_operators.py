@@ -4,6 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from bounded_routes import assert_follows_eager_mode, mixed_batch
+from old_torch import expect_failure_on_oldest
 
 FILTERS = torch.arange(18, dtype=torch.float64).view(3, 2, 3).sin()
 GATES = FILTERS.view(9, 2)[:8]
@@ -43,7 +44,10 @@ UNDER_STOCK_VMAP = IN_KERNELS | {
 @pytest.mark.parametrize(
     "route, name", [*(("kernel", name) for name in IN_KERNELS), *(("stock vmap", name) for name in UNDER_STOCK_VMAP)]
 )
-def test_values_and_gradients_are_eager_modes(route, name):
+def test_values_and_gradients_are_eager_modes(route, name, request):
+    if name == "statistics":
+        expect_failure_on_oldest(request, "has no derivative of aminmax")
+
     def program(x):
         v = torch.cat([x[:1] - 0.1, x[x > 0], x[1:2] + 0.1])
         return UNDER_STOCK_VMAP[name](v, torch.stack([v, v.sin()], 1), (v > 0.7).long())

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from exporting import reloaded
+from old_torch import NO_ONNX_LOOP, expect_failure_on_oldest, fails_on_oldest
 from onnx_model import OnnxModel
 from torch import nn
 from torch.ao.quantization import FakeQuantize, MovingAveragePerChannelMinMaxObserver
@@ -131,7 +132,9 @@ def samples():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_both_formats_follow_the_original(name, samples, tmp_path):
+def test_both_formats_follow_the_original(name, samples, tmp_path, request):
+    if name == "decode":
+        expect_failure_on_oldest(request, NO_ONNX_LOOP)
     model = MODELS[name]()
     cfopt.export_onnx(model, (samples[0],), tmp_path / "model.onnx")
     exported, onnx = reloaded(cfopt.export(model, (samples[0],))), OnnxModel(tmp_path / "model.onnx")
@@ -233,6 +236,7 @@ def halve(x):
     return x
 
 
+@fails_on_oldest(NO_ONNX_LOOP)
 def test_onnx_keeps_checks_and_limits(tmp_path):
     cfopt.export_onnx(halve, (torch.ones(3),), tmp_path / "model.onnx", {"x": {0: torch.export.Dim("n", max=5)}})
     onnx = OnnxModel(tmp_path / "model.onnx")

@@ -6,6 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from exporting import reloaded
+from old_torch import NO_ONNX_LOOP, expect_failure_on_oldest, fails_on_oldest
 from onnx_model import OnnxModel
 
 import cfopt
@@ -144,6 +145,12 @@ PROGRAMS = [history, cache, suppress, collapse, regulate, subdivide, sample, pos
 PROGRAMS += [guard_an_empty_selection, count_in_floats, stack_selections, attend_to_a_cache]
 
 
+LIMITS_OF_OLDEST = {
+    suppress: "does not know that x[mask][:1] has at most one row",
+    guard_an_empty_selection: "takes no size from data in quantile",
+}
+
+
 def inputs():
     generator = torch.Generator().manual_seed(0)
     return [torch.randn(length, generator=generator) for length in (2, 3, 6, 9, 40)]
@@ -152,7 +159,9 @@ def inputs():
 @pytest.mark.parametrize(
     "program, is_script", [*itertools.product(PROGRAMS, [False, True]), (add_to_a_float, False), (drop_blanks, False)]
 )
-def test_the_program_follows_the_original_for_any_length(program, is_script):
+def test_the_program_follows_the_original_for_any_length(program, is_script, request):
+    if program in LIMITS_OF_OLDEST:
+        expect_failure_on_oldest(request, LIMITS_OF_OLDEST[program])
     exported = reloaded(cfopt.export(torch.jit.script(program) if is_script else program, (torch.ones(4),), ANY_LENGTH))
     for seed, x in enumerate(inputs()):
         results = [(torch.manual_seed(seed), function(x))[1] for function in (exported, program)]
@@ -165,6 +174,7 @@ def test_it_has_gradients_and_needs_no_dynamic_size():
     torch.testing.assert_close(*(torch.autograd.grad(function(x).square().sum(), x) for function in (exported, cache)))
 
 
+@fails_on_oldest(NO_ONNX_LOOP)
 def test_onnx_takes_it(tmp_path):
     cfopt.export_onnx(cache, (torch.ones(4),), tmp_path / "model.onnx", ANY_LENGTH)
     onnx = OnnxModel(tmp_path / "model.onnx")
@@ -222,7 +232,9 @@ def write_to_an_expanded_item(x):
     "program",
     [write_to_an_item, carry_another_name, append_an_empty_list, write_behind_a_broadcast, write_to_an_expanded_item],
 )
-def test_a_change_that_a_copy_would_hide_is_refused(program):
+def test_a_change_that_a_copy_would_hide_is_refused(program, request):
+    if program is write_behind_a_broadcast:
+        expect_failure_on_oldest(request, f"{LIMITS_OF_OLDEST[suppress]}, so there is no copy")
     with pytest.raises(cfopt.Refused, match="Clone it|clone|Change a copy|list of lists"):
         cfopt.export(torch.jit.script(program), (torch.ones(4),), ANY_LENGTH)
 

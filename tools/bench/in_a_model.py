@@ -8,7 +8,7 @@ from pathlib import Path
 
 import programs
 import torch
-from report import figure, markdown
+from report import figure, machine, markdown
 from run import timed
 from torch import Tensor, nn
 
@@ -57,14 +57,13 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_default_dtype(torch.float64)
     network, rows = solver_layer.Network(), []
-    for count in 64, 512, 4096:
+    for count in 64, 512, 4096, 16384:
         rows.append(row("`ot.sinkhorn2`", network.encoder, network.transport, *solver_layer.problems(count)))
     before = nn.Sequential(nn.Linear(4, 1), nn.Flatten(0))
     for count in 10_000, 1_000_000:
         rows.append(row("kepler", before, cfopt.vmap(programs.kepler), torch.randn(count, 4), 0.9 * torch.rand(count)))
-    json.dump(
-        {"in-a-model": markdown(["ms", "step", "without the solver", "its share", "alone", "ratio"], rows)}, sys.stdout
-    )
+    table = markdown(["ms", "step", "without the solver", "its share", "alone", "ratio"], rows)
+    json.dump({"in-a-model": f"{machine(f'torch {torch.__version__}')}\n\n{table}"}, sys.stdout)
 
 
 if __name__ == "__main__":
