@@ -1,4 +1,4 @@
-// Kernels as PTX, one sample to a thread. runtime/cuda/driver.h launches it.
+// Kernels as PTX, with a thread or a block for each sample. runtime/cuda/driver.h launches it.
 #pragma once
 
 #include <filesystem>
@@ -12,8 +12,8 @@
 
 namespace cfopt::codegen {
 
-/// One for each thread of a warp, so that their atomic additions do not meet. With a stride of 0, one copy serves.
-inline constexpr int64_t kCudaCopiesOfSums = 32;
+/// A batch of no more samples leaves a GPU mostly idle, if each has one thread.
+inline constexpr int64_t kFewSamplesForCuda = 4096;
 
 struct CudaOptions {
   /// The oldest GPU to run on. A driver compiles the PTX for the one it has.
@@ -24,6 +24,10 @@ struct CudaOptions {
   std::vector<std::filesystem::path> toolkits;
   /// Overrides the cost model on whether threads take new samples while their neighbours are still in a loop.
   std::optional<bool> refills;
+  /// Overrides it on whether a sample gets a block.
+  std::optional<bool> spreads;
+  /// It is meant for batches of up to kFewSamplesForCuda. It serves any.
+  bool hasFewSamples = false;
 };
 
 struct CudaProgram {
@@ -38,7 +42,7 @@ CudaProgram compileForCuda(const kernel::Kernel& kernel, const CudaOptions& opti
 std::string emitCudaLlvm(const kernel::Kernel& kernel, const CudaOptions& options = {});
 
 /// For tests without a GPU: an object file in which the device's code runs on this machine, thread after thread, with
-/// the C library for libdevice. It defines `void cfopt_simulate(int blocks, int threads, void** parameters)`.
+/// the C library for libdevice. It defines `void cfopt_simulate(int blocks, int threads, void** parameters)`, which takes the threads that the PTX's first line names.
 std::string emitCudaSimulation(const kernel::Kernel& kernel, const CudaOptions& options = {});
 
 /// That object file, loaded.
@@ -53,6 +57,7 @@ class CudaSimulation {
 
  private:
   std::shared_ptr<void> function_;
+  int threads_;
   int64_t scratchBytes_;
   std::string explanation_;
 };

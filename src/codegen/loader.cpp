@@ -27,7 +27,7 @@ struct Linker {
     Target::cpu("");  // Registers the target.
     jit = succeed(llvm::orc::LLJITBuilder().setPlatformSetUp(llvm::orc::setUpInactivePlatform).create());
     // By name, since Python does not load the libraries of an extension globally.
-    for (const char* library : {"libm.so.6", "libgcc_s.so.1"}) {
+    for (const char* library : {"libm.so.6", "libc.so.6", "libgcc_s.so.1"}) {
       jit->getProcessSymbolsJITDylib()->addGenerator(
           succeed(llvm::orc::DynamicLibrarySearchGenerator::Load(library, 0)));
     }

@@ -54,6 +54,20 @@ std::string hostFeatures() {
   return llvm::join(sorted, ",");
 }
 
+void runPipeline(llvm::TargetMachine& machine, llvm::Module& module, llvm::OptimizationLevel level) {
+  llvm::LoopAnalysisManager loops;
+  llvm::FunctionAnalysisManager functions;
+  llvm::CGSCCAnalysisManager callGraph;
+  llvm::ModuleAnalysisManager modules;
+  llvm::PassBuilder passes(&machine);
+  passes.registerModuleAnalyses(modules);
+  passes.registerCGSCCAnalyses(callGraph);
+  passes.registerFunctionAnalyses(functions);
+  passes.registerLoopAnalyses(loops);
+  passes.crossRegisterProxies(loops, functions, callGraph, modules);
+  passes.buildPerModuleDefaultPipeline(level).run(module, modules);
+}
+
 /// LLVM's passes for machine code, less those that do not suit the module.
 class FittedPasses final : public llvm::legacy::PassManager {
  public:
@@ -115,17 +129,11 @@ void Target::configure(llvm::Module& module) const {
 }
 
 void Target::optimise(llvm::Module& module) const {
-  llvm::LoopAnalysisManager loops;
-  llvm::FunctionAnalysisManager functions;
-  llvm::CGSCCAnalysisManager callGraph;
-  llvm::ModuleAnalysisManager modules;
-  llvm::PassBuilder passes(machine_.get());
-  passes.registerModuleAnalyses(modules);
-  passes.registerCGSCCAnalyses(callGraph);
-  passes.registerFunctionAnalyses(functions);
-  passes.registerLoopAnalyses(loops);
-  passes.crossRegisterProxies(loops, functions, callGraph, modules);
-  passes.buildPerModuleDefaultPipeline(llvm::OptimizationLevel::O2).run(module, modules);
+  runPipeline(*machine_, module, llvm::OptimizationLevel::O2);
+}
+
+void Target::lowerCoroutines(llvm::Module& module) const {
+  runPipeline(*machine_, module, llvm::OptimizationLevel::O0);
 }
 
 std::string Target::generate(llvm::Module& module, bool binary) const {

@@ -25,6 +25,7 @@ class Target {
   void configure(llvm::Module& module) const;
   /// LLVM's own -O2 pipeline.
   void optimise(llvm::Module& module) const;
+  void lowerCoroutines(llvm::Module& module) const;
   std::string assembly(llvm::Module& module) const { return generate(module, false); }
   std::string object(llvm::Module& module) const { return generate(module, true); }
 

@@ -81,7 +81,7 @@ struct Buffer {
     Input,    // Read only, a part per sample.
     Output,   // Written only, a part per sample, after the last Check; but see shareBuffers.
     InOut,    // An Input that is also stored to, after the last Check.
-    Sum,      // Floats that a Store adds to, for all samples. A launch has several copies, which its caller adds up.
+    Sum,      // Floats that a Store adds to, for all samples. A launch may have copies, which its caller adds up.
     Private,  // The sample's own scratch array, with no initial value. Its Storage is that of a Type.
   };
 
@@ -91,6 +91,8 @@ struct Buffer {
   /// Elements from one sample's part, or one copy of a Sum, to the next. Without it, the launch gives the stride.
   std::optional<int64_t> sampleStride;
   std::string name;
+  /// It is Shared and has one element, whose bits the launch also gives in place of the stride. A GPU takes those.
+  bool isParameter = false;
 };
 
 /// A launch passes one pointer and one sample stride for each buffer that is not Private, in order.

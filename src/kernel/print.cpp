@@ -18,6 +18,7 @@ class Printer {
       const Buffer& buffer = kernel_.buffers[number];
       text_ += fmt::format("{} @{}: {}[{}]", nameOf(buffer.role), number, nameOf(buffer.storage), buffer.size);
       if (buffer.sampleStride) text_ += fmt::format(" stride {}", *buffer.sampleStride);
+      if (buffer.isParameter) text_ += " parameter";
       text_ += buffer.name.empty() ? "\n" : "  # " + buffer.name + "\n";
     }
     write(kernel_.body, "");

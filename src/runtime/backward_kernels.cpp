@@ -9,8 +9,9 @@ namespace cfopt {
 namespace {
 
 /// The gradient of a sum or a mean is one value for all samples, and stays so.
-IValue asKernelArgument(const at::Tensor& gradient, bool isSingle) {
-  if (!gradient.defined()) return {};
+IValue asKernelArgument(const at::Tensor& given, c10::Device device, bool isSingle) {
+  if (!given.defined()) return {};
+  const at::Tensor gradient = given.device() == device ? given : given.to(device);
   if (isSingle) return gradient.contiguous();
   if (gradient.size(0) > 1 && gradient.stride(0) == 0) return gradient[0].contiguous();
   return box(Batched{gradient.contiguous()});
@@ -33,6 +34,7 @@ BackwardKernels::BackwardKernels(const Graph& source, const translate::Translati
       outputLeaves_(leavesOf(forward.outputs)),
       savedLeaves_(typed_.savedLeaves()),
       settings_(std::move(settings)),
+      device_(*signature.device()),
       rerun_(std::make_shared<Rerun>(source, typed_.hasBounds ? std::optional(typed_) : std::nullopt)) {
   const Graph& graph = *typed_.graph;
   const ActiveValues active = findActive(graph, typed_.isTrained);
@@ -128,7 +130,7 @@ std::variant<Tensors, const char*> BackwardKernels::run(const GradientRequest& r
   arguments.resize(firstGiven + isActive_.size());
   for (size_t leaf = 0; leaf < outputLeaves_.size(); ++leaf) {
     if (const ResultLeaf* output = unbox<ResultLeaf>(outputLeaves_[leaf]))
-      arguments[firstGiven + output->index] = asKernelArgument(request.gradients[leaf], settings_.isSingle);
+      arguments[firstGiven + output->index] = asKernelArgument(request.gradients[leaf], device_, settings_.isSingle);
   }
   const Signature signature(arguments);
   const Variant& variant =
@@ -145,7 +147,9 @@ std::variant<Tensors, const char*> BackwardKernels::run(const GradientRequest& r
   Tensors gradients(request.isWanted.size());
   for (size_t input = 0; const auto& [elements, samples] : variant.gradients) {
     const size_t leaf = typed_.inputLeaves[input++];
-    if (elements && (!samples || results[*samples].item<float>() != 0)) gradients[leaf] = results[*elements];
+    // A CUDA graph is replayed on other data, which may reach the input.
+    const bool isReached = !samples || variant.routine.isCapturing(device_) || results[*samples].item<float>() != 0;
+    if (elements && isReached) gradients[leaf] = results[*elements];
   }
   return gradients;
 }

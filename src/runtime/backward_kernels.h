@@ -42,6 +42,7 @@ class BackwardKernels {
   Stack outputLeaves_;
   SavedLeaves savedLeaves_;
   translate::Settings settings_;
+  c10::Device device_;
   std::vector<bool> isActive_;
   bool isOfSecondOrder_ = false;
   std::shared_ptr<const Rerun> rerun_;

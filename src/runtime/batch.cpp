@@ -28,8 +28,17 @@ bool canStack(const IValue& a, const IValue& b) {
   return isBranch(a) ? haveSameForm(a, b) : isSameLeaf(a, b);
 }
 
-at::Tensor asTensor(const IValue& leaf) {
-  return leaf.isTensor() ? leaf.toTensor() : at::scalar_tensor(leaf.toScalar(), leaf.toScalar().type());
+at::Tensor asTensor(const IValue& leaf, c10::Device forNumber) {
+  if (leaf.isTensor()) return leaf.toTensor();
+  return at::scalar_tensor(leaf.toScalar(), at::dtype(leaf.toScalar().type()).device(forNumber));
+}
+
+/// If some are on a GPU, those on the CPU join them.
+at::Tensor stackLeaves(c10::ArrayRef<IValue> leaves) {
+  std::vector<at::Tensor> rows = c10::fmap(leaves, [](const IValue& leaf) { return asTensor(leaf, at::kCPU); });
+  const auto elsewhere = std::ranges::find_if_not(rows, &at::Tensor::is_cpu);
+  for (at::Tensor& row : rows) row = elsewhere != rows.end() && row.is_cpu() ? row.to(elsewhere->device()) : row;
+  return at::stack(rows);
 }
 
 }  // namespace
@@ -70,6 +79,16 @@ int64_t markBatched(Stack& arguments, size_t positional, const BatchDims& dims, 
   return *samples;
 }
 
+c10::Device deviceOfBatch(c10::ArrayRef<IValue> arguments) {
+  c10::Device device = at::kCPU;
+  for (const IValue& argument : arguments) {
+    forEachLeaf(argument, [&](const IValue& leaf) {
+      if (device.is_cpu() && isBatchedLeaf(leaf)) device = tensorOf(leaf)->device();
+    });
+  }
+  return device;
+}
+
 Stack sampleOf(c10::ArrayRef<IValue> arguments, int64_t sample) {
   return mapLeavesOf(arguments, isBatchedLeaf, [&](const IValue& leaf) { return tensorOf(leaf)->select(0, sample); });
 }
@@ -95,17 +114,17 @@ IValue stackResults(c10::ArrayRef<IValue> results, bool mayBeRagged) {
     return withChildren(first, std::move(columns));
   }
   if (!first.isTensor() && !isNumber(first)) return first;
-  return box(Batched{at::stack(c10::fmap(results, asTensor)), isNumber(first)});
+  return box(Batched{stackLeaves(results), isNumber(first)});
 }
 
-Batched repeated(const IValue& leaf, int64_t samples) {
-  const at::Tensor one = asTensor(leaf);
+Batched repeated(const IValue& leaf, int64_t samples, c10::Device forNumber) {
+  const at::Tensor one = asTensor(leaf, forNumber);
   at::DimVector sizes{samples};
   sizes.append(one.sizes().begin(), one.sizes().end());
   return {one.expand(sizes), !leaf.isTensor()};
 }
 
-IValue placeBatch(const IValue& result, const VmapOptions& options, int64_t samples) {
+IValue placeBatch(const IValue& result, const VmapOptions& options, int64_t samples, c10::Device forNumbers) {
   const BatchDims* dims = &options.outDims;
   while (dims->elements && dims->elements->size() == 1 && !isBranch(result)) dims = &dims->elements->front();
   return mapWithDims(result, *dims, "out_dims", [&](const IValue& leaf, std::optional<int64_t> dim) -> IValue {
@@ -115,8 +134,9 @@ IValue placeBatch(const IValue& result, const VmapOptions& options, int64_t samp
     }
     const Batched* batched = unbox<Batched>(leaf);
     if (batched == nullptr && !leaf.isTensor() && !isNumber(leaf)) return leaf;
-    const at::Tensor tensor =
-        batched != nullptr ? batched->samples : repeated(leaf, samples).samples.clone(at::MemoryFormat::Contiguous);
+    at::Tensor tensor = batched != nullptr ? batched->samples
+                                           : repeated(leaf, samples, forNumbers).samples.clone(at::MemoryFormat::Contiguous);
+    if (batched != nullptr && batched->isNumber && tensor.device() != forNumbers) tensor = tensor.to(forNumbers);
     if (!dim || *dim < -tensor.dim() || *dim >= tensor.dim()) {
       throw Error(c10::str("out_dims must be between ", -tensor.dim(), " and ", tensor.dim() - 1,
                            " for a result of shape ", tensor.sizes().slice(1)));

@@ -10,6 +10,9 @@ namespace cfopt {
 /// samples. Throws Error if they do not make a batch.
 int64_t markBatched(Stack& arguments, size_t positional, const BatchDims& dims, const c10::FunctionSchema& schema);
 
+/// Where the samples' Python numbers become tensors: the first GPU that holds samples, or else the CPU.
+c10::Device deviceOfBatch(c10::ArrayRef<IValue> arguments);
+
 /// One sample's arguments, as views.
 Stack sampleOf(c10::ArrayRef<IValue> arguments, int64_t sample);
 /// A smaller batch, as views.
@@ -20,9 +23,9 @@ Stack samplesOf(c10::ArrayRef<IValue> arguments, int64_t first, int64_t count);
 IValue stackResults(c10::ArrayRef<IValue> results, bool mayBeRagged = false);
 
 /// A shared tensor or number, once for each sample. A tensor is not copied.
-Batched repeated(const IValue& leaf, int64_t samples);
+Batched repeated(const IValue& leaf, int64_t samples, c10::Device forNumber = at::kCPU);
 
 /// The result for the caller: each tensor and number is a tensor, with the samples along its dimension in `outDims`.
-IValue placeBatch(const IValue& result, const VmapOptions& options, int64_t samples);
+IValue placeBatch(const IValue& result, const VmapOptions& options, int64_t samples, c10::Device forNumbers);
 
 }  // namespace cfopt

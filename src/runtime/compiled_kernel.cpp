@@ -1,7 +1,9 @@
 #include "runtime/compiled_kernel.h"
 
+#include "cfopt/error.h"
 #include "runtime/interpreter.h"
 #include "runtime/process.h"
+#include "specialise/bounded/values.h"
 
 namespace cfopt {
 namespace {
@@ -16,6 +18,18 @@ std::pair<const char*, const char*> spanOf(const at::Tensor& tensor) {
 bool holdsTrue(const at::Tensor& flags) {
   if (!flags.is_cpu()) return flags.any().item<bool>();
   return flags.numel() > 0 && std::memchr(flags.const_data_ptr(), 1, flags.numel()) != nullptr;
+}
+
+/// What the host must read of a GPU's results before it can hand them out; null if nothing.
+const char* reasonToWaitFor(const translate::Translation& translation, bool isSingle) {
+  const auto& results = translation.results;
+  if (!translation.warnings.empty()) return "it may warn";
+  if (std::ranges::any_of(translation.outputs, holdsBounded)) return "the size of a result follows the data";
+  if (std::ranges::any_of(results, &c10::Device::is_cpu, &Layout::device)) return "a result is on the CPU";
+  const auto isNumber = [&](const IValue& leaf) {
+    return isBoxed<ResultLeaf>(leaf) && results[unbox<ResultLeaf>(leaf)->index].isNumber;
+  };
+  return isSingle && std::ranges::any_of(leavesOf(translation.outputs), isNumber) ? "a result is a Python number" : nullptr;
 }
 
 }  // namespace
@@ -41,12 +55,14 @@ CompiledKernel::CompiledKernel(const Graph& graph, c10::ArrayRef<IValue> argumen
   if (!hasLauncher(device->type())) throw Refusal("there are no kernels for tensors on " + device->str());
   settings.differentiates = !settings.diagnoses && signature.needsGradients();
   translation_ = translate::translate(graph, arguments, settings);
+  if (!device->is_cpu()) reasonToWait_ = reasonToWaitFor(translation_, isSingle_);
   if (settings.differentiates) backward_ = std::make_shared<BackwardKernels>(graph, translation_, signature, settings);
   routine_.emplace(std::move<translate::Routine&>(translation_), device->type(), settings);
 }
 
 std::string CompiledKernel::explanation() const {
-  return routine_->explanation() + (backward_ ? backward_->explanation() : "");
+  const std::string waits = reasonToWait_ != nullptr ? c10::str(reasonToWait_, ", so each call waits for the GPU\n") : "";
+  return routine_->explanation() + waits + (backward_ ? backward_->explanation() : "");
 }
 
 std::optional<Refusal> CompiledKernel::refusalFor(const Signature& signature) const {
@@ -66,7 +82,7 @@ std::optional<Refusal> CompiledKernel::refusalFor(const Signature& signature) co
 
 std::optional<Refusal> CompiledKernel::reasonToPreferAten(int64_t samples, const Node* node) const {
   if (!routine_->leavesThreadsIdle(samples)) return std::nullopt;
-  return Refusal("a kernel gives each sample one thread, and ATen shares tensors this large among all", node);
+  return Refusal("a kernel gives each sample one thread or one block, and ATen shares tensors this large among all", node);
 }
 
 Stack CompiledKernel::run(const Stack& arguments, const Signature& signature, int64_t samples) const {
@@ -88,6 +104,12 @@ Stack CompiledKernel::launchOrUndo(const Signature& signature, int64_t samples) 
 }
 
 Stack CompiledKernel::launch(const Signature& signature, int64_t samples, at::Tensor* trips) const {
+  const bool mayRead = reasonToWait_ != nullptr || !translation_.histories.empty();
+  const bool isCapturing = mayRead && routine_->isCapturing(*signature.device());
+  if (isCapturing && reasonToWait_ != nullptr) {
+    throw Error(c10::str("a CUDA graph cannot capture this call: ", reasonToWait_,
+                         ", so it must wait for the GPU. Change that, or call it outside the capture"));
+  }
   const Tensors results = routine_->run(signature, samples);
   if (translation_.trips) *trips = results[translation_.trips->index];
   for (const auto& [text, flags] : translation_.warnings) {
@@ -101,7 +123,8 @@ Stack CompiledKernel::launch(const Signature& signature, int64_t samples, at::Te
       const bool isNumber = routine_->results()[place->index].isNumber;
       if (backward_ && backward_->isActive(place->index)) {
         const auto flags = translation_.histories.find(place->index);
-        result.requires_grad_(flags == translation_.histories.end() || samples == 0 ||
+        // A CUDA graph is replayed on other data, which may take a path that has a history.
+        result.requires_grad_(flags == translation_.histories.end() || samples == 0 || isCapturing ||
                               holdsTrue(results[flags->second.index]));
       }
       return !isSingle_ ? box(Batched{result, isNumber}) : isNumber ? IValue(result.item()) : IValue(result);

@@ -32,6 +32,7 @@ class CompiledKernel {
   Stack launch(const Signature& signature, int64_t samples, at::Tensor* trips = nullptr) const;
 
   bool isSingle_;
+  const char* reasonToWait_ = nullptr;
   translate::Translation translation_;
   std::optional<LoadedRoutine> routine_;
   std::shared_ptr<const BackwardKernels> backward_;

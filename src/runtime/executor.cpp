@@ -2,6 +2,7 @@
 
 #include "runtime/batch.h"
 #include "runtime/process.h"
+#include "runtime/rehearsal.h"
 #include "runtime/vmap_layer.h"
 #include "support/errors.h"
 #include "support/location.h"
@@ -221,8 +222,9 @@ class Execution {
     try {
       return spreadOver(rows, kernel.run(inputs, signature, rows->count()));
     } catch (const SampleFailed& failure) {
-      if (plan_.isSingle()) return step.interpreter->run(inputs);
-      throw SampleFailed(rows->sampleAt(failure.sample));
+      if (!plan_.isSingle()) throw SampleFailed(rows->sampleAt(failure.sample));
+      rehearseOnCpu(*step.graph, "<compiled>", inputs);
+      return step.interpreter->run(inputs);
     }
   }
 
@@ -332,7 +334,7 @@ std::string Trace::str(bool isSingle) const {
 }
 
 Stack execute(const Plan& plan, c10::ArrayRef<IValue> arguments, int64_t samples, Trace& trace) {
-  const Rows all = std::make_shared<RowSet>(samples);
+  const Rows all = std::make_shared<RowSet>(samples, deviceOfBatch(arguments));
   return gatherAt(all, Execution(plan, trace).runBlock(plan.graph().block(), spreadOver(all, arguments), all));
 }
 

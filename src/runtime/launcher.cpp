@@ -1,5 +1,7 @@
 #include "runtime/launcher.h"
 
+#include <ATen/detail/CUDAHooksInterface.h>
+
 #include <atomic>
 #include <chrono>
 #include <mutex>
@@ -52,12 +54,9 @@ class CpuLauncher final : public Launcher {
     return failed;
   }
 
-  int64_t copiesOfSums(int64_t samples, int64_t /*elements*/) const override {
-    return codeFor(samples).copiesOfSums(samples);
-  }
+  int64_t copiesOfSums(int64_t samples) const override { return codeFor(samples).copiesOfSums(samples); }
   bool leavesThreadsIdle(int64_t samples) const override {
-    const int64_t shares = wide_->traits().bulkTrips / kAtenGrain;
-    return shares > kGainOverAten && samples > 0 && std::min(shares, threadCount() / samples) > kGainOverAten;
+    return leavesWorkersIdle(wide_->traits().bulkTrips, samples, threadCount());
   }
   Pace pace() const override { return {wide_->traits().samples, wide_->traits().sampleCost / kernel::kAssumedTrips}; }
   std::string explanation() const override { return wide_->explanation(); }
@@ -103,8 +102,13 @@ class CpuLauncher final : public Launcher {
 
 }  // namespace
 
+bool leavesWorkersIdle(int64_t elements, int64_t samples, int64_t workers) {
+  return samples > 0 && std::min(elements / kAtenGrain, workers / samples) > kGainOverAten;
+}
+
 bool hasLauncher(c10::DeviceType device) {
-  return device == c10::kCPU || device == c10::kCUDA;
+  // A PyTorch for AMD's GPUs calls them CUDA too.
+  return device == c10::kCPU || (device == c10::kCUDA && !at::detail::getCUDAHooks().hasROCM());
 }
 
 std::unique_ptr<Launcher> makeLauncher(const kernel::Kernel& kernel, c10::DeviceType device, bool fastmath,

@@ -24,14 +24,19 @@ struct Pace {
   double tripCost = 0;  // Roughly, in instructions for one sample.
 };
 
+/// Whether ATen, which shares each operator among all `workers`, beats a kernel that gives each sample one of them.
+bool leavesWorkersIdle(int64_t elements, int64_t samples, int64_t workers);
+
 class Launcher {
  public:
   virtual ~Launcher() = default;
 
   /// Gives the lowest sample that failed a Check. Throws Interrupted.
   virtual std::optional<int64_t> run(const Launch& launch) const = 0;
-  /// The copies of each Sum that a launch needs, if they have this many elements in all.
-  virtual int64_t copiesOfSums(int64_t samples, int64_t elements) const = 0;
+  /// The copies of each Sum that a launch needs.
+  virtual int64_t copiesOfSums(int64_t /*samples*/) const { return 1; }
+  /// Whether launches are being recorded rather than run, so that nothing can be read of their results.
+  virtual bool isCapturing(c10::Device /*device*/) const { return false; }
   /// Whether ATen would be faster, by sharing each operator among the threads that so few samples leave idle.
   virtual bool leavesThreadsIdle(int64_t /*samples*/) const { return false; }
   virtual Pace pace() const { return {}; }

@@ -15,9 +15,13 @@ at::Tensor allocateResult(const Layout& layout, std::optional<int64_t> samples, 
   return emptyResult(sizes, layout.dtype, device);
 }
 
-at::Tensor tableFor(const Binding& binding, const IValue& leaf) {
-  if (binding.source == Binding::Source::Number) return at::scalar_tensor(leaf.toScalar(), leaf.toScalar().type());
-  return at::tensor(tensorOf(leaf)->strides().slice(1), at::kLong);
+/// Its first bytes are the element.
+int64_t bitsOf(const Binding& binding, const IValue& leaf) {
+  if (binding.source == Binding::Source::Stride) return tensorOf(leaf)->stride(binding.dim);
+  if (!leaf.isTensor()) return leaf.isDouble() ? std::bit_cast<int64_t>(leaf.toDouble()) : leaf.toScalar().toLong();
+  int64_t bits = 0;
+  std::memcpy(&bits, leaf.toTensor().const_data_ptr(), leaf.toTensor().element_size());
+  return bits;
 }
 
 }  // namespace
@@ -26,22 +30,21 @@ LoadedRoutine::LoadedRoutine(translate::Routine routine, c10::DeviceType device,
     : isSingle_(settings.isSingle),
       bindings_(std::move(routine.bindings)),
       results_(std::move(routine.results)),
-      launcher_(makeLauncher(routine.kernel, device, settings.fastmath, settings.isSingle)) {
-  for (const Binding& binding : bindings_) {
-    if (binding.source == Binding::Source::Sum)
-      summedElements_ = summedElements_.value_or(0) + results_[binding.index].extent();
-  }
+      launcher_(makeLauncher(routine.kernel, device, settings.fastmath, settings.isSingle)) {}
+
+bool LoadedRoutine::hasSums() const {
+  return std::ranges::count(bindings_, Binding::Source::Sum, &Binding::source) > 0;
 }
 
 Tensors LoadedRoutine::run(const Signature& signature, int64_t samples) const {
   const c10::Device device = *signature.device();
-  const int64_t copies = hasSums() ? std::max<int64_t>(launcher_->copiesOfSums(samples, *summedElements_), 1) : 0;
+  const int64_t copies = hasSums() ? std::max<int64_t>(launcher_->copiesOfSums(samples), 1) : 0;
   Tensors results(results_.size());
-  c10::SmallVector<at::Tensor, 2> tables;
   c10::SmallVector<void*, 8> buffers;
   c10::SmallVector<int64_t, 8> sampleStrides;
+  sampleStrides.reserve(bindings_.size());  // A parameter's buffer points to its stride.
   for (const Binding& binding : bindings_) {
-    int64_t sampleStride = 0;
+    int64_t& sampleStride = sampleStrides.emplace_back(0);
     if (binding.source == Binding::Source::Result) {
       const Layout& layout = results_[binding.index];
       results[binding.index] = allocateResult(layout, isSingle_ ? std::nullopt : std::optional(samples), device);
@@ -59,15 +62,18 @@ Tensors LoadedRoutine::run(const Signature& signature, int64_t samples) const {
       if (signature.layouts[binding.index]->isBatched) sampleStride = tensor.stride(0);
       if (isWritten && !tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
     } else {
-      tables.push_back(tableFor(binding, signature.leaves[binding.index]).to(device));
-      buffers.push_back(tables.back().data_ptr());
+      sampleStride = bitsOf(binding, signature.leaves[binding.index]);
+      buffers.push_back(&sampleStride);
     }
-    sampleStrides.push_back(sampleStride);
   }
   const Launch launch{device, {buffers.data(), buffers.size()}, {sampleStrides.data(), sampleStrides.size()}, samples};
   if (const auto failed = samples > 0 ? launcher_->run(launch) : std::nullopt) throw SampleFailed(*failed);
   for (const Binding& binding : bindings_) {
-    if (binding.source == Binding::Source::Sum) results[binding.index] = results[binding.index].sum(0);
+    if (binding.source != Binding::Source::Sum) continue;
+    results[binding.index] = copies == 1 ? results[binding.index].squeeze_(0) : results[binding.index].sum(0);
+  }
+  for (size_t i = 0; !device.is_cpu() && i < results.size(); ++i) {
+    if (results_[i].device.is_cpu()) results[i] = results[i].cpu();
   }
   return results;
 }

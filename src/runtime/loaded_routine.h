@@ -13,7 +13,8 @@ class LoadedRoutine {
   LoadedRoutine(translate::Routine routine, c10::DeviceType device, const translate::Settings& settings);
 
   const std::vector<Layout>& results() const { return results_; }
-  bool hasSums() const { return summedElements_.has_value(); }
+  bool hasSums() const;
+  bool isCapturing(c10::Device device) const { return launcher_->isCapturing(device); }
   bool leavesThreadsIdle(int64_t samples) const { return launcher_->leavesThreadsIdle(samples); }
   Pace pace() const { return launcher_->pace(); }
   std::string explanation() const { return launcher_->explanation(); }
@@ -26,7 +27,6 @@ class LoadedRoutine {
   bool isSingle_;
   std::vector<translate::Binding> bindings_;
   std::vector<Layout> results_;
-  std::optional<int64_t> summedElements_;
   std::unique_ptr<Launcher> launcher_;
 };
 

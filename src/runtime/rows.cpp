@@ -24,13 +24,13 @@ bool haveSameType(const IValue& a, const IValue& b) {
   const at::Tensor first = rowsLike(a);
   const at::Tensor second = rowsLike(b);
   return first.sizes().slice(1) == second.sizes().slice(1) && first.dtype() == second.dtype() &&
-         first.device() == second.device();
+         (holdsNumbers(a) || first.device() == second.device());
 }
 
 }  // namespace
 
 RowSet::RowSet(Rows parent, at::Tensor positions)
-    : parent_(std::move(parent)), positions_(std::move(positions)), count_(positions_.size(0)) {}
+    : parent_(std::move(parent)), positions_(std::move(positions)), count_(positions_.size(0)), device_(parent_->device_) {}
 
 at::Tensor RowSet::positionsIn(const RowSet& ancestor) const {
   TORCH_INTERNAL_ASSERT(parent_ != nullptr);
@@ -51,6 +51,10 @@ Rows rowsWhere(const Rows& rows, const at::Tensor& mask) {
   return positions.size(0) == rows->count() ? rows : std::make_shared<RowSet>(rows, positions);
 }
 
+Spread::Spread(Rows rows, Batched values) : rows_(std::move(rows)), values_(std::move(values)) {
+  if (isNumber()) values_.samples = values_.samples.to(rows_->device());
+}
+
 Spread::Spread(Rows rows, std::vector<Part> parts)
     : rows_(std::move(rows)), values_{.isNumber = holdsNumbers(parts[0].value)}, parts_(std::move(parts)) {}
 
@@ -65,15 +69,15 @@ void Spread::scatterInto(const at::Tensor& target, const RowSet& targetRows) con
       spread->scatterInto(target, targetRows);
       continue;
     }
-    const at::Tensor source = (spread != nullptr ? spread->at(rows) : repeated(value, rows->count())).samples;
-    rows.get() == &targetRows ? target.copy_(source) : target.index_copy_(0, rows->positionsIn(targetRows), source);
+    const at::Tensor source = (spread != nullptr ? spread->at(rows) : repeated(value, rows->count(), rows->device())).samples;
+    rows.get() == &targetRows ? target.copy_(source) : target.index_copy_(0, rows->positionsIn(targetRows).to(target.device()), source);
   }
 }
 
 at::Tensor Spread::newRows(int64_t count) const {
   at::DimVector sizes(model().sizes());
   sizes[0] = count;
-  return model().new_empty(sizes);
+  return at::empty(sizes, model().options().device(isNumber() ? rows_->device() : model().device()));
 }
 
 Batched Spread::modelAt(const Rows& wanted) const {
@@ -92,7 +96,7 @@ Batched Spread::at(const Rows& wanted) {
   settle();
   if (wanted == rows_) return values_;
   if (wanted == gatheredRows_) return {gathered_, isNumber()};
-  gathered_ = values_.samples.index_select(0, wanted->positionsIn(*rows_));
+  gathered_ = values_.samples.index_select(0, wanted->positionsIn(*rows_).to(values_.samples.device()));
   gatheredRows_ = wanted;
   return {gathered_, isNumber()};
 }

@@ -13,10 +13,12 @@ using Rows = std::shared_ptr<const RowSet>;
 class RowSet {
  public:
   /// The whole batch.
-  explicit RowSet(int64_t count) : count_(count) {}
+  RowSet(int64_t count, c10::Device device) : count_(count), device_(device) {}
   RowSet(Rows parent, at::Tensor positions);
 
   int64_t count() const { return count_; }
+  /// Of its positions, and of the Python numbers that differ by row.
+  c10::Device device() const { return device_; }
   /// Where these rows are in a set that they were taken from.
   at::Tensor positionsIn(const RowSet& ancestor) const;
   /// The number in the whole batch of the sample in `row`.
@@ -27,6 +29,7 @@ class RowSet {
   Rows parent_;
   at::Tensor positions_;
   int64_t count_;
+  c10::Device device_;
 };
 
 /// The rows where `mask` holds: `rows` itself if that is all of them, and null if none.
@@ -40,7 +43,7 @@ class Spread {
     IValue value;  // Shared, or spread over those rows or more.
   };
 
-  Spread(Rows rows, Batched values) : rows_(std::move(rows)), values_(std::move(values)) {}
+  Spread(Rows rows, Batched values);
   /// The parts are put together on first use, so that nested merges scatter once.
   Spread(Rows rows, std::vector<Part> parts);
 

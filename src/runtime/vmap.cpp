@@ -13,6 +13,7 @@
 #include "runtime/fallback.h"
 #include "runtime/process.h"
 #include "runtime/ragged.h"
+#include "runtime/rehearsal.h"
 #include "runtime/vmap_layer.h"
 #include "specialise/program.h"
 #include "support/errors.h"
@@ -137,7 +138,7 @@ class Compiled::Dispatcher {
 
     const InterruptScope scope(options_.interrupted);
     IValue result = run(arguments, samples);
-    return isSingle_ ? std::move(result) : placeBatch(result, options_, samples);
+    return isSingle_ ? std::move(result) : placeBatch(result, options_, samples, deviceOfBatch(arguments));
   }
 
   std::string explain() const {
@@ -158,7 +159,9 @@ class Compiled::Dispatcher {
   IValue run(const Stack& arguments, int64_t samples) {
     const Signature signature(arguments);
     Request request{arguments, signature, samples, refusalOfCall(signature)};
-    if (auto result = tryKernel(request)) return std::move(*result);
+    const auto moved = signature.device() ? std::nullopt : program_.withConstantsOnGpu(arguments);
+    auto result = moved ? tryKernel(request, *moved, Signature(*moved)) : tryKernel(request, arguments, signature);
+    if (result) return std::move(*result);
     if (options_.fullkernel) {
       throw NotOneKernel("the program cannot run as one kernel: " + request.reasons.back() +
                          ". Change that, or leave out fullkernel");
@@ -184,15 +187,16 @@ class Compiled::Dispatcher {
     });
   }
 
-  std::optional<IValue> tryKernel(Request& request) {
+  /// `arguments` are the request's, as a kernel takes them.
+  std::optional<IValue> tryKernel(Request& request, const Stack& arguments, const Signature& signature) {
     if (request.refusal != nullptr) {
       request.reasons.emplace_back(request.refusal);
       return std::nullopt;
     }
-    const auto found = kernels_.find(request.arguments, request.signature);
-    if (const auto refusal = found->refusal ? found->refusal : found->product->refusalFor(request.signature)) {
+    const auto found = kernels_.find(arguments, signature);
+    if (const auto refusal = found->refusal ? found->refusal : found->product->refusalFor(signature)) {
       request.reasons.push_back(refusal->describe());
-      return found->refusal && counted_ ? tryCountedDraws(request) : std::nullopt;
+      return found->refusal && counted_ ? tryCountedDraws(request, arguments, signature.device()) : std::nullopt;
     }
     const CompiledKernel* kernel = &*found->product;
     if (const auto reason = mayPreferAten_ ? kernel->reasonToPreferAten(request.samples) : std::nullopt) {
@@ -204,19 +208,18 @@ class Compiled::Dispatcher {
     }
     record([found] { return "One kernel.\n" + indented(found->product->explanation()); });
     try {
-      IValue result = kernel->run(request.arguments, request.signature, request.samples)[0];
+      IValue result = kernel->run(arguments, signature, request.samples)[0];
       if (!kernel->typed().hasBounds) return result;
       return isSingle_ ? trimmedSample(result) : trimmedBatch(result, options_.makeRagged != nullptr);
     } catch (const SampleFailed& failure) {
-      return recover(request, *kernel, failure.sample);
+      return recover(request, arguments, *kernel, failure.sample);
     }
   }
 
   /// Once a kernel has drawn, any slower way must draw the same, or what makes a sample leave it would become rarer.
-  std::optional<IValue> tryCountedDraws(Request& request) {
-    const std::optional<c10::Device> device = request.signature.device();
+  std::optional<IValue> tryCountedDraws(Request& request, const Stack& given, std::optional<c10::Device> device) {
     if (!device || request.samples > INT32_MAX) return std::nullopt;
-    const Stack arguments = draws_->withStreams(request.arguments, request.samples, *device);
+    const Stack arguments = draws_->withStreams(given, request.samples, *device);
     const Signature signature(arguments);
     const auto found = counted_->kernels_.find(arguments, signature);
     if (const auto refusal = found->refusal ? found->refusal : found->product->refusalFor(signature)) {
@@ -229,15 +232,15 @@ class Compiled::Dispatcher {
   }
 
   /// Throws the sample's error. If it has none, it only did what the kernel does not cover, such as cut a slice short.
-  std::optional<IValue> recover(Request& request, const CompiledKernel& kernel, int64_t sample) {
+  std::optional<IValue> recover(Request& request, const Stack& given, const CompiledKernel& kernel, int64_t sample) {
     const bool writes = !kernel.typed().writtenLeaves.empty();
     if (writes && !isSingle_ && kernel.failsWithoutWrites()) {  // The slower ways will find the error.
-      if (options_.fullkernel) runSample(fallbackFor(request.arguments).withScratchCopies(request.arguments), sample);
+      if (options_.fullkernel) runFailedSample(fallbackFor(request.arguments).withScratchCopies(request.arguments), sample);
       request.reasons.push_back(c10::str("sample ", sample, " fails a check in the kernel"));
       return std::nullopt;
     }
-    if (!writes && !kernel.translation().raiseStatements.empty()) raiseIfStatementIsReached(request, sample);
-    IValue result = runSample(request.arguments, sample);
+    if (!writes && !kernel.translation().raiseStatements.empty()) raiseIfStatementIsReached(given, sample);
+    IValue result = runFailedSample(request.arguments, sample);
     request.reasons.push_back(c10::str("sample ", sample, " fails a check in the kernel, but not in the interpreter"));
     if (isSingle_ && !options_.fullkernel) {
       record(request, "The interpreter.");
@@ -249,14 +252,14 @@ class Compiled::Dispatcher {
   }
 
   /// A `raise` with a fixed message needs none of the sample's work to be done again in the interpreter.
-  void raiseIfStatementIsReached(const Request& request, int64_t sample) const {
-    const Stack arguments = samplesOf(request.arguments, sample, 1);
+  void raiseIfStatementIsReached(const Stack& batch, int64_t sample) const {
+    const Stack arguments = samplesOf(batch, sample, 1);
     const Signature signature(arguments);
     const auto entry = diagnoses_.find(arguments, signature);
     const auto& kernel = entry->product;
     if (!kernel) return;
     const IValue found = kernel->run(arguments, signature, 1)[0];
-    const int64_t site = found.isInt() ? found.toInt() : *tensorOf(found)->const_data_ptr<int64_t>();
+    const int64_t site = found.isInt() ? found.toInt() : tensorOf(found)->item<int64_t>();
     if (site < 1) return;
     Graph statement;
     const std::function<Value*(Value*)> copyConstant = [&](Value* constant) {
@@ -264,23 +267,31 @@ class Compiled::Dispatcher {
     };
     statement.appendNode(
         statement.createClone(const_cast<Node*>(kernel->translation().raiseStatements.at(site - 1)), copyConstant));
-    runAs(sample, Interpreter(statement, schema().name()), {});
+    runAs(sample, [&] { return Interpreter(statement, schema().name()).run({}); });
   }
 
-  Stack runAs(int64_t sample, const Interpreter& interpreter, Stack arguments) const {
+  Stack runAs(int64_t sample, c10::function_ref<Stack()> run) const {
     try {
-      return interpreter.run(std::move(arguments));
+      return run();
     } catch (const std::exception&) {
       if (isSingle_) throw;
       rethrowForSample(sample);
     }
   }
 
-  IValue runSample(const Stack& batch, int64_t sample) { return runOriginal(sampleOf(batch, sample), sample); }
+  /// For a sample that has failed a check in a kernel.
+  IValue runFailedSample(const Stack& batch, int64_t sample) {
+    const Stack arguments = sampleOf(batch, sample);
+    runAs(sample, [&] {
+      rehearseOnCpu(*program_.graph(), schema().name(), arguments);
+      return Stack();
+    });
+    return runOriginal(arguments, sample);
+  }
 
   IValue runOriginal(const Stack& arguments, int64_t sample) {
     if (const auto lock = lockCaches(); !original_) original_.emplace(program_.original(), schema().name());
-    return runAs(sample, *original_, program_.withSelf(arguments))[0];
+    return runAs(sample, [&] { return original_->run(program_.withSelf(arguments)); })[0];
   }
 
   const Fallback& fallbackFor(const Stack& arguments) {
@@ -311,7 +322,7 @@ class Compiled::Dispatcher {
       return form.interpreter.run(request.arguments)[0];
     }
     record(request, "The interpreter.");
-    return runSample(request.arguments, 0);
+    return runOriginal(request.arguments, 0);
   }
 
   IValue runBatch(Request& request) {
@@ -346,7 +357,7 @@ class Compiled::Dispatcher {
       request.reasons.push_back(refusal.describe());
     } catch (const SampleFailed& failure) {
       const std::optional<int64_t> sample = lowestFailure(request, fallback, failure.sample);
-      if (sample) runSample(fallback.withScratchCopies(request.arguments), *sample);
+      if (sample) runFailedSample(fallback.withScratchCopies(request.arguments), *sample);
       request.reasons.push_back(c10::str("sample ", failure.sample, " fails in a kernel"));
     }
     return std::nullopt;

@@ -5,6 +5,8 @@
 #include "analysis/effects.h"
 #include "cfopt/error.h"
 #include "passes/pipeline.h"
+#include "specialise/signature.h"
+#include "support/devices.h"
 #include "support/errors.h"
 
 namespace cfopt {
@@ -116,6 +118,21 @@ void Program::appendState(Stack& arguments) const {
     for (const int attribute : stateInputs_) arguments.push_back(valueOf(attribute));
   }
   arguments.insert(arguments.end(), constants_.begin(), constants_.end());
+}
+
+std::optional<Stack> Program::withConstantsOnGpu(const Stack& inputs) const {
+  const size_t first = schema_.arguments().size() + stateInputs_.size();
+  const c10::Device device = Signature(c10::ArrayRef(inputs).slice(0, first)).device().value_or(at::kCPU);
+  if (constants_.empty() || device.is_cpu()) return std::nullopt;
+  const std::lock_guard lock(moved_->mutex);
+  Stack& constants = moved_->byDevice[device];
+  if (constants.empty()) {
+    const c10::InferenceMode mayBeSavedLater(false);
+    constants = c10::fmap(constants_, [&](const IValue& constant) { return movedTo(device, constant); });
+  }
+  Stack moved = inputs;
+  std::ranges::copy(constants, moved.begin() + static_cast<ptrdiff_t>(first));
+  return moved;
 }
 
 std::vector<Value*> Program::readInputs(const Emitter& emit) const {

@@ -33,6 +33,8 @@ class Program {
   const GraphPtr& graph() const { return graph_; }
   /// Adds the current values of those further inputs.
   void appendState(Stack& arguments) const;
+  /// The same inputs, with the constants on the GPU that the others are on. Nothing if there is none, or no constant.
+  std::optional<Stack> withConstantsOnGpu(const Stack& inputs) const;
   /// The inputs of `graph`, as read in a graph that has those of `original`.
   std::vector<Value*> readInputs(const Emitter& emit) const;
 
@@ -53,6 +55,11 @@ class Program {
   std::vector<Attribute> attributes_;
   std::vector<int> stateInputs_;  // The attribute behind each input.
   Stack constants_;
+  struct MovedConstants {
+    std::mutex mutex;
+    std::unordered_map<c10::Device, Stack> byDevice;
+  };
+  std::shared_ptr<MovedConstants> moved_ = std::make_shared<MovedConstants>();
 };
 
 /// A copy for calls that need no gradients, in which `with torch.no_grad()` does nothing and is left out.

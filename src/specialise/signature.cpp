@@ -132,7 +132,7 @@ Signature::Signature(c10::ArrayRef<IValue> arguments) {
 std::optional<c10::Device> Signature::device() const {
   std::optional<c10::Device> found;
   for (const std::optional<Layout>& layout : layouts) {
-    if (!layout) continue;
+    if (!layout || layout->isCpuScalar()) continue;
     if (found.value_or(layout->device) != layout->device) return std::nullopt;
     found = layout->device;
   }

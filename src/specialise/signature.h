@@ -27,6 +27,8 @@ struct Layout {
 
   /// The elements from the first to the last.
   int64_t extent() const;
+  /// Whether PyTorch takes it like a number, beside tensors on any device.
+  bool isCpuScalar() const { return device.is_cpu() && sizes.empty() && !isBatched && !requiresGrad; }
   bool operator==(const Layout&) const = default;
 };
 
@@ -49,7 +51,7 @@ at::Tensor copyWithStrides(const at::Tensor& tensor, at::IntArrayRef strides);
 struct Signature {
   explicit Signature(c10::ArrayRef<IValue> arguments);
 
-  /// That of the tensors, or nothing if they are on several.
+  /// That of the tensors, or nothing if they are on several. A CPU scalar goes with any.
   std::optional<c10::Device> device() const;
   /// Whether autograd records what is done to some leaf.
   bool needsGradients() const;

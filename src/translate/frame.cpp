@@ -10,19 +10,20 @@ namespace cfopt::translate {
 using forms::View;
 using Role = kernel::Buffer::Role;
 
-forms::Limits limitsFor(Size size, c10::DeviceType device, bool goesBack) {
+forms::Limits limitsFor(Size size, c10::Device device, bool goesBack) {
   constexpr std::array<forms::Limits, 3> kLimits{{
       {.elements = 64, .work = 1024, .memory = 1 << 16},
-      {.elements = 4096, .work = 16384, .memory = 1 << 16},
-      {.elements = 1 << 16, .work = 1 << 22, .memory = 1 << 19},
+      {.work = 16384},
+      {.work = 1 << 22},
   }};
-  constexpr int64_t kMostElementsOnCpu = 1 << 24, kMostMemoryOnCpu = 1 << 28;
-  constexpr int64_t kGrowthBackwards = 8;
+  constexpr int64_t kGrowthBackwards = 8, kWarp = 32;
   forms::Limits limits = kLimits.at(static_cast<size_t>(size));
-  if (device == at::kCPU && size != Size::Tiny) {  // There a large sample gets all the lanes of a thread.
-    limits.elements = kMostElementsOnCpu;
-    limits.memory = kMostMemoryOnCpu;
+  if (size != Size::Tiny) {  // A large sample gets all the lanes of a thread, or on a GPU all the threads of a block.
+    const bool takesAll = device.is_cpu() || size == Size::Utmost;
+    limits.elements = takesAll ? 1 << 24 : 1 << 18;
+    limits.memory = takesAll ? 1 << 28 : 1 << 22;
   }
+  if (!device.is_cpu()) limits.widestInStrips = kWarp - 1;
   if (!goesBack) return limits;
   limits.memory *= kGrowthBackwards;
   limits.values *= kGrowthBackwards;
@@ -30,8 +31,8 @@ forms::Limits limitsFor(Size size, c10::DeviceType device, bool goesBack) {
   return limits;
 }
 
-c10::DeviceType deviceOf(const Signature& signature, const Settings& settings) {
-  return settings.device.value_or(signature.device().value_or(at::kCPU)).type();
+c10::Device deviceOf(const Signature& signature, const Settings& settings) {
+  return settings.device.value_or(signature.device().value_or(at::kCPU));
 }
 
 Frame::Frame(Routine& routine, forms::Code& code, const Signature& signature, const Settings& settings)
@@ -44,14 +45,19 @@ Frame::Frame(Routine& routine, forms::Code& code, const Signature& signature, co
 View Frame::addBuffer(Binding binding, Role role, const Layout& layout, std::string name) {
   routine_.bindings.push_back(binding);
   const auto sampleStride = role == Role::Shared ? std::nullopt : layout.sampleStride;
-  const kernel::Buffer buffer{role, forms::storageOf(layout.dtype), layout.extent(), sampleStride, std::move(name)};
+  kernel::Buffer buffer{role, forms::storageOf(layout.dtype), layout.extent(), sampleStride, std::move(name)};
+  buffer.isParameter = binding.source == Binding::Source::Number || binding.source == Binding::Source::Stride;
   return {code_.builder().addBuffer(buffer), layout.dtype, layout.sizes, layout.strides, code_.index(0)};
 }
 
 View Frame::addArgument(size_t leaf, std::string name, bool isWritten) {
   const Layout& layout = *signature_.layouts[leaf];
   const Role role = isWritten ? Role::InOut : layout.isBatched ? Role::Input : Role::Shared;
-  const Binding binding{isWritten ? Binding::Source::Written : Binding::Source::Argument, leaf};
+  Binding binding{isWritten ? Binding::Source::Written : Binding::Source::Argument, leaf};
+  if (layout.device != *signature_.device()) {
+    if (isWritten) throw Refusal("it writes to '" + name + "', which is on the CPU; move that to the GPU");
+    binding.source = Binding::Source::Number;
+  }
   return memories_[leaf] = addBuffer(binding, role, layout, std::move(name));
 }
 
@@ -83,11 +89,11 @@ IValue Frame::receive(const Value* input, size_t leaf, bool isWritten) {
 
   if (layout.isInterleaved) {
     code_.builder().buffer(memory.buffer).size = INT32_MAX;
-    const Layout table{.dtype = at::kLong, .sizes = {memory.rank()}, .strides = {1}};
-    const View strides =
-        addBuffer({Binding::Source::Strides, leaf}, Role::Shared, table, input->debugNameBase() + "_strides");
-    for (int64_t dim = 0; dim < memory.rank(); ++dim)
-      memory.variableStrides.push_back(strides.select(0, dim).load().to(kernel::Type::I32));
+    for (int64_t dim = 0; dim < memory.rank(); ++dim) {
+      const View stride = addBuffer({Binding::Source::Stride, leaf, dim + 1}, Role::Shared, {.dtype = at::kLong},
+                                    c10::str(input->debugNameBase(), "_stride", dim));
+      memory.variableStrides.push_back(stride.load().to(kernel::Type::I32));
+    }
   }
   isWritten || layout.isInterleaved ? code_.copy(code_.adopt(standIn), memory) : code_.bind(standIn, memory.buffer);
   return standIn;
@@ -102,24 +108,24 @@ View Frame::addResult(Layout layout, bool isSum) {
 }
 
 View Frame::addResult(at::IntArrayRef sizes, at::ScalarType dtype, bool isSum) {
-  return addResult({.dtype = dtype, .sizes = at::DimVector(sizes), .strides = c10::contiguous_strides(sizes)}, isSum);
+  return addResult({.dtype = dtype, .device = device_, .sizes = at::DimVector(sizes), .strides = c10::contiguous_strides(sizes)}, isSum);
 }
 
 size_t Frame::deliver(const IValue& value, const Value* typed) {
   if (!value.isTensor()) {
-    const Layout layout{.dtype = forms::placeholderFor(value).toScalar().type(), .isNumber = true};
+    const Layout layout{.dtype = forms::placeholderFor(value).toScalar().type(), .device = device_, .isNumber = true};
     addResult(layout, false).store({}, code_.number(value));
     return routine_.results.size() - 1;
   }
   const auto& type = typed->type()->expectRef<c10::TensorType>();
   if (std::cmp_greater(*type.numel(), code_.limits().elements))
     throw Refusal("a result is large enough for ATen", typed->node());
-  if (type.device()->type() != device_)
-    throw Refusal("its result is not on the GPU; pass device=x.device", typed->node());
   const at::Tensor model =
       at::empty_like(standInFor(typed), isSingle_ ? at::MemoryFormat::Preserve : at::MemoryFormat::Contiguous);
-  const Layout layout{
-      .dtype = model.scalar_type(), .sizes = at::DimVector(model.sizes()), .strides = at::DimVector(model.strides())};
+  const Layout layout{.dtype = model.scalar_type(),
+                      .device = *type.device(),
+                      .sizes = at::DimVector(model.sizes()),
+                      .strides = at::DimVector(model.strides())};
   const View out = addResult(layout, false);
   code_.copy(out, code_.locate(value.toTensor()));
   return routine_.results.size() - 1;

@@ -7,16 +7,16 @@
 namespace cfopt::translate {
 
 /// A kernel that `goesBack` holds gradients and tapes too, and more than one copy of the code.
-forms::Limits limitsFor(Size size, c10::DeviceType device, bool goesBack = false);
+forms::Limits limitsFor(Size size, c10::Device device, bool goesBack = false);
 
 /// Where the kernel runs.
-c10::DeviceType deviceOf(const Signature& signature, const Settings& settings);
+c10::Device deviceOf(const Signature& signature, const Settings& settings);
 
 class Frame {
  public:
   Frame(Routine& routine, forms::Code& code, const Signature& signature, const Settings& settings);
 
-  c10::DeviceType device() const { return device_; }
+  c10::Device device() const { return device_; }
 
   /// A stand-in or a number for each input. The kernel may store to the leaves among `written`.
   Stack receive(const TypedGraph& typed, const std::vector<size_t>& written = {});
@@ -39,7 +39,7 @@ class Frame {
   forms::Code& code_;
   const Signature& signature_;
   bool isSingle_;
-  c10::DeviceType device_;
+  c10::Device device_;
   std::map<size_t, forms::View> memories_;  // By leaf.
 };
 

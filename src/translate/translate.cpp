@@ -97,7 +97,15 @@ Translation translate(const Graph& graph, c10::ArrayRef<IValue> arguments, Setti
     }
     return result;
   };
-  return boundingIfNeeded(settings, !settings.isStep, attempt);
+  try {
+    return boundingIfNeeded(settings, !settings.isStep, attempt);
+  } catch (const Refusal&) {
+    // Paths may give a tensor that the program has made without a device, and one that is on the GPU.
+    const c10::Device device = deviceOf(Signature(arguments), settings);
+    if (device.is_cpu() || settings.device || settings.isStep) throw;
+    settings.device = device;
+    return boundingIfNeeded(settings, true, attempt);
+  }
 }
 
 }  // namespace cfopt::translate

@@ -29,20 +29,21 @@ struct Binding {
   enum class Source : uint8_t {
     Argument,  // The memory of leaf `index`.
     Written,   // The same, to be stored to.
-    Number,    // Leaf `index`, as one int64, double or bool.
-    Strides,   // The strides of one sample of leaf `index`, as int64.
+    Number,    // Leaf `index`, as one int64, double or bool, or the element of a CPU scalar.
+    Stride,    // Of dimension `dim` of leaf `index`, as an int64.
     Result,    // A new tensor, as Routine::results[index] describes it.
     Sum,       // The same, for the whole batch.
   };
   Source source;
   size_t index;
+  int64_t dim = 0;
 };
 
 /// A kernel, and how to call it.
 struct Routine {
   kernel::Kernel kernel;
   std::vector<Binding> bindings;  // For each buffer that is not Private.
-  std::vector<Layout> results;
+  std::vector<Layout> results;    // The kernel writes them on its own device, and they then go to theirs.
 };
 
 /// If it is to be differentiated, it writes to no argument, and its first results are the outputs of the typed graph.

@@ -122,9 +122,9 @@ Stack Translator::translateNode(const Node* node, Stack inputs, const Trips& tri
     return {};
   }
   for (const Value* output : node->outputs() | std::views::filter(isTensor)) {
-    const auto& type = output->type()->expectRef<c10::TensorType>();
-    if (type.device()->type() != device_ && (!type.device()->is_cpu() || type.dim() > 0))
-      throw Refusal("its result is on " + type.device()->str() + ", and the arguments are not; pass device=x.device");
+    const c10::Device device = *output->type()->expectRef<c10::TensorType>().device();
+    if (device != device_ && !device.is_cpu())
+      throw Refusal("its result is on " + device.str() + ", and the arguments are not; pass device=x.device");
   }
   forms::Call call(code_, node, std::move(inputs));
   std::get<KernelForm>(operatorOf(node).kernel)(call);

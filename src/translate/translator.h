@@ -18,10 +18,10 @@ struct Trips {
 class Translator {
  public:
   /// Every tensor with dimensions must be on a device of this type.
-  Translator(forms::Code& code, c10::DeviceType device) : code_(code), device_(device) {}
+  Translator(forms::Code& code, c10::Device device) : code_(code), device_(device) {}
 
   forms::Code& code() const { return code_; }
-  c10::DeviceType device() const { return device_; }
+  c10::Device device() const { return device_; }
   /// From now on, each trip of a loop whose trips may differ between samples adds 1 to `counter`.
   void countTripsIn(const forms::View& counter) { tripCounter_ = counter; }
 
@@ -50,7 +50,7 @@ class Translator {
   Stack translateIf(const Node* node, forms::Expr condition);
 
   forms::Code& code_;
-  c10::DeviceType device_;
+  c10::Device device_;
   std::unordered_map<const Value*, IValue> values_;
   std::optional<forms::View> tripCounter_;
 };

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "../device/ptx/machine.h"
 #include "../kernel/interpreter.h"
 #include "../kernel/random_kernel.h"
 #include "../kernel/small_kernels.h"
@@ -21,6 +22,38 @@ std::optional<int64_t> simulate(const kernel::Kernel& kernel, Batch& batch, cons
   return codegen::CudaSimulation(kernel, options).run(batch.pointers(), batch.strides, batch.samples);
 }
 
+/// Runs the PTX itself, on three blocks.
+std::optional<int64_t> runPtx(const kernel::Kernel& kernel, Batch& batch, const codegen::CudaOptions& options = {},
+                              ptx::Traffic* traffic = nullptr) {
+  constexpr int kBlocks = 3, kBitsOfOffset = 40;
+  const std::string text = compileForCuda(kernel, options).ptx;
+  const ptx::Program program(text);
+  EXPECT_LE(program.sharedBytes, 48 << 10);
+  std::array<int64_t, 2> counters{-1, -1};
+  std::vector<char> scratch(std::stoll(text.substr(text.find("scratch ") + 8)) * kBlocks * program.mostThreads);
+  std::vector<std::span<std::byte>> memories;
+  const auto addressOf = [&](auto& memory) {
+    memories.push_back(std::as_writable_bytes(std::span(memory)));
+    return std::ssize(memories) << kBitsOfOffset;
+  };
+  std::vector<int64_t> words{batch.samples, addressOf(counters), addressOf(scratch)};
+  for (size_t i = 0; i < batch.bytes.size(); ++i) words.insert(words.end(), {addressOf(batch.bytes[i]), batch.strides[i]});
+  std::vector<void*> arguments(words.size());
+  std::ranges::transform(words, arguments.begin(), [](int64_t& word) { return &word; });
+  const auto locate = [&](uint64_t address, size_t bytes) {
+    const std::span memory = memories.at((address >> kBitsOfOffset) - 1);
+    const size_t offset = address & ((uint64_t{1} << kBitsOfOffset) - 1);
+    return offset + bytes <= memory.size() ? reinterpret_cast<char*>(&memory[offset]) : nullptr;
+  };
+  launch(program, kBlocks, program.mostThreads, arguments.data(), locate, traffic);
+  return counters[0] < 0 ? std::nullopt : std::optional(counters[0]);
+}
+
+/// A thread for each sample, with refills and without, and a block for each.
+codegen::CudaOptions formNumber(uint64_t number) {
+  return {.refills = number % 3 == 0, .spreads = number % 3 == 2, .hasFewSamples = number % 2 == 0};
+}
+
 void expectToAssemble(const kernel::Kernel& kernel, const codegen::CudaOptions& options) {
   const ScratchFolder folder;
   folder.write("kernel.ptx", compileForCuda(kernel, options).ptx);
@@ -29,13 +62,20 @@ void expectToAssemble(const kernel::Kernel& kernel, const codegen::CudaOptions& 
 
 TEST(Cuda, AgreesWithTheInterpreterInSimulation) {
   expectAgreementOnRandomKernels(200, [](const kernel::Kernel& kernel, Batch& batch, uint64_t seed) {
-    return simulate(kernel, batch, {.refills = seed % 2 == 0});
+    return simulate(kernel, batch, formNumber(seed));
   });
+}
+
+TEST(Cuda, ThePtxAgreesWithTheInterpreterAndHasNoRaces) {
+  expectAgreementOnRandomKernels(
+      90, [](const kernel::Kernel& kernel, Batch& batch, uint64_t seed) { return runPtx(kernel, batch, formNumber(seed)); });
 }
 
 TEST(Cuda, RandomKernelsAssemble) {
   for (uint64_t seed = 0; seed < 12; ++seed) {
-    expectToAssemble(randomKernel(seed), {.architecture = seed % 2 == 0 ? "sm_80" : "sm_90", .refills = seed % 3 != 0});
+    codegen::CudaOptions options = formNumber(seed);
+    options.architecture = seed % 2 == 0 ? "sm_80" : "sm_90";
+    expectToAssemble(randomKernel(seed), options);
   }
 }
 

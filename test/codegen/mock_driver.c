@@ -1,10 +1,8 @@
 #include "mock_driver.h"
 
 #include <cuda.h>
-#include <dlfcn.h>
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { kDevices = 2, kProcessors = 10, kBlocksOnProcessor = 4 };
@@ -76,15 +74,7 @@ CUresult cuModuleLoadDataEx(CUmodule* loaded, const void* image, unsigned count,
 
 CUresult cuModuleGetFunction(CUfunction* function, CUmodule from, const char* name) {
   *function = (CUfunction)&idleFunction;
-  const char* folder = getenv("CFOPT_MOCK_KERNELS");
-  if (folder != NULL) {
-    char path[4096];
-    snprintf(path, sizeof path, "%s/%s.so", folder, name);
-    void* library = dlopen(path, RTLD_NOW);
-    *function = library != NULL ? dlsym(library, "cfopt_simulate") : NULL;
-  }
-  return from == (CUmodule)&module && *function != NULL ? inContext(note("function", "%s", name))
-                                                        : CUDA_ERROR_NOT_FOUND;
+  return from == (CUmodule)&module ? inContext(note("function", "%s", name)) : CUDA_ERROR_NOT_FOUND;
 }
 
 CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int* blocks, CUfunction function, int threads,
@@ -111,9 +101,13 @@ CUresult cuLaunchKernel(CUfunction function, unsigned gridX, unsigned gridY, uns
   }
   for (int i = 0; i < mockDriver.parameterCount; ++i) memcpy(&mockDriver.parameters[i], parameters[i], sizeof(int64_t));
   if (mockDriver.failingSample > 0) **(int64_t**)parameters[1] = mockDriver.failingSample;
-  if (function != (CUfunction)&idleFunction)
-    ((void (*)(unsigned, unsigned, void**))function)(gridX, blockX, parameters);
+  if (function != (CUfunction)&idleFunction) return CUDA_ERROR_INVALID_HANDLE;
   return inContext(note("launch", "%u x %u on %zu", gridX, blockX, (size_t)stream));
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t count, CUstream stream) {
+  memcpy((void*)to, from, count);
+  return inContext(note("send", "%zu on %zu", count, (size_t)stream));
 }
 
 CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t count, CUstream stream) {

@@ -1,5 +1,4 @@
-/* A stand-in for NVIDIA's driver library, whose device memory is the host's. It writes down each call.
- * If CFOPT_MOCK_KERNELS names a folder with NAME.so, made by `cf-opt emit --format simulation`, a launch runs that. */
+/* A mock of NVIDIA's driver library, whose device memory is the host's. It writes down each call, and runs no kernel. */
 #pragma once
 
 #include <stdint.h>

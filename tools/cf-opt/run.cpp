@@ -7,6 +7,7 @@
 #include "cfopt/archive.h"
 #include "cfopt/error.h"
 #include "cfopt/vmap.h"
+#include "support/devices.h"
 #include "support/progress.h"
 #include "support/tree.h"
 #include "tools/cf-opt/command.h"
@@ -46,11 +47,6 @@ c10::Device openDevice(const std::string& name) {
   return device;
 }
 
-IValue movedTo(c10::Device device, const IValue& tree) {
-  return mapLeaves(tree,
-                   [&](const IValue& leaf) { return leaf.isTensor() ? IValue(leaf.toTensor().to(device)) : leaf; });
-}
-
 ExitCode runBatches(const RunFlags& flags, const std::string& method) {
   VmapOptions options{{.fullkernel = flags.fullkernel, .fastmath = flags.fastmath}};
   if (!method.empty()) options.method = method;
@@ -59,11 +55,11 @@ ExitCode runBatches(const RunFlags& flags, const std::string& method) {
   const auto device = flags.device.empty() ? std::nullopt : std::optional(openDevice(flags.device));
   std::optional<ProgressLine> progress(std::in_place);
   reportProgress("running " + flags.model);
+  const at::NoGradGuard resultsAreOnlySaved;
   torch::jit::Module module = loadArchive(flags.model).module;
-  if (device) module.to(*device);
+  if (device) module = movedModule(module, *device);
   const Compiled batched = vmap(module, options);
 
-  const at::NoGradGuard resultsAreOnlySaved;
   std::string explanations;
   c10::impl::GenericList results(c10::AnyType::get());
   for (const torch::jit::Stack& given : loadArguments(flags.arguments)) {

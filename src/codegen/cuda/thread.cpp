@@ -14,73 +14,45 @@ constexpr int64_t kTripsBetweenLooks = 1024;
 using kernel::Instruction;
 using kernel::Op;
 
-ThreadEmitter::ThreadEmitter(IrBuilder& ir, const DevicePlan& plan, llvm::Value* thread, llvm::Value* threads)
+ThreadEmitter::ThreadEmitter(IrBuilder& ir, const DevicePlan& plan, BlockEmitter& block, DeviceBuffers& buffers)
     : ir_(ir),
       plan_(plan),
       kernel_(plan.kernel),
       facts_(kernel_),
+      block_(block),
+      buffers_(buffers),
       function_(*ir.GetInsertBlock()->getParent()),
-      threads_(threads),
-      values_(kernel_.types.size()) {
-  unsigned parameter = kFirstBuffer;
-  uint64_t scratchOffset = 0;
-  for (const auto& [buffer, space] : llvm::zip_equal(kernel_.buffers, plan.spaces)) {
-    Array array{elementType(ir.getContext(), buffer.storage)};
-    if (buffer.role != kernel::Buffer::Role::Private) {
-      array.start = array.outside = function_.getArg(parameter++);
-      array.sampleStride = function_.getArg(parameter++);
-      if (buffer.sampleStride) array.sampleStride = ir.getInt64(*buffer.sampleStride);
-      if (buffer.role == kernel::Buffer::Role::Shared) array.sampleStride = nullptr;
-    }
-    if (space == DevicePlan::Space::Block) array.start = blockArray(array.element, buffer.size);
-    if (space == DevicePlan::Space::Thread)
-      array.start = emitLocal(ir, llvm::ArrayType::get(array.element, buffer.size), "buffer");
-    if (space == DevicePlan::Space::Scratch) {
-      llvm::Value* region =
-          ir.CreatePtrAdd(function_.getArg(kScratch), ir.CreateMul(threads, ir.getInt64(scratchOffset)));
-      array.start = ir.CreateGEP(array.element, region, thread);
-      scratchOffset += llvm::alignTo(buffer.size * bytesOf(buffer.storage), 16);
-    }
-    arrays_.push_back(array);
-  }
-}
+      values_(kernel_.types.size()) {}
 
-llvm::Value* ThreadEmitter::blockArray(llvm::Type* element, int64_t size) {
-  auto* type = llvm::ArrayType::get(element, std::max<int64_t>(size, 1));
-  return new llvm::GlobalVariable(*function_.getParent(), type, false, llvm::GlobalValue::InternalLinkage,
-                                  llvm::UndefValue::get(type), "shared", nullptr, llvm::GlobalValue::NotThreadLocal,
-                                  kBlockSpace);
-}
-
-void ThreadEmitter::copyTables(llvm::Value* threadInBlock) {
-  for (size_t number = 0; number < arrays_.size(); ++number) {
-    const Array& array = arrays_[number];
-    if (array.outside == nullptr || array.outside == array.start) continue;
-    llvm::Value* size = ir_.getInt64(kernel_.buffers[number].size);
-    emitIf(ir_, ir_.CreateICmpSLT(threadInBlock, size), "table", [&] {
-      emitDoWhile(ir_, "copy", {{threadInBlock}}, [&](Bundle& state) {
-        llvm::Value*& offset = state[0][0];
-        llvm::Value* element = ir_.CreateLoad(array.element, ir_.CreateGEP(array.element, array.outside, offset));
-        ir_.CreateStore(element, ir_.CreateGEP(array.element, array.start, offset));
-        offset = ir_.CreateAdd(offset, ir_.getInt64(kThreadsInBlock));
-        return ir_.CreateICmpSLT(offset, size);
-      });
-    });
-  }
+void ThreadEmitter::setSample(llvm::Value* sample, llvm::BasicBlock* givenUp) {
+  sample_ = sample;
+  givenUp_ = givenUp;
 }
 
 llvm::Value* ThreadEmitter::counter(DeviceCounter which) {
   return ir_.CreateConstGEP1_32(ir_.getInt64Ty(), function_.getArg(kCounters), which);
 }
 
-void ThreadEmitter::returnIf(llvm::Value* condition, const std::function<void()>& beforehand) {
+void ThreadEmitter::giveUpIf(llvm::Value* condition, const std::function<void()>& beforehand) {
   auto* leave = llvm::BasicBlock::Create(ir_.getContext(), "leave", &function_);
   auto* stay = llvm::BasicBlock::Create(ir_.getContext(), "stay", &function_);
   ir_.CreateCondBr(condition, leave, stay);
   ir_.SetInsertPoint(leave);
   beforehand();
-  ir_.CreateRetVoid();
+  ir_.CreateBr(givenUp_);
   ir_.SetInsertPoint(stay);
+}
+
+// The samples that this thread would go on to are all higher, so they no longer matter.
+void ThreadEmitter::failIf(llvm::Value* condition) {
+  if (spread_ != nullptr) {
+    ir_.CreateStore(ir_.CreateOr(ir_.CreateLoad(ir_.getInt1Ty(), hasFailed_), condition), hasFailed_);
+    return;
+  }
+  giveUpIf(condition, [&] {
+    ir_.CreateAtomicRMW(llvm::AtomicRMWInst::UMin, counter(kLowestFailure), sample_, llvm::Align(8),
+                        llvm::AtomicOrdering::Monotonic);
+  });
 }
 
 llvm::Value* ThreadEmitter::valueOf(kernel::Value value) {
@@ -107,7 +79,13 @@ Bundle ThreadEmitter::emitBlock(const kernel::Block& block) {
 
 void ThreadEmitter::emit(const Instruction& instruction) {
   if (isPure(instruction.op)) return bind(instruction.results[0], emitPure(instruction));
-  if (isAccess(instruction)) return emitAccess(instruction);
+  if (const auto& spreading = plan_.spreading) {
+    if (spreading->barriers.contains(&instruction)) block_.barrier();
+    if (spreading->loops.contains(&instruction)) return emitSpreadLoop(spreading->loops.at(&instruction));
+  }
+  if (instruction.op == Op::Store) return emitStore(instruction);
+  if (instruction.op == Op::Load)
+    return bind(instruction.results[0], buffers_.load(bufferOf(instruction), sample_, valueOf(instruction.operands[0])));
   if (instruction.op == Op::Loop)
     return bindResults(instruction, emitTrips(instruction, startLoop(instruction), std::nullopt));
   if (instruction.op == Op::Highest) return bind(instruction.results[0], valueOf(instruction.operands[0]));
@@ -117,11 +95,7 @@ void ThreadEmitter::emit(const Instruction& instruction) {
     return bindAll(instruction.results,
                    emitIfElse(ir_, condition, "then", [&] { return side(0); }, [&] { return side(1); }));
   }
-  // The samples that this thread would go on to are all higher, so they no longer matter.
-  returnIf(ir_.CreateNot(condition), [&] {
-    ir_.CreateAtomicRMW(llvm::AtomicRMWInst::UMin, counter(kLowestFailure), sample_, llvm::Align(8),
-                        llvm::AtomicOrdering::Monotonic);
-  });
+  failIf(ir_.CreateNot(condition));
 }
 
 llvm::Value* ThreadEmitter::emitPure(const Instruction& instruction) {
@@ -138,33 +112,55 @@ llvm::Value* ThreadEmitter::emitPure(const Instruction& instruction) {
       function_.getParent()->getOrInsertFunction("__nv_" + libraryName(instruction.op, type), signature), operands);
 }
 
-void ThreadEmitter::emitAccess(const Instruction& access) {
-  const kernel::Buffer& buffer = kernel_.buffers[bufferOf(access)];
-  const Array& array = arrays_[bufferOf(access)];
-  const DevicePlan::Space space = plan_.spaces[bufferOf(access)];
-  llvm::Value *start = array.start, *offset = ir_.CreateSExt(valueOf(access.operands[0]), ir_.getInt64Ty());
-  if (space == DevicePlan::Space::Scratch) offset = ir_.CreateMul(offset, threads_);
-  const bool adds = buffer.role == kernel::Buffer::Role::Sum;
-  if (array.sampleStride != nullptr) {
-    llvm::Value* part = adds ? ir_.CreateAnd(sample_, kCudaCopiesOfSums - 1) : sample_;
-    start = ir_.CreateGEP(array.element, start, ir_.CreateMul(part, array.sampleStride));
+void ThreadEmitter::emitStore(const Instruction& store) {
+  const int buffer = bufferOf(store);
+  llvm::Value *offset = valueOf(store.operands[0]), *value = valueOf(store.operands[1]);
+  const bool isCrowded = !plan_.spreading || (spread_ != nullptr && spread_->crowdedSums.contains(buffer));
+  const auto write = [&] { buffers_.store(buffer, sample_, offset, value, isCrowded); };
+  const bool isOneForAll = plan_.spreading && spread_ == nullptr && !DevicePlan::belongsToThread(plan_.spaces[buffer]);
+  isOneForAll ? block_.inFirstThread(write) : write();
+}
+
+Bundle ThreadEmitter::emitSpreadTrip(const SpreadLoop& spread, llvm::Value* number, const Bundle& carries) {
+  int64_t inner = spread.trips;
+  for (const Instruction* loop : spread.nest) {
+    const kernel::Block& body = loop->blocks[0];
+    inner /= *facts_.definitions.fixedTrips(*loop);
+    bind(body.parameters[0], ir_.CreateZExt(ir_.CreateUDiv(number, ir_.getInt32(inner)), ir_.getInt64Ty()));
+    if (loop == spread.nest.back()) break;
+    number = ir_.CreateURem(number, ir_.getInt32(inner));
+    for (const Instruction& leading : llvm::drop_end(body.instructions)) emit(leading);
   }
-  llvm::Value* address = ir_.CreateGEP(array.element, start, offset);
-  if (adds) {
-    ir_.CreateAtomicRMW(llvm::AtomicRMWInst::FAdd, address, valueOf(access.operands[1]),
-                        llvm::Align(bytesOf(buffer.storage)), llvm::AtomicOrdering::Monotonic);
-    return;
+  const kernel::Block& body = spread.nest.back()->blocks[0];
+  bindAll(kernel::after(1, body.parameters), carries);
+  const Bundle yields = emitBlock(body);
+  return {yields.begin() + 1, yields.end()};
+}
+
+// Each thread has its own total for each carry.
+void ThreadEmitter::emitSpreadLoop(const SpreadLoop& spread) {
+  const Instruction& loop = *spread.nest.front();
+  const Bundle initial = valuesOf(kernel::after(2, loop.operands));
+  Bundle own = initial;
+  for (const auto& [op, start] : llvm::zip_equal(spread.reductions, own)) {
+    llvm::Type* type = start[0]->getType();
+    const unsigned add = type->isFloatingPointTy() ? llvm::Instruction::FAdd : llvm::Instruction::Add;
+    if (op == Op::Add) start[0] = llvm::ConstantExpr::getBinOpIdentity(add, type);
   }
-  if (access.op == Op::Store) {
-    ir_.CreateStore(toStorage(ir_, buffer.storage, valueOf(access.operands[1])), address);
-    return;
-  }
-  llvm::LoadInst* element = ir_.CreateLoad(array.element, address);
-  if (space == DevicePlan::Space::Global && buffer.role != kernel::Buffer::Role::InOut) {
-    element->setMetadata(llvm::LLVMContext::MD_invariant_load,
-                         llvm::MDNode::get(ir_.getContext(), {}));  // ld.global.nc
-  }
-  bind(access.results[0], fromStorage(ir_, buffer.storage, element));
+  if (spread.checks) ir_.CreateStore(ir_.getFalse(), hasFailed_ = emitLocal(ir_, ir_.getInt1Ty(), "failed"));
+  spread_ = &spread;
+  own = block_.deal(spread.trips, own,
+                    [&](llvm::Value* number, const Bundle& carries) { return emitSpreadTrip(spread, number, carries); });
+  spread_ = nullptr;
+
+  std::vector<BlockEmitter::Term> terms;
+  for (const auto& [op, result, part] : llvm::zip_equal(spread.reductions, loop.results, own))
+    terms.push_back({op, kernel_.types[result], part[0]});
+  if (spread.checks) terms.push_back({Op::Or, kernel::Type::Bool, ir_.CreateLoad(ir_.getInt1Ty(), hasFailed_)});
+  const std::vector<llvm::Value*> totals = block_.reduce(terms);
+  for (const auto& [result, term, start, total] : llvm::zip(loop.results, terms, initial, totals))
+    bind(result, term.op == Op::Add ? emitArithmetic(ir_, Op::Add, {start[0], total}, term.type) : total);
+  if (spread.checks) failIf(totals.back());
 }
 
 Bundle ThreadEmitter::startLoop(const Instruction& loop) {
@@ -183,7 +179,7 @@ Bundle ThreadEmitter::emitTrips(const Instruction& loop, const Bundle& state, st
     llvm::Value *index = next[1][0], *count = ir_.CreateAdd(next.back()[0], ir_.getInt32(1));
     bind(body.parameters[0], ir_.CreateZExt(index, ir_.getInt64Ty()));
     bindAll(kernel::after(1, body.parameters), std::span(next).subspan(2, loop.results.size()));
-    if (plan_.checks && sample_ != nullptr && isOpen(loop)) leaveIfAbandoned(index);
+    if (plan_.checks && sample_ != nullptr && spread_ == nullptr && isOpen(loop)) giveUpIfAbandoned(index);
     const Bundle yields = emitBlock(body);
     std::copy(yields.begin() + 1, yields.end(), next.begin() + 2);
     next.back()[0] = count;
@@ -211,11 +207,13 @@ void ThreadEmitter::bindResults(const Instruction& loop, const Bundle& state) {
 }
 
 // A sample after one that failed would never have run, so it must not keep the launch from ending.
-void ThreadEmitter::leaveIfAbandoned(llvm::Value* index) {
+void ThreadEmitter::giveUpIfAbandoned(llvm::Value* index) {
   llvm::Value* isDue = ir_.CreateIsNull(ir_.CreateAnd(ir_.CreateNot(index), kTripsBetweenLooks - 1));
   const auto look = [&] {
-    returnIf(
-        ir_.CreateICmpUGT(sample_, ir_.CreateLoad(ir_.getInt64Ty(), counter(kLowestFailure), /*isVolatile=*/true)));
+    llvm::Value* lowest = ir_.CreateLoad(ir_.getInt64Ty(), counter(kLowestFailure), /*isVolatile=*/true);
+    llvm::Value* isAbandoned = ir_.CreateICmpUGT(sample_, lowest);
+    // The threads of one sample may have seen different numbers.
+    giveUpIf(plan_.spreading ? block_.reduce({{Op::Or, kernel::Type::Bool, isAbandoned}})[0] : isAbandoned);
   };
   emitIf(ir_, isDue, "look", look, Odds::Rare);
 }

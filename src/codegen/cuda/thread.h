@@ -4,25 +4,17 @@
 #include <map>
 #include <span>
 
-#include "codegen/cuda/plan.h"
-#include "codegen/flow.h"
-#include "kernel/analysis/cost.h"
+#include "codegen/cuda/buffers.h"
+#include "codegen/cuda/parameters.h"
 
 namespace cfopt::codegen {
 
-/// The parameters of the device function. A pointer and a sample stride follow for each buffer that is not Private.
-enum DeviceParameter : uint8_t { kSampleCount, kCounters, kScratch, kFirstBuffer };
-/// The two unsigned 64-bit words at kCounters, which start as all ones.
-enum DeviceCounter : uint8_t { kLowestFailure, kLastTaken };
-
-inline constexpr unsigned kGlobalSpace = 1, kBlockSpace = 3;
-
 class ThreadEmitter {
  public:
-  /// `thread` is this thread's number among the `threads` of the grid.
-  ThreadEmitter(IrBuilder& ir, const DevicePlan& plan, llvm::Value* thread, llvm::Value* threads);
+  ThreadEmitter(IrBuilder& ir, const DevicePlan& plan, BlockEmitter& block, DeviceBuffers& buffers);
 
-  void setSample(llvm::Value* sample) { sample_ = sample; }
+  /// The code that follows is for `sample`. If that fails, or no longer matters, it goes to `givenUp`.
+  void setSample(llvm::Value* sample, llvm::BasicBlock* givenUp);
   void emit(const kernel::Instruction& instruction);
   llvm::Value* valueOf(kernel::Value value);
   void bind(kernel::Value value, llvm::Value* replacement) { values_[value] = replacement; }
@@ -35,35 +27,34 @@ class ThreadEmitter {
   Bundle emitTrips(const kernel::Instruction& loop, const Bundle& state, std::optional<int64_t> limit);
   void bindResults(const kernel::Instruction& loop, const Bundle& state);
 
-  /// Ends the thread if `condition` holds.
-  void returnIf(llvm::Value* condition, const std::function<void()>& beforehand = [] {});
   llvm::Value* counter(DeviceCounter which);
-  llvm::Value* blockArray(llvm::Type* element, int64_t size);
-  /// This thread's share of copying tables into the block's memory.
-  void copyTables(llvm::Value* threadInBlock);
 
  private:
-  struct Array {
-    llvm::Type* element;
-    llvm::Value *start = nullptr, *outside = nullptr, *sampleStride = nullptr;
-  };
-
   Bundle emitBlock(const kernel::Block& block);
   Bundle valuesOf(std::span<const kernel::Value> values);
   void bindAll(std::span<const kernel::Value> values, std::span<const Wide> replacements);
   llvm::Value* emitPure(const kernel::Instruction& instruction);
-  void emitAccess(const kernel::Instruction& access);
-  void leaveIfAbandoned(llvm::Value* index);
+  void emitStore(const kernel::Instruction& store);
+  void emitSpreadLoop(const SpreadLoop& spread);
+  Bundle emitSpreadTrip(const SpreadLoop& spread, llvm::Value* number, const Bundle& carries);
+  void failIf(llvm::Value* condition);
+  void giveUpIf(llvm::Value* condition, const std::function<void()>& beforehand = [] {});
+  void giveUpIfAbandoned(llvm::Value* index);
 
   IrBuilder& ir_;
   const DevicePlan& plan_;
   const kernel::Kernel& kernel_;
   kernel::Facts facts_;
+  BlockEmitter& block_;
+  DeviceBuffers& buffers_;
   llvm::Function& function_;
-  llvm::Value *threads_, *sample_ = nullptr;
-  std::vector<Array> arrays_;
+  llvm::Value* sample_ = nullptr;
+  llvm::BasicBlock* givenUp_ = nullptr;
   std::vector<llvm::Value*> values_;
   std::map<kernel::Value, llvm::Value*> inMemory_;
+  // Inside a spread loop: that loop, and whether one of this thread's trips has failed a Check.
+  const SpreadLoop* spread_ = nullptr;
+  llvm::Value* hasFailed_ = nullptr;
 };
 
 }  // namespace cfopt::codegen

@@ -18,6 +18,8 @@ struct Limits {
   int64_t values = 60'000;  // In the kernel, which bounds the time that compiling takes.
   /// Sums of a product that run side by side, to hide the latency of one fused multiply-add behind the others.
   int64_t accumulators = 4;
+  /// A wider product takes its columns one by one, since a GPU gives each a thread.
+  int64_t widestInStrips = INT64_MAX;
 };
 
 /// How much code one element takes, which decides how far loops over elements are unrolled.

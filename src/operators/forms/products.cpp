@@ -17,6 +17,7 @@ constexpr int64_t kUnrolledProducts = 64;
 /// Calls `visit` with the first column and the width of each strip. The last may be narrower.
 void forEachStrip(Code& code, int64_t columns, int64_t width, int64_t weightOfColumn,
                   c10::function_ref<void(Expr first, int64_t count)> visit) {
+  if (columns > code.limits().widestInStrips) width = 1;
   const int64_t strips = columns / width;
   code.forEach({strips}, weightOfColumn * width, [&](const Index& i) { visit(i[0] * width, width); });
   if (columns % width != 0) visit(code.index(strips * width), columns % width);

@@ -10,10 +10,11 @@
 #include <stdlib.h>
 
 enum {
-  kMostBuffers = 250,
-  kCounterBytes = 16,       // The lowest failed sample, and the last sample taken.
-  kScratchOffset = 256,     // From the start of the workspace.
-  kMostScratch = 256 << 20  // More would only add threads that wait for memory.
+  kNewestFormat = 2,
+  kMostBuffersInParameters = 250,  // More go in a table in the workspace.
+  kCounterBytes = 16,              // The lowest failed sample, and the last sample taken.
+  kAlignment = 256,                // Of the parts of the workspace: the counters, the table and the scratch memory.
+  kMostScratch = 256 << 20         // More would only add threads that wait for memory.
 };
 
 // clang-format off
@@ -21,7 +22,7 @@ enum {
   X(cuInit) X(cuGetErrorString) X(cuDeviceGet) X(cuDeviceGetAttribute) X(cuDevicePrimaryCtxRetain) \
   X(cuCtxPushCurrent) X(cuCtxPopCurrent) X(cuModuleLoadDataEx) X(cuModuleGetFunction) \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuStreamIsCapturing) X(cuMemsetD8Async) X(cuLaunchKernel) \
-  X(cuMemcpyDtoHAsync) X(cuStreamSynchronize)
+  X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuStreamSynchronize)
 // clang-format on
 
 // cuda.h renames some functions to their current version, and these macros follow it.
@@ -40,7 +41,7 @@ static _Thread_local char lastError[2048];
 struct cfopt_cuda_kernel {
   CUcontext context;
   CUfunction function;
-  int buffers, threads, checks, refills, persistent;
+  int buffers, threads, checks, refills, persistent, samplesInBlock;
   int64_t scratchBytes, residentBlocks;
 };
 
@@ -108,14 +109,17 @@ static bool loadFunction(cfopt_cuda_kernel* kernel, const char* ptx, const char*
 
 static bool load(cfopt_cuda_kernel* kernel, const char* ptx, int ordinal) {
   char name[256];
+  int format = 0;
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): the numbers are checked below.
-  const int fields = sscanf(
-      ptx, "// cf-opt launch 1: name %255s buffers %d threads %d checks %d refills %d persistent %d scratch %" SCNd64,
-      name, &kernel->buffers, &kernel->threads, &kernel->checks, &kernel->refills, &kernel->persistent,
-      &kernel->scratchBytes);
-  if (fields != 7 || kernel->buffers < 0 || kernel->buffers > kMostBuffers || kernel->threads <= 0 ||
-      kernel->scratchBytes < 0) {
-    return fail("this PTX is not from this version of cf-opt; emit it again");
+  const int fields = sscanf(ptx,
+                            "// cf-opt launch %d: name %255s buffers %d threads %d checks %d refills %d persistent %d "
+                            "scratch %" SCNd64 " samples %d",
+                            &format, name, &kernel->buffers, &kernel->threads, &kernel->checks, &kernel->refills,
+                            &kernel->persistent, &kernel->scratchBytes, &kernel->samplesInBlock);
+  if (format == 1) kernel->samplesInBlock = kernel->threads;
+  if (format < 1 || format > kNewestFormat || fields != (format == 1 ? 8 : 9) || kernel->buffers < 0 ||
+      kernel->threads <= 0 || kernel->scratchBytes < 0 || kernel->samplesInBlock <= 0) {
+    return fail("this PTX is not from this version of cf-opt or an earlier one; emit it again");
   }
   CUdevice device = 0;
   if (!hasDriver() || !CALL(cuDeviceGet, &device, ordinal) ||
@@ -131,27 +135,67 @@ static int64_t lesser(int64_t a, int64_t b) {
   return a < b ? a : b;
 }
 
-// Each thread strides over the batch, so any grid is enough.
+// Each block strides over the batch, so any grid is enough.
 static int64_t blocksFor(const cfopt_cuda_kernel* kernel, int64_t samples) {
-  int64_t blocks = lesser((samples - 1) / kernel->threads + 1, kernel->persistent ? kernel->residentBlocks : INT32_MAX);
+  const int64_t most = kernel->persistent ? kernel->residentBlocks : INT32_MAX;
+  int64_t blocks = lesser((samples - 1) / kernel->samplesInBlock + 1, most);
   if (kernel->scratchBytes > 0) blocks = lesser(blocks, kMostScratch / kernel->threads / kernel->scratchBytes);
   return blocks > 0 ? blocks : 1;
 }
 
-static bool mayWaitFor(CUstream stream) {
-  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  return CALL(cuStreamIsCapturing, stream, &status) &&
-         (status == CU_STREAM_CAPTURE_STATUS_NONE ||
-          fail("a kernel that can raise must wait for the GPU, so a CUDA graph cannot capture it; remove its raise "
-               "statements, asserts and data-dependent indices, or call it outside the capture"));
+static int64_t tableBytes(const cfopt_cuda_kernel* kernel) {
+  return kernel->buffers > kMostBuffersInParameters ? 2 * (int64_t)sizeof(int64_t) * kernel->buffers : 0;
 }
 
-static bool enqueue(const cfopt_cuda_kernel* kernel, void** parameters, int64_t samples, CUdeviceptr counters,
-                    CUstream stream, int64_t* lowestFailure) {
-  if (kernel->checks && !mayWaitFor(stream)) return false;
+static int64_t scratchOffset(const cfopt_cuda_kernel* kernel) {
+  return kAlignment + (tableBytes(kernel) + kAlignment - 1) / kAlignment * kAlignment;
+}
+
+static bool isOutsideCapture(CUstream stream, const char* otherwise) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  return CALL(cuStreamIsCapturing, stream, &status) &&
+         (status == CU_STREAM_CAPTURE_STATUS_NONE || fail("%s, or call it outside the capture", otherwise));
+}
+
+struct Batch {
+  void* const* buffers;
+  const int64_t* strides;
+  int64_t samples;
+  CUdeviceptr workspace;
+  CUstream stream;
+};
+
+// The driver has read pageable memory by the time that it returns, but a CUDA graph would read it at each replay.
+static bool sendTable(const cfopt_cuda_kernel* kernel, const struct Batch* batch, CUdeviceptr table) {
+  if (!isOutsideCapture(batch->stream, "a CUDA graph cannot capture a kernel that takes more than 250 tensors; stack some of them into one"))
+    return false;
+  int64_t(*entries)[2] = calloc(kernel->buffers, sizeof *entries);
+  if (entries == NULL) return fail("out of memory");
+  for (int i = 0; i < kernel->buffers; ++i) {
+    entries[i][0] = (int64_t)batch->buffers[i];
+    entries[i][1] = batch->strides[i];
+  }
+  const bool sent = CALL(cuMemcpyHtoDAsync, table, entries, tableBytes(kernel), batch->stream);
+  free(entries);
+  return sent;
+}
+
+static bool enqueue(const cfopt_cuda_kernel* kernel, const struct Batch* batch, int64_t* lowestFailure) {
+  CUstream stream = batch->stream;
+  if (kernel->checks &&
+      !isOutsideCapture(stream, "a kernel that can raise must wait for the GPU, so a CUDA graph cannot capture it; remove its raise statements, asserts and data-dependent indices")) {
+    return false;
+  }
+  CUdeviceptr counters = batch->workspace, table = counters + kAlignment, scratch = counters + scratchOffset(kernel);
+  void* parameters[3 + 2 * kMostBuffersInParameters] = {(void*)&batch->samples, &counters, &scratch, &table};
+  if (tableBytes(kernel) > 0 && !sendTable(kernel, batch, table)) return false;
+  for (int i = 0; tableBytes(kernel) == 0 && i < kernel->buffers; ++i) {
+    parameters[3 + 2 * i] = (void*)&batch->buffers[i];
+    parameters[4 + 2 * i] = (void*)&batch->strides[i];
+  }
   if ((kernel->checks || kernel->refills) && !CALL(cuMemsetD8Async, counters, 0xff, kCounterBytes, stream))
     return false;
-  const unsigned blocks = blocksFor(kernel, samples);
+  const unsigned blocks = blocksFor(kernel, batch->samples);
   if (!CALL(cuLaunchKernel, kernel->function, blocks, 1, 1, kernel->threads, 1, 1, 0, stream, parameters, NULL))
     return false;
   return !kernel->checks || (CALL(cuMemcpyDtoHAsync, lowestFailure, counters, sizeof *lowestFailure, stream) &&
@@ -171,8 +215,8 @@ cfopt_cuda_kernel* cfopt_cuda_load(const char* ptx, int device) {
 
 int64_t cfopt_cuda_workspace_bytes(const cfopt_cuda_kernel* kernel, int64_t samples) {
   if (samples <= 0) return 0;
-  if (kernel->scratchBytes > 0)
-    return kScratchOffset + blocksFor(kernel, samples) * kernel->threads * kernel->scratchBytes;
+  if (kernel->scratchBytes > 0 || tableBytes(kernel) > 0)
+    return scratchOffset(kernel) + blocksFor(kernel, samples) * kernel->threads * kernel->scratchBytes;
   return kernel->checks || kernel->refills ? kCounterBytes : 0;
 }
 
@@ -188,15 +232,18 @@ int64_t cfopt_cuda_launch(const cfopt_cuda_kernel* kernel, int count, void* cons
   }
   if (samples <= 0) return CFOPT_CUDA_DONE;
 
-  CUdeviceptr counters = (CUdeviceptr)workspace, scratch = counters + kScratchOffset;
-  void* parameters[3 + 2 * kMostBuffers] = {&samples, &counters, &scratch};
-  for (int i = 0; i < count; ++i) {
-    parameters[3 + 2 * i] = (void*)&buffers[i];
-    parameters[4 + 2 * i] = (void*)&strides[i];
-  }
+  const struct Batch batch = {buffers, strides, samples, (CUdeviceptr)workspace, stream};
   if (!CALL(cuCtxPushCurrent, kernel->context)) return CFOPT_CUDA_FAILED;
   int64_t lowestFailure = CFOPT_CUDA_DONE;  // All ones, as the counter stays if no sample fails.
-  const bool queued = enqueue(kernel, parameters, samples, counters, stream, &lowestFailure);
+  const bool queued = enqueue(kernel, &batch, &lowestFailure);
   leaveContext();
   return queued ? lowestFailure : CFOPT_CUDA_FAILED;
+}
+
+int cfopt_cuda_is_capturing(const cfopt_cuda_kernel* kernel, void* stream) {
+  CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+  if (!CALL(cuCtxPushCurrent, kernel->context)) return CFOPT_CUDA_FAILED;
+  const bool asked = CALL(cuStreamIsCapturing, stream, &status);
+  leaveContext();
+  return asked ? status != CU_STREAM_CAPTURE_STATUS_NONE : CFOPT_CUDA_FAILED;
 }

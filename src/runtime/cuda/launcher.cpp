@@ -10,6 +10,7 @@
 #include "cfopt/error.h"
 #include "codegen/cuda.h"
 #include "runtime/cuda/driver.h"
+#include "runtime/process.h"
 
 namespace cfopt {
 namespace {
@@ -26,8 +27,9 @@ const cfopt_cuda_kernel* loadOnce(const std::string& ptx, c10::DeviceIndex devic
 }
 
 /// The driver's name for the current stream. PyTorch 2.10 gives it only through a C function of its CUDA library.
-template <class Stream>
-void* handleOfCurrent(const Stream& stream) {
+template <class Stream = c10::Stream>
+void* currentStreamOf(c10::Device device) {
+  const Stream stream = c10::impl::VirtualGuardImpl(device.type()).getStream(device);
   if constexpr (requires { stream.native_handle(); }) {
     return stream.native_handle();
   } else {
@@ -39,46 +41,82 @@ void* handleOfCurrent(const Stream& stream) {
   }
 }
 
-class DeviceLauncher : public Launcher {
- public:
-  int64_t copiesOfSums(int64_t /*samples*/, int64_t elements) const override {
-    constexpr int64_t kMostCopiedElements = 1 << 16;  // Threads seldom meet in a larger table.
-    return elements <= kMostCopiedElements ? codegen::kCudaCopiesOfSums : 1;
-  }
-};
+/// The elements of a sample's largest argument or result.
+int64_t longestRowOf(const kernel::Kernel& kernel) {
+  int64_t longest = 0;
+  for (const kernel::Buffer& buffer : kernel.buffers) longest = std::max(longest, buffer.sampleStride.value_or(0));
+  return longest;
+}
 
-class CudaLauncher final : public DeviceLauncher {
+class CudaLauncher final : public Launcher {
  public:
   CudaLauncher(const kernel::Kernel& kernel, bool fastmath)
-      : program_(codegen::compileForCuda(kernel, {.fastmath = fastmath, .toolkits = toolkitsBesideTorch()})) {}
+      : kernel_(std::make_shared<kernel::Kernel>(kernel)), fastmath_(fastmath), longestRow_(longestRowOf(kernel)) {}
 
   std::optional<int64_t> run(const Launch& launch) const override {
-    std::atomic<const cfopt_cuda_kernel*>& kernel = kernels_.at(launch.device.index());
-    if (kernel == nullptr) kernel = loadOnce(program_.ptx, launch.device.index());
+    hasFewSamples_ = launch.samples <= codegen::kFewSamplesForCuda;
+    const cfopt_cuda_kernel* kernel = loaded(launch.samples <= codegen::kFewSamplesForCuda, launch.device);
     const c10::DeviceGuard onDevice(launch.device);
-    const c10::Stream stream = c10::impl::VirtualGuardImpl(launch.device.type()).getStream(launch.device);
     // The allocator reuses memory in the order of the stream, so this may be freed while the kernel still runs.
     const int64_t bytes = cfopt_cuda_workspace_bytes(kernel, launch.samples);
     const at::Tensor workspace =
         bytes > 0 ? at::empty({bytes}, at::dtype(at::kByte).device(launch.device)) : at::Tensor();
     const int64_t status = cfopt_cuda_launch(kernel, static_cast<int>(launch.buffers.size()), launch.buffers.data(),
                                              launch.sampleStrides.data(), launch.samples,
-                                             bytes > 0 ? workspace.data_ptr() : nullptr, handleOfCurrent(stream));
+                                             bytes > 0 ? workspace.data_ptr() : nullptr, currentStreamOf(launch.device));
     if (status == CFOPT_CUDA_FAILED) throw Error(cfopt_cuda_error());
     return status == CFOPT_CUDA_DONE ? std::nullopt : std::optional(status);
   }
 
-  std::string explanation() const override { return program_.explanation; }
+  bool isCapturing(c10::Device device) const override {
+    const int answer = cfopt_cuda_is_capturing(loaded(hasFewSamples_, device), currentStreamOf(device));
+    if (answer == CFOPT_CUDA_FAILED) throw Error(cfopt_cuda_error());
+    return answer != 0;
+  }
+
+  bool leavesThreadsIdle(int64_t samples) const override {
+    constexpr int64_t kMultiprocessors = 64;  // Of a middling GPU.
+    return leavesWorkersIdle(longestRow_, samples, kMultiprocessors);
+  }
+
+  std::string explanation() const override { return compiled(hasFewSamples_).program->explanation; }
 
  private:
-  codegen::CudaProgram program_;
-  mutable std::array<std::atomic<const cfopt_cuda_kernel*>, std::numeric_limits<c10::DeviceIndex>::max() + 1>
-      kernels_{};
+  struct Variant {
+    std::once_flag once;
+    std::shared_ptr<codegen::CudaProgram> program;
+    std::array<std::atomic<const cfopt_cuda_kernel*>, std::numeric_limits<c10::DeviceIndex>::max() + 1> byDevice{};
+  };
+
+  Variant& compiled(bool hasFewSamples) const {
+    Variant& variant = variants_.at(hasFewSamples ? 1 : 0);
+    std::call_once(variant.once, [&] {
+      const codegen::CudaOptions options{
+          .fastmath = fastmath_, .toolkits = toolkitsBesideTorch(), .hasFewSamples = hasFewSamples};
+      const auto program = std::make_shared<codegen::CudaProgram>();
+      runInterruptibly("compiling a kernel", [=, kernel = kernel_] { *program = compileForCuda(*kernel, options); });
+      variant.program = program;
+    });
+    return variant;
+  }
+
+  const cfopt_cuda_kernel* loaded(bool hasFewSamples, c10::Device device) const {
+    Variant& variant = compiled(hasFewSamples);
+    std::atomic<const cfopt_cuda_kernel*>& kernel = variant.byDevice.at(device.index());
+    if (kernel == nullptr) kernel = loadOnce(variant.program->ptx, device.index());
+    return kernel;
+  }
+
+  std::shared_ptr<const kernel::Kernel> kernel_;
+  bool fastmath_;
+  int64_t longestRow_;
+  mutable std::array<Variant, 2> variants_;
+  mutable std::atomic<bool> hasFewSamples_ = true;  // Of the latest launch.
 };
 
-class SimulatedCudaLauncher final : public DeviceLauncher {
+class SimulatedCudaLauncher final : public Launcher {
  public:
-  SimulatedCudaLauncher(const kernel::Kernel& kernel, bool fastmath) : simulation_(kernel, {.fastmath = fastmath}) {}
+  SimulatedCudaLauncher(const kernel::Kernel& kernel, bool fastmath) : simulation_(kernel, {.fastmath = fastmath, .hasFewSamples = true}) {}
 
   std::optional<int64_t> run(const Launch& launch) const override {
     return simulation_.run(launch.buffers, launch.sampleStrides, launch.samples);

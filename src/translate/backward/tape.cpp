@@ -41,7 +41,7 @@ Tape::Tape(Translator& translator, const Node* loop) : translator_(translator), 
   for (const Node* node : loop->blocks()[0]->nodes()) {
     if (isWorthKeeping(node)) kept.push_back(node->output());
   }
-  const auto [bytes, shortest] = translator.device() == at::kCPU ? std::pair(kRingBytesOnCpu, kShortestStretchOnCpu)
+  const auto [bytes, shortest] = translator.device().is_cpu() ? std::pair(kRingBytesOnCpu, kShortestStretchOnCpu)
                                                                  : std::pair(kRingBytesOnGpu, kShortestStretchOnGpu);
   int64_t tripBytes = 1;
   for (const Value* value : kept) tripBytes += static_cast<int64_t>(modelOfVariable(value).nbytes());
