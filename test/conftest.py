@@ -6,7 +6,10 @@ from pathlib import Path
 
 import pytest
 
+import devices  # noqa: F401  # It may have to load the stand-in before torch.
 import support  # noqa: F401  # It restores names of torch.jit.
+
+collect_ignore = ["device"]  # They run apart, with the device that they are for.
 
 THIRD_PARTY = Path(__file__).with_name("third_party")
 

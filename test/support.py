@@ -1,9 +1,7 @@
 """What the tests of lowering and of the command line share."""
 
 import io
-import os
 import subprocess
-from pathlib import Path
 
 import torch
 from torch.utils._pytree import tree_map
@@ -18,8 +16,6 @@ for home, names in {
 }.items():
     for name in names.split():
         vars(torch.jit).setdefault(name, getattr(getattr(torch.jit, home), name))
-
-LIBRARIES = Path(os.environ.get("CFOPT_BUILD_DIR", Path(__file__).parents[1] / "build")) / "lib"
 
 
 def cf_opt(*arguments, **options):

@@ -1,6 +1,7 @@
 #include "runtime/backward_kernels.h"
 
 #include "analysis/gradient_flow.h"
+#include "runtime/cuda/launcher.h"
 #include "runtime/grouping.h"
 #include "runtime/process.h"
 #include "support/symbols.h"
@@ -148,7 +149,7 @@ std::variant<Tensors, const char*> BackwardKernels::run(const GradientRequest& r
   for (size_t input = 0; const auto& [elements, samples] : variant.gradients) {
     const size_t leaf = typed_.inputLeaves[input++];
     // A CUDA graph is replayed on other data, which may reach the input.
-    const bool isReached = !samples || variant.routine.isCapturing(device_) || results[*samples].item<float>() != 0;
+    const bool isReached = !samples || isCapturing(device_) || results[*samples].item<float>() != 0;
     if (elements && isReached) gradients[leaf] = results[*elements];
   }
   return gradients;

@@ -1,6 +1,6 @@
 #include "runtime/compiled_kernel.h"
 
-#include "cfopt/error.h"
+#include "runtime/cuda/launcher.h"
 #include "runtime/interpreter.h"
 #include "runtime/process.h"
 #include "specialise/bounded/values.h"
@@ -104,12 +104,7 @@ Stack CompiledKernel::launchOrUndo(const Signature& signature, int64_t samples) 
 }
 
 Stack CompiledKernel::launch(const Signature& signature, int64_t samples, at::Tensor* trips) const {
-  const bool mayRead = reasonToWait_ != nullptr || !translation_.histories.empty();
-  const bool isCapturing = mayRead && routine_->isCapturing(*signature.device());
-  if (isCapturing && reasonToWait_ != nullptr) {
-    throw Error(c10::str("a CUDA graph cannot capture this call: ", reasonToWait_,
-                         ", so it must wait for the GPU. Change that, or call it outside the capture"));
-  }
+  if (reasonToWait_ != nullptr) requireNoCapture(*signature.device(), reasonToWait_);
   const Tensors results = routine_->run(signature, samples);
   if (translation_.trips) *trips = results[translation_.trips->index];
   for (const auto& [text, flags] : translation_.warnings) {
@@ -124,7 +119,7 @@ Stack CompiledKernel::launch(const Signature& signature, int64_t samples, at::Te
       if (backward_ && backward_->isActive(place->index)) {
         const auto flags = translation_.histories.find(place->index);
         // A CUDA graph is replayed on other data, which may take a path that has a history.
-        result.requires_grad_(flags == translation_.histories.end() || samples == 0 || isCapturing ||
+        result.requires_grad_(flags == translation_.histories.end() || samples == 0 || isCapturing(result.device()) ||
                               holdsTrue(results[flags->second.index]));
       }
       return !isSingle_ ? box(Batched{result, isNumber}) : isNumber ? IValue(result.item()) : IValue(result);

@@ -35,8 +35,6 @@ class Launcher {
   virtual std::optional<int64_t> run(const Launch& launch) const = 0;
   /// The copies of each Sum that a launch needs.
   virtual int64_t copiesOfSums(int64_t /*samples*/) const { return 1; }
-  /// Whether launches are being recorded rather than run, so that nothing can be read of their results.
-  virtual bool isCapturing(c10::Device /*device*/) const { return false; }
   /// Whether ATen would be faster, by sharing each operator among the threads that so few samples leave idle.
   virtual bool leavesThreadsIdle(int64_t /*samples*/) const { return false; }
   virtual Pace pace() const { return {}; }

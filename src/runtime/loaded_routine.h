@@ -14,7 +14,6 @@ class LoadedRoutine {
 
   const std::vector<Layout>& results() const { return results_; }
   bool hasSums() const;
-  bool isCapturing(c10::Device device) const { return launcher_->isCapturing(device); }
   bool leavesThreadsIdle(int64_t samples) const { return launcher_->leavesThreadsIdle(samples); }
   Pace pace() const { return launcher_->pace(); }
   std::string explanation() const { return launcher_->explanation(); }

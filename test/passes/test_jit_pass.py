@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 import cfopt
-from support import LIBRARIES, reloaded
+from devices import LIBRARIES
+from support import reloaded
 
 BATCH = torch.tensor([2.0, -3.0])
 

@@ -13,7 +13,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import cfopt
-from support import LIBRARIES, one_by_one, reloaded
+from devices import LIBRARIES
+from support import one_by_one, reloaded
 
 STORED = Path(__file__).with_name("lowered")
 BATCH = torch.tensor([[40.0, 1.0], [-1.0, 0.0], [0.5, 0.25], [3.0, 9.0]])

@@ -8,6 +8,7 @@
 #include "operators/numbers.h"
 #include "operators/operators.h"
 #include "python/bindings/bindings.h"
+#include "runtime/cuda/launcher.h"
 #include "runtime/interpreter.h"
 #include "runtime/process.h"
 #include "runtime/result_memory.h"
@@ -130,6 +131,7 @@ void bindCompiled(py::module_& module) {
       py::keep_alive<0, 1>());
   module.def("is_under_transform", isUnderTransform);
   module.def("release_memory", releaseResultMemory);
+  module.def("require_no_capture", requireNoCapture);
   module.def("number_operators", numberOperators);
   module.def("kernel_operators", [] {
     std::vector<std::string> names;

@@ -82,6 +82,18 @@ static bool hasDriver(void) {
   return driverProblem[0] == 0 ? CALL(cuInit, 0) : fail("%s", driverProblem);
 }
 
+struct Place {
+  int ordinal;
+  CUdevice device;
+  CUcontext context;  // The primary one, which PyTorch uses.
+};
+
+static bool findPlace(int ordinal, struct Place* place) {
+  place->ordinal = ordinal;
+  return hasDriver() && CALL(cuDeviceGet, &place->device, ordinal) &&
+         CALL(cuDevicePrimaryCtxRetain, &place->context, place->device);
+}
+
 static void leaveContext(void) {
   CUcontext left = NULL;
   driver.cuCtxPopCurrent(&left);
@@ -121,12 +133,10 @@ static bool load(cfopt_cuda_kernel* kernel, const char* ptx, int ordinal) {
       kernel->threads <= 0 || kernel->scratchBytes < 0 || kernel->samplesInBlock <= 0) {
     return fail("this PTX is not from this version of cf-opt or an earlier one; emit it again");
   }
-  CUdevice device = 0;
-  if (!hasDriver() || !CALL(cuDeviceGet, &device, ordinal) ||
-      !CALL(cuDevicePrimaryCtxRetain, &kernel->context, device) || !CALL(cuCtxPushCurrent, kernel->context)) {
-    return false;
-  }
-  const bool loaded = loadFunction(kernel, ptx, name, device);
+  struct Place place;
+  if (!findPlace(ordinal, &place) || !CALL(cuCtxPushCurrent, place.context)) return false;
+  kernel->context = place.context;
+  const bool loaded = loadFunction(kernel, ptx, name, place.device);
   leaveContext();
   return loaded;
 }
@@ -240,9 +250,15 @@ int64_t cfopt_cuda_launch(const cfopt_cuda_kernel* kernel, int count, void* cons
   return queued ? lowestFailure : CFOPT_CUDA_FAILED;
 }
 
-int cfopt_cuda_is_capturing(const cfopt_cuda_kernel* kernel, void* stream) {
+int cfopt_cuda_is_capturing(int device, void* stream) {
   CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
-  if (!CALL(cuCtxPushCurrent, kernel->context)) return CFOPT_CUDA_FAILED;
+  static _Thread_local struct Place latest;  // Each look-up retains the context once more.
+  if (latest.context == NULL || latest.ordinal != device) {
+    struct Place found;
+    if (!findPlace(device, &found)) return CFOPT_CUDA_FAILED;
+    latest = found;
+  }
+  if (!CALL(cuCtxPushCurrent, latest.context)) return CFOPT_CUDA_FAILED;
   const bool asked = CALL(cuStreamIsCapturing, stream, &status);
   leaveContext();
   return asked ? status != CU_STREAM_CAPTURE_STATUS_NONE : CFOPT_CUDA_FAILED;

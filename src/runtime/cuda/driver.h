@@ -29,8 +29,8 @@ int64_t cfopt_cuda_workspace_bytes(const cfopt_cuda_kernel* kernel, int64_t samp
 int64_t cfopt_cuda_launch(const cfopt_cuda_kernel* kernel, int count, void* const* buffers, const int64_t* strides,
                           int64_t samples, void* workspace, void* stream);
 
-/* Gives 1 if a CUDA graph is capturing `stream`, which is on the kernel's device, 0 if not, or CFOPT_CUDA_FAILED. */
-int cfopt_cuda_is_capturing(const cfopt_cuda_kernel* kernel, void* stream);
+/* Gives 1 if a CUDA graph is capturing `stream` on that device, 0 if not, or CFOPT_CUDA_FAILED. */
+int cfopt_cuda_is_capturing(int device, void* stream);
 
 #ifdef __cplusplus
 }

@@ -68,12 +68,6 @@ class CudaLauncher final : public Launcher {
     return status == CFOPT_CUDA_DONE ? std::nullopt : std::optional(status);
   }
 
-  bool isCapturing(c10::Device device) const override {
-    const int answer = cfopt_cuda_is_capturing(loaded(hasFewSamples_, device), currentStreamOf(device));
-    if (answer == CFOPT_CUDA_FAILED) throw Error(cfopt_cuda_error());
-    return answer != 0;
-  }
-
   bool leavesThreadsIdle(int64_t samples) const override {
     constexpr int64_t kMultiprocessors = 64;  // Of a middling GPU.
     return leavesWorkersIdle(longestRow_, samples, kMultiprocessors);
@@ -135,6 +129,18 @@ std::unique_ptr<Launcher> makeCudaLauncher(const kernel::Kernel& kernel, bool fa
 
 std::unique_ptr<Launcher> makeSimulatedCudaLauncher(const kernel::Kernel& kernel, bool fastmath) {
   return std::make_unique<SimulatedCudaLauncher>(kernel, fastmath);
+}
+
+bool isCapturing(c10::Device device) {
+  const int answer = device.is_cuda() ? cfopt_cuda_is_capturing(device.index(), currentStreamOf(device)) : 0;
+  if (answer == CFOPT_CUDA_FAILED) throw Error(cfopt_cuda_error());
+  return answer != 0;
+}
+
+void requireNoCapture(c10::Device device, const char* reasonToWait) {
+  if (!isCapturing(device)) return;
+  throw Error(c10::str("a CUDA graph cannot capture this call: ", reasonToWait,
+                       ", so it must wait for the GPU. Change that, or call it outside the capture"));
 }
 
 std::vector<std::filesystem::path> toolkitsBesideTorch() {

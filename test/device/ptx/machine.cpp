@@ -158,7 +158,7 @@ class Machine {
     const size_t size = type.bits / 8, count = in.opcode == Opcode::Atom ? 1 : in.operands.size() - 2;
     const size_t base = in.opcode == Opcode::St ? 0 : count;
     const uint64_t address = slot(base) + slot(base + 1);
-    char* bytes = locate(thread, address, size * count);
+    char* bytes = locate(in, thread, address, size * count);
     if (traffic_ != nullptr && address >= kGlobal) measure(in, thread, address, size * count);
     for (size_t i = 0; i < count; ++i, bytes += size) {
       uint64_t old = 0;
@@ -172,13 +172,13 @@ class Machine {
     }
   }
 
-  char* locate(Thread& thread, uint64_t address, size_t size) {
-    if (address % size != 0) throw std::runtime_error("misaligned address");
+  char* locate(const Instruction& in, Thread& thread, uint64_t address, size_t size) {
+    if (address % size != 0) throw std::runtime_error("misaligned address at " + in.text);
     for (const auto& [start, memory] : {std::pair(kFixed, &fixed_), {kShared, &shared_}, {kLocal, &thread.locals}}) {
       if (address >= start && address - start < memory->size()) return &(*memory)[address - start];
     }
     if (char* bytes = address >= kGlobal ? locate_(address, size) : nullptr) return bytes;
-    throw std::runtime_error("an illegal memory access was encountered");
+    throw std::runtime_error("an illegal memory access at " + in.text);
   }
 
   void measure(const Instruction& in, Thread& thread, uint64_t address, size_t size) {

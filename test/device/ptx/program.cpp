@@ -152,6 +152,7 @@ class Parser {
       slots_.erase(scope_ + name);  // Each call declares its arguments anew.
       address = kLocal + take(program_.localBytes, 16);
     } else {
+      if (!isOfEntry) scope_.clear();  // It stands between functions.
       size_t used = program_.fixed.size(), offset = take(used, 16);
       address = kFixed + offset;
       program_.fixed.resize(used);

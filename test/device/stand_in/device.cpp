@@ -88,7 +88,7 @@ struct Hooks final : at::CUDAHooksInterface {
 };
 
 TORCH_LIBRARY(stand_in, library) {
-  library.def("generator(int device) -> Generator", [](int64_t device) { return generatorOf(device); });
+  library.def("generator(int device) -> Generator?", [](int64_t device) { return generatorOf(device); });
   c10::SetAllocator(c10::kCUDA, &Memory::get());
   c10::impl::registerDeviceGuard(c10::kCUDA, new Guard);
   at::CUDAHooksRegistry()->Register("CUDAHooks", [](at::CUDAHooksArgs) { return std::make_unique<Hooks>(); });

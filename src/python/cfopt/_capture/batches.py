@@ -77,16 +77,19 @@ class Batch:
     def one_by_one(self, call: Callable[[int], Any], randomness: str, is_ragged: bool) -> Any:
         if self.size == 0:
             raise Error("the batch is empty, so the shape of the result cannot be told: the program changes state")
-        start, rows = torch.get_rng_state(), []
+        leaves = [each for each in _trees.leaves_of(self._args) if torch.is_tensor(each)]
+        device = next((each.device for each in leaves if each.is_cuda), torch.device("cpu"))
+        generators = [torch.default_generator, *(torch.cuda.default_generators if device.type == "cuda" else ())]
+        starts, rows = [(each, each.get_state()) for each in generators], []
         for position in range(self.size):
-            if randomness == "same":
-                torch.set_rng_state(start)
+            for generator, start in starts if randomness == "same" else ():
+                generator.set_state(start)
             try:
                 result = call(position)
             except Exception as error:
                 raise raising.in_sample(error, position) from None
-            rows.append(_trees.map_with_dims(_as_own_tensor, result, None, ""))
-            if randomness == "error" and not torch.get_rng_state().equal(start):
+            rows.append(_trees.map_with_dims(lambda value, _: _as_own_tensor(value, device), result, None, ""))
+            if randomness == "error" and not all(generator.get_state().equal(start) for generator, start in starts):
                 raise Error('the program draws random numbers under vmap; pass randomness="different" or "same"')
         return _stacked(rows, is_ragged)
 
@@ -119,10 +122,10 @@ def _checked(tensor: torch.Tensor, dim: int, name: str, sizes: list[int]) -> tor
     return tensor
 
 
-def _as_own_tensor(value: Any, _: Any) -> Any:
+def _as_own_tensor(value: Any, for_number: torch.device) -> Any:
     """A result may be state that the next sample changes."""
     if type(value) in (bool, int, float):
-        return torch.tensor(value, dtype=torch.float64 if type(value) is float else None)
+        return torch.tensor(value, dtype=torch.float64 if type(value) is float else None, device=for_number)
     return value.clone() if isinstance(value, torch.Tensor) else value
 
 

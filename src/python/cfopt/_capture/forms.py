@@ -15,7 +15,7 @@ from typing import Any
 
 import torch
 
-from . import arithmetic, graph, heap, tensors
+from . import arithmetic, graph, heap, made_on_cpu, tensors
 from .graph import UNSET, Block, Node, Operand, Value
 from .heap import SEQUENCES, State
 from .inputs import is_transparent
@@ -414,6 +414,8 @@ def join(first: Form, second: Form, rules: Rules) -> Form:
         position = _find(joined, variant, rules)
         if position is None:
             joined.append(variant)
+            if now.has_gpu and _is_tensor(variant):
+                made_on_cpu.note_paths([_model_of(each) for each in joined if _is_tensor(each)])
         elif not _are_same(joined[position], variant):
             old, new = _general(joined[position], rules), _general(variant, rules)
             assert old is not None
@@ -435,6 +437,10 @@ def loosened(choice: Choice) -> Any:
 
 def _is_tensor(variant: Variant) -> bool:
     return isinstance(variant, TensorVariant) or (isinstance(variant, Same) and isinstance(variant.value, torch.Tensor))
+
+
+def _model_of(variant: Any) -> torch.Tensor:
+    return variant.value if isinstance(variant, Same) else variant.outline.model
 
 
 def _loosened(variant: Variant) -> Variant:

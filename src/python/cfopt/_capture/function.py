@@ -15,7 +15,7 @@ from .._errors import Error, Refused
 from . import attempts, batches
 from .attempts import Request
 from .kernels import Dims, Kernels
-from .program import Program
+from .program import REASON_TO_WAIT, Program
 from .session import Hints
 
 MAX_PROGRAMS = 64
@@ -90,6 +90,8 @@ class CapturedFunction:
         if self._batching is not None and self._programs[0].body.changes_state and self._single is not None:
             return "Sample by sample, since it changes Python objects. Each runs thus:\n" + self._single.explain()
         text = self._programs[0].body.kernels.explain()
+        if self._programs[0].body.awaited_gpu is not None:
+            text += f"  {REASON_TO_WAIT}, so each call waits for the GPU\n"
         if self._captures > 1 and self._reasons:
             text += f"Captured {self._captures} times, the last because {'; '.join(self._reasons)}.\n"
         return text

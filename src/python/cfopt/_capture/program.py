@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from .. import _native
 from .._errors import SampleError
 from . import attempts, effects, emission, heap, raising, results, signatures
 from .inputs import Action, Step, as_written
@@ -16,6 +17,7 @@ from .session import now
 from .symbols import ABSENT
 
 Compile = Callable[[Hashable, Callable[[], Any], Dims], Kernels]
+REASON_TO_WAIT = "Python has to know what the samples did"
 
 
 class Program:
@@ -94,10 +96,14 @@ class Body:
         self._is_plain = not (is_under_autocast or self._reseated or self.trained or now.hints.records)
         self.differentiates, self._records = "differentiates" in now.scratch, now.scratch["may record"]
         written = [(len(extra) + i, originals[inputs[i]]) for i in self.written]
+        gpu = next((each.device for each in originals.values() if each.is_cuda), None)
+        self.awaited_gpu = gpu if now.is_batched and (self.effects is not None or packer.choices) else None
         self.failure = raising.Failure(errors, written, has_effects)
 
     def run(self, found: tuple[Any, ...], eagerly: raising.Eagerly) -> Any:
         """`found` is what the guard has given."""
+        if self.awaited_gpu is not None:
+            _native.require_no_capture(self.awaited_gpu, REASON_TO_WAIT)
         saved = self.failure.save(found) if self.failure.saves else None
         native, inputs = self.kernels.own, found[self.first_input :]
         self.kernels.latest = native

@@ -40,6 +40,7 @@ class Failure:
         self._classes = {attempts.class_name(each): type(each) for each in (*errors, torch.linalg.LinAlgError())}
         self._is_batched, self._written = now.is_batched, [place for place, _ in written]
         self._generators = [torch.default_generator, *now.tensors.generators] if now.tensors.draws else []
+        self._has_gpu = any(each.is_cuda for each in now.tensors.originals.values())
         self._uses_cuda = now.tensors.draws and torch.cuda.is_initialized()
 
         is_small = not now.is_batched and sum(tensor.numel() for _, tensor in written) <= _MAX_SAVED
@@ -59,7 +60,9 @@ class Failure:
 
     def as_in_eager_mode(self, failure: SampleError, saved: Any, eagerly: Eagerly) -> BaseException:
         sample, name, message = failure.args
-        if name == REFUSED or not self._repeats or (name, message) in self._exact:
+        # On a GPU, an operator would not raise that error again, and a bad index would end the CUDA context.
+        is_unsafe = self._has_gpu and not name
+        if name == REFUSED or not self._repeats or is_unsafe or (name, message) in self._exact:
             return self.without_rerun(failure)
         for tensor, old in saved[0] if saved else ():
             tensor.copy_(old)

@@ -16,10 +16,10 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .. import _native
 from .._enums import as_enum
-from . import arithmetic, decompositions, forms, graph, probing, statements, tensors
+from . import arithmetic, decompositions, forms, graph, made_on_cpu, probing, statements, tensors
 from .graph import Node, Operand
 from .probing import leaves_of, mapped, name_of
-from .session import now, refuse, restart_with
+from .session import Refusal, now, refuse, restart_with
 from .symbols import Growing, Number, kind_of, operand, prefer_known
 from .tensors import Entry, Gradient
 
@@ -76,11 +76,23 @@ class Recorder(TorchDispatchMode):
         given = [*args, *((kwargs or {}).get(each.name, each.default_value) for each in parameters[len(args) :])]
         given = [as_enum(each, mapped(self.unmarked, value)) for each, value in zip(parameters, given, strict=True)]
         with torch._C._AutoDispatchBelowAutograd(), torch._C._DisableAutocast():
-            result = self._record(operator, given)
+            result = (self._record_beside_gpu if now.has_gpu else self._record)(operator, given)
         if type(result) is Number and result.kind is bool:
             self.flag = result
             return True
         return mapped(lambda each: self.marker_for(each) if type(each) is Number else each, result)
+
+    def _record_beside_gpu(self, operator: Any, given: list[Any]) -> Any:
+        is_new = name_of(operator) == "lift_fresh"
+        operands = [each for each in leaves_of(given) if isinstance(each, torch.Tensor) and not is_new]
+        try:
+            result = self._record(operator, given)
+        except (RuntimeError, Refusal):
+            made_on_cpu.note_meeting(operands)
+            raise
+        if (gpu := made_on_cpu.destination(operands, leaves_of(result))) and isinstance(result, torch.Tensor):
+            return record(aten._to_copy.default, [result, None, None, gpu, None, False, None])
+        return result
 
     def _record(self, operator: Any, given: list[Any]) -> Any:
         name = name_of(operator)
@@ -167,6 +179,8 @@ def constant(tensor: torch.Tensor) -> torch.Tensor:
             tensor.device,
             None,
         )
+    elif now.has_gpu and tensor.is_cpu:  # A kernel is given the graph's constants on the GPU.
+        value = graph.emit("aten::to", "Tensor", tensor.clone(), tensor.device, tensor.dtype, False, True, None)
     else:
         value = graph.emit("aten::clone", "Tensor", tensor.clone(), None)
     is_numpys = not tensor.untyped_storage().resizable()

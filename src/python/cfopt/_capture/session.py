@@ -36,6 +36,7 @@ class Hints:
     follows_inputs: bool = False  # It does so with respect to tensors from outside.
     records: bool = False  # What it gives out has a history, which the caller's grad mode alone would not record.
     orders_keys: bool = False  # The order of some dict's keys follows the data, and is read.
+    moved_to_gpu: dict[Any, Any] = field(default_factory=dict)  # See made_on_cpu.py.
     fills_caches: bool = True  # What looks like filling a cache is done at once, and not on each call.
 
 
@@ -55,6 +56,7 @@ class Session:
     hints: Hints
     is_stored: bool  # The graph is for saving or export, so no Python runs around it.
     is_batched: bool
+    has_gpu: bool  # An argument is on one.
     frames: list[Frame]
     top: Block
     block: Block

@@ -44,6 +44,7 @@ class Memory:
     is_stale: bool = False
     is_numpys: bool = False
     sources: frozenset[Memory] = frozenset()  # Of the tensors that a merged one may be.
+    made_at: frozenset[Hashable] = frozenset()  # The calls that made what it comes from; see made_on_cpu.py.
 
 
 @dataclass(eq=False)
