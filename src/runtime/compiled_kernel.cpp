@@ -26,6 +26,8 @@ const char* reasonToWaitFor(const translate::Translation& translation, bool isSi
   if (!translation.warnings.empty()) return "it may warn";
   if (std::ranges::any_of(translation.outputs, holdsBounded)) return "the size of a result follows the data";
   if (std::ranges::any_of(results, &c10::Device::is_cpu, &Layout::device)) return "a result is on the CPU";
+  if (std::ranges::count(translation.bindings, translate::Binding::Source::Upload, &translate::Binding::source) > 0)
+    return "a tensor that it reads is on the CPU";
   const auto isNumber = [&](const IValue& leaf) {
     return isBoxed<ResultLeaf>(leaf) && results[unbox<ResultLeaf>(leaf)->index].isNumber;
   };

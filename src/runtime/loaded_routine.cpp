@@ -39,7 +39,7 @@ bool LoadedRoutine::hasSums() const {
 Tensors LoadedRoutine::run(const Signature& signature, int64_t samples) const {
   const c10::Device device = *signature.device();
   const int64_t copies = hasSums() ? std::max<int64_t>(launcher_->copiesOfSums(samples), 1) : 0;
-  Tensors results(results_.size());
+  Tensors results(results_.size()), uploads;
   c10::SmallVector<void*, 8> buffers;
   c10::SmallVector<int64_t, 8> sampleStrides;
   sampleStrides.reserve(bindings_.size());  // A parameter's buffer points to its stride.
@@ -61,6 +61,10 @@ Tensors LoadedRoutine::run(const Signature& signature, int64_t samples) const {
       buffers.push_back(isWritten ? tensor.mutable_data_ptr() : const_cast<void*>(tensor.const_data_ptr()));
       if (signature.layouts[binding.index]->isBatched) sampleStride = tensor.stride(0);
       if (isWritten && !tensor.is_inference()) tensor.unsafeGetTensorImpl()->bump_version();
+    } else if (binding.source == Binding::Source::Upload) {
+      const at::Tensor& tensor = *tensorOf(signature.leaves[binding.index]);
+      uploads.push_back(tensor.as_strided({signature.layouts[binding.index]->extent()}, {1}).to(device));
+      buffers.push_back(uploads.back().data_ptr());
     } else {
       sampleStride = bitsOf(binding, signature.leaves[binding.index]);
       buffers.push_back(&sampleStride);

@@ -159,7 +159,7 @@ class Compiled::Dispatcher {
   IValue run(const Stack& arguments, int64_t samples) {
     const Signature signature(arguments);
     Request request{arguments, signature, samples, refusalOfCall(signature)};
-    const auto moved = signature.device() ? std::nullopt : program_.withConstantsOnGpu(arguments);
+    const auto moved = signature.needsUploads() ? program_.withConstantsOnGpu(arguments) : std::nullopt;
     auto result = moved ? tryKernel(request, *moved, Signature(*moved)) : tryKernel(request, arguments, signature);
     if (result) return std::move(*result);
     if (options_.fullkernel) {

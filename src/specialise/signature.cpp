@@ -73,6 +73,11 @@ int64_t Layout::extent() const {
   return last + 1;
 }
 
+bool Layout::canBeSent() const {
+  constexpr int64_t kMostSentElements = 4096;
+  return device.is_cpu() && !isBatched && !requiresGrad && extent() <= kMostSentElements;
+}
+
 const at::Tensor* tensorOf(const IValue& leaf) {
   if (leaf.isTensor()) return &leaf.toTensor();
   const Batched* batched = unbox<Batched>(leaf);
@@ -132,11 +137,16 @@ Signature::Signature(c10::ArrayRef<IValue> arguments) {
 std::optional<c10::Device> Signature::device() const {
   std::optional<c10::Device> found;
   for (const std::optional<Layout>& layout : layouts) {
-    if (!layout || layout->isCpuScalar()) continue;
+    if (!layout || layout->canBeSent()) continue;
     if (found.value_or(layout->device) != layout->device) return std::nullopt;
     found = layout->device;
   }
   return found.value_or(c10::Device(c10::kCPU));
+}
+
+bool Signature::needsUploads() const {
+  const auto isLeft = [](const auto& layout) { return layout && layout->device.is_cpu() && !layout->sizes.empty(); };
+  return device() != c10::Device(at::kCPU) && std::ranges::any_of(layouts, isLeft);
 }
 
 bool Signature::needsGradients() const {

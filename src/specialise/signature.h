@@ -27,8 +27,8 @@ struct Layout {
 
   /// The elements from the first to the last.
   int64_t extent() const;
-  /// Whether PyTorch takes it like a number, beside tensors on any device.
-  bool isCpuScalar() const { return device.is_cpu() && sizes.empty() && !isBatched && !requiresGrad; }
+  /// Whether it is on the CPU, and a kernel on a GPU can be given it on each call.
+  bool canBeSent() const;
   bool operator==(const Layout&) const = default;
 };
 
@@ -51,8 +51,10 @@ at::Tensor copyWithStrides(const at::Tensor& tensor, at::IntArrayRef strides);
 struct Signature {
   explicit Signature(c10::ArrayRef<IValue> arguments);
 
-  /// That of the tensors, or nothing if they are on several. A CPU scalar goes with any.
+  /// That of the tensors, or nothing if they are on several. One that can be sent goes with any.
   std::optional<c10::Device> device() const;
+  /// Whether that is not the CPU, and a tensor with dimensions is on the CPU.
+  bool needsUploads() const;
   /// Whether autograd records what is done to some leaf.
   bool needsGradients() const;
 

@@ -56,7 +56,7 @@ View Frame::addArgument(size_t leaf, std::string name, bool isWritten) {
   Binding binding{isWritten ? Binding::Source::Written : Binding::Source::Argument, leaf};
   if (layout.device != *signature_.device()) {
     if (isWritten) throw Refusal("it writes to '" + name + "', which is on the CPU; move that to the GPU");
-    binding.source = Binding::Source::Number;
+    binding.source = layout.sizes.empty() ? Binding::Source::Number : Binding::Source::Upload;
   }
   return memories_[leaf] = addBuffer(binding, role, layout, std::move(name));
 }

@@ -4,6 +4,7 @@
 
 #include "passes/typed/typed.h"
 #include "support/symbols.h"
+#include "translate/devices.h"
 #include "translate/frame.h"
 #include "translate/translator.h"
 
@@ -87,6 +88,7 @@ Translation translate(const Graph& graph, c10::ArrayRef<IValue> arguments, Setti
     TypedGraph forwards = result.typed;
     if (settings.differentiates) forwards.graph = forwards.graph->copy();
     try {
+      requireOneDevice(result.typed, deviceOf(Signature(arguments), settings));
       const auto flagged =
           settings.differentiates ? flagHistories(*forwards.graph, forwards.isTrained) : std::vector<size_t>();
       translateForwards(result, forwards, flagged, Signature(arguments), settings);
@@ -101,8 +103,9 @@ Translation translate(const Graph& graph, c10::ArrayRef<IValue> arguments, Setti
     return boundingIfNeeded(settings, !settings.isStep, attempt);
   } catch (const Refusal&) {
     // Paths may give a tensor that the program has made without a device, and one that is on the GPU.
-    const c10::Device device = deviceOf(Signature(arguments), settings);
-    if (device.is_cpu() || settings.device || settings.isStep) throw;
+    const Signature signature(arguments);
+    const c10::Device device = deviceOf(signature, settings);
+    if (device.is_cpu() || settings.device || settings.isStep || signature.needsUploads()) throw;
     settings.device = device;
     return boundingIfNeeded(settings, true, attempt);
   }

@@ -29,6 +29,7 @@ struct Binding {
   enum class Source : uint8_t {
     Argument,  // The memory of leaf `index`.
     Written,   // The same, to be stored to.
+    Upload,    // A copy of that memory on the GPU.
     Number,    // Leaf `index`, as one int64, double or bool, or the element of a CPU scalar.
     Stride,    // Of dimension `dim` of leaf `index`, as an int64.
     Result,    // A new tensor, as Routine::results[index] describes it.

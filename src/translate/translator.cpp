@@ -121,11 +121,6 @@ Stack Translator::translateNode(const Node* node, Stack inputs, const Trips& tri
     code_.require(code_.number(false), statementOf(node));
     return {};
   }
-  for (const Value* output : node->outputs() | std::views::filter(isTensor)) {
-    const c10::Device device = *output->type()->expectRef<c10::TensorType>().device();
-    if (device != device_ && !device.is_cpu())
-      throw Refusal("its result is on " + device.str() + ", and the arguments are not; pass device=x.device");
-  }
   forms::Call call(code_, node, std::move(inputs));
   std::get<KernelForm>(operatorOf(node).kernel)(call);
   return std::move(call.results());

@@ -17,7 +17,6 @@ struct Trips {
 
 class Translator {
  public:
-  /// Every tensor with dimensions must be on a device of this type.
   Translator(forms::Code& code, c10::Device device) : code_(code), device_(device) {}
 
   forms::Code& code() const { return code_; }

@@ -1,11 +1,7 @@
-"""The CUDA back end on real programs, with no GPU: ptxas, the simulation, and the bundle on a mock driver."""
+"""The CUDA back end on real programs, with no GPU: ptxas and the simulation. test/device runs it."""
 
-import os
 import re
 import subprocess
-import sys
-import tarfile
-from pathlib import Path
 
 import pytest
 import torch
@@ -15,7 +11,6 @@ import cfopt
 from conformance import cases, spec  # noqa: F401  Importing the cases registers them.
 from conformance.checks import Subject
 
-PACK = Path(__file__).parents[2] / "tools" / "cuda_bundle" / "pack.py"
 KERNEL_CASES = [case for case in spec.CASES if "kernel" in case.checks]
 
 
@@ -92,42 +87,19 @@ def test_run_takes_a_device(tmp_path):
     assert done.returncode == 0 and torch.load(tmp_path / "result.pt").tolist() == [0.75]
 
 
-@pytest.fixture(scope="module")
-def bundle(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("bundle")
-    subprocess.run(
-        [sys.executable, PACK, folder / "bundle.tar.gz", "--samples", "40", "--simulations", folder], check=True
-    )
-    with tarfile.open(folder / "bundle.tar.gz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
+def waits_divides_and_adds(x: Tensor, w: Tensor) -> Tensor:
+    assert x[0] < 9
+    while x.half().sum() > 1:
+        x = x.sin() * w
+    return x
 
 
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_every_kernel_assembles_without_spills(bundle, architecture):
-    kernels = torch.load(bundle / "cfopt-cuda" / "kernels.pt")["kernels"]
-    assert len(kernels) > len(KERNEL_CASES)
-    for name, entry in kernels.items():
-        (bundle / "kernel.ptx").write_text(entry["ptx"])
-        command = ["ptxas", "-arch", architecture, "--warn-on-spills", "--warning-as-error", "kernel.ptx"]
-        done = subprocess.run(command, cwd=bundle, capture_output=True, text=True)
-        assert done.returncode == 0, f"{name}: {done.stderr}"
-
-
-def test_the_bundle_runs_on_the_mock_and_notices_a_wrong_answer(bundle):
-    def check(*peers):
-        mock = Path(os.environ["CFOPT_BUILD_DIR"]) / "lib" / "libcfopt_mock_driver.so"
-        command = [sys.executable, bundle / "cfopt-cuda" / "check.py", "--mock-driver", mock, "--peers", *peers]
-        environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-        return subprocess.run(command, env=environment | {"CFOPT_MOCK_KERNELS": bundle}, capture_output=True, text=True)
-
-    done = check("torch")
-    assert done.returncode == 0 and "sinkhorn" in done.stdout, done.stdout + done.stderr
-    assert "wrong" not in done.stdout and "failed" not in done.stdout
-
-    file = bundle / "cfopt-cuda" / "kernels.pt"
-    contents = torch.load(file)
-    contents["kernels"]["relu"]["answers"][0][5] += 1
-    torch.save(contents, file)
-    done = check()
-    assert done.returncode == 1 and "WRONG relu" in done.stdout
+@pytest.mark.parametrize("architecture", "20 21 30 32 35 50 53 60 70 75 90a 100f 121".split())
+def test_each_architecture_is_served_or_refused(tmp_path, architecture):
+    options = ["--spec", "f64[9],f64[9]", "--in-dims", "0,none", "--target", "cuda", "--format", "ptx"]
+    for direction in [], ["--backward"]:
+        done = cf_opt("emit", waits_divides_and_adds, tmp_path, *options, *direction, "--arch", f"sm_{architecture}")
+        if architecture in ("20", "21", "30"):
+            assert done.returncode == 2 and "sm_32 or later" in done.stderr
+        else:
+            assert done.returncode == 0 and f".target sm_{architecture}" in done.stdout, done.stderr

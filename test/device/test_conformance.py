@@ -10,7 +10,6 @@ from conformance import cases, spec  # noqa: F401  Importing the cases registers
 from conformance.checks import last_line
 from device.helpers import assert_same, assert_trains, both_routes, moved, on_device, one_by_one, samples_of
 
-pytestmark = both_routes
 
 
 def cases_for(*checks):
@@ -36,6 +35,7 @@ def assert_same_outcome(ours, theirs, arguments):
         assert_same(copies, on_host)
 
 
+@both_routes
 @cases_for("batch")
 @torch.no_grad()
 def test_a_batch(case, route):
@@ -44,6 +44,7 @@ def test_a_batch(case, route):
     assert_same_outcome(batched, lambda *args: one_by_one(model, args, in_dims), arguments)
 
 
+@both_routes
 @cases_for("grad")
 def test_gradients(case, route):
     model, arguments, in_dims = subject_of(case)
@@ -51,6 +52,7 @@ def test_gradients(case, route):
     assert_trains(model, *arguments, route=route, in_dims=in_dims, way=way, results_on=None)
 
 
+@both_routes
 @cases_for("compile")
 @torch.no_grad()
 def test_each_sample(case, route):
@@ -70,6 +72,7 @@ def test_each_sample(case, route):
         assert_same(dict(placed.state_dict()), dict(model.state_dict()))
 
 
+@both_routes
 @cases_for("ragged")
 def test_results_that_cannot_be_stacked(case, route):
     model, arguments, in_dims = subject_of(case)
@@ -78,3 +81,17 @@ def test_results_that_cannot_be_stacked(case, route):
     if case.name != "dtypes_that_promote":
         rows = cfopt.vmap(route(model), in_dims, ragged=True)(*moved(arguments)).unbind()
         assert_same(tree_leaves(rows), [model(*sample) for sample in samples_of(arguments, in_dims)], DEVICE)
+
+
+@cases_for("export")
+@torch.no_grad()
+def test_export(case):
+    model, arguments, in_dims = subject_of(case)
+    samples = samples_of(arguments, in_dims)
+    if case.name == "assertion_fails":  # On a GPU, PyTorch makes an exported check a device-side assert.
+        samples = samples[:2]
+    if case.name in ("gradient_of_a_write", "write_to_fresh_tensor") and DEVICE != "cpu":
+        pytest.skip("an exported program cannot write to a CPU tensor by a condition on the GPU")
+    program = cfopt.export(on_device(model), tuple(moved(samples[0]))).module()
+    for sample in samples[:12]:
+        assert_same_outcome(program, model, sample)

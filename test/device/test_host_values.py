@@ -40,9 +40,10 @@ def count_in_a_spectrum(x):
 
 def scale_by_noise(x):
     """Its draw keeps it from the executor."""
-    if x[0] > 0:
-        return peak(x) + torch.rand_like(x[0]) * 0, 1
-    return x.sum(), 2
+    steps = 0
+    while peak(x) > 1:
+        x, steps = x * 0.5 + torch.rand_like(x) * 0, steps + 1
+    return x * steps, 2
 
 
 @both_routes
@@ -177,8 +178,21 @@ def test_a_cpu_scalar_may_be_written(route):
     assert calls.item() == 1
 
 
+def moves_its_table(x, table, order):
+    return shrink(x[order] * (table * 2)[1].to(x.device))
+
+
+@both_routes
+def test_a_small_table_may_be_on_the_cpu(route):
+    x, table, order = rows(), torch.rand(3, 2).T, torch.tensor([2, 0, 1])
+    batched = cfopt.vmap(route(moves_its_table), (0, None, None), fullkernel=True)
+    for _ in range(2):
+        assert_same(batched(moved(x), table, order), one_by_one(moves_its_table, (x, table, order), (0, None, None)))
+        table += 1
+
+
 def scales(x, weights):
-    return x * weights if x[0] > 0 else x + weights
+    return x * weights.flip(0) if x[0] > 0 else x
 
 
 @needs_gpu

@@ -79,7 +79,7 @@ def test_a_sample_gets_as_many_threads_as_it_can_use(size, who):
 def test_a_large_batch_of_short_rows_keeps_a_thread_for_each():
     x, batched = torch.randn(5000, 64), cfopt.vmap(script("def f(x):\n  return x.max() if x[0] > 0 else x.min()"))
     want = torch.where(x[:, 0] > 0, x.amax(1), x.amin(1))
-    for count, who in (5000, "a thread for each"), (50, WARP):
+    for count, who in (5000, "a thread for each"), (50, BLOCK):
         assert_same(batched(moved(x[:count])), want[:count])
         assert_says(batched.explain(), who)
 

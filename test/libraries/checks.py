@@ -90,11 +90,12 @@ def observe(case, f, sample, seed=0):
     return None
 
 
-def assert_follows_in_sequence(case, program, holder, passes):
+def assert_follows_in_sequence(case, program, holder, passes=1, may_raise=True):
     oracle, samples = case.fresh()
     for seed, sample in enumerate(samples * passes):
-        assert_same_leaves(observe(case, program, sample, seed), observe(case, oracle, sample, seed))
-        assert_same_buffers(holder, oracle)
+        if (want := observe(case, oracle, sample, seed)) is not None or may_raise:
+            assert_same_leaves(observe(case, program, sample, seed), want)
+            assert_same_buffers(holder, oracle)
 
 
 def check_compile(case):
@@ -105,7 +106,8 @@ def check_compile(case):
 def check_export(case):
     f, samples = case.fresh()
     program = cfopt.export(f, tuple(copied(samples[0])), dynamic_shapes=case.dynamic_shapes).module()
-    assert_follows_in_sequence(case, program, program, passes=1)
+    # On a GPU, PyTorch makes an exported check a device-side assert.
+    assert_follows_in_sequence(case, program, program, may_raise=DEVICE == "cpu")
 
 
 def prepare_batches(case):

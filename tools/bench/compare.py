@@ -15,10 +15,10 @@ from typing import Any
 import inputs
 import numpy as np
 import report
+import simulation
 
 AGREEMENT = 0.97  # Rounding moves a few samples across a branch.
 SUM_TOLERANCE = 2e-3  # Of a sum over the batch, relative to its norm.
-STANDARD_ERRORS = 5  # Between the moments of two systems' draws.
 LONG_LOOP_SAMPLES, LONG_LOOP_TRIPS = 1_000, 1_000_000
 PEER_PACKAGES = ("jax", "numba", "drjit")
 
@@ -122,9 +122,7 @@ def measure_simulation(page: Path, peers_python: str) -> None:
         table[system] = json.loads(output_of(python, "simulation.py", system, failure=f"{system} failed to simulate"))
     for system in report.SIMULATION_PEERS:
         for name, ours in table["cfopt"].items():
-            theirs = table[system][name]
-            distance = np.abs(np.subtract(ours["moments"], theirs["moments"]))
-            if not (distance <= STANDARD_ERRORS * np.hypot(ours["errors"], theirs["errors"])).all():
+            if not simulation.are_alike(ours, table[system][name]):
                 sys.exit(f"bench: {system} and cfopt draw from different distributions on {name}")
     print("bench: timing samples of several sizes", file=sys.stderr)
     sizes = json.loads(output_of(sys.executable, "sample_sizes.py", failure="a size of sample failed"))

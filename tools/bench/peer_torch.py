@@ -109,7 +109,7 @@ def ray_march(direction: Any, spheres: Any, wrap: Any) -> Any:
         t, hit = masked_loop(step, [zero, zero != 0], zero == 0, 128)
         return torch.where(hit, t, -1)
 
-    unit, zero, step = direction / direction.norm(2, 1, True), torch.zeros(len(direction)), masked(body, wrap)
+    unit, zero, step = direction / direction.norm(2, 1, True), direction.new_zeros(len(direction)), masked(body, wrap)
     return run
 
 
@@ -119,12 +119,8 @@ def interpolate(x: Any, knots: Any, values: Any) -> Any:
     return values[high - 1] + share * (values[high] - values[high - 1])
 
 
-def prepare(name: str, arrays: Any, in_dims: Any, wrap: Any = lambda f: f) -> Any:
-    return prepare_tensors(name, [torch.from_numpy(a) for a in arrays], wrap)
-
-
-def prepare_tensors(name: str, tensors: Any, wrap: Any) -> Any:
-    workload = globals()[name]
+def prepare(name: str, arrays: Any, in_dims: Any, wrap: Any = lambda f: f, device: str = "cpu") -> Any:
+    workload, tensors = globals()[name], [torch.from_numpy(a).to(device) for a in arrays]
     if name in ("piecewise", "routed_mlp", "interpolate"):
         workload = wrap(workload)
         return lambda: workload(*tensors)

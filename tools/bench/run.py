@@ -5,6 +5,7 @@ sample by sample). Each needs only its own packages, so the peers may live in an
 """
 
 import ctypes
+import functools
 import importlib
 import json
 import re
@@ -22,16 +23,26 @@ CALLS = 5
 SMALL_BATCHES = (1, 100)
 
 
-def prepare(system: str, name: str, arrays: Any, in_dims: Any) -> Callable[[], Any] | None:
-    if system in ("jax", "numba", "drjit", "torch", "hand"):
+def wrapper_for(system: str, **options: Any) -> Callable[[Any], Any]:
+    """What PyTorch's peers do to their steps: nothing, or for Inductor compile them."""
+    if system != "inductor":
+        return lambda step: step
+    import torch
+
+    torch.compiler.reset()
+    return functools.partial(torch.compile, **options)
+
+
+def prepare(system: str, name: str, arrays: Any, in_dims: Any, device: str = "cpu") -> Callable[[], Any] | None:
+    if system in ("jax", "numba", "numba_cuda", "drjit", "hand"):
         return importlib.import_module(f"peer_{system}").prepare(name, arrays, in_dims)
     import programs
     import torch
 
-    if system == "inductor":
-        torch.compiler.reset()
-        return importlib.import_module("peer_torch").prepare(name, arrays, in_dims, torch.compile)
-    scripted, tensors = torch.jit._script.script(getattr(programs, name)), [torch.from_numpy(a) for a in arrays]
+    if system in ("torch", "inductor"):
+        return importlib.import_module("peer_torch").prepare(name, arrays, in_dims, wrapper_for(system), device)
+    scripted = torch.jit._script.script(getattr(programs, name))
+    tensors = [torch.from_numpy(a).to(device) for a in arrays]
     if system == "script":
         rows = [
             [t if d is None else t[i] for t, d in zip(tensors, in_dims, strict=True)] for i in range(CHECKED_SAMPLES)

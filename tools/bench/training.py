@@ -12,12 +12,15 @@ from typing import Any
 
 import inputs
 import numpy as np
-from run import CHECKED_SAMPLES, fastest, peak_megabytes, timed
+from run import CHECKED_SAMPLES, fastest, peak_megabytes, timed, wrapper_for
 
 CHECKED_TRIPS = 50
 
 
-def prepare(system: str, name: str, arrays: Any, in_dims: Any, wanted: tuple[int, ...]) -> Callable[[], Any]:
+def prepare(system: str, name: str, arrays: Any, in_dims: Any, wanted: tuple[int, ...], device: str = "cpu") -> Callable[[], Any]:
+    if system in ("torch", "inductor"):
+        wrap = wrapper_for(system, dynamic=True)  # The batch shrinks.
+        return importlib.import_module("training_torch").prepare(name, arrays, in_dims, wanted, wrap, device)
     if system not in ("cfopt", "eager"):
         return importlib.import_module(f"training_{system}").prepare(name, arrays, in_dims, wanted)
     import programs
@@ -34,7 +37,7 @@ def prepare(system: str, name: str, arrays: Any, in_dims: Any, wanted: tuple[int
         return values.detach(), *torch.autograd.grad(values.sum(), [tensors[k] for k in wanted])
 
     program = getattr(programs, name)
-    tensors = [torch.from_numpy(a).requires_grad_(k in wanted) for k, a in enumerate(arrays)]
+    tensors = [torch.from_numpy(a).to(device).requires_grad_(k in wanted) for k, a in enumerate(arrays)]
     batched = sample_by_sample if system == "eager" else importlib.import_module(system).vmap(program, in_dims)
     return call
 

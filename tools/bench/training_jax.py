@@ -1,7 +1,7 @@
 """The training workloads for JAX: jit(vmap(f)), with the batch sharded over one CPU device for each core.
 
 A device takes its share block by block, so that residuals stay in the cache and a block stops with its own slowest
-sample. Reverse mode needs a bounded loop. It gets a masked, checkpointed scan that skips the trips which no sample of
+sample. A GPU takes all as one block. Reverse mode needs a bounded loop. It gets a masked, checkpointed scan that skips the trips which no sample of
 the block takes, and is only as long as the batch needs. That is counted before timing, which favours this peer.
 """
 
@@ -120,6 +120,8 @@ def prepare(name: str, arrays: Any, in_dims: Any, wanted: Any) -> Any:
     trips = int(jax.jit(jax.vmap(partial(count_trips, workload), in_dims))(*arrays).max())
     cores = max(c for c in range(1, CORES + 1) if count % c == 0)
     blocks = next(b for b in itertools.count(math.ceil(count / cores / BLOCK)) if count // cores % b == 0)
+    if jax.default_backend() != "cpu":
+        cores = blocks = 1
     mesh = Mesh(jax.devices()[:cores], ("cores",))
     specs = {"in_specs": tuple(map(spec, in_dims)), "out_specs": [*map(spec, out_dims)]}
     sharded = jax.jit(jax.shard_map(run_share, mesh=mesh, check_vma=False, **specs))

@@ -10,7 +10,7 @@ def masked_loop(step: Any, state: Any, fixed: Any, trips: int) -> Any:
 
     Samples that have stopped are masked, and dropped from the batch once they are a quarter of it.
     """
-    rows, active, pieces = torch.arange(len(state[0])), None, []
+    rows, active, pieces = torch.arange(len(state[0]), device=state[0].device), None, []
     for _ in range(trips):
         new, more = step(*state, *fixed)
         if active is not None:
@@ -34,22 +34,26 @@ def take(tensors: Any, rows: Any) -> Any:
     return [t.index_select(0, rows) for t in tensors]
 
 
-def piecewise(x: Any) -> Any:
+def piecewise(wrap: Any, x: Any) -> Any:
+    return wrap(all_arms)(x)
+
+
+def all_arms(x: Any) -> Any:
     # The clamps keep the arms that are not taken from putting NaN in the gradient.
     inner = torch.where(x < -1, torch.exp(x) - 1, torch.where(x < 1, x * x * (3 - 2 * x), x.clamp(min=0.5).sqrt()))
     size = x.abs()
     return torch.where(size > 3, size.clamp(min=1).log() + 1, inner)
 
 
-def kepler(mean_anomaly: Any, e: Any) -> Any:
+def kepler(wrap: Any, mean_anomaly: Any, e: Any) -> Any:
     def step(anomaly: Any, mean_anomaly: Any, e: Any) -> Any:
         delta = (anomaly - e * torch.sin(anomaly) - mean_anomaly) / (1 - e * torch.cos(anomaly))
         return [anomaly - delta], delta.detach().abs() >= 1e-12
 
-    return masked_loop(step, [torch.where(e > 0.8, torch.pi, mean_anomaly)], [mean_anomaly, e], 50)[0]
+    return masked_loop(wrap(step), [torch.where(e > 0.8, torch.pi, mean_anomaly)], [mean_anomaly, e], 50)[0]
 
 
-def sinkhorn(a: Any, b: Any, cost: Any) -> Any:
+def sinkhorn(wrap: Any, a: Any, b: Any, cost: Any) -> Any:
     def step(u: Any, v: Any, a: Any, b: Any) -> Any:
         v = b / (u @ kernel)
         u = a / (v @ kernel.T)
@@ -57,11 +61,11 @@ def sinkhorn(a: Any, b: Any, cost: Any) -> Any:
             return [u, v], (v * (u @ kernel) - b).abs().sum(1) >= 1e-4
 
     kernel = torch.exp(-cost / 0.02)
-    u, v = masked_loop(step, [torch.ones_like(a), torch.ones_like(b)], [a, b], 1000)
+    u, v = masked_loop(wrap(step), [torch.ones_like(a), torch.ones_like(b)], [a, b], 1000)
     return (u * (v @ (kernel * cost).T)).sum(1)
 
 
-def halting(x: Any, w_in: Any, w_state: Any, w_halt: Any) -> Any:
+def halting(wrap: Any, x: Any, w_in: Any, w_state: Any, w_halt: Any) -> Any:
     def step(state: Any, mixed: Any, remaining: Any, drive: Any) -> Any:
         state = torch.tanh(torch.addmm(drive, state, w_state))
         halt = torch.sigmoid(state @ w_halt - 2)
@@ -70,16 +74,16 @@ def halting(x: Any, w_in: Any, w_state: Any, w_halt: Any) -> Any:
         return [state, mixed, remaining - halt], more
 
     zero = torch.zeros_like(x)
-    mixed = masked_loop(step, [zero, zero, torch.ones(len(x))], [x @ w_in], 32)[1]
+    mixed = masked_loop(wrap(step), [zero, zero, x.new_ones(len(x))], [x @ w_in], 32)[1]
     return (mixed - x).square().sum(1)
 
 
-def prepare(name: str, arrays: Any, in_dims: Any, wanted: Any) -> Any:
+def prepare(name: str, arrays: Any, in_dims: Any, wanted: Any, wrap: Any = lambda f: f, device: str = "cpu") -> Any:
     def call() -> Any:
-        values = workload(*tensors)
+        values = workload(wrap, *tensors)
         gradients = torch.autograd.grad(values.sum(), [tensors[k] for k in wanted])
         return values.detach(), *gradients
 
     workload = globals()[name]
-    tensors = [torch.from_numpy(a).requires_grad_(k in wanted) for k, a in enumerate(arrays)]
+    tensors = [torch.from_numpy(a).to(device).requires_grad_(k in wanted) for k, a in enumerate(arrays)]
     return call

@@ -31,6 +31,23 @@ ensure_environment() {
   touch "$stamp"
 }
 
+# Prints a Python of that release: the machine's, or else conda-forge's.
+python_of_release() {
+  local prefix=$homes/python-$1 conda
+  [[ $1 =~ ^3\.[0-9]+$ ]] || {
+    say "'$1' is no release of Python; give one such as 3.12"
+    exit 2
+  }
+  "python$1" -c 'import sys; print(sys.executable)' 2>/dev/null && return
+  conda=$(command -v micromamba mamba conda | head -n 1) || true
+  [[ -n $conda ]] || {
+    say "python$1 is needed; install it, or micromamba"
+    exit 2
+  }
+  [[ -e $prefix/bin/python ]] || quietly "$conda" create -y -p "$prefix" -c conda-forge "python=$1"
+  echo "$prefix/bin/python"
+}
+
 use_toolchain() {
   local release=${CFOPT_TORCH:-newest} requirement=torch
   [[ $release =~ ^(newest|[0-9]+\.[0-9]+(\.[0-9]+)?)$ ]] || {
@@ -43,6 +60,10 @@ use_toolchain() {
     say "python3 is needed, 3.10 or later; install it, or micromamba"
     exit 2
   }
+  if [[ -n ${python_release:-} ]]; then
+    base_python=$(python_of_release "$python_release")
+    release+=-py$python_release
+  fi
   ensure_environment "venv-$release" dev "$requirement"
   export CFOPT_PREFIX=$homes/venv-$release CXX=${CXX:-g++} CC=${CC:-gcc}
   PATH=$(echo "$CFOPT_PREFIX"/lib/python*/site-packages/nvidia/cu13/bin):$PATH # ptxas

@@ -6,7 +6,6 @@
 // - blocking copies, .item() and results whose size depends on data wait. Waits are counted, and fail in a capture;
 // - a bad index is a device-side assert, after which everything fails. An integer division by zero does not raise.
 // Operators run by their CPU kernels, and PTX in an interpreter. All work runs at once, and a capture records nothing.
-// Use the library from one thread at a time.
 #pragma once
 
 #include <ATen/core/Generator.h>
@@ -18,6 +17,7 @@
 #include <csignal>
 #include <cstring>
 #include <map>
+#include <mutex>
 
 namespace cfopt::testing::stand_in {
 
@@ -52,11 +52,12 @@ class Memory final : public c10::Allocator {
   c10::DataPtr allocate(size_t size) override {
     const c10::Device device(c10::kCUDA, currentDevice);
     if (size == 0) return {nullptr, device};
+    const std::lock_guard lock(mutex_);
     TORCH_CHECK(size < kSpace - used_, "CUDA out of memory");
     char* address = start_ + used_;
     used_ += (size / kAlignment + 1) * kAlignment;
     blocks_.emplace(address, Block{currentDevice, std::vector<char>(size, kUninitialised)});
-    return {address, address, [](void* block) { get().blocks_.erase(static_cast<char*>(block)); }, device};
+    return {address, address, release, device};
   }
 
   void copy_data(void* to, const void* from, size_t size) const override {
@@ -66,6 +67,7 @@ class Memory final : public c10::Allocator {
   /// The bytes at a device address, or null unless they are all in one live block, on `device` if that is given.
   char* find(const void* pointer, size_t size, std::optional<int> device = {}) const {
     const auto* address = static_cast<const char*>(pointer);
+    const std::lock_guard lock(mutex_);
     const auto found = blocks_.lower_bound(address);
     if (found == blocks_.end() || device.value_or(found->second.device) != found->second.device) return nullptr;
     const size_t offset = address - found->first;
@@ -81,6 +83,11 @@ class Memory final : public c10::Allocator {
     mutable std::vector<char> bytes;
   };
 
+  static void release(void* block) {
+    const std::lock_guard lock(get().mutex_);
+    get().blocks_.erase(static_cast<char*>(block));
+  }
+
   Memory() : start_(static_cast<char*>(mmap(nullptr, kSpace, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0))) {
     TORCH_CHECK(start_ != MAP_FAILED, "stand-in: cannot reserve addresses");
     struct sigaction action = {};
@@ -93,6 +100,7 @@ class Memory final : public c10::Allocator {
     sigaction(SIGSEGV, &action, nullptr);
   }
 
+  mutable std::mutex mutex_;  // Autograd has a thread for each device.
   char* start_;
   size_t used_ = 0;
   std::map<const char*, Block, std::greater<>> blocks_;

@@ -12,11 +12,13 @@ constexpr int kSuccess = 0, kUnknownError = 999;
 struct Kernel {
   ptx::Program program;
   int device;
+  std::string text;
 };
 
 int64_t launches = 0, callsOffStream = 0;
 ptx::Traffic traffic;
 bool measures = false;
+std::optional<std::string> notedPtx;
 
 int contexts[kDevices] = {0, 1};  // A context points to its device's number.
 thread_local std::vector<int*> contextStack;
@@ -98,7 +100,7 @@ int cuCtxPopCurrent_v2(int** context) {
 
 int cuModuleLoadDataEx(Kernel** module, const char* text, unsigned, int*, void**) {
   return call([&] {
-    auto kernel = std::make_unique<Kernel>(ptx::Program(text), deviceOfContext());
+    auto kernel = std::make_unique<Kernel>(ptx::Program(text), deviceOfContext(), text);
     TORCH_CHECK(kernel->program.parameterBytes <= kMostParameterBytes, "entry function uses too much parameter space");
     TORCH_CHECK(kernel->program.sharedBytes <= kMostSharedBytes, "entry function uses too much shared data");
     TORCH_CHECK(kernel->program.localBytes <= kMostLocalBytes, "entry function uses too much local data");
@@ -151,6 +153,10 @@ int cuLaunchKernel(Kernel* kernel, unsigned gridX, unsigned gridY, unsigned grid
     TORCH_CHECK(gridY * gridZ * blockY * blockZ == 1 && sharedBytes == 0 && extra == nullptr,
                 "the stand-in has only plain launches of one dimension");
     ++launches;
+    if (notedPtx) {
+      if (notedPtx->find(kernel->text) == std::string::npos) *notedPtx += kernel->text;
+      return;
+    }
     try {
       const auto locate = [&](uint64_t address, size_t size) {
         return Memory::get().find(reinterpret_cast<void*>(address), size, kernel->device);
@@ -186,6 +192,15 @@ void stand_in_clear_poison() {
 
 void stand_in_set_capturing(bool capturing) {
   isCapturing = capturing;
+}
+
+/// Makes launches note their PTX, and run nothing.
+void stand_in_only_note(bool only) {
+  notedPtx = only ? std::optional<std::string>("") : std::nullopt;
+}
+
+const char* stand_in_noted_ptx() {
+  return notedPtx.value().c_str();
 }
 
 /// Gives the traffic of the launches since the last call, if that switched measuring on.

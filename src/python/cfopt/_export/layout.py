@@ -27,6 +27,8 @@ from .values import (
     number_dtype,
 )
 
+CPU = torch.device("cpu")
+
 
 @dataclass(eq=False)
 class Slot:
@@ -70,7 +72,7 @@ def slots_of(layout: Any) -> list[Slot]:
 
 def outline_of(layout: Any) -> list[Any]:
     """Equal for layouts that hold the same."""
-    return [(each.dtype, str(each.shape)) if isinstance(each, Slot) else id(each) for each in leaves_of(layout)]
+    return [(each.dtype, str(each.shape), each.device) if isinstance(each, Slot) else id(each) for each in leaves_of(layout)]
 
 
 def merge(left: Any, right: Any, sizes_may_differ: bool = False) -> Any:
@@ -97,6 +99,7 @@ def merge(left: Any, right: Any, sizes_may_differ: bool = False) -> Any:
             f"a value is {_describe(left)} on one path and {_describe(right)} on another. Give both one shape and dtype"
         )
     one.may_be_unset |= other.may_be_unset
+    one.device = other.device if one.device == CPU else one.device
     one.shape = tuple(a if are_one_size(a, b) else None for a, b in zip(one.shape, other.shape, strict=True))
     return one
 
@@ -115,9 +118,8 @@ def _merge_lists(left: ScriptList, right: ScriptList, sizes_may_differ: bool) ->
     varying = [dim for dim, size in enumerate(item.shape) if size is None]
     if len(varying) > 1:
         raise Refusal(lists.UNLIKE_ITEMS)
-    cpu = torch.device("cpu")
-    rows: Any = Slot(item.dtype, item.shape if varying else (count, *item.shape), item.device or cpu)
-    lengths: Any = Slot(torch.int64, (count,), cpu) if varying else None
+    rows: Any = Slot(item.dtype, item.shape if varying else (count, *item.shape), item.device or CPU)
+    lengths: Any = Slot(torch.int64, (count,), CPU) if varying else None
     return ScriptList(None, rows, lengths, next(iter(varying), None), holds_numbers=item.device is None)
 
 
@@ -145,7 +147,10 @@ def _are_equal_constants(left: Any, right: Any) -> bool:
 
 
 def _fit(one: Slot, other: Slot, sizes_may_differ: bool) -> bool:
-    is_alike = (one.dtype, one.device, len(one.shape)) == (other.dtype, other.device, len(other.shape))
+    """A tensor on the CPU joins one on a GPU, since lowering makes its flags and numbers there."""
+    devices = {one.device, other.device}
+    is_alike = (one.dtype, len(one.shape)) == (other.dtype, len(other.shape))
+    is_alike &= len(devices) == 1 or (CPU in devices and None not in devices)
     return is_alike and (sizes_may_differ or all(map(are_one_size, one.shape, other.shape)))
 
 
@@ -163,6 +168,7 @@ def pack(layout: Any, value: Any, fillers: dict[Slot, torch.Tensor]) -> list[tor
         return [fillers[slot].clone() if slot in fillers else slot.zeros() for slot in slots_of(layout)]
     if isinstance(layout, Slot):
         tensor = value if isinstance(value, torch.Tensor) else as_tensor(value)
+        tensor = tensor if layout.device in (None, tensor.device) else tensor.to(layout.device)
         return [layout.packed(tensor).clone(memory_format=torch.contiguous_format)]
     if isinstance(layout, ScriptList) and layout.rows is not None:
         rows: Any = layout.rows

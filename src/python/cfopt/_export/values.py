@@ -200,8 +200,9 @@ def number_dtype(value: Any) -> torch.dtype | None:
 
 
 def as_tensor(number: Any) -> torch.Tensor:
+    """On the CPU, whichever path gives it."""
     if isinstance(number, Truth):
-        return number.tensor
+        return number.tensor if number.tensor.is_cpu else number.tensor.cpu()
     return torch.scalar_tensor(number, dtype=number_dtype(number))
 
 

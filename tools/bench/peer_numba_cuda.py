@@ -157,15 +157,15 @@ def sinkhorn(a: Any, b: Any, cost: Any, out: Any) -> None:
     out[k] = total
 
 
-def prepare(name: str, tensors: Any) -> Any:
+def prepare(name: str, arrays: Any, in_dims: Any) -> Any:
     if name not in globals():
         return None
-    arrays = [np.asarray(tensor) for tensor in tensors]
     on_device = [cuda.to_device(array) for array in arrays]
     out = cuda.device_array(len(arrays[0]), np.int32 if name == "escape_time" else arrays[0].dtype)
 
     def run() -> Any:
         globals()[name][-(-len(out) // THREADS), THREADS](*on_device, out)
+        cuda.synchronize()
         return out
 
     return run
