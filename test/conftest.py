@@ -4,9 +4,9 @@ import subprocess
 import zlib
 from pathlib import Path
 
+import devices  # noqa: F401  # It may have to load the stand-in before torch.
 import pytest
 
-import devices  # noqa: F401  # It may have to load the stand-in before torch.
 import support  # noqa: F401  # It restores names of torch.jit.
 
 collect_ignore = ["device"]  # They run apart, with the device that they are for.

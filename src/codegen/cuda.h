@@ -42,7 +42,8 @@ CudaProgram compileForCuda(const kernel::Kernel& kernel, const CudaOptions& opti
 std::string emitCudaLlvm(const kernel::Kernel& kernel, const CudaOptions& options = {});
 
 /// For tests without a GPU: an object file in which the device's code runs on this machine, thread after thread, with
-/// the C library for libdevice. It defines `void cfopt_simulate(int blocks, int threads, void** parameters)`, which takes the threads that the PTX's first line names.
+/// the C library for libdevice. It defines `void cfopt_simulate(int blocks, int threads, void** parameters)`, which
+/// takes the threads that the PTX's first line names.
 std::string emitCudaSimulation(const kernel::Kernel& kernel, const CudaOptions& options = {});
 
 /// That object file, loaded.

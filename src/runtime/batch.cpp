@@ -134,8 +134,9 @@ IValue placeBatch(const IValue& result, const VmapOptions& options, int64_t samp
     }
     const Batched* batched = unbox<Batched>(leaf);
     if (batched == nullptr && !leaf.isTensor() && !isNumber(leaf)) return leaf;
-    at::Tensor tensor = batched != nullptr ? batched->samples
-                                           : repeated(leaf, samples, forNumbers).samples.clone(at::MemoryFormat::Contiguous);
+    at::Tensor tensor = batched != nullptr
+                            ? batched->samples
+                            : repeated(leaf, samples, forNumbers).samples.clone(at::MemoryFormat::Contiguous);
     if (batched != nullptr && batched->isNumber && tensor.device() != forNumbers) tensor = tensor.to(forNumbers);
     if (!dim || *dim < -tensor.dim() || *dim >= tensor.dim()) {
       throw Error(c10::str("out_dims must be between ", -tensor.dim(), " and ", tensor.dim() - 1,

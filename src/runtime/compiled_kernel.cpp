@@ -31,7 +31,8 @@ const char* reasonToWaitFor(const translate::Translation& translation, bool isSi
   const auto isNumber = [&](const IValue& leaf) {
     return isBoxed<ResultLeaf>(leaf) && results[unbox<ResultLeaf>(leaf)->index].isNumber;
   };
-  return isSingle && std::ranges::any_of(leavesOf(translation.outputs), isNumber) ? "a result is a Python number" : nullptr;
+  return isSingle && std::ranges::any_of(leavesOf(translation.outputs), isNumber) ? "a result is a Python number"
+                                                                                  : nullptr;
 }
 
 }  // namespace
@@ -63,7 +64,8 @@ CompiledKernel::CompiledKernel(const Graph& graph, c10::ArrayRef<IValue> argumen
 }
 
 std::string CompiledKernel::explanation() const {
-  const std::string waits = reasonToWait_ != nullptr ? c10::str(reasonToWait_, ", so each call waits for the GPU\n") : "";
+  const std::string waits =
+      reasonToWait_ != nullptr ? c10::str(reasonToWait_, ", so each call waits for the GPU\n") : "";
   return routine_->explanation() + waits + (backward_ ? backward_->explanation() : "");
 }
 
@@ -84,7 +86,8 @@ std::optional<Refusal> CompiledKernel::refusalFor(const Signature& signature) co
 
 std::optional<Refusal> CompiledKernel::reasonToPreferAten(int64_t samples, const Node* node) const {
   if (!routine_->leavesThreadsIdle(samples)) return std::nullopt;
-  return Refusal("a kernel gives each sample one thread or one block, and ATen shares tensors this large among all", node);
+  return Refusal("a kernel gives each sample one thread or one block, and ATen shares tensors this large among all",
+                 node);
 }
 
 Stack CompiledKernel::run(const Stack& arguments, const Signature& signature, int64_t samples) const {

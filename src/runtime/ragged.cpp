@@ -74,7 +74,8 @@ IValue padded(const TypedGraph& typed, const IValue& model, const IValue& value)
   const ResultLeaf* output = unbox<ResultLeaf>(bounded ? bounded->padded : model);
   if (output != nullptr && (bounded || value.isNone())) {
     const Value* held = typed.graph->outputs()[output->index];
-    at::Tensor whole = at::zeros_like(standInFor(held), held->type()->expectRef<c10::TensorType>().device().value_or(at::kCPU));
+    at::Tensor whole =
+        at::zeros_like(standInFor(held), held->type()->expectRef<c10::TensorType>().device().value_or(at::kCPU));
     if (value.isTensor()) {
       std::vector<int64_t> margins;
       for (int64_t dim = whole.dim() - 1; dim >= 0; --dim)

@@ -57,7 +57,9 @@ void rehearseOnCpu(Graph& graph, const std::string& name, const Stack& arguments
         .first->second;
   };
   try {
-    Interpreter(*graphForCpu(graph), name).run(c10::fmap(arguments, [&](auto& tree) { return mapLeaves(tree, onCpu); }));
+    Interpreter(*graphForCpu(graph), name).run(c10::fmap(arguments, [&](auto& tree) {
+      return mapLeaves(tree, onCpu);
+    }));
   } catch (const torch::jit::JITException&) {
     return;
   } catch (const std::exception&) {

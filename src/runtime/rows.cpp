@@ -30,7 +30,10 @@ bool haveSameType(const IValue& a, const IValue& b) {
 }  // namespace
 
 RowSet::RowSet(Rows parent, at::Tensor positions)
-    : parent_(std::move(parent)), positions_(std::move(positions)), count_(positions_.size(0)), device_(parent_->device_) {}
+    : parent_(std::move(parent)),
+      positions_(std::move(positions)),
+      count_(positions_.size(0)),
+      device_(parent_->device_) {}
 
 at::Tensor RowSet::positionsIn(const RowSet& ancestor) const {
   TORCH_INTERNAL_ASSERT(parent_ != nullptr);
@@ -69,8 +72,10 @@ void Spread::scatterInto(const at::Tensor& target, const RowSet& targetRows) con
       spread->scatterInto(target, targetRows);
       continue;
     }
-    const at::Tensor source = (spread != nullptr ? spread->at(rows) : repeated(value, rows->count(), rows->device())).samples;
-    rows.get() == &targetRows ? target.copy_(source) : target.index_copy_(0, rows->positionsIn(targetRows).to(target.device()), source);
+    const at::Tensor source =
+        (spread != nullptr ? spread->at(rows) : repeated(value, rows->count(), rows->device())).samples;
+    rows.get() == &targetRows ? target.copy_(source)
+                              : target.index_copy_(0, rows->positionsIn(targetRows).to(target.device()), source);
   }
 }
 

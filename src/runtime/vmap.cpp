@@ -235,7 +235,8 @@ class Compiled::Dispatcher {
   std::optional<IValue> recover(Request& request, const Stack& given, const CompiledKernel& kernel, int64_t sample) {
     const bool writes = !kernel.typed().writtenLeaves.empty();
     if (writes && !isSingle_ && kernel.failsWithoutWrites()) {  // The slower ways will find the error.
-      if (options_.fullkernel) runFailedSample(fallbackFor(request.arguments).withScratchCopies(request.arguments), sample);
+      if (options_.fullkernel)
+        runFailedSample(fallbackFor(request.arguments).withScratchCopies(request.arguments), sample);
       request.reasons.push_back(c10::str("sample ", sample, " fails a check in the kernel"));
       return std::nullopt;
     }

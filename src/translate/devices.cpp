@@ -25,7 +25,8 @@ void requireOneDevice(const TypedGraph& typed, c10::Device device) {
   for (Node* node : allNodes(typed.graph->block())) {
     for (const Value* output : node->outputs()) {
       if (!isOnGpu(output) || placeOf(output) == device) continue;
-      throw Refusal("its result is on " + placeOf(output).str() + ", and the arguments are not; pass device=x.device", node);
+      throw Refusal("its result is on " + placeOf(output).str() + ", and the arguments are not; pass device=x.device",
+                    node);
     }
     const auto isFromArgument = [&](const Value* value) { return fromArguments.contains(value); };
     if (fromArguments.empty() || std::ranges::none_of(capturedBy(node), isFromArgument)) continue;

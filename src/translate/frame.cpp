@@ -108,7 +108,9 @@ View Frame::addResult(Layout layout, bool isSum) {
 }
 
 View Frame::addResult(at::IntArrayRef sizes, at::ScalarType dtype, bool isSum) {
-  return addResult({.dtype = dtype, .device = device_, .sizes = at::DimVector(sizes), .strides = c10::contiguous_strides(sizes)}, isSum);
+  return addResult(
+      {.dtype = dtype, .device = device_, .sizes = at::DimVector(sizes), .strides = c10::contiguous_strides(sizes)},
+      isSum);
 }
 
 size_t Frame::deliver(const IValue& value, const Value* typed) {

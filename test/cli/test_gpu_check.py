@@ -35,7 +35,9 @@ def test_it_checks_and_times(check):
 def test_it_notices_a_failed_check_and_a_wrong_answer(check, tmp_path):
     (tmp_path / "cfopt-check/test/device/test_sums.py").write_text("def test_sum():\n    assert 1 + 1 == 3\n")
     programs = tmp_path / "cfopt-check/tools/bench/programs.py"
-    programs.write_text(programs.read_text().replace("return d * v\n", "return d * v * 2\n").replace("- 2.0)", "- 1.0)"))
+    programs.write_text(
+        programs.read_text().replace("return d * v\n", "return d * v * 2\n").replace("- 2.0)", "- 1.0)")
+    )
     status, page = check("--checks", "sums")
     assert status == 1 and "FAILED: the checks of sums; cf-opt on halting, with gradient; cf-opt on gamma." in page
 

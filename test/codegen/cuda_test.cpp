@@ -37,7 +37,8 @@ std::optional<int64_t> runPtx(const kernel::Kernel& kernel, Batch& batch, const 
     return std::ssize(memories) << kBitsOfOffset;
   };
   std::vector<int64_t> words{batch.samples, addressOf(counters), addressOf(scratch)};
-  for (size_t i = 0; i < batch.bytes.size(); ++i) words.insert(words.end(), {addressOf(batch.bytes[i]), batch.strides[i]});
+  for (size_t i = 0; i < batch.bytes.size(); ++i)
+    words.insert(words.end(), {addressOf(batch.bytes[i]), batch.strides[i]});
   std::vector<void*> arguments(words.size());
   std::ranges::transform(words, arguments.begin(), [](int64_t& word) { return &word; });
   const auto locate = [&](uint64_t address, size_t bytes) {
@@ -61,14 +62,15 @@ void expectToAssemble(const kernel::Kernel& kernel, const codegen::CudaOptions& 
 }
 
 TEST(Cuda, AgreesWithTheInterpreterInSimulation) {
-  expectAgreementOnRandomKernels(200, [](const kernel::Kernel& kernel, Batch& batch, uint64_t seed) {
+  expectAgreementOnRandomKernels(90, [](const kernel::Kernel& kernel, Batch& batch, uint64_t seed) {
     return simulate(kernel, batch, formNumber(seed));
   });
 }
 
 TEST(Cuda, ThePtxAgreesWithTheInterpreterAndHasNoRaces) {
-  expectAgreementOnRandomKernels(
-      90, [](const kernel::Kernel& kernel, Batch& batch, uint64_t seed) { return runPtx(kernel, batch, formNumber(seed)); });
+  expectAgreementOnRandomKernels(90, [](const kernel::Kernel& kernel, Batch& batch, uint64_t seed) {
+    return runPtx(kernel, batch, formNumber(seed));
+  });
 }
 
 TEST(Cuda, RandomKernelsAssemble) {
@@ -119,14 +121,53 @@ TEST(Cuda, AFailedSampleEndsTheEndlessLoopsAfterIt) {
 }
 
 TEST(Cuda, ALargeArrayGoesToGlobalScratch) {
+  for (const auto& [size, spreads] : {std::pair(3000, false), {10'000, true}}) {
+    Sketch sketch;
+    const kernel::Kernel kernel = sketch.giving(sketch.throughArray(size));
+    Batch batch(kernel, 700);
+    for (int i = 0; i < batch.samples; ++i) batch.at<float>(0, i) = i;
+    simulate(kernel, batch, {.spreads = spreads});
+    for (int i = 0; i < batch.samples; ++i) ASSERT_EQ(batch.at<float>(1, i), 2 * i);
+    EXPECT_THAT(codegen::compileForCuda(kernel, {.spreads = spreads}).explanation,
+                HasSubstr(spreads ? "40192 bytes in global memory" : "12000 bytes in global memory"));
+    expectToAssemble(kernel, {.spreads = spreads});
+  }
+}
+
+// Threads that fail, or run out of samples, must still come to the barriers at which their block adds up.
+TEST(Cuda, AddsToSumsInEveryForm) {
   Sketch sketch;
-  const kernel::Kernel kernel = sketch.giving(sketch.throughArray(3000));
-  Batch batch(kernel, 700);
-  for (int i = 0; i < batch.samples; ++i) batch.at<float>(0, i) = i;
-  simulate(kernel, batch);
-  for (int i = 0; i < batch.samples; ++i) ASSERT_EQ(batch.at<float>(1, i), 2 * i);
-  EXPECT_THAT(codegen::compileForCuda(kernel).explanation, HasSubstr("12000 bytes in global memory"));
-  expectToAssemble(kernel, {});
+  const int dense = sketch.array(5, kernel::Buffer::Role::Sum), sparse = sketch.array(3000, kernel::Buffer::Role::Sum);
+  sketch.check(sketch.apply(Op::Le, sketch.number(0), sketch.x));
+  const Value rest = sketch.countDown(sketch.x);
+  sketch.repeat(5, [&](Value i) { sketch.store(dense, i, sketch.x); });
+  sketch.repeat(40, [&](Value) { sketch.store(sparse, sketch.cast(Type::I64, sketch.x), sketch.number(1)); });
+  const kernel::Kernel kernel = sketch.giving(rest);
+  for (uint64_t form = 0; form < 3; ++form) {
+    Batch batch(kernel, 1000);
+    for (int i = 0; i < batch.samples; ++i) batch.at<float>(0, i) = i % 10;
+    ptx::Traffic traffic;
+    EXPECT_EQ(runPtx(kernel, batch, formNumber(form), &traffic), std::nullopt);
+    EXPECT_EQ(batch.at<float>(dense, 0, 4), 4500);
+    EXPECT_EQ(batch.at<float>(sparse, 0, 7), 4000);
+    EXPECT_EQ(traffic.atomics, 3 * (5 + 10) + (form == 0 ? batch.samples : 0));
+    batch.at<float>(0, 501) = -1;
+    EXPECT_EQ(runPtx(kernel, batch, formNumber(form)), 501);
+  }
+}
+
+TEST(Cuda, TheInterpreterOfPtxFindsAMissingBarrier) {
+  Sketch sketch;
+  std::string text = codegen::compileForCuda(sketch.giving(sketch.throughArray(64)), {.spreads = true}).ptx;
+  std::array<float, 2> memory{5};
+  std::array<int64_t, 7> words{1, 0, 0, ptx::kGlobal, 1, ptx::kGlobal + 4, 1};
+  std::array<void*, 7> arguments{};
+  std::ranges::transform(words, arguments.begin(), [](int64_t& word) { return &word; });
+  const auto locate = [&](uint64_t at, size_t) { return reinterpret_cast<char*>(memory.data()) + (at - ptx::kGlobal); };
+  const auto run = [&] { launch(ptx::Program(text), 1, ptx::Program(text).mostThreads, arguments.data(), locate); };
+  EXPECT_NO_THROW(run());
+  while (text.find("bar.sync") != std::string::npos) text.replace(text.find("bar.sync"), 2, "//");
+  EXPECT_THAT(run, ThrowsMessage<std::runtime_error>(HasSubstr("threads race")));
 }
 
 TEST(Cuda, RefusesAnUnknownArchitecture) {

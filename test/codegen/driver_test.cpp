@@ -14,10 +14,10 @@ class Driver : public ::testing::Test {
  protected:
   void SetUp() override { mockDriver = {}; }
 
-  static cfopt_cuda_kernel* load(const std::function<Value(Sketch&)>& body, int device = 0) {
+  static cfopt_cuda_kernel* load(const std::function<Value(Sketch&)>& body, int device = 0, bool spreads = false) {
     Sketch sketch;
     cfopt_cuda_kernel* kernel =
-        cfopt_cuda_load(codegen::compileForCuda(sketch.giving(body(sketch))).ptx.c_str(), device);
+        cfopt_cuda_load(codegen::compileForCuda(sketch.giving(body(sketch)), {.spreads = spreads}).ptx.c_str(), device);
     mockDriver.calls[0] = 0;
     return kernel;
   }
@@ -73,6 +73,37 @@ TEST_F(Driver, BoundsTheScratchMemory) {
   const cfopt_cuda_kernel* kernel = load([](Sketch& sketch) { return sketch.throughArray(1 << 16); });
   EXPECT_EQ(cfopt_cuda_workspace_bytes(kernel, 1), 256 + (128 << 18));
   EXPECT_EQ(cfopt_cuda_workspace_bytes(kernel, 1 << 30), 256 + (256 << 20));
+}
+
+TEST_F(Driver, GivesEachLargeSampleABlock) {
+  EXPECT_EQ(launch(load([](Sketch& sketch) { return sketch.throughArray(32); }, 0, true), 1000), CFOPT_CUDA_DONE);
+  EXPECT_STREQ(mockDriver.calls, "push 0\nlaunch 1000 x 32 on 77\npop 0\n");
+}
+
+TEST_F(Driver, LaunchesThePtxOfTheFirstFormat) {
+  std::ostringstream text;
+  text << std::ifstream(CFOPT_TESTS "/codegen/stored/halve_v1.ptx").rdbuf();
+  const cfopt_cuda_kernel* kernel = cfopt_cuda_load(text.str().c_str(), 0);
+  ASSERT_NE(kernel, nullptr) << cfopt_cuda_error();
+  EXPECT_EQ(launch(kernel, 1000), CFOPT_CUDA_DONE);
+  EXPECT_THAT(mockDriver.calls, ::testing::HasSubstr("launch 8 x 128"));
+}
+
+TEST_F(Driver, SendsATableOfManyBuffersButNotInACapture) {
+  constexpr int kBuffers = 251;
+  Sketch sketch;
+  for (int i = 2; i < kBuffers; ++i) sketch.array(1, kernel::Buffer::Role::Input);
+  const cfopt_cuda_kernel* kernel = cfopt_cuda_load(codegen::compileForCuda(sketch.giving(sketch.x)).ptx.c_str(), 0);
+  const std::vector buffers(kBuffers, reinterpret_cast<void*>(0x1000));
+  std::vector<int64_t> strides(kBuffers, 5), workspace(cfopt_cuda_workspace_bytes(kernel, 1) / sizeof(int64_t));
+  const auto run = [&] {
+    return cfopt_cuda_launch(kernel, kBuffers, buffers.data(), strides.data(), 1, workspace.data(), nullptr);
+  };
+  EXPECT_EQ(run(), CFOPT_CUDA_DONE);
+  EXPECT_EQ(std::ranges::count(workspace, 0x1000), kBuffers);
+  mockDriver.capturing = 1;
+  EXPECT_EQ(run(), CFOPT_CUDA_FAILED);
+  EXPECT_THAT(cfopt_cuda_error(), ::testing::HasSubstr("more than 250 tensors"));
 }
 
 TEST_F(Driver, WaitsForAKernelThatCanRaise) {

@@ -1,4 +1,5 @@
-/* A mock of NVIDIA's driver library, whose device memory is the host's. It writes down each call, and runs no kernel. */
+/* A mock of NVIDIA's driver library, whose device memory is the host's. It writes down each call, and runs no kernel.
+ */
 #pragma once
 
 #include <stdint.h>

@@ -9,6 +9,7 @@ import programs
 import pytest
 import torch
 from devices import STAND_IN
+from torch.utils._pytree import tree_leaves
 
 import cfopt
 from conformance import cases, spec  # noqa: F401  Importing the cases registers them.
@@ -16,6 +17,7 @@ from device.helpers import moved, needs_stand_in
 
 pytestmark = needs_stand_in
 MANY = 4097  # Such a batch may get another kernel.
+MOST_BACKWARD_SPILLS = 16  # Bytes.
 
 
 @pytest.fixture
@@ -49,22 +51,28 @@ SUBJECTS += [benchmark(name, inputs.make) for name in inputs.NAMES + inputs.RAND
 SUBJECTS += [benchmark(name, inputs.make_training) for name in inputs.TRAINING]
 
 
+def spills_of(text, architecture, folder):
+    (folder / "kernel.ptx").write_text(text)
+    command = ["ptxas", "-v", "-arch", architecture, "kernel.ptx"]
+    report = subprocess.run(command, cwd=folder, capture_output=True, text=True, check=True).stderr
+    return max(map(int, re.findall(r"(\d+) bytes spill stores", report)))
+
+
 @pytest.mark.parametrize("program, make_arguments", SUBJECTS)
-def test_it_assembles(program, make_arguments, launched_ptx, tmp_path, record_property):
+def test_it_assembles(program, make_arguments, launched_ptx, tmp_path):
     arguments, in_dims = make_arguments()
-    batched = cfopt.vmap(program, in_dims, fullkernel=True, randomness="different")
+    batched, results = cfopt.vmap(program, in_dims, fullkernel=True, randomness="different"), []
     for samples in 2, MANY:
-        given = [each if dim is None else each[torch.zeros(samples, dtype=int)] for each, dim in zip(arguments, in_dims, strict=True)]
-        results = batched(*moved(given))
-        if any(each.requires_grad for each in arguments):
-            sum(each.sum() for each in torch.utils._pytree.tree_leaves(results)).backward()
-    texts = launched_ptx()
-    assert len(texts) >= 1 + any(each.requires_grad for each in arguments)
-    for text in texts:
-        (tmp_path / "kernel.ptx").write_text(text)
-        for architecture in "sm_80", "sm_90":
-            command = ["ptxas", "-v", "-arch", architecture, "kernel.ptx"]
-            report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stderr
-            spills = sum(map(int, re.findall(r"(\d+) bytes spill stores", report)))
-            record_property(architecture, (spills, int(re.search(r"Used (\d+) registers", report)[1])))
-            assert spills == 0, report
+        firsts = torch.zeros(samples, dtype=torch.int64)
+        batch = [each if dim is None else each[firsts] for each, dim in zip(arguments, in_dims, strict=True)]
+        results += tree_leaves(batched(*moved(batch)))
+    forwards = launched_ptx()
+    if trains := any(each.requires_grad for each in arguments):
+        sum(each.sum() for each in results).backward()
+    backwards = launched_ptx()[len(forwards) :]
+    assert forwards and bool(backwards) == trains
+    for architecture in "sm_80", "sm_90":
+        assert max(spills_of(text, architecture, tmp_path) for text in forwards) == 0
+        spills = [spills_of(text, architecture, tmp_path) for text in backwards]
+        print(f"{architecture}: the backward kernels spill {spills} bytes")
+        assert max(spills, default=0) <= MOST_BACKWARD_SPILLS

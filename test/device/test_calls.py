@@ -3,7 +3,6 @@
 import pytest
 import torch
 from devices import DEVICE, STAND_IN, STAND_IN_FILE
-from support import cf_opt
 from torch import Tensor
 
 import cfopt
@@ -19,6 +18,7 @@ from device.helpers import (
     one_by_one,
 )
 from device.programs import checked_root, collatz, peak, rows, shrink
+from support import cf_opt
 
 
 @needs_stand_in
@@ -203,7 +203,13 @@ def test_run_moves_all_that_a_model_holds(form, tmp_path):
     x = rows()
     (model := SAVED_FORMS[form](x[0])).save(str(tmp_path / "model.pt"))
     torch.save((x,), tmp_path / "args.pt")
-    options = ["--device", DEVICE, "--fullkernel", "--explain", *(["--load-library", STAND_IN_FILE] if STAND_IN else [])]
+    options = [
+        "--device",
+        DEVICE,
+        "--fullkernel",
+        "--explain",
+        *(["--load-library", STAND_IN_FILE] if STAND_IN else []),
+    ]
     done = cf_opt("run", "model.pt", "--args", "args.pt", "-o", "result.pt", *options, cwd=tmp_path)
     assert done.returncode == 0 and ("CUDA" in done.stdout) == (DEVICE != "cpu"), done.stderr
     assert_same(torch.load(tmp_path / "result.pt"), one_by_one(model, (x,)), "cpu")

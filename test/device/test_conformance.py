@@ -11,7 +11,6 @@ from conformance.checks import last_line
 from device.helpers import assert_same, assert_trains, both_routes, moved, on_device, one_by_one, samples_of
 
 
-
 def cases_for(*checks):
     chosen = [case for case in spec.CASES if case.checks & set(checks)]
     return pytest.mark.parametrize("case", chosen, ids=lambda case: case.name)

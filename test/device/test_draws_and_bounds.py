@@ -56,7 +56,10 @@ def without_a_device(scale):
 @both_routes
 @pytest.mark.parametrize("program", [truncated_normal, without_a_device])
 def test_draws(route, program):
-    scale, batched = moved(torch.ones(3000)).requires_grad_(), cfopt.vmap(route(program), randomness="different", fullkernel=True)
+    scale, batched = (
+        moved(torch.ones(3000)).requires_grad_(),
+        cfopt.vmap(route(program), randomness="different", fullkernel=True),
+    )
 
     def drawn(seed):
         torch.manual_seed(seed)

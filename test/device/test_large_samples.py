@@ -51,7 +51,8 @@ def test_the_gaps_between_written_rows_stay():
 
 @needs_stand_in
 @pytest.mark.parametrize(
-    "program, shape", [(flips, (512, 3)), (flips, (512, 24)), (shrink, (256, 16)), (flips, (9, 1000)), (shrink, (9, 20, 50))]
+    "program, shape",
+    [(flips, (512, 3)), (flips, (512, 24)), (shrink, (256, 16)), (flips, (9, 1000)), (shrink, (9, 20, 50))],
 )
 def test_loads_and_stores_are_coalesced(program, shape):
     x, batched = moved(4 * torch.randn(shape)), cfopt.vmap(program, fullkernel=True)

@@ -4,7 +4,9 @@ import pytest
 from libraries import cases  # noqa: F401  Importing the cases registers them.
 from libraries.checks import CASES, CHECKS
 
-PAIRS = [pytest.param(case, check, id=f"{case.build.__name__}-{check}") for case in CASES for check in case.checks.split()]
+PAIRS = [
+    pytest.param(case, check, id=f"{case.build.__name__}-{check}") for case in CASES for check in case.checks.split()
+]
 
 
 @pytest.mark.parametrize("case, check", PAIRS)

@@ -3,10 +3,10 @@ import sys
 
 import pytest
 import torch
+from devices import LIBRARIES
 from torch import Tensor
 
 import cfopt
-from devices import LIBRARIES
 from support import reloaded
 
 BATCH = torch.tensor([2.0, -3.0])

@@ -7,13 +7,13 @@ from typing import Optional
 
 import pytest
 import torch
+from devices import LIBRARIES
 from torch import Tensor
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import cfopt
-from devices import LIBRARIES
 from support import one_by_one, reloaded
 
 STORED = Path(__file__).with_name("lowered")

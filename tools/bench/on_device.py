@@ -77,7 +77,9 @@ def measure(system: str, workload: str, device: str, folder: Path, samples: int 
     if system == REFERENCE:
         file.write_bytes(pickle.dumps(answers))
     wanted = pickle.loads(file.read_bytes())
-    is_right = simulation.are_alike(answers, wanted) if is_random else all(map(compare.answers_match, answers, wanted, is_sum))
+    is_right = (
+        simulation.are_alike(answers, wanted) if is_random else all(map(compare.answers_match, answers, wanted, is_sum))
+    )
     return {"ms": run.fastest(call), "first_ms": first_ms, "is_right": is_right}
 
 

@@ -1,6 +1,7 @@
 """Times one system on the random workloads, and prints JSON: `python simulation.py SYSTEM`.
 
-SYSTEM is cfopt, numba, drjit, torch, inductor or jax. Each draws other numbers, so a row gives moments with their standard errors.
+SYSTEM is cfopt, numba, drjit, torch, inductor or jax. Each draws other numbers, so a row gives moments with their
+standard errors.
 """
 
 import importlib
@@ -18,7 +19,9 @@ STANDARD_ERRORS = 5  # Between the moments of two systems' draws.
 
 def prepare(system: str, name: str, arrays: Any, device: str = "cpu") -> Callable[[], Any]:
     if system in ("torch", "inductor"):
-        return importlib.import_module("simulation_torch").prepare(name, arrays, wrapper_for(system, dynamic=True), device)
+        return importlib.import_module("simulation_torch").prepare(
+            name, arrays, wrapper_for(system, dynamic=True), device
+        )
     if system != "cfopt":
         return importlib.import_module(f"simulation_{system}").prepare(name, arrays)
     import programs

@@ -17,7 +17,9 @@ from run import CHECKED_SAMPLES, fastest, peak_megabytes, timed, wrapper_for
 CHECKED_TRIPS = 50
 
 
-def prepare(system: str, name: str, arrays: Any, in_dims: Any, wanted: tuple[int, ...], device: str = "cpu") -> Callable[[], Any]:
+def prepare(
+    system: str, name: str, arrays: Any, in_dims: Any, wanted: tuple[int, ...], device: str = "cpu"
+) -> Callable[[], Any]:
     if system in ("torch", "inductor"):
         wrap = wrapper_for(system, dynamic=True)  # The batch shrinks.
         return importlib.import_module("training_torch").prepare(name, arrays, in_dims, wanted, wrap, device)

@@ -1,8 +1,9 @@
 """The training workloads for JAX: jit(vmap(f)), with the batch sharded over one CPU device for each core.
 
 A device takes its share block by block, so that residuals stay in the cache and a block stops with its own slowest
-sample. A GPU takes all as one block. Reverse mode needs a bounded loop. It gets a masked, checkpointed scan that skips the trips which no sample of
-the block takes, and is only as long as the batch needs. That is counted before timing, which favours this peer.
+sample. A GPU takes all as one block. Reverse mode needs a bounded loop. It gets a masked, checkpointed scan that skips
+the trips which no sample of the block takes, and is only as long as the batch needs. That is counted before timing,
+which favours this peer.
 """
 
 import itertools

@@ -11,7 +11,9 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 CONTENTS = ["LICENSE", "pyproject.toml", "test/*.py", "tools/bench/*.py"]
-CONTENTS += [f"test/{folder}/*.py" for folder in ("conformance", "device", "gradients", "libraries", "runtime", "shapes")]
+CONTENTS += [
+    f"test/{folder}/*.py" for folder in ("conformance", "device", "gradients", "libraries", "runtime", "shapes")
+]
 
 
 def pack(archive: Path, wheel: Path | None) -> None:

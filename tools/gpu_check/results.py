@@ -37,7 +37,11 @@ class Results:
             self.rows.setdefault(row["workload"], {})[system] = row
         if "skipped" in row:
             self.notes.append(f"- {name} is left out: {row['skipped']}.")
-        elif trouble := row.get("error") or row.get("stopped") or (row.get("is_right") is False and "Its answer differs."):
+        elif (
+            trouble := row.get("error")
+            or row.get("stopped")
+            or (row.get("is_right") is False and "Its answer differs.")
+        ):
             # Without PyTorch's answers, cf-opt's are not checked.
             self._add_fault(subject, trouble, counts=system in ("torch", "cfopt"))
         self._save(f"{subject}: {_cell(row)}")
@@ -60,7 +64,9 @@ class Results:
         header = ["ms", *SYSTEMS.values(), *(f"times {SYSTEMS[each]}" for each in RIVALS)]
         lines = [header, ["---", *["--:"] * (len(header) - 1)]]
         for workload, row in self.rows.items():
-            lines.append([workload, *(_cell(row.get(each, {})) for each in SYSTEMS), *(gain(row, each) for each in RIVALS)])
+            lines.append(
+                [workload, *(_cell(row.get(each, {})) for each in SYSTEMS), *(gain(row, each) for each in RIVALS)]
+            )
         return [f"| {' | '.join(line)} |" for line in lines]
 
     def _save(self, news: str) -> None:

@@ -20,9 +20,9 @@ BlockEmitter::BlockEmitter(IrBuilder& ir, int threads) : ir_(ir), threads_(threa
 
 llvm::Value* BlockEmitter::array(llvm::Type* element, int64_t size) {
   auto* type = llvm::ArrayType::get(element, std::max<int64_t>(size, 1));
-  auto* memory = new llvm::GlobalVariable(*ir_.GetInsertBlock()->getModule(), type, false, llvm::GlobalValue::InternalLinkage,
-                                  llvm::UndefValue::get(type), "shared", nullptr, llvm::GlobalValue::NotThreadLocal,
-                                  kBlockSpace);
+  auto* memory = new llvm::GlobalVariable(*ir_.GetInsertBlock()->getModule(), type, false,
+                                          llvm::GlobalValue::InternalLinkage, llvm::UndefValue::get(type), "shared",
+                                          nullptr, llvm::GlobalValue::NotThreadLocal, kBlockSpace);
   // Left open, LLVM counts on more alignment than the PTX asks for.
   memory->setAlignment(llvm::Align(size > 1 ? 16 : sizeof(int64_t)));
   return memory;

@@ -13,7 +13,8 @@ using Space = DevicePlan::Space;
 constexpr int64_t kLoadsInFlight = 8;
 
 /// Calls `visit` with the first i64 and the length of each run of those below `count`. The last may be shorter.
-void emitForRuns(IrBuilder& ir, int64_t count, int64_t length, const std::function<void(llvm::Value*, int64_t)>& visit) {
+void emitForRuns(IrBuilder& ir, int64_t count, int64_t length,
+                 const std::function<void(llvm::Value*, int64_t)>& visit) {
   emitFor(ir, count / length, "runs", [&](llvm::Value* run) { visit(ir.CreateMul(run, ir.getInt64(length)), length); });
   if (count % length != 0) visit(ir.getInt64(count / length * length), count % length);
 }
@@ -118,7 +119,8 @@ void DeviceBuffers::store(int buffer, llvm::Value* sample, llvm::Value* offset, 
   const Array& array = arrays_[buffer];
   llvm::Value* place = address(array, sample, offset);
   if (array.buffer.role == Role::Sum) {
-    if (array.space == Space::Caller || (isCrowded && !DevicePlan::belongsToThread(array.space))) return addAtomically(place, value);
+    if (array.space == Space::Caller || (isCrowded && !DevicePlan::belongsToThread(array.space)))
+      return addAtomically(place, value);
     value = ir_.CreateFAdd(ir_.CreateLoad(array.element, place), value);
   }
   ir_.CreateStore(toStorage(ir_, array.buffer.storage, value), place);
@@ -132,7 +134,8 @@ void DeviceBuffers::prepare() {
       llvm::Value* first = isSum ? llvm::Constant::getNullValue(array.element) : loadFromCaller(array, nullptr, offset);
       ir_.CreateStore(first, address(array, nullptr, offset));
     };
-    DevicePlan::belongsToThread(array.space) ? emitFor(ir_, array.buffer.size, "clear", fill) : block_.deal(array.buffer.size, fill);
+    DevicePlan::belongsToThread(array.space) ? emitFor(ir_, array.buffer.size, "clear", fill)
+                                             : block_.deal(array.buffer.size, fill);
   }
 }
 
@@ -141,8 +144,7 @@ void DeviceBuffers::moveElements(const Array& array, llvm::Value* samples, bool 
                                  int64_t count) {
   std::vector<std::function<void()>> stores;
   for (int64_t step = 0; step < count; ++step) {
-    llvm::Value* number = ir_.CreateAdd(ir_.CreateTrunc(first, ir_.getInt32Ty()), ir_.getInt32(step));
-    number = ir_.CreateNUWAdd(ir_.CreateNUWMul(number, ir_.getInt32(block_.threads())), block_.thread());
+    llvm::Value* number = ir_.CreateNUWAdd(first, ir_.getInt32(step * block_.threads()));
     llvm::Value* row = ir_.CreateUDiv(number, ir_.getInt32(array.buffer.size));
     llvm::Value* offset = ir_.CreateURem(number, ir_.getInt32(array.buffer.size));
     llvm::Value* sample = ir_.CreateLoad(ir_.getInt64Ty(), ir_.CreateGEP(ir_.getInt64Ty(), samples, row));
@@ -163,11 +165,13 @@ void DeviceBuffers::moveElements(const Array& array, llvm::Value* samples, bool 
   for (const auto& store : stores) store();
 }
 
-void DeviceBuffers::moveRows(llvm::Value* samples, bool isLeaving) {
+void DeviceBuffers::moveRows(llvm::Value* samples, llvm::Value* thread, bool isLeaving) {
   for (const Array& array : arrays_) {
     if (array.space != Space::Rows || array.buffer.role == (isLeaving ? Role::Input : Role::Output)) continue;
-    emitForRuns(ir_, array.buffer.size, kLoadsInFlight,
-                [&](llvm::Value* first, int64_t count) { moveElements(array, samples, isLeaving, first, count); });
+    emitForRuns(ir_, array.buffer.size, kLoadsInFlight, [&](llvm::Value* step, int64_t count) {
+      llvm::Value* first = ir_.CreateMul(ir_.CreateTrunc(step, ir_.getInt32Ty()), ir_.getInt32(block_.threads()));
+      moveElements(array, samples, isLeaving, ir_.CreateAdd(first, thread), count);
+    });
   }
 }
 

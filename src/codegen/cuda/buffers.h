@@ -18,8 +18,8 @@ class DeviceBuffers {
   /// For a Sum it adds. With `isCrowded`, other threads of the block may add to that element too.
   void store(int buffer, llvm::Value* sample, llvm::Value* offset, llvm::Value* value, bool isCrowded);
   /// Between two barriers: copies the rows out to the caller's memory, or in from it. `samples` is shared memory with
-  /// the sample of each thread's row, or a negative number.
-  void moveRows(llvm::Value* samples, bool isLeaving);
+  /// the sample of each thread's row, or a negative number. `thread` is this one's number in the block.
+  void moveRows(llvm::Value* samples, llvm::Value* thread, bool isLeaving);
   /// Adds the block's parts of the Sums to the caller's. All threads must come here.
   void handInSums();
 

@@ -128,8 +128,10 @@ class GridEmitter {
     emitIf(ir_, ir_.CreateNot(isAt(kIdle)), "busy", [&] { ir_.CreateStore(round, lastBusyRound_); });
     block_.barrier();
     llvm::Value* isBusy = ir_.CreateICmpEQ(ir_.CreateLoad(ir_.getInt64Ty(), lastBusyRound_), round);
-    emitIf(ir_, ir_.CreateIsNotNull(round), "leaving", [&] { buffers_.moveRows(leaving, true); });
-    emitIf(ir_, isBusy, "entering", [&] { buffers_.moveRows(entering, false); });
+    // This adds 0. Without it, the place of each element would be computed before the rounds, and keep a register.
+    llvm::Value* thread = ir_.CreateAdd(block_.thread(), ir_.CreateTrunc(ir_.CreateLShr(round, 63), ir_.getInt32Ty()));
+    emitIf(ir_, ir_.CreateIsNotNull(round), "leaving", [&] { buffers_.moveRows(leaving, thread, true); });
+    emitIf(ir_, isBusy, "entering", [&] { buffers_.moveRows(entering, thread, false); });
     block_.barrier();
     return isBusy;
   }

@@ -90,7 +90,8 @@ class Placer {
     if (buffer.role == Role::Private) return inThread(bytes);
     if (buffer.role == Role::Sum && isDense(number) && bytes <= kMostThreadSumBytes) return inThread(bytes);
     const bool isTable = buffer.role == Role::Shared && tables_.contains(number) && bytes <= kMostTableBytes;
-    if (buffer.role == Role::Sum || isTable) return bytes > 0 && take(bytes, blockBytes_) ? Space::Block : Space::Caller;
+    if (buffer.role == Role::Sum || isTable)
+      return bytes > 0 && take(bytes, blockBytes_) ? Space::Block : Space::Caller;
     // Few threads take a new sample at once, so moving less than a sector together gains nothing.
     const bool isWorthMoving = rows_.contains(number) && (!plan_.refilledLoop || bytes >= kSectorBytes);
     return isWorthMoving && take(bytesOfRows(buffer, plan_.threads), blockBytes_) ? Space::Rows : Space::Caller;

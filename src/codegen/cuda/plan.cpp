@@ -129,8 +129,9 @@ std::optional<DevicePlan> planForBlocks(const kernel::Kernel& kernel, const Cuda
 
 std::string explainDevicePlan(const DevicePlan& plan) {
   std::string text = !plan.spreading ? fmt::format("CUDA: a thread for each sample, in blocks of {}\n", plan.threads)
-                     : plan.threads == kWarp ? "CUDA: a warp for each sample\n"
-                                             : fmt::format("CUDA: a block of {} threads for each sample\n", plan.threads);
+                     : plan.threads == kWarp
+                         ? "CUDA: a warp for each sample\n"
+                         : fmt::format("CUDA: a block of {} threads for each sample\n", plan.threads);
   if (plan.sharesSetup) text += "what is the same for every sample is computed once for each block\n";
   if (const Instruction* loop = topLevelLoop(plan.kernel, plan.refilledLoop)) {
     text += fmt::format("line {}: every {} trips, threads that have left the loop take new samples\n", loop->line,

@@ -94,7 +94,8 @@ class BarrierPlacer {
       touched = after(instruction.blocks[1], touched);
       touched.merge(first);
     } else if (instruction.op == Op::Loop) {
-      for (std::optional<Touched> before; before != touched;) touched.merge(after(instruction.blocks[0], *(before = touched)));
+      for (std::optional<Touched> before; before != touched;)
+        touched.merge(after(instruction.blocks[0], *(before = touched)));
     }
   }
 

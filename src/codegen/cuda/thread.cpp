@@ -85,7 +85,8 @@ void ThreadEmitter::emit(const Instruction& instruction) {
   }
   if (instruction.op == Op::Store) return emitStore(instruction);
   if (instruction.op == Op::Load)
-    return bind(instruction.results[0], buffers_.load(bufferOf(instruction), sample_, valueOf(instruction.operands[0])));
+    return bind(instruction.results[0],
+                buffers_.load(bufferOf(instruction), sample_, valueOf(instruction.operands[0])));
   if (instruction.op == Op::Loop)
     return bindResults(instruction, emitTrips(instruction, startLoop(instruction), std::nullopt));
   if (instruction.op == Op::Highest) return bind(instruction.results[0], valueOf(instruction.operands[0]));
@@ -149,8 +150,9 @@ void ThreadEmitter::emitSpreadLoop(const SpreadLoop& spread) {
   }
   if (spread.checks) ir_.CreateStore(ir_.getFalse(), hasFailed_ = emitLocal(ir_, ir_.getInt1Ty(), "failed"));
   spread_ = &spread;
-  own = block_.deal(spread.trips, own,
-                    [&](llvm::Value* number, const Bundle& carries) { return emitSpreadTrip(spread, number, carries); });
+  own = block_.deal(spread.trips, own, [&](llvm::Value* number, const Bundle& carries) {
+    return emitSpreadTrip(spread, number, carries);
+  });
   spread_ = nullptr;
 
   std::vector<BlockEmitter::Term> terms;

@@ -177,9 +177,11 @@ struct Batch {
 
 // The driver has read pageable memory by the time that it returns, but a CUDA graph would read it at each replay.
 static bool sendTable(const cfopt_cuda_kernel* kernel, const struct Batch* batch, CUdeviceptr table) {
-  if (!isOutsideCapture(batch->stream, "a CUDA graph cannot capture a kernel that takes more than 250 tensors; stack some of them into one"))
+  if (!isOutsideCapture(
+          batch->stream,
+          "a CUDA graph cannot capture a kernel that takes more than 250 tensors; stack some of them into one"))
     return false;
-  int64_t(*entries)[2] = calloc(kernel->buffers, sizeof *entries);
+  int64_t (*entries)[2] = calloc(kernel->buffers, sizeof *entries);
   if (entries == NULL) return fail("out of memory");
   for (int i = 0; i < kernel->buffers; ++i) {
     entries[i][0] = (int64_t)batch->buffers[i];
@@ -193,7 +195,9 @@ static bool sendTable(const cfopt_cuda_kernel* kernel, const struct Batch* batch
 static bool enqueue(const cfopt_cuda_kernel* kernel, const struct Batch* batch, int64_t* lowestFailure) {
   CUstream stream = batch->stream;
   if (kernel->checks &&
-      !isOutsideCapture(stream, "a kernel that can raise must wait for the GPU, so a CUDA graph cannot capture it; remove its raise statements, asserts and data-dependent indices")) {
+      !isOutsideCapture(stream,
+                        "a kernel that can raise must wait for the GPU, so a CUDA graph cannot capture it; remove its "
+                        "raise statements, asserts and data-dependent indices")) {
     return false;
   }
   CUdeviceptr counters = batch->workspace, table = counters + kAlignment, scratch = counters + scratchOffset(kernel);

@@ -61,9 +61,9 @@ class CudaLauncher final : public Launcher {
     const int64_t bytes = cfopt_cuda_workspace_bytes(kernel, launch.samples);
     const at::Tensor workspace =
         bytes > 0 ? at::empty({bytes}, at::dtype(at::kByte).device(launch.device)) : at::Tensor();
-    const int64_t status = cfopt_cuda_launch(kernel, static_cast<int>(launch.buffers.size()), launch.buffers.data(),
-                                             launch.sampleStrides.data(), launch.samples,
-                                             bytes > 0 ? workspace.data_ptr() : nullptr, currentStreamOf(launch.device));
+    const int64_t status = cfopt_cuda_launch(
+        kernel, static_cast<int>(launch.buffers.size()), launch.buffers.data(), launch.sampleStrides.data(),
+        launch.samples, bytes > 0 ? workspace.data_ptr() : nullptr, currentStreamOf(launch.device));
     if (status == CFOPT_CUDA_FAILED) throw Error(cfopt_cuda_error());
     return status == CFOPT_CUDA_DONE ? std::nullopt : std::optional(status);
   }
@@ -110,7 +110,8 @@ class CudaLauncher final : public Launcher {
 
 class SimulatedCudaLauncher final : public Launcher {
  public:
-  SimulatedCudaLauncher(const kernel::Kernel& kernel, bool fastmath) : simulation_(kernel, {.fastmath = fastmath, .hasFewSamples = true}) {}
+  SimulatedCudaLauncher(const kernel::Kernel& kernel, bool fastmath)
+      : simulation_(kernel, {.fastmath = fastmath, .hasFewSamples = true}) {}
 
   std::optional<int64_t> run(const Launch& launch) const override {
     return simulation_.run(launch.buffers, launch.sampleStrides, launch.samples);

@@ -42,7 +42,7 @@ Tape::Tape(Translator& translator, const Node* loop) : translator_(translator), 
     if (isWorthKeeping(node)) kept.push_back(node->output());
   }
   const auto [bytes, shortest] = translator.device().is_cpu() ? std::pair(kRingBytesOnCpu, kShortestStretchOnCpu)
-                                                                 : std::pair(kRingBytesOnGpu, kShortestStretchOnGpu);
+                                                              : std::pair(kRingBytesOnGpu, kShortestStretchOnGpu);
   int64_t tripBytes = 1;
   for (const Value* value : kept) tripBytes += static_cast<int64_t>(modelOfVariable(value).nbytes());
   const uint64_t affordable = std::bit_floor<uint64_t>(std::clamp(bytes / tripBytes, shortest, kLongestStretch));

@@ -84,7 +84,9 @@ uint64_t computeInteger(const Instruction& in, Opcode opcode, const uint64_t* op
   const uint64_t c = operands[2], pair = operands[1] << 32 | static_cast<uint32_t>(operands[0]);
   const int shift = std::min<uint32_t>(operands[1], type.bits);
   const int funnel = in.has(kWraps) ? c & 31 : std::min<uint32_t>(c, 32);
-  const auto product = [&] { return static_cast<uint64_t>(static_cast<Wide>(a) * b >> (in.has(kHigh) ? type.bits : 0)); };
+  const auto product = [&] {
+    return static_cast<uint64_t>(static_cast<Wide>(a) * b >> (in.has(kHigh) ? type.bits : 0));
+  };
   // clang-format off
   switch (opcode) {
     case Opcode::Add: return addWithCarry(in, a, b, false, carry);

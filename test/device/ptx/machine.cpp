@@ -196,7 +196,8 @@ class Machine {
     if (isGlobal ? in.has(kVolatile) : address < kShared || address >= kLocal) return;
     Place& place = (isGlobal ? globalPlaces_ : sharedPlaces_)[address];
     const auto isRival = [&](const Toucher& other) {
-      return other.block >= 0 && (other.block != block_ || (other.interval == interval_ && other.thread != thread.number));
+      return other.block >= 0 &&
+             (other.block != block_ || (other.interval == interval_ && other.thread != thread.number));
     };
     const bool isLoad = in.opcode == Opcode::Ld, isAtomic = in.opcode == Opcode::Atom;
     if ((isRival(place.writer) && (in.opcode != Opcode::St || changes)) || (!isLoad && isRival(place.reader)) ||

@@ -55,8 +55,8 @@ void addModifier(Instruction& in, const std::string& word) {
   // clang-format on
   static const std::map<std::string, int> roundings{
       {"rn", FE_TONEAREST}, {"rz", FE_TOWARDZERO}, {"rm", FE_DOWNWARD}, {"rp", FE_UPWARD}};
-  static const std::set<std::string> harmless{"global", "shared", "local", "param", "const", "to",  "v2",   "v4", "uni",
-                                              "sync",   "approx", "ftz",   "full",  "lo",    "r",   "clamp"};
+  static const std::set<std::string> harmless{"global", "shared", "local",  "param", "const", "to", "v2", "v4",
+                                              "uni",    "sync",   "approx", "ftz",   "full",  "lo", "r",  "clamp"};
   const std::string stem = word.substr(0, word.size() - 1);
   if (const std::optional<Type> type = typeNamed(word)) {
     in.types.push_back(*type);
@@ -135,7 +135,8 @@ class Parser {
   /// As in `.global .align 4 .b8 table[8] = {1, 2}`.
   Variable declare(const std::string& text, bool isOfEntry = false) {
     const Words words = split(text, " \t[]={},()");
-    const auto type = std::ranges::find_if(words, [](auto& word) { return word[0] == '.' && typeNamed(word.substr(1)); });
+    const auto type =
+        std::ranges::find_if(words, [](auto& word) { return word[0] == '.' && typeNamed(word.substr(1)); });
     auto word = std::find_if(type, words.end(), [](auto& each) { return !std::strchr(".0123456789", each[0]); });
     if (word == words.end()) throw std::runtime_error("the stand-in cannot interpret " + text);
     const std::string& name = *word++;

@@ -191,7 +191,9 @@ def _attempt(request: Request, hints: Hints, finish: Finish[Result], fixed: dict
 
 def _begin(request: Request, hints: Hints, fixed: dict[Any, Any]) -> None:
     now.hints, now.is_stored, now.is_batched = hints, request.dynamic_dims is not None, bool(request.samples)
-    now.has_gpu = any(torch.is_tensor(each) and each.is_cuda for each in _trees.leaves_of((request.args, request.kwargs)))
+    now.has_gpu = any(
+        torch.is_tensor(each) and each.is_cuda for each in _trees.leaves_of((request.args, request.kwargs))
+    )
     now.frames, now.exits, now.handlers, now.rolled, now.callbacks = [], [], [], [], []
     now.inner_loops, now.refusals, now.facts = {}, {}, None
     now.top = now.block = graph.Block(None)

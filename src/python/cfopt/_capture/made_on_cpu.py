@@ -1,7 +1,7 @@
 """Tensors that a program makes without `device=`, beside arguments on a GPU.
 
-Each stays on the CPU, as in eager mode, unless it meets one on the GPU: in an operator that takes one device, or as what
-another path gives. Then capture starts again, and moves it there as soon as it is made.
+Each stays on the CPU, as in eager mode, unless it meets one on the GPU: in an operator that takes one device, or as
+what another path gives. Then capture starts again, and moves it there as soon as it is made.
 """
 
 from __future__ import annotations

@@ -72,7 +72,9 @@ def slots_of(layout: Any) -> list[Slot]:
 
 def outline_of(layout: Any) -> list[Any]:
     """Equal for layouts that hold the same."""
-    return [(each.dtype, str(each.shape), each.device) if isinstance(each, Slot) else id(each) for each in leaves_of(layout)]
+    return [
+        (each.dtype, str(each.shape), each.device) if isinstance(each, Slot) else id(each) for each in leaves_of(layout)
+    ]
 
 
 def merge(left: Any, right: Any, sizes_may_differ: bool = False) -> Any:
