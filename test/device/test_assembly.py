@@ -17,7 +17,7 @@ from device.helpers import moved, needs_stand_in
 
 pytestmark = needs_stand_in
 MANY = 4097  # Such a batch may get another kernel.
-MOST_BACKWARD_SPILLS = 16  # Bytes.
+MOST_SPILLS_IN_TRAINING = 16  # Bytes.
 
 
 @pytest.fixture
@@ -61,18 +61,19 @@ def spills_of(text, architecture, folder):
 @pytest.mark.parametrize("program, make_arguments", SUBJECTS)
 def test_it_assembles(program, make_arguments, launched_ptx, tmp_path):
     arguments, in_dims = make_arguments()
-    batched, results = cfopt.vmap(program, in_dims, fullkernel=True, randomness="different"), []
+    batched, batches = cfopt.vmap(program, in_dims, fullkernel=True, randomness="different"), []
     for samples in 2, MANY:
         firsts = torch.zeros(samples, dtype=torch.int64)
-        batch = [each if dim is None else each[firsts] for each, dim in zip(arguments, in_dims, strict=True)]
-        results += tree_leaves(batched(*moved(batch)))
-    forwards = launched_ptx()
-    if trains := any(each.requires_grad for each in arguments):
-        sum(each.sum() for each in results).backward()
-    backwards = launched_ptx()[len(forwards) :]
-    assert forwards and bool(backwards) == trains
+        batches.append([each if dim is None else each[firsts] for each, dim in zip(arguments, in_dims, strict=True)])
+        with torch.no_grad():
+            batched(*moved(batches[-1]))
+    plain, trains = launched_ptx(), any(each.requires_grad for each in arguments)
+    for batch in batches if trains else ():
+        sum(each.sum() for each in tree_leaves(batched(*moved(batch)))).backward()
+    for_training = launched_ptx()[len(plain) :]
+    assert plain and bool(for_training) == trains
     for architecture in "sm_80", "sm_90":
-        assert max(spills_of(text, architecture, tmp_path) for text in forwards) == 0
-        spills = [spills_of(text, architecture, tmp_path) for text in backwards]
-        print(f"{architecture}: the backward kernels spill {spills} bytes")
-        assert max(spills, default=0) <= MOST_BACKWARD_SPILLS
+        assert max(spills_of(text, architecture, tmp_path) for text in plain) == 0
+        spills = [spills_of(text, architecture, tmp_path) for text in for_training]
+        print(f"{architecture}: the kernels for training spill {spills} bytes")
+        assert max(spills, default=0) <= MOST_SPILLS_IN_TRAINING

@@ -42,8 +42,6 @@ def run_python(text, folder):
 
 def run_sh(text, folder):
     for line in text.splitlines():
-        if "cfopt-cuda" in line or "cuda_bundle" in line:
-            continue  # test/codegen/test_cuda.py packs a smaller bundle, and checks it on a mock.
         if "./dev" in line and "./dev run" not in line:  # These build, or run these very tests.
             assert re.search(r"\./dev [\w-]+", line)[0] in shell("./dev", ROOT).stderr
             continue
