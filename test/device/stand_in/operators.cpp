@@ -26,6 +26,12 @@ Tensor emptyStrided(c10::IntArrayRef sizes, c10::IntArrayRef strides, std::optio
   return at::detail::empty_strided_generic(sizes, strides, &Memory::get(), kOnDevice, c10::dtype_or_default(dtype));
 }
 
+/// The CPU's has no memory.
+Tensor efficientZeros(c10::IntArrayRef sizes, std::optional<at::ScalarType> dtype, std::optional<at::Layout>,
+                      std::optional<at::Device> device, std::optional<bool>) {
+  return empty(sizes, dtype, {}, device, {}, {}).zero_();
+}
+
 char* bytesOf(const c10::Storage& storage) {
   return Memory::get().find(storage.data(), storage.nbytes());
 }
@@ -184,6 +190,7 @@ TORCH_LIBRARY_IMPL(_, CUDA, library) {
 TORCH_LIBRARY_IMPL(aten, CUDA, library) {
   library.impl("empty.memory_format", empty);
   library.impl("empty_strided", emptyStrided);
+  library.impl("_efficientzerotensor", efficientZeros);
   library.impl("copy_", copy);
   // PyTorch's generic forms of these would look for GPU kernels.
   for (const char* name : {"convolution", "convolution_backward"}) {
