@@ -10,6 +10,8 @@ namespace {
 
 using torch::autograd::AutogradContext;
 
+std::atomic<void (*)()> errorClearer = nullptr;
+
 /// What a node keeps besides the tensors, which autograd saves for it.
 struct Recording {
   GradientRequest request;
@@ -76,6 +78,15 @@ struct CompiledCall : torch::autograd::Function<CompiledCall> {
   }
 
   static Tensors backward(AutogradContext* context, const Tensors& gradients) {
+    try {
+      return gradientsOf(context, gradients);
+    } catch (const std::exception&) {
+      if (const auto clear = errorClearer.load(); clear != nullptr) clear();
+      throw;
+    }
+  }
+
+  static Tensors gradientsOf(AutogradContext* context, const Tensors& gradients) {
     const Recording& recording = *unbox<Recording>(context->saved_data["recording"]);
     GradientRequest request = recording.request;
     request.arguments = withTensors(request.arguments, context->get_saved_variables());
@@ -94,6 +105,10 @@ struct CompiledCall : torch::autograd::Function<CompiledCall> {
     return results;
   }
 };
+
+void setErrorClearer(void (*clear)()) {
+  errorClearer = clear;
+}
 
 Stack recordCall(GradientRequest request, const SavedLeaves& savedLeaves,
                  c10::function_ref<Stack(const Stack&)> forward, FirstOrder backward,

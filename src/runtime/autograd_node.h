@@ -27,4 +27,8 @@ Stack recordCall(GradientRequest request, const SavedLeaves& savedLeaves,
 Stack recordSteps(GradientRequest request, const SavedLeaves& savedLeaves,
                   c10::function_ref<Stack(const Stack&)> forward, std::shared_ptr<const Rerun> rerun);
 
+/// A backward pass inside the node's leaves Python's error set on its thread, besides throwing it. On autograd's thread
+/// for a GPU nothing else would clear that, and the next backward pass would fail.
+void setErrorClearer(void (*clear)());
+
 }  // namespace cfopt

@@ -163,7 +163,7 @@ IValue Evaluator::declareResult(Value* value, const IValue& model, const Stack& 
     throw Refusal("its result is not an ordinary tensor, and no type tells it");
   const at::Tensor& tensor = model.toTensor();
   Variable result{.model = model, .device = deviceOfResult(node, inputs, options_.device.value_or(at::kCPU))};
-  if (!result.device.has_index() && result.device.type() == gpu_.type()) result.device = gpu_;
+  if (result.device == at::kCUDA && hasGpu_) result.device = currentGpu();
   // The order of a result's strides follows that of the operands'.
   const bool hasOrder = std::ranges::count_if(tensor.sizes(), [](int64_t size) { return size > 1; }) > 1;
   bool isView = false;

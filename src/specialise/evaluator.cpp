@@ -119,7 +119,7 @@ bool mayFitKernel(const Node* node) {
 }
 
 void Evaluator::receive(const Variable& argument, bool isShared) {
-  if (gpu_.is_cpu()) gpu_ = argument.device;
+  hasGpu_ |= argument.device.is_cuda() && argument.device.has_index();
   hasTrainableArgument_ |= argument.mayRequireGrad;
   if (isShared) sharedStorages_.insert(argument.model.toTensor().storage().unsafeGetStorageImpl());
 }

@@ -125,8 +125,8 @@ class Evaluator {
   bool isGradEnabled_ = callerRecords_;
   bool differentiates_ = options_.differentiates;  // Or else the program has begun to do so itself.
   bool hasTrainableArgument_ = false;
-  c10::Device gpu_ = at::kCPU;  // That of the arguments, if any is on one. A plain "cuda" means it.
-  bool isInFunction_ = false;   // One of cf-opt's own.
+  bool hasGpu_ = false;        // An argument is really on one.
+  bool isInFunction_ = false;  // One of cf-opt's own.
   Lists lists_;
   std::optional<Bounds> bounds_;
   std::unordered_map<const Value*, IValue> values_;

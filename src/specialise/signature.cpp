@@ -1,6 +1,7 @@
 #include "specialise/signature.h"
 
 #include <c10/core/DefaultDtype.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <numeric>
 
@@ -127,11 +128,17 @@ at::Tensor copyWithStrides(const at::Tensor& tensor, at::IntArrayRef strides) {
   return distinct.is_same(tensor) ? copy : copy.expand(tensor.sizes());
 }
 
+c10::Device currentGpu() {
+  return c10::impl::VirtualGuardImpl(at::kCUDA).getDevice();
+}
+
 Signature::Signature(c10::ArrayRef<IValue> arguments) {
   leaves.reserve(arguments.size());
   layouts.reserve(arguments.size());
   form = {c10::get_default_dtype_as_scalartype(), at::GradMode::is_enabled()};
   for (const IValue& argument : arguments) flattenInto(*this, argument);
+  if (std::ranges::any_of(layouts, [](const auto& layout) { return layout && layout->device.is_cuda(); }))
+    form.emplace_back(static_cast<int64_t>(currentGpu().index()));
 }
 
 std::optional<c10::Device> Signature::device() const {

@@ -47,6 +47,9 @@ bool overlapsItself(const at::Tensor& tensor);
 /// A copy whose elements lie at these strides, some of which may be 0. Its history is right only if none is.
 at::Tensor copyWithStrides(const at::Tensor& tensor, at::IntArrayRef strides);
 
+/// The one that a plain "cuda" means.
+c10::Device currentGpu();
+
 /// A list of arguments, flattened.
 struct Signature {
   explicit Signature(c10::ArrayRef<IValue> arguments);
@@ -60,7 +63,7 @@ struct Signature {
 
   Stack leaves;
   std::vector<std::optional<Layout>> layouts;  // For each leaf that is plain memory.
-  Stack form;  // The lengths and keys of the branches, the default dtype and the grad mode.
+  Stack form;  // The lengths and keys of the branches, the default dtype, the grad mode and the current GPU.
 };
 
 /// A signature without its tensors, in which some numbers may have any value.

@@ -9,4 +9,8 @@ namespace cfopt::translate {
 /// the CPU meets a tensor on the GPU where PyTorch would raise. What the program makes itself may meet any.
 void requireOneDevice(const TypedGraph& typed, c10::Device device);
 
+/// For a graph that was specialised with the GPU as the default: a result that owes nothing to a tensor there is marked
+/// as on the CPU, where the program makes it.
+void leaveUnmixedResultsOnCpu(TypedGraph& typed);
+
 }  // namespace cfopt::translate

@@ -83,8 +83,10 @@ void translateForwards(Translation& result, const TypedGraph& typed, const std::
 Translation translate(const Graph& graph, c10::ArrayRef<IValue> arguments, Settings settings) {
   settings.maxElements = limitsFor(settings.size, deviceOf(Signature(arguments), settings)).elements;
   settings.givesRagged = !settings.standsAlone;
+  bool movesToGpu = false;
   const auto attempt = [&](const Settings& settings, bool unrollsEagerly) {
     Translation result{.typed = specialise(graph, arguments, settings, unrollsEagerly)};
+    if (movesToGpu) leaveUnmixedResultsOnCpu(result.typed);
     TypedGraph forwards = result.typed;
     if (settings.differentiates) forwards.graph = forwards.graph->copy();
     try {
@@ -107,6 +109,7 @@ Translation translate(const Graph& graph, c10::ArrayRef<IValue> arguments, Setti
     const c10::Device device = deviceOf(signature, settings);
     if (device.is_cpu() || settings.device || settings.isStep || signature.needsUploads()) throw;
     settings.device = device;
+    movesToGpu = true;
     return boundingIfNeeded(settings, true, attempt);
   }
 }

@@ -4,7 +4,7 @@ from devices import DEVICE, STAND_IN
 
 
 @pytest.fixture(autouse=True)
-def healthy_context():
+def healthy_context(request):
     torch.manual_seed(0)
     yield
     if STAND_IN:
@@ -12,4 +12,6 @@ def healthy_context():
         STAND_IN.stand_in_clear_poison()
         assert not poison, f"the CUDA context is lost: {poison}"
     elif DEVICE != "cpu":
+        request.session.shouldstop = "the CUDA context is lost"
         torch.cuda.synchronize()
+        request.session.shouldstop = False

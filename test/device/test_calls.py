@@ -62,9 +62,20 @@ def names_no_number(x):
 
 @needs_gpu
 @both_routes
-def test_a_plain_cuda_is_the_device_of_the_arguments(route):
+def test_a_plain_cuda_is_the_current_device(route):
     x = moved(rows())
     assert_same(cfopt.vmap(route(names_no_number), fullkernel=True)(x), one_by_one(names_no_number, (x,)).cpu())
+
+
+def comes_home(x):
+    return shrink(x).to("cuda")
+
+
+@needs_two_gpus
+@both_routes
+def test_so_it_is_for_arguments_on_another(route):
+    x = rows()
+    assert_same(cfopt.vmap(route(comes_home))(x.to("cuda:1")), one_by_one(shrink, (x,)), "cuda:0")
 
 
 def clear_negatives(x):
@@ -175,6 +186,39 @@ def sum_of_positives(tensors: list[Tensor]):
 
 def test_a_kernel_may_take_300_tensors():
     assert_batches(sum_of_positives, list(torch.randn(300, 5)))
+
+
+def at_the_largest(x):
+    positives = x[x > 0]
+    return positives.gather(0, positives.argmax()[None])
+
+
+def out_of_range_on_a_path_not_taken(x):
+    return x[[20]] if x[0] < 0 else x[x > 0][[0, 5]].sum(0, keepdim=True)
+
+
+@pytest.mark.parametrize("program", [at_the_largest, out_of_range_on_a_path_not_taken])
+def test_capture_tries_no_bad_index_on_the_device(program):
+    assert_batches(program, torch.rand(5, 8))
+
+
+class Picky(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 2
+
+    @staticmethod
+    def backward(ctx, gradient):
+        if gradient > 1:
+            raise ValueError("too steep")
+        return gradient
+
+
+def test_a_backward_pass_after_one_that_has_failed():
+    x, batched = moved(torch.ones(3).requires_grad_()), cfopt.vmap(lambda x: Picky.apply(x))
+    with pytest.raises(ValueError, match="too steep"):
+        (batched(x) * 2).sum().backward()
+    assert_same(torch.autograd.grad(batched(x).sum(), x)[0], torch.ones(3))
 
 
 def test_an_empty_batch():

@@ -5,7 +5,16 @@ import torch
 from devices import DEVICE
 
 import cfopt
-from device.helpers import assert_batches, assert_same, assert_trains, both_routes, moved, needs_gpu, one_by_one
+from device.helpers import (
+    as_it_is,
+    assert_batches,
+    assert_same,
+    assert_trains,
+    both_routes,
+    moved,
+    needs_gpu,
+    one_by_one,
+)
 from device.programs import collatz, peak, rows, shrink
 
 
@@ -140,6 +149,21 @@ def test_a_result_that_the_program_makes_on_the_cpu_is_there(route):
     assert_trains(route(constant_and_more), rows(), results_on="cpu")
 
 
+def mixes_only_one(x):
+    total = torch.zeros(3)
+    if x[0] > 0:
+        total = x
+    return total, torch.ones(2) * float(x[1])
+
+
+@both_routes
+def test_so_it_is_beside_one_that_meets_the_gpu(route):
+    x = rows()
+    results = cfopt.vmap(route(mixes_only_one), fullkernel=True)(moved(x))
+    assert [str(each.device) for each in results] == [DEVICE, "cpu"]
+    assert_same(results, one_by_one(mixes_only_one, (x,)), None)
+
+
 def noisy(x):
     return x + torch.randn(3) if x[0] > 0 else x
 
@@ -195,8 +219,12 @@ def scales(x, weights):
     return x * weights.flip(0) if x[0] > 0 else x
 
 
+def looks_up(x, table):
+    return table[(x > 0).long()]
+
+
 @needs_gpu
-@both_routes
-def test_a_tensor_that_was_left_on_the_cpu_is_an_error(route):
+@pytest.mark.parametrize("route, program", [(cfopt.script, scales), (as_it_is, scales), (cfopt.script, looks_up)])
+def test_a_tensor_that_was_left_on_the_cpu_is_an_error(route, program):
     with pytest.raises(RuntimeError, match="same device"):
-        cfopt.vmap(route(scales), (0, None))(rows().to(DEVICE), torch.ones(3))
+        cfopt.vmap(route(program), (0, None))(rows().to(DEVICE), torch.ones(3))

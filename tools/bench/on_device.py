@@ -85,6 +85,7 @@ def measure(system: str, workload: str, device: str, folder: Path, samples: int 
 
 def main(system: str, device: str, folder: str, samples: str = "") -> None:
     os.environ.update({"JAX_PLATFORMS": "cpu"} if device == "cpu" else {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
+    os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # On a GPU it would round more than PyTorch does.
     if system == "jax" and importlib.util.find_spec("jax"):
         importlib.import_module("training_jax")  # It sets options that must come before JAX starts.
     if reason := reason_to_skip(system, device):

@@ -17,10 +17,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import outcomes
 from results import SYSTEMS, Results
 
 HERE = Path(__file__).resolve().parent
 SHARE_FOR_CHECKS = 0.5  # Of the time, at most.
+SECONDS_FOR_A_TEST = 90
+ALL_PASSED, SOME_FAILED, NONE_LEFT = 0, 1, 5  # How pytest exits.
 DESCRIBE = """
 import sys, torch, cfopt
 name = "the CPU" if sys.argv[1] == "cpu" else torch.cuda.get_device_name()
@@ -34,7 +37,7 @@ class Runner:
         self.results = Results(options.output)
         site = folder / "site"
         self.environment = os.environ | {
-            "PYTHONPATH": os.pathsep.join(filter(None, [str(site), os.environ.get("PYTHONPATH")])),
+            "PYTHONPATH": os.pathsep.join(filter(None, [str(site), str(HERE), os.environ.get("PYTHONPATH")])),
             "PATH": os.pathsep.join([str(site / "bin"), os.environ["PATH"]]),
             "CFOPT_TEST_DEVICE": options.device,
             "CFOPT_CACHE_DIR": str(folder / "kernels"),
@@ -47,13 +50,19 @@ class Runner:
     def seconds_until(self, share: float) -> float:
         return self.start + share * self.options.seconds - time.monotonic()
 
-    def python(self, arguments: list[str], seconds: float, on_line: Callable[[str], None] = str) -> tuple[int, str]:
+    def python(
+        self,
+        arguments: list[str],
+        seconds: float,
+        on_line: Callable[[str], object] = str,
+        variables: dict[str, str] | None = None,
+    ) -> tuple[int, str]:
         """Gives the exit status and the output. What is still running after `seconds` is killed, with its children."""
         lines = []
         with subprocess.Popen(
             [sys.executable, "-W", "ignore", *arguments],
             cwd=HERE,
-            env=self.environment,
+            env=self.environment | (variables or {}),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
@@ -84,14 +93,24 @@ class Runner:
         self.results.start(output.strip().splitlines()[-1])
 
     def check(self, file: Path) -> None:
-        """In a process of its own, since a fault ends the CUDA context."""
-        pytest = ["-m", "pytest", str(file), "-q", "-rs", "--tb=short", "-p", "no:cacheprovider"]
+        """A fault ends the CUDA context, so the tests after one go on in a new process."""
+        log, trouble = self.folder / f"{file.stem}.outcomes", []
+        pytest = ["-m", "pytest", str(file), "-q", "--tb=short", "-p", "outcomes", "-p", "no:cacheprovider"]
         pytest += ["--basetemp", str(self.folder / file.stem), "--disable-warnings"]
-        status, output = self.python(pytest, self.seconds_until(SHARE_FOR_CHECKS))
-        last = (output.strip().splitlines() or [""])[-1]
-        summary = "stopped, for lack of time" if status == -signal.SIGKILL else last if status >= 0 else "crashed"
-        skipped = sorted(set(re.findall(r"^SKIPPED \[\d+\] \S+ (.*)", output, re.MULTILINE)))
-        self.results.add_check(file.stem.removeprefix("test_"), summary, skipped, output if status != 0 else None)
+        pytest += ["-o", f"faulthandler_timeout={SECONDS_FOR_A_TEST}", "-o", "faulthandler_exit_on_timeout=true"]
+        variables = {outcomes.VARIABLE: str(log), "OMP_NUM_THREADS": "1"}
+        while True:
+            before = len(outcomes.read(log))
+            status, output = self.python(pytest, self.seconds_until(SHARE_FOR_CHECKS), variables=variables)
+            found = outcomes.read(log)
+            has_died = any(outcome == "started" for outcome, _ in list(found.values())[before:])
+            if status in (ALL_PASSED, SOME_FAILED, NONE_LEFT) and not has_died:
+                break
+            is_late = self.seconds_until(SHARE_FOR_CHECKS) <= 0
+            trouble.append(("No time was left." if is_late else "A process ended early.") + f"\n{output[-3000:]}")
+            if is_late or len(found) == before:
+                break
+        self.results.add_check(file.stem.removeprefix("test_"), found, trouble)
 
     def time_system(self, system: str, seconds: float) -> None:
         def note(line: str) -> None:

@@ -22,7 +22,7 @@ def pack(archive: Path, wheel: Path | None) -> None:
         for file in (file for pattern in CONTENTS for file in ROOT.glob(pattern)):
             (folder / file.relative_to(ROOT)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(file, folder / file.relative_to(ROOT))
-        for name in "__main__.py", "results.py":
+        for name in "__main__.py", "outcomes.py", "results.py":
             shutil.copy(HERE / name, folder)
         if wheel is not None:
             download = [sys.executable, "-m", "pip", "download", "--quiet", "--only-binary=:all:", "pytest"]

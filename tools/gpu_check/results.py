@@ -1,12 +1,13 @@
 """The page of results, which is on disk after every step."""
 
 import threading
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 SYSTEMS = {"torch": "PyTorch", "cfopt": "cf-opt", "jax": "JAX", "numba": "Numba", "inductor": "Inductor"}
 RIVALS = ["torch", "jax"]
-SHOWN_CHARACTERS = 30_000  # Of the output of one failure.
+SHOWN_CHARACTERS = 6_000  # Of one failure.
 
 
 class Results:
@@ -23,11 +24,20 @@ class Results:
         self.heading = heading
         self._save(heading)
 
-    def add_check(self, name: str, summary: str, skipped: list[str], failure: str | None) -> None:
+    def add_check(self, name: str, outcomes: dict[str, tuple[str, str]], trouble: list[str]) -> None:
+        """`trouble` tells of each process that did not come to its end."""
+        counts = Counter(outcome.replace("started", "unfinished") for outcome, _ in outcomes.values())
+        line = f"- {name}: " + (
+            ", ".join(f"{count} {outcome}" for outcome, count in sorted(counts.items())) or "none ran"
+        )
+        line += "".join(f". {each}" for each in sorted({text.partition(".")[0] for text in trouble}))
+        if reasons := sorted({text for outcome, text in outcomes.values() if outcome == "skipped"}):
+            line += f". Skipped: {'; '.join(reasons)}"
+        failures = [f"{test}\n{text}" for test, (outcome, text) in outcomes.items() if outcome in ("failed", "started")]
         with self.lock:
-            self.checks.append(f"- {name}: {summary}" + (f". Skipped: {'; '.join(skipped)}." if skipped else ""))
-            if failure is not None:
-                self._add_fault(f"the checks of {name}", failure)
+            self.checks.append(f"{line}.")
+            if failures or trouble:
+                self._add_fault(f"the checks of {name}", *failures, *trouble)
             self._save(self.checks[-1])
 
     def add_row(self, system: str, row: dict[str, Any]) -> None:
@@ -52,9 +62,11 @@ class Results:
         self._save("\n".join(["", *self._table(), "", *self.notes, f"{self.verdict} The results are in {self.file}."]))
         return not self.faults
 
-    def _add_fault(self, subject: str, text: str, counts: bool = True) -> None:
+    def _add_fault(self, subject: str, *texts: str, counts: bool = True) -> None:
         self.faults += [subject] * counts
-        self.details += [f"## Trouble with {subject}", "", "```", text.strip()[-SHOWN_CHARACTERS:], "```", ""]
+        self.details += [f"## Trouble with {subject}", ""]
+        for text in texts:
+            self.details += ["```", text.strip()[:SHOWN_CHARACTERS], "```", ""]
 
     def _table(self) -> list[str]:
         def gain(row: dict[str, Any], rival: str) -> str:
@@ -81,5 +93,5 @@ class Results:
 
 def _cell(row: dict[str, Any]) -> str:
     if "ms" in row:
-        return f"{float(format(row['ms'], '.3g')):,g}" if row["is_right"] else "wrong"
+        return f"{float(format(row['ms'], '.3g')):,g}" + ("" if row["is_right"] else " (wrong)")
     return "failed" if "error" in row else "stopped" if "stopped" in row else "-"

@@ -206,6 +206,7 @@ llvm::Function* emitDeviceFunction(llvm::Module& module, const DevicePlan& plan,
   llvm::Function* function = beginFunction(ir, module, name, ir.getVoidTy(), parameters);
   function->setCallingConv(llvm::CallingConv::PTX_Kernel);
   function->addFnAttr(llvm::Attribute::Convergent);
+  function->addFnAttr("no-jump-tables", "true");  // A warp takes each side in turn anyway.
   function->addFnAttr("nvvm.maxntid", std::to_string(plan.threads));
   GridEmitter(ir, plan).run();
   return function;

@@ -1,10 +1,13 @@
 // Lets specialising ask _capture/captured_backward.py for the backward of a custom autograd.Function.
 #include "specialise/custom_backward.h"
 
+#include <sys/syscall.h>
 #include <torch/csrc/jit/python/pybind_utils.h>
+#include <unistd.h>
 
 #include "passes/pipeline.h"
 #include "python/bindings/bindings.h"
+#include "runtime/autograd_node.h"
 #include "support/refusal.h"
 
 namespace cfopt::python {
@@ -38,6 +41,12 @@ CustomBackward captureBackward(const Stack& arguments) {
 
 void connectCustomBackward() {
   setBackwardCapturer(captureBackward);
+  // Only the main thread gets signals, whose error must stay.
+  setErrorClearer([] {
+    if (::syscall(SYS_gettid) == ::getpid()) return;
+    const py::gil_scoped_acquire gil;
+    PyErr_Clear();
+  });
 }
 
 }  // namespace cfopt::python

@@ -196,8 +196,9 @@ static bool enqueue(const cfopt_cuda_kernel* kernel, const struct Batch* batch, 
   CUstream stream = batch->stream;
   if (kernel->checks &&
       !isOutsideCapture(stream,
-                        "a kernel that can raise must wait for the GPU, so a CUDA graph cannot capture it; remove its "
-                        "raise statements, asserts and data-dependent indices")) {
+                        "a kernel that can raise must wait for the GPU, so a CUDA graph cannot capture it. So must a "
+                        "backward kernel that looks out for ties, infinite factors or singular matrices. Remove the "
+                        "raise statements, asserts and data-dependent indices, or those operators")) {
     return false;
   }
   CUdeviceptr counters = batch->workspace, table = counters + kAlignment, scratch = counters + scratchOffset(kernel);

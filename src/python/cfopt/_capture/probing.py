@@ -109,11 +109,20 @@ def as_arguments(schema: Any, given: list[Any]) -> tuple[list[Any], dict[str, An
 
 
 def run(operator: Any, given: list[Any]) -> Any:
+    if checks_values(operator) and any(isinstance(each, torch.Tensor) and each.is_cuda for each in leaves_of(given)):
+        with contextlib.suppress(NotImplementedError):  # A GPU would not raise for a bad value, but end its context.
+            run(operator, mapped(_on_cpu, given))
     args, named = as_arguments(operator._schema, given)
     if torch.Tag.nondeterministic_seeded not in operator.tags:
         return operator(*args, **named)
     with torch.random.fork_rng(devices=range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []):
         return operator(*args, **named)
+
+
+def _on_cpu(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.to("cpu", copy=True)
+    return None if isinstance(value, torch.Generator | torch.device) else value
 
 
 def _like(tensor: torch.Tensor, shape: Any = None) -> torch.Tensor:
@@ -157,7 +166,6 @@ def on_stand_ins(operator: Any, given: list[Any], written: list[torch.Tensor]) -
     if operator.namespace not in ("aten", "quantized") and _has_shape_rule(operator):
         return _by_shape_rule(operator, given)
     errors = []
-    # An index that is out of range on a GPU would end the process.
     for attempt in ([] if checks_values(operator) and not is_view else [None]) + [0, 1, 2]:
 
         def operand(value: Any, attempt: Any = attempt) -> Any:
