@@ -19,7 +19,7 @@ IValue listFrom(const IValue& model, const at::Tensor& rows, bool isBatched) {
 }
 
 at::Tensor lengthsOf(const IValue& length, const at::Tensor& batch) {
-  if (!length.isInt()) return *tensorOf(length);
+  if (!length.isInt()) return tensorOf(length)->to(batch.device());
   return at::full({batch.size(0)}, length.toInt(), batch.options().dtype(at::kLong));
 }
 

@@ -5,6 +5,7 @@
 #include "runtime/batch.h"
 #include "runtime/plan.h"
 #include "specialise/program.h"
+#include "support/devices.h"
 #include "support/refusal.h"
 #include "translate/backward/backward.h"
 
@@ -17,6 +18,7 @@ struct Subject {
       : arguments(std::move(given)), settings{{.device = device}, translate::Size::Utmost, false, true} {
     const Program program(findMethod(module, method).function(), module);
     graph = program.graph();
+    moveConstants(*graph, device);
     const size_t positional = arguments.size();
     program.completeArguments(arguments, {});
     markBatched(arguments, positional, inDims, program.schema());

@@ -61,6 +61,12 @@ def test_emit(tmp_path, function, options, status, text):
     assert done.returncode == status and text in done.stdout + done.stderr
 
 
+def test_emit_takes_what_was_captured_on_the_cpu(tmp_path):
+    cfopt.capture(follows_the_device, (torch.ones(()),)).save(tmp_path / "model.pt")
+    command = ["cf-opt", "emit", tmp_path / "model.pt", "--spec", "f32[]", "--target", "cuda", "--format", "ptx"]
+    assert ".entry" in subprocess.run(command, capture_output=True, text=True).stdout
+
+
 def shrinks(x: Tensor, w: Tensor) -> Tensor:
     while x.norm() > 1:
         x = torch.tanh(x @ w)

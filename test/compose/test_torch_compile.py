@@ -473,3 +473,15 @@ def test_what_cannot_be_a_node_is_refused_or_runs_between_two_graphs(graphs, fun
     for row in ROWS:
         assert_close(compiled(row), function(row + 1, states[2]))
         assert_close(vars(states[1]), vars(states[2]))
+
+
+def test_capture_may_make_a_module_after_torch_compile_has_run():
+    class Applies(nn.Module):
+        def __init__(self, function):
+            super().__init__()
+            self.function = function
+
+    torch.compile(torch.sin, backend="eager")(torch.ones(1))
+    x = torch.tensor([1.0, -2.0])
+    batched = cfopt.vmap(lambda x: Applies(lambda: x * 2 if x > 0 else x).function(), fullkernel=True)
+    assert batched(x).tolist() == [2, -2]

@@ -259,6 +259,15 @@ def test_run_moves_all_that_a_model_holds(form, tmp_path):
     assert_same(torch.load(tmp_path / "result.pt"), one_by_one(model, (x,)), "cpu")
 
 
+@needs_gpu
+def test_a_capture_checks_the_device_if_the_program_has_asked_for_it():
+    x = rows()[0]
+    assert_same(cfopt.capture(shrink, (x,))(moved(x)), shrink(x))
+    for program in lambda x: x + x.is_cuda, lambda x: torch.ones(3, device=x.device):
+        with pytest.raises(Exception, match="captured for x on cpu"):
+            cfopt.capture(program, (x,))(moved(x))
+
+
 def test_under_torch_compile():
     x, batched = rows().requires_grad_(), cfopt.vmap(shrink)
     compiled = torch.compile(lambda x: batched(x * 2).sin().sum(), fullgraph=True, backend="aot_eager")

@@ -89,6 +89,11 @@ def test_they_do_so_where_python_objects_change():
     assert_same(cfopt.vmap(Counter())(moved(x)), (x * 2, torch.arange(len(x)) + 1))
 
 
+def test_they_do_so_in_an_inner_batch():
+    n = torch.arange(1, 7)
+    assert_same(cfopt.vmap(cfopt.vmap(collatz))(moved(n.view(2, 3))).flatten(), one_by_one(collatz, (n,)))
+
+
 def adds_up(x):
     total = torch.zeros(3)
     while x.abs().max() > 1:
@@ -147,6 +152,17 @@ def constant_and_more(x):
 def test_a_result_that_the_program_makes_on_the_cpu_is_there(route):
     assert_batches(route(collatz_as_tensor), torch.arange(1, 9), results_on="cpu")
     assert_trains(route(constant_and_more), rows(), results_on="cpu")
+
+
+def counts_up(x):
+    return torch.arange(int((x > 0).sum()))
+
+
+@both_routes
+def test_so_is_a_ragged_one(route):
+    x = rows()
+    results = cfopt.vmap(route(counts_up), ragged=True, fullkernel=True)(moved(x))
+    assert_same(list(results.unbind()), [counts_up(each) for each in x], "cpu")
 
 
 def mixes_only_one(x):

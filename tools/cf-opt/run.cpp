@@ -7,6 +7,7 @@
 #include "cfopt/archive.h"
 #include "cfopt/error.h"
 #include "cfopt/vmap.h"
+#include "specialise/signature.h"
 #include "support/devices.h"
 #include "support/progress.h"
 #include "support/tree.h"
@@ -44,7 +45,7 @@ c10::Device openDevice(const std::string& name) {
   if (device.is_cuda() && !at::hasCUDA()) {
     throw Error("--device cuda needs a GPU and a CUDA build of PyTorch; see docs/cuda.md, or leave --device out");
   }
-  return device;
+  return device == at::kCUDA ? currentGpu() : device;
 }
 
 ExitCode runBatches(const RunFlags& flags, const std::string& method) {

@@ -35,6 +35,9 @@ _ONLY_WRAP = (
     "typing_extensions",
     "warnings",
 )  # Their decorators change nothing that is computed.
+# Once torch.compile has run, each new Module is noted by this, and would seem to outlive the call. Naming the function
+# itself would import Dynamo.
+_NOTES_NEW_MODULES = "GenerationTracker.tag"
 
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -48,6 +51,8 @@ def dispatch(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> An
     if kind is types.MethodType:
         if messages.is_logging(function):
             return messages.log(function, args, kwargs)
+        if getattr(function, "__qualname__", "") == _NOTES_NEW_MODULES:
+            return None
         if type(function.__self__) is Choice:
             return paths.split(function.__self__, lambda each: dispatch(function.__func__, (each, *args), kwargs))
         return dispatch(function.__func__, (function.__self__, *args), kwargs)

@@ -544,11 +544,12 @@ def vmap(function: Any, in_dims: Any, out_dims: Any, args: tuple[Any, ...], kwar
     sizes = [leaf.size(dim) for leaf, dim in zip(leaves, dims, strict=True) if dim is not None]
     if not sizes or any([size != sizes[0] for size in sizes]):
         raise ValueError("vmap needs tensors with one number of samples along `in_dims`")
+    batch = [leaf for leaf, dim in zip(leaves, dims, strict=True) if dim is not None][0]
 
     def of_sample(i: int) -> Any:
         sample = [leaf if dim is None else leaf.select(dim, i) for leaf, dim in zip(leaves, dims, strict=True)]
         results, form = specials.flatten(function(*specials.unflatten(sample, structure), **kwargs))
-        return [_as_result(each) for each in results], form
+        return [_as_result(each, batch) for each in results], form
 
     def store(i: int, results: list[Any]) -> None:
         for stack, each in zip(stacks, results, strict=True):
@@ -567,7 +568,8 @@ def vmap(function: Any, in_dims: Any, out_dims: Any, args: tuple[Any, ...], kwar
     return specials.unflatten(placed, form)
 
 
-def _as_result(value: Any) -> Any:
-    if isinstance(value, float):
-        return _tensor(value)
-    return torch.tensor(value) if isinstance(value, int) else value
+def _as_result(value: Any, batch: Any) -> Any:
+    if not isinstance(value, float | int):
+        return value
+    number = _tensor(value) if isinstance(value, float) else torch.tensor(value)
+    return number.to(batch.device)

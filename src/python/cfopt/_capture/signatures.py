@@ -161,6 +161,11 @@ class Parameters:
         what = f"{name} of {example.dtype} and shape [{shape}]"
         self._expect(graph.emit("prim::dtype", "int", value), example.dtype, what)
         self._expect(graph.emit("aten::dim", "int", value), example.dim(), what)
+        where = f"{name} on {example.device}"  # It matters only if the program has asked.
+        if ("asks", "device") in now.scratch:
+            self._expect(graph.emit("prim::device", "Device", value), example.device, where)
+        if ("asks", "is_cuda") in now.scratch or ("asks", "is_cpu") in now.scratch:
+            self._expect(graph.emit("prim::is_cuda", "bool", value), example.is_cuda, where)
         for dim, size in enumerate(example.shape):
             if dim not in dynamic:
                 self._expect(
