@@ -157,7 +157,8 @@ IValue Evaluator::declareResult(Value* value, const IValue& model, const Stack& 
       elements.push_back(declareResult(element, models[element->offset()], inputs));
     return withChildren(model, std::move(elements));
   }
-  if (isNumber(model) && (has(node, kReadsData) || isArithmetic(node)))
+  const bool comparesDevices = model.isBool() && !inputs.empty() && modelOf(inputs[0]).isDevice();
+  if (isNumber(model) && (has(node, kReadsData) || isArithmetic(node) || comparesDevices))
     return Residue::declare(value, {.model = model});
   if (!model.isTensor() || !isPlainMemory(model.toTensor()))
     throw Refusal("its result is not an ordinary tensor, and no type tells it");

@@ -263,6 +263,7 @@ def test_run_moves_all_that_a_model_holds(form, tmp_path):
 def test_a_capture_checks_the_device_if_the_program_has_asked_for_it():
     x = rows()[0]
     assert_same(cfopt.capture(shrink, (x,))(moved(x)), shrink(x))
+    assert_same(cfopt.capture(lambda x: x.norm(), (x,))(moved(x)), x.norm())
     for program in lambda x: x + x.is_cuda, lambda x: torch.ones(3, device=x.device):
         with pytest.raises(Exception, match="captured for x on cpu"):
             cfopt.capture(program, (x,))(moved(x))

@@ -158,6 +158,7 @@ PROGRAMS = {
     "index_add": lambda x: torch.zeros_like(x).index_add(0, whole(x)[x > 0] % 6, x[x > 0]),
     "outer sum": lambda x: x[x > 0].unsqueeze(1) + x[x < 0],
     "mean and std": guarded(lambda kept: kept.mean() + kept.std() + kept.median()),
+    "on_its_device": lambda x: x[x > 0] + torch.ones((), device=x.device),
     "extremes": guarded(lambda kept: kept.max() * kept.argmin() + kept.logsumexp(0) + kept.norm() + kept.prod()),
     **{each.__name__: each for each in (masked_write, write_from, decode, grow_while_counting, shrink)},
     **{each.__name__: each for each in (write_to_slices_of_slices, runs, write_after_a_carried_slice)},

@@ -231,7 +231,8 @@ def read_property(tensor: torch.Tensor, name: str) -> Any:
     if tensors.is_wrapper(tensor) or name in ("T", "mT", "H", "mH", "real", "imag"):
         return record_call(getattr(_TensorBase, name).__get__, (tensor,), {})
     if name in _FIXED or (name.startswith("is_") and name != "is_leaf"):
-        now.scratch["asks", name] = True
+        if now.frames and not now.frames[-1].is_plumbing:  # PyTorch's own functions mean the same on any device.
+            now.scratch["asks", name] = True
         return getattr(tensor, name)
     entry = tensors.entry_of(tensor)
     match name:
