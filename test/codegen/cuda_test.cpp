@@ -150,7 +150,7 @@ TEST(Cuda, AddsToSumsInEveryForm) {
     EXPECT_EQ(runPtx(kernel, batch, formNumber(form), &traffic), std::nullopt);
     EXPECT_EQ(batch.at<float>(dense, 0, 4), 4500);
     EXPECT_EQ(batch.at<float>(sparse, 0, 7), 4000);
-    EXPECT_EQ(traffic.atomics, 3 * (5 + 10) + (form == 0 ? batch.samples : 0));
+    EXPECT_EQ(traffic.atomics, int64_t{3} * (5 + 10) + (form == 0 ? batch.samples : 0));
     batch.at<float>(0, 501) = -1;
     EXPECT_EQ(runPtx(kernel, batch, formNumber(form)), 501);
   }

@@ -41,7 +41,8 @@ def prepare(system: str, workload: str, device: str, samples: int | None) -> tup
     name = workload.partition(",")[0]
     if workload in inputs.NAMES:
         peer = "numba_cuda" if system == "numba" and device != "cpu" else system
-        return run.prepare(peer, name, *inputs.make(name, samples), device), [False]
+        arrays, in_dims = inputs.make(name, samples)
+        return run.prepare(peer, name, arrays, in_dims, device), [False]
     if system == "numba":
         return None, []
     if workload in inputs.RANDOM:

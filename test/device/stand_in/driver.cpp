@@ -71,7 +71,7 @@ int cuGetErrorString(int, const char** text) {
 }
 
 int cuDeviceGet(int* device, int ordinal) {
-  return call([&] { *device = resolved(c10::Device(c10::kCUDA, ordinal)).index(); });
+  return call([&] { *device = static_cast<uint8_t>(resolved(c10::Device(c10::kCUDA, ordinal)).index()); });
 }
 
 int cuDeviceGetAttribute(int* value, int attribute, int) {
