@@ -23,10 +23,10 @@ bool owesToGpu(const Value* value, std::unordered_set<const Value*>& seen) {
   if (node == node->owningGraph()->block()->param_node()) return true;
   const auto isDevice = [](const Value* input) { return input->type()->kind() == c10::TypeKind::DeviceObjType; };
   const auto owes = [&](const Value* source) { return owesToGpu(source, seen); };
-  if (const auto* named = std::ranges::find_if(node->inputs(), isDevice); named != node->inputs().end())
-    return owes(*named);
+  const auto inputs = node->inputs();
+  if (const auto* named = std::ranges::find_if(inputs, isDevice); named != inputs.end()) return owes(*named);
   const std::vector<Value*> choices = choicesOf(value);
-  return choices.empty() ? std::ranges::any_of(node->inputs(), owes) : std::ranges::any_of(choices, owes);
+  return choices.empty() ? std::ranges::any_of(inputs, owes) : std::ranges::any_of(choices, owes);
 }
 
 }  // namespace
