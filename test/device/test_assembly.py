@@ -17,7 +17,7 @@ from device.helpers import moved, needs_stand_in
 
 pytestmark = needs_stand_in
 MANY = 4097  # Such a batch may get another kernel.
-MOST_SPILLS_IN_TRAINING = 16  # Bytes.
+MOST_SPILLS_IN_TRAINING = {programs.sinkhorn: 512}  # Bytes. Its backward kernel takes all 255 registers.
 
 
 @pytest.fixture
@@ -76,4 +76,4 @@ def test_it_assembles(program, make_arguments, launched_ptx, tmp_path):
         assert max(spills_of(text, architecture, tmp_path) for text in plain) == 0
         spills = [spills_of(text, architecture, tmp_path) for text in for_training]
         print(f"{architecture}: the kernels for training spill {spills} bytes")
-        assert max(spills, default=0) <= MOST_SPILLS_IN_TRAINING
+        assert max(spills, default=0) <= MOST_SPILLS_IN_TRAINING.get(program, 0)
