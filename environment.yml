@@ -30,6 +30,8 @@ dependencies:
   - jsonschema
   - matplotlib-base
   - actionlint
+  - pre-commit
+  - graphviz
   - pip
   # Lint
   - ruff

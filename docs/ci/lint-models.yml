@@ -1,5 +1,5 @@
-# Copy to .github/workflows/. It expects cf-opt as a submodule in third_party/cf-opt, and a script of yours,
-# save_models.py, that saves each scripted model into the folder that it is given.
+# Copy to .github/workflows/. It expects cf-opt as a submodule in third_party/cf-opt, and a function of yours,
+# here my_package.models:make, that returns a model and its example arguments. Lint runs that function.
 name: Lint models
 
 on:
@@ -8,6 +8,7 @@ on:
     branches: [main]
 
 permissions:
+  actions: read # For uploading SARIF from a private repository.
   contents: read
   security-events: write
 
@@ -26,16 +27,12 @@ jobs:
             ~/.cache/ccache
           key: cf-opt-${{ hashFiles('third_party/cf-opt/**') }}
           restore-keys: cf-opt-
-      - name: Script the models
-        run: |
-          mkdir -p "$RUNNER_TEMP/models"
-          third_party/cf-opt/dev run python save_models.py "$RUNNER_TEMP/models"
       - name: Annotate the findings, and fail if there are any
-        run: third_party/cf-opt/dev run cf-opt lint "$RUNNER_TEMP/models" --format github
+        run: third_party/cf-opt/dev run cf-opt lint my_package.models:make --format github
       # The last two steps are for code scanning; drop them if the repository does not have it.
       - name: Write SARIF
         if: ${{ !cancelled() }}
-        run: third_party/cf-opt/dev run cf-opt lint "$RUNNER_TEMP/models" --format sarif > cf-opt.sarif || test $? = 1
+        run: third_party/cf-opt/dev run cf-opt lint my_package.models:make --format sarif > cf-opt.sarif || test $? = 1
       - uses: github/codeql-action/upload-sarif@v4
         if: ${{ !cancelled() }}
         with:

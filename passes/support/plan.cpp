@@ -143,6 +143,8 @@ class Planner {
              "work on the tensor itself");
     } else if (!context_.tracing() && dependence_.sizesByData(node)) {
       reportSize(node, "the size of the result of " + name + " follows the data, and a batch has one shape");
+    } else if (has(node, kReadsSizing) && dependence_.sizesByData(node)) {
+      reportSize(node, name + " reads its sizes from data, and a trace would fix them");
     } else if (!isControlFlow(node) && std::ranges::any_of(node->inputs(), [&](Value* v) { return isLifted(v); })) {
       const bool holds = node->kind() == prim::ListConstruct || node->kind() == prim::TupleConstruct ||
                          node->kind() == prim::DictConstruct || !writtenBy(node).empty();

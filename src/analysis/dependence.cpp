@@ -6,6 +6,7 @@
 #include <numeric>
 #include <ranges>
 
+#include "analysis/dimensions.h"
 #include "analysis/effects.h"
 #include "operators/operators.h"
 #include "support/symbols.h"
@@ -29,6 +30,7 @@ bool shapesResult(const Node* node, size_t index) {
     const auto dims = dim != nullptr ? torch::jit::toIValue(dim) : std::optional(IValue());
     if (!isBinary && dims && (dims->isNone() || (dims->isList() && dims->toListRef().empty()))) return false;
   }
+  if (takesOnlyTypeOf(node, index)) return node->kind() != aten::to && node->kind() != aten::type_as;
   if (holdsTensors(node->input(index)->type())) return true;
   if (node->kind() == aten::tensor || node->kind() == aten::as_tensor) {
     return index == 0 && node->input(0)->node()->kind() != prim::ListConstruct && !isPythonNumber(node->input(0));
@@ -41,16 +43,9 @@ bool shapesResult(const Node* node, size_t index) {
   return type->kind() != c10::TypeKind::NumberType && type->kind() != c10::TypeKind::FloatType;
 }
 
-/// Whether the list may be changed in place, here or under another name.
-bool isWritten(const Value* list) {
-  return std::ranges::any_of(list->uses(), [](const torch::jit::Use& use) {
-    return !use.user->kind().is_aten() || !writtenBy(use.user).empty();
-  });
-}
-
 /// Whether the node asks something that no size can change: a rank, or whether a tensor or a tuple is None.
 bool ignoresSizes(const Node* node) {
-  if (node->kind() == aten::len) return node->input(0)->node()->kind() == aten::size && !isWritten(node->input(0));
+  if (node->kind() == aten::len) return node->input(0)->node()->kind() == aten::size && !isListWritten(node->input(0));
   if (node->kind() == aten::__is__ || node->kind() == aten::__isnot__) {
     return node->input(0)->mustNotBeNone() && node->input(1)->mustBeNone();
   }
@@ -111,7 +106,7 @@ Dependence::Dependence(Graph& graph, const Aliases& aliases, bool forTracer, IsM
     } else if (const auto conditions = conditionsOfLength(node, aliases)) {
       for (const Value* condition : *conditions) flow(condition, kHost, node->output(), kHost);
     } else {
-      connectOperator(node, forTracer);
+      connectOperator(node, aliases, forTracer);
     }
   }
   for (const auto& write : aliases.tensorWrites()) connectWrite(write, aliases, false);
@@ -138,6 +133,10 @@ void Dependence::seedSizes(Graph& graph, const std::vector<Node*>& nodes) {
   propagate(Source::Size);
   seeds_[static_cast<size_t>(Source::Size)].clear();
   for (const Node* node : nodes) {
+    for (const Value* output : node->outputs()) {
+      const auto dimension = dimensionReadBy(output);
+      if (dimension && follows(dimension->tensor, Source::Size)) seed(output, kHost, Source::Size);
+    }
     if (!node->kind().is_aten() && pureName(node) != "shape") continue;
     if (node->inputs().empty() || !isTensor(node->input(0)) || has(node, kIgnoresSizes | kReadsData)) continue;
     for (const Value* output : node->outputs()) {
@@ -201,7 +200,7 @@ void Dependence::connectControlFlow(Node* node) {
   }
 }
 
-void Dependence::connectOperator(Node* node, bool forTracer) {
+void Dependence::connectOperator(Node* node, const Aliases& aliases, bool forTracer) {
   const Effect effect = effectOf(node);
   const bool isOpaque = effect == Effect::Unknown || effect == Effect::Collective;
   const bool reads = readsTensorElements(node);
@@ -215,6 +214,12 @@ void Dependence::connectOperator(Node* node, bool forTracer) {
       seed(output, kHost, Source::Shape);
       continue;
     }
+    if (const auto dimension = dimensionReadBy(output)) {
+      const std::vector<Value*> deciders = decidersOf(*dimension, aliases);
+      for (const Value* tensor : deciders) flow(tensor, kHost, output, kHost);
+      if (deciders != std::vector{dimension->tensor}) seed(output, kHost, Source::Shape);
+      continue;
+    }
     if (reducesBatch(node)) {
       seed(output, kElements, Source::Batch);
       if (!forTracer) continue;
@@ -223,7 +228,8 @@ void Dependence::connectOperator(Node* node, bool forTracer) {
       const Value* input = node->input(i);
       if (!hasElements || shapesResult(node, i)) flow(input, kHost, output, kHost);
       if (hasElements) flow(input, kHost, output, kElements);
-      if (hasElements) flow(input, kElements, output, kElements);
+      // A tracer takes the result for data all the same.
+      if (hasElements && (forTracer || !takesOnlyTypeOf(node, i))) flow(input, kElements, output, kElements);
       if (reads || (isOpaque && !hasElements)) flow(input, kElements, output, kHost);
     }
     for (const Value* operand : sizingOperands(node, masks_)) flow(operand, kElements, output, kHost);

@@ -54,7 +54,7 @@ class Dependence {
   void flowBoth(const Value* from, const Value* to);
   void seed(const Value* value, Facet facet, Source source);
   void connectControlFlow(Node* node);
-  void connectOperator(Node* node, bool forTracer);
+  void connectOperator(Node* node, const Aliases& aliases, bool forTracer);
   void connectWrite(const Aliases::Write& write, const Aliases& aliases, bool changesContainer);
   void connectStores(const Aliases& aliases);
   void seedSizes(Graph& graph, const std::vector<Node*>& nodes);

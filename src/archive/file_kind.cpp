@@ -22,6 +22,8 @@ struct FileKind {
 constexpr FileKind kTorchScriptFile{"a TorchScript model"};
 constexpr FileKind kSavedValuesFile{"a torch.save checkpoint or state dict, which holds no code"};
 constexpr FileKind kExportedFile{"a .pt2 archive from torch.export"};
+constexpr FileKind kPickleFile{"a pickle or a torch.save checkpoint in the old format"};
+constexpr FileKind kPathsFile{"text, as in the .pth files that add to Python's path"};
 constexpr FileKind kOtherZipFile{"a zip archive that this version of PyTorch cannot read"};
 constexpr std::string_view kFetchAgain = "copy, download or save it again";
 
@@ -89,10 +91,13 @@ FileKind kindOf(const fs::path& path) {
     return {"a Git LFS pointer", "run `git lfs pull` to fetch the real file"};
   if (head.size() > 9 && head.substr(7, 3) == std::string("\0{\"", 3))
     return {"a safetensors file, which holds weights and no code"};
-  if (head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5)
-    return {"a pickle or a torch.save checkpoint in the old format"};
+  if (head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) return kPickleFile;
   // A ModelProto starts with its small IR version, as protobuf field 1.
   if (head.size() > 2 && head[0] == '\x08' && head[1] > 0 && head[1] < 32) return {"an ONNX model"};
+  // A download that failed may leave a page or an error in JSON under the model's name.
+  const auto isText = [](unsigned char byte) { return byte >= ' ' || std::isspace(byte) != 0; };
+  if (path.extension() == ".pth" && head[0] != '<' && head[0] != '{' && std::ranges::all_of(head, isText))
+    return kPathsFile;
   return {"of an unknown format"};
 }
 
@@ -110,6 +115,15 @@ ModelFormat requireModel(const fs::path& path) {
   if (kind == kExportedFile) return ModelFormat::Exported;
   throwWrongKind(path, kind, "a TorchScript archive or an exported program",
                  "build the model in Python and save it with cfopt.script(model).save(path) or torch.export.save");
+}
+
+bool isMeantAsNoModel(const fs::path& path) {
+  try {
+    const FileKind kind = kindOf(path);
+    return kind == kSavedValuesFile || kind == kPickleFile || kind == kPathsFile;
+  } catch (const Error&) {
+    return false;  // Reading it as a model names the cause.
+  }
 }
 
 void requireSavedValues(const fs::path& path) {

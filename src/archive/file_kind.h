@@ -14,4 +14,7 @@ ModelFormat requireModel(const std::filesystem::path& path);
 /// The same for a file that torch.save wrote.
 void requireSavedValues(const std::filesystem::path& path);
 
+/// Checkpoints and Python's lists of paths share the extensions of models. A file that is damaged is neither.
+bool isMeantAsNoModel(const std::filesystem::path& path);
+
 }  // namespace cfopt

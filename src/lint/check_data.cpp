@@ -49,12 +49,24 @@ bool measuresTensor(const Node* node) {
          !isTensor(node->outputs()[0]);
 }
 
+/// Of a list of sizes, only those count that are used.
+bool usesLength(const Value* measure, const Dependence& dependence) {
+  const auto followsLength = [&](const Value* value) {
+    return dependence.follows(value, Source::Length) || dependence.elementsFollow(value, Source::Length);
+  };
+  const auto passesItOn = [&](const torch::jit::Use& use) {
+    return use.user->outputs().empty() || std::ranges::any_of(use.user->outputs(), followsLength);
+  };
+  const bool isShape = measure->type()->isSubtypeOf(*c10::ListType::ofInts());
+  return dependence.follows(measure, Source::Length) && (!isShape || std::ranges::any_of(measure->uses(), passesItOn));
+}
+
 /// The nodes that make a size from data which Python then reads, unless cf::fix_shape checks that size on each run.
 std::unordered_set<const Node*> findMeasured(const Facts& facts, const Dependence& dependence) {
   std::unordered_set<const Node*> measured;
   const auto fixesShape = [](const torch::jit::Use& use) { return use.user->kind() == cf::fix_shape; };
   for (const Node* node : facts.nodes) {
-    if (!measuresTensor(node) || !dependence.follows(node->outputs()[0], Source::Length)) continue;
+    if (!measuresTensor(node) || !usesLength(node->outputs()[0], dependence)) continue;
     if (std::ranges::any_of(node->input(0)->uses(), fixesShape)) continue;
     const std::vector<const Value*> chain = dependence.chain(node->input(0), Source::Length);
     if (dependence.follows(node->input(0), Source::Length)) measured.insert(chain.back()->node());
@@ -72,7 +84,7 @@ void checkShapes(const Facts& facts, Hazards& hazards) {
     const Value* operand = sure.empty() ? sizingOperands(node, IsMask::Unknown).front() : sure.front();
     if (facts.recorded.sizesByData(node)) {
       const Targets targets = kCudaGraph | (facts.batched.sizesByData(node) ? kVmap : 0) |
-                              (surelyMeasured.contains(node) ? kTrace | kExport : 0);
+                              (surelyMeasured.contains(node) || has(node, kReadsSizing) ? kTrace | kExport : 0);
       const std::string what =
           node->kind() == aten::index ? "this mask's selection" : "the result of " + quotedName(node);
       hazards.push_back({RuleId::DataShape, node, targets, "the size of " + what + " follows tensor data", operand});

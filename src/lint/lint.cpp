@@ -1,5 +1,5 @@
 // Runs the rules over a model's methods, and makes one finding of the hazards that share a rule and a line.
-#include "cfopt/lint.h"
+#include "lint/lint.h"
 
 #include "lint/callers.h"
 #include "lint/chain.h"
@@ -41,7 +41,7 @@ class Linter {
  public:
   explicit Linter(const LintOptions& options) : selection_(options) {}
 
-  LintReport run(const std::vector<Entry>& entries) {
+  ModelReport run(const std::vector<Entry>& entries) {
     for (const Entry& entry : entries) check(entry);
     LintReport report{.notes = {notes_.begin(), notes_.end()}};
     for (auto& [key, draft] : drafts_) {
@@ -50,7 +50,7 @@ class Linter {
       draft.finding.help = helpFor(draft, requireRule(draft.finding.rule));
       report.findings.push_back(std::move(draft.finding));
     }
-    return report;
+    return {std::move(report), comments_.uses()};
   }
 
  private:
@@ -60,7 +60,10 @@ class Linter {
     const Facts facts(entry);
     noteTracing(facts);
     Hazards hazards = findHazards(facts);
-    if (selection_.includes(RuleId::ShapeBranch)) checkSizes(facts, hazards);
+    checkSizes(facts, hazards);
+    comments_.read(facts.nodes);
+    // A comment is of use even if this run does not ask for its rule or target.
+    for (const Hazard& hazard : hazards) comments_.silence(placeOf(hazard.node), ruleOf(hazard.rule));
     std::erase_if(hazards, [&](const Hazard& hazard) { return (hazard.targets & selection_.targets()) == 0; });
     dropEchoes(hazards);
     Leftovers forVmap(entry, Target::Vmap);
@@ -102,11 +105,7 @@ class Linter {
   Draft* draftFor(const Facts& facts, const Hazard& hazard) {
     const Rule& rule = ruleOf(hazard.rule);
     const Location place = placeOf(hazard.node);
-    for (const std::string& word : ignoredOn(place.text)) {
-      if (findRule(word) == &rule) return nullptr;
-      if (findRule(word) == nullptr)
-        notes_.insert(place.str() + ": the comment ignores `" + word + "`, which is no rule");
-    }
+    if (comments_.silence(place, rule)) return nullptr;
     const auto [entry, isNew] = drafts_.try_emplace({place.file, place.line, hazard.rule});
     Finding& finding = entry->second.finding;
     if (isNew) finding = {std::string(rule.code), hazard.message, place};
@@ -133,21 +132,35 @@ class Linter {
   Selection selection_;
   std::map<Key, Draft> drafts_;
   std::set<std::string> notes_;
+  IgnoreComments comments_;
 };
 
+LintReport withUnusedComments(ModelReport model) {
+  for (const auto& [word, isUsed] : model.comments) {
+    if (!isUsed) model.report.notes.push_back(word.complaint());
+  }
+  return std::move(model.report);
+}
+
 }  // namespace
+
+ModelReport lintModelFile(const std::filesystem::path& path, const LintOptions& options) {
+  const torch::jit::Module module = loadSkeleton(path);
+  return Linter(options).run(entriesOf(module, options.method));
+}
+
 }  // namespace linter
 
 LintReport lint(const torch::jit::Module& module, const LintOptions& options) {
-  return linter::Linter(options).run(linter::entriesOf(module, options.method));
+  return linter::withUnusedComments(linter::Linter(options).run(linter::entriesOf(module, options.method)));
 }
 
 LintReport lint(torch::jit::Function& function, const LintOptions& options) {
-  return linter::Linter(options).run({{&function}});
+  return linter::withUnusedComments(linter::Linter(options).run({{&function}}));
 }
 
 LintReport lintFile(const std::filesystem::path& path, const LintOptions& options) {
-  LintReport report = lint(linter::loadSkeleton(path), options);
+  LintReport report = linter::withUnusedComments(linter::lintModelFile(path, options));
   for (Finding& finding : report.findings) finding.models = {path.string()};
   return report;
 }

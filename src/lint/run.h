@@ -17,13 +17,18 @@ struct Run {
   size_t known = 0;  // Findings that the baseline keeps quiet.
 };
 
-/// In a folder, checkpoints are passed over, and so are the paths that match a pattern.
+struct ExcludedPattern {
+  std::string text;
+  std::filesystem::path folder;  // That of the settings which give it. Empty for the current one.
+};
+
+/// In a folder, checkpoints and Python's .pth files are passed over, and so are the paths that match a pattern.
 struct Exclusions {
-  std::vector<std::string> patterns;
+  std::vector<ExcludedPattern> patterns;
   bool areForced = false;  // Also among the files that are named, as a hook names all that changed.
 };
 
-/// Lints files and folders. What goes wrong with one file is among the errors, and does not stop the others.
+/// Lints files, folders and factories. What goes wrong with one file is among the errors, and does not stop the others.
 Run lintPaths(const std::vector<std::string>& paths, const LintOptions& options, const Exclusions& exclusions);
 
 }  // namespace cfopt::linter

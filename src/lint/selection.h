@@ -19,7 +19,4 @@ class Selection {
   std::set<const Rule*> rules_;
 };
 
-/// The words in the brackets of a line's `# cf-opt: ignore[...]` comment.
-std::vector<std::string> ignoredOn(std::string_view line);
-
 }  // namespace cfopt::linter

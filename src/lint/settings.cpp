@@ -2,6 +2,7 @@
 
 #define TOML_ENABLE_FORMATTERS 0
 #include <toml++/toml.h>
+#include <torch/csrc/jit/frontend/edit_distance.h>
 
 #include "cfopt/error.h"
 #include "lint/rules.h"
@@ -37,7 +38,7 @@ void applySetting(std::string_view key, const toml::node& value, const fs::path&
       (key == "select" ? options.select : options.ignore).emplace_back(requireRule(word).code);
     }
   } else if (key == "exclude") {
-    settings.exclude = stringsIn(value);
+    for (const std::string& pattern : stringsIn(value)) settings.exclude.push_back({pattern, folder});
   } else if (key == "dynamic-shapes") {
     if (!value.is_boolean()) throw Error("the value must be true or false");
     options.dynamicShapes = value.ref<bool>();
@@ -50,8 +51,33 @@ void applySetting(std::string_view key, const toml::node& value, const fs::path&
   }
 }
 
-/// Nothing for a pyproject.toml that does not mention cf-opt.
-std::optional<Settings> settingsIn(const fs::path& path) {
+bool resemblesCfOpt(std::string_view name) {
+  const std::string ours = "cfopt";
+  std::string letters;
+  for (const unsigned char byte : name) {
+    if (std::isalnum(byte) != 0) letters += static_cast<char>(std::tolower(byte));
+  }
+  return letters.starts_with(ours) || std::ranges::is_permutation(letters, ours) ||
+         torch::jit::ComputeEditDistance(letters.c_str(), ours.c_str(), 1) <= 1;
+}
+
+/// Tables such as [tool.cfopt], [tools.cf-opt] and [cf-opt], each with its line.
+std::map<std::string, toml::source_region> misspeltTables(const toml::table& document) {
+  std::map<std::string, toml::source_region> found;
+  for (const auto& [outer, value] : document) {
+    if (!value.is_table()) continue;
+    if (resemblesCfOpt(outer.str())) found.emplace(outer.str(), outer.source());
+    for (const auto& [inner, table] : *value.as_table()) {
+      const bool isOurs = outer.str() == "tool" && inner.str() == "cf-opt";
+      if (isOurs || !table.is_table() || !resemblesCfOpt(inner.str())) continue;
+      found.emplace(c10::str(outer.str(), '.', inner.str()), inner.source());
+    }
+  }
+  return found;
+}
+
+/// Adds the file's settings and notes. False for a pyproject.toml that has no table of cf-opt's.
+bool addSettings(const fs::path& path, Settings& settings) {
   const auto at = [&](const toml::source_region& region) {
     return path.string() + ':' + std::to_string(region.begin.line);
   };
@@ -62,9 +88,14 @@ std::optional<Settings> settingsIn(const fs::path& path) {
     throw Error(at(error.source()) + ": this is not valid TOML: " + std::string(error.description()));
   }
   const toml::node* section = document.at_path("tool.cf-opt").node();
-  if (section == nullptr && path.filename() == "pyproject.toml") return std::nullopt;
+  const bool isShared = path.filename() == "pyproject.toml";
+  for (const auto& [name, region] : misspeltTables(document)) {
+    const std::string text = at(region) + ": cf-opt does not read the table [" + name + "]; call it [tool.cf-opt]";
+    if (!isShared && section == nullptr) throw Error(text);
+    settings.notes.push_back({path.string(), text});
+  }
+  if (section == nullptr && isShared) return false;
   if (section != nullptr && !section->is_table()) throw Error(at(section->source()) + ": write a [tool.cf-opt] table");
-  Settings settings;
   for (const auto& [key, value] : section != nullptr ? *section->as_table() : document) {
     try {
       applySetting(key.str(), value, path.parent_path(), settings);
@@ -72,24 +103,30 @@ std::optional<Settings> settingsIn(const fs::path& path) {
       throw Error(at(key.source()) + ": `" + std::string(key.str()) + "`: " + error.what());
     }
   }
-  return settings;
+  return true;
 }
 
 }  // namespace
 
 Settings readSettings(const fs::path& path) {
-  if (auto settings = settingsIn(path)) return *settings;
+  Settings settings;
+  if (addSettings(path, settings)) return settings;
+  if (!settings.notes.empty()) throw Error(settings.notes.front().text);
   throw Error(path.string() + " has no [tool.cf-opt] table; add one, or name another file");
 }
 
 Settings findSettings() {
+  Settings settings;
   std::error_code error;
   for (fs::path folder = fs::current_path();; folder = folder.parent_path()) {
-    for (const char* name : {"cf-opt.toml", "pyproject.toml"}) {
-      const auto settings = fs::exists(folder / name, error) ? settingsIn(folder / name) : std::nullopt;
-      if (settings) return *settings;
+    for (const char* name : {"cfopt.toml", "cf_opt.toml", ".cf-opt.toml"}) {
+      const std::string path = folder / name;
+      if (fs::exists(path, error)) settings.notes.push_back({path, path + " is not read; call it cf-opt.toml"});
     }
-    if (!folder.has_relative_path() || fs::exists(folder / ".git", error)) return {};
+    for (const char* name : {"cf-opt.toml", "pyproject.toml"}) {
+      if (fs::exists(folder / name, error) && addSettings(folder / name, settings)) return settings;
+    }
+    if (!folder.has_relative_path() || fs::exists(folder / ".git", error)) return settings;
   }
 }
 

@@ -1,14 +1,15 @@
 // Settings from cf-opt.toml, or from [tool.cf-opt] in pyproject.toml.
 #pragma once
 
-#include "cfopt/lint.h"
+#include "lint/run.h"
 
 namespace cfopt::linter {
 
 struct Settings {
   LintOptions options;
-  std::vector<std::string> exclude;
+  std::vector<ExcludedPattern> exclude;
   std::filesystem::path baseline;  // Empty if there is none.
+  std::vector<FileMessage> notes;  // Tables and files that seem meant for cf-opt, and are not read.
 };
 
 /// Throws Error with the line of what is wrong.

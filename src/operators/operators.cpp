@@ -64,30 +64,6 @@ bool isNoneOrMissing(const Value* value) {
   return value == nullptr || value->mustBeNone();
 }
 
-IsMask isMaskWithin(const Value* tensor, int depth) {
-  const Node* node = tensor->node();
-  if (isNoneOrMissing(tensor)) return IsMask::No;
-  if (node->kind() == prim::Constant && isTensor(tensor)) {
-    return node->t(attr::value).scalar_type() == at::kBool ? IsMask::Yes : IsMask::No;
-  }
-  if (const auto type = tensor->type()->cast<c10::TensorType>(); type && type->scalarType())
-    return type->scalarType() == at::kBool || type->scalarType() == at::kByte ? IsMask::Yes : IsMask::No;
-  if (depth == 0) return IsMask::Unknown;
-  if (node->kind() == prim::If) {
-    return std::max(isMaskWithin(node->blocks()[0]->outputs()[tensor->offset()], depth / 2),
-                    isMaskWithin(node->blocks()[1]->outputs()[tensor->offset()], depth / 2));
-  }
-  if (has(node, kGivesMask)) return IsMask::Yes;
-  if (const Value* dtype = argumentNamed(node, "dtype"); !isNoneOrMissing(dtype)) {
-    const auto known = torch::jit::constant_as<int64_t>(dtype);
-    if (!known) return IsMask::Unknown;
-    return static_cast<at::ScalarType>(*known) == at::kBool ? IsMask::Yes : IsMask::No;
-  }
-  if (has(node, kKeepsDtype | kMaybeView)) return isMaskWithin(node->input(0), depth - 1);
-  const bool computes = node->kind().is_aten() && node->kind() != aten::__getitem__ && node->kind() != aten::where;
-  return computes ? IsMask::No : IsMask::Unknown;
-}
-
 }  // namespace
 
 torch::jit::Function* findOperatorScript(const std::string& name) {
@@ -155,9 +131,9 @@ bool readsTensorElements(const Node* node) {
   return has(node, kReadsData) || comparesLists;
 }
 
-IsMask isMask(const Value* tensor) {
-  constexpr int kMaxDepth = 32;
-  return isMaskWithin(tensor, kMaxDepth);
+bool takesOnlyTypeOf(const Node* node, size_t input) {
+  if (input != 1 || !node->kind().is_aten() || !isTensor(node->input(1))) return false;
+  return node->kind() == aten::to || pureName(node).ends_with("_as");
 }
 
 std::vector<Value*> sizingOperands(const Node* node, IsMask atLeast) {

@@ -44,6 +44,8 @@ enum Trait : uint32_t {
   kSlow = 1U << 27,               // Computing its result again takes far longer than loading it.
   kSavesResult = 1U << 28,        // Nonlinear, yet autograd keeps no operand.
   kMultiplies = 1U << 29,         // Autograd keeps each of its first two operands only for the other's gradient.
+  kPromotes = 1U << 30,           // Gives the dtype that its operands promote to, so bools give bools.
+  kReadsSizing = 1U << 31,        // Reads the operand that sizes its result before a tracer sees the call.
 };
 
 /// Operands on which a stray value would raise an error. They get a harmless one in dead lanes, and as stand-ins.
@@ -114,6 +116,9 @@ bool isRunningStatistic(const Node* node, const Value* operand);
 
 /// Whether the node turns the elements of a tensor into a Python value.
 bool readsTensorElements(const Node* node);
+
+/// Whether the node takes only a dtype or sizes from that input, as `type_as` and `expand_as` do.
+bool takesOnlyTypeOf(const Node* node, size_t input);
 
 /// Whether a tensor holds bools, as far as a graph without dtypes tells.
 enum class IsMask : uint8_t { No, Unknown, Yes };

@@ -153,6 +153,17 @@ Location locateCall(const Node* node) {
   return location;
 }
 
+std::vector<SourceRange> originalRanges(const Node* node) {
+  std::vector<SourceRange> ranges;
+  const auto add = [&](const SourceRange& range) {
+    if (range.source()) ranges.push_back(originalRange(range));
+  };
+  add(node->sourceRange());
+  if (!node->callstack()) return ranges;
+  for (const auto& frame : (*node->callstack())->vec()) add(std::get<1>(frame));
+  return ranges;
+}
+
 // The node's own range, or that of the call which brought it in from one of TorchScript's built-in functions.
 Location locateExactly(const Node* node) {
   Location location = locateRange(node->sourceRange());

@@ -18,4 +18,7 @@ Location locateExactly(const Node* node);
 /// The line of the innermost call that inlining brought the node in by; empty if there is none.
 Location locateCall(const Node* node);
 
+/// The node's own range and those of the calls that brought it in, as they are in the source that was first compiled.
+std::vector<torch::jit::SourceRange> originalRanges(const Node* node);
+
 }  // namespace cfopt

@@ -5,7 +5,7 @@ A check returns if the form is right, and raises cfopt.Refused, NotApplicable, o
 
 import os
 import re
-from functools import cached_property
+from functools import cached_property, partial
 from unittest import mock
 
 import torch
@@ -15,6 +15,7 @@ import cfopt
 from support import reloaded
 
 from .generator import generate
+from .lint_forms import TRANSFORMS, check_lint
 from .oracle import NotApplicable, as_tuple, buffers_of, loss_of, run
 from .program import IN_DIMS, SAMPLES, take
 
@@ -261,14 +262,6 @@ def trace(subject):
     subject.assert_trace_is_right(subject.lower(subject.oracle.script(), "trace", strategy, strict=True))
 
 
-@form("functional")
-def lint(subject):
-    """A program that lint calls clean must trace as it is."""
-    if cfopt.lint(subject.oracle.script()):
-        raise NotApplicable
-    subject.assert_trace_is_right(subject.oracle.script())
-
-
 @form("export")
 def export(subject, dynamic_shapes=None):
     oracle = subject.oracle
@@ -322,5 +315,16 @@ for group, checks in RAGGED.items():
         GROUPS.setdefault(group, []).append(f"ragged_{check.__name__}")
 
 
+for target in TRANSFORMS:
+    FORMS[f"lint_{target}"] = partial(check_lint, target=target)
+    GROUPS.setdefault("lint", []).append(f"lint_{target}")
+
+
+def dialect_of(form):
+    if form.startswith("ragged"):
+        return "ragged"
+    return next((group for group in ("eager", "lint") if form in GROUPS[group]), "script")
+
+
 def program_for(seed, form):
-    return generate(seed, is_eager=form in GROUPS["eager"], is_ragged=form.startswith("ragged"))
+    return generate(seed, dialect_of(form))

@@ -4,7 +4,7 @@ import random
 import re
 from contextlib import contextmanager
 
-from . import eager_grammar, grammar, ragged_grammar
+from . import eager_grammar, grammar, lint_grammar, ragged_grammar
 from .program import EagerProgram, Program
 
 MAX_NESTING = 3
@@ -23,19 +23,19 @@ _KIND_FEATURES |= {"own": "writes", "cell": "writes", "pair": "containers", "lis
 _KIND_FEATURES |= {"optional": "containers"}
 
 
-def generate(seed: int, is_eager: bool = False, is_ragged: bool = False) -> Program:
-    rng = random.Random(seed)
-    features = {name for name, share in grammar.FEATURES.items() if rng.random() < share}
+def generate(seed: int, dialect: str = "script") -> Program:
+    rng, writer = random.Random(seed), _WRITERS[dialect]
+    features = {name for name, share in writer.shares.items() if rng.random() < share}
     if features & {"input_writes", "aliases", "data_writes"}:
         features.add("writes")
-    if is_ragged:
+    if dialect == "ragged":
         features.add("data")
     if "data" not in features:
         features -= {"guards", "ignored_nan"}
     real, other = rng.sample(["float32", "float64"], 2)
     whole = rng.choice(["int64", "int64", "int32"])
 
-    functions, calls, writer = [], [], _RaggedFunction if is_ragged else _EagerFunction if is_eager else _Function
+    functions, calls = [], []
     arguments = "{v}, {s}, {n}, m, table, weight"
     if "helpers" in features:
         functions.append(writer(rng, features - {"module"}, calls).helper("helper", ""))
@@ -47,12 +47,12 @@ def generate(seed: int, is_eager: bool = False, is_ragged: bool = False) -> Prog
     source = "\n\n".join(functions)
     for word, dtype in ("REAL", real), ("OTHER", other), ("WHOLE", whole):
         source = source.replace(word, f"torch.{dtype}")
-    return (EagerProgram if is_eager else Program)(source, seed, real, whole)
+    return (EagerProgram if dialect == "eager" else Program)(source, seed, real, whole)
 
 
 class _Function:
     expressions, statements, leaves, tamed = grammar.EXPRESSIONS, grammar.STATEMENTS, grammar.LEAVES, grammar.TAMED
-    passages, more_kinds = (), ()
+    shares, passages, more_kinds = grammar.FEATURES, (), ()
 
     def __init__(self, rng, features, calls):
         self.rng, self.features, self.calls = rng, features, list(calls)
@@ -329,3 +329,19 @@ class _RaggedFunction(_Function):
     statements, passages = grammar.STATEMENTS + ragged_grammar.STATEMENTS, ragged_grammar.PASSAGES
     leaves, tamed = grammar.LEAVES | ragged_grammar.LEAVES, grammar.TAMED | ragged_grammar.TAMED
     more_kinds = ragged_grammar.KINDS
+
+
+class _LintFunction(_Function):
+    expressions, leaves = grammar.EXPRESSIONS | lint_grammar.EXPRESSIONS, grammar.LEAVES | lint_grammar.LEAVES
+    shares, passages = grammar.FEATURES | lint_grammar.FEATURES, lint_grammar.PASSAGES
+
+    def helper(self, name, receiver):
+        self.passages = ()
+        return super().helper(name, receiver)
+
+    def passage(self):
+        super().passage()
+        self.passages = ()
+
+
+_WRITERS = {"script": _Function, "eager": _EagerFunction, "ragged": _RaggedFunction, "lint": _LintFunction}

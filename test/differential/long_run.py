@@ -1,6 +1,7 @@
 """The long mode:  ./dev run python test/differential --programs 10000 --forms lowering,gradients
 
-Programs run in child processes, so that a crash or an endless loop is one more failure. Exit 1 if any form is wrong.
+Programs run in child processes, so that a crash or an endless loop is one more failure. Exit 1 if any form is wrong,
+or if lint has a false finding in 2% of the programs.
 """
 
 import argparse
@@ -10,7 +11,7 @@ import time
 
 import torch
 
-from .forms import FORMS, GROUPS, program_for
+from .forms import FORMS, GROUPS, dialect_of, program_for
 from .runner import SKIPPED, WRONG, IllTyped, Score, Verdict, fails_like, is_sound, judge
 from .shrink import shrink
 
@@ -108,8 +109,8 @@ def main():
     options = parser.parse_args()
     torch.set_num_threads(1)
 
-    eager = [form for form in options.forms if form in GROUPS["eager"]]
-    kinds = [forms for forms in ([form for form in options.forms if form not in eager], eager) if forms]
+    dialects = dict.fromkeys(map(dialect_of, options.forms))
+    kinds = [[form for form in options.forms if dialect_of(form) == dialect] for dialect in dialects]
     worker, score, began = Worker(options.timeout), Score(), time.monotonic()
     for count, seed in enumerate(range(options.seed, options.seed + options.programs), 1):
         programs = [program_for(seed, forms[0]) for forms in kinds]
@@ -125,9 +126,9 @@ def main():
             print(f"{count} programs, {sum(map(len, score.failures.values()))} failures", file=sys.stderr, flush=True)
     print(f"{score}\n{options.programs} programs in {time.monotonic() - began:.0f} s", flush=True)
     first_failures = {}
-    for (form, cause), seeds in score.failures.items():
+    for (form, cause), seeds in (score.failures or score.misjudged).items():
         first_failures.setdefault(seeds[0], (form, cause))
     for seed, (form, cause) in list(first_failures.items())[: options.shrink]:
         report_shrunk(worker, seed, form, cause)
     worker.stop()
-    return 1 if score.failures else 0
+    return 1 if score.failures or score.has_too_many_false_findings else 0

@@ -10,9 +10,12 @@ import torch
 import cfopt
 
 from .forms import FORMS, Subject
+from .lint_forms import FalseFinding, Misjudged
 from .oracle import Difference, NotApplicable, message_of, oracle_for
 
 RIGHT, REFUSED, SKIPPED, KNIFE_EDGE, WRONG = "right", "refused", "not applicable", "knife edge", "WRONG"
+FALSE_FINDING, LOUD_MISS = "false finding", "loud miss"
+MOST_FALSE_FINDINGS = 0.02
 MERGES_TWO_DTYPES = re.compile(
     r"differ in dtype|cannot be stacked|dtype (Int|Long) and shape (\[[^]]*\]).* dtype (?!\1)(Int|Long) and shape \2"
 )
@@ -44,6 +47,9 @@ def _check(form, subject):
         return Verdict(SKIPPED)
     except cfopt.Refused as refusal:
         return Verdict(REFUSED, _without_particulars(_first_reason(str(refusal))), str(refusal))
+    except Misjudged as error:
+        status, (cause, detail) = FALSE_FINDING if isinstance(error, FalseFinding) else LOUD_MISS, error.args
+        return Verdict(status, _without_particulars(cause), detail)
     except Difference as difference:
         return Verdict(WRONG, difference.aspect, str(difference))
     except Exception as error:
@@ -85,7 +91,7 @@ def fails_like(program, form, cause, lower=None):
         verdict = judge(program, [form], lower)[form]
     except RuntimeError:  # An edit that the shrinker tried broke the program.
         return False
-    return verdict.status == WRONG and verdict.cause == cause
+    return verdict.status in (WRONG, FALSE_FINDING, LOUD_MISS) and verdict.cause == cause
 
 
 class Score:
@@ -93,21 +99,31 @@ class Score:
         self.counts = defaultdict(Counter)
         self.refusals = Counter()
         self.failures = defaultdict(list)  # (form, cause): seeds
+        self.misjudged = defaultdict(list)  # The same, for lint's false findings and loud misses.
 
     def add(self, seed, verdicts):
         for form, verdict in verdicts.items():
             self.counts[form][verdict.status] += 1
             if verdict.status == WRONG:
                 self.failures[form, verdict.cause].append(seed)
+            elif verdict.status in (FALSE_FINDING, LOUD_MISS):
+                self.misjudged[form, verdict.cause].append(seed)
         self.refusals.update({verdict.cause for verdict in verdicts.values() if verdict.status == REFUSED})
 
+    @property
+    def has_too_many_false_findings(self):
+        judged = [(counts[FALSE_FINDING], counts.total() - counts[SKIPPED]) for counts in self.counts.values()]
+        return any(false and false >= MOST_FALSE_FINDINGS * total for false, total in judged)
+
     def __str__(self):
-        columns = RIGHT, REFUSED, SKIPPED, KNIFE_EDGE, WRONG
+        columns = RIGHT, REFUSED, SKIPPED, KNIFE_EDGE, WRONG, *[FALSE_FINDING, LOUD_MISS] * bool(self.misjudged)
         lines = [f"{'form':26}" + "".join(f"{column:>16}" for column in columns)]
         for form, counts in self.counts.items():
             cells = [f"{counts[column]} ({counts[column] / counts.total():.1%})" for column in columns]
             lines.append(f"{form:26}" + "".join(f"{cell:>16}" for cell in cells))
         lines += [f"refused {count} times: {cause}" for cause, count in self.refusals.most_common(12)]
+        for (form, cause), seeds in sorted(self.misjudged.items(), key=lambda each: -len(each[1])):
+            lines.append(f"misjudged {len(seeds)} times in {form}: {cause} (seeds {' '.join(map(str, seeds[:5]))})")
         alike = defaultdict(list)
         for (form, cause), seeds in self.failures.items():
             alike[cause, len(seeds), " ".join(map(str, seeds[:5]))].append(form)

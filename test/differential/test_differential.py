@@ -13,7 +13,7 @@ from differential.generator import generate
 from differential.runner import RIGHT, WRONG, Score, fails_like, judge
 from differential.shrink import shrink
 
-PROGRAMS = {"export": 10, "ragged": 50, "ragged_export": 4}  # Export takes about a second a program.
+PROGRAMS = {"export": 10, "ragged": 50, "ragged_export": 4, "lint": 60}  # Export takes about a second a program.
 
 
 @pytest.mark.parametrize("group", GROUPS)

@@ -3,8 +3,11 @@
 import codecs
 import json
 import re
+import shutil
+import subprocess
 
 import pytest
+import torch
 
 import cfopt
 from lint.project import ROOT, STORED
@@ -89,14 +92,54 @@ def test_a_bad_baseline_is_an_error(solver, text):
         cfopt.lint(solver.folder / "solver.pt", baseline=solver.write("known.json", text))
 
 
-def test_the_hook_fails_on_findings_but_for_excluded_files(solver):
-    hook = dict(re.findall(r"(\w+): (.*)", (ROOT / ".pre-commit-hooks.yaml").read_text()))
-    assert re.search(hook["files"], "solver.pt") and not re.search(hook["files"], "src/solver.py")
-    command = hook["entry"].split()[1:]
-    assert solver.run(*command, "solver.pt").returncode == 1
-    solver.save_solver("old/deep/solver.pt")
-    solver.write("cf-opt.toml", 'exclude = ["old"]')
-    assert solver.run(*command, "old/deep/solver.pt").returncode == 0
+@pytest.mark.parametrize("within, path", [("", "."), ("models", "."), ("models/new", ".."), ("src", "../models")])
+def test_exclude_means_the_same_from_any_folder(solver, within, path):
+    (solver.folder / "solver.pt").rename(solver.write("models/old/solver.pt", ""))
+    solver.save("def model(x):\n    return -x", "models/new/clean.pt")
+    assert solver.run("lint", path, within=within).returncode == 1
+    solver.write("pyproject.toml", '[tool.cf-opt]\nexclude = ["models/old"]\n')
+    assert solver.run("lint", path, within=within).returncode == 0
+
+
+@pytest.mark.parametrize("table", ["tool.cfopt", "tool.cf_opt", "tools.cf-opt", "cf-opt", "tool.cf-otp"])
+def test_a_misspelt_table_is_named(solver, table):
+    solver.write("pyproject.toml", f'[tool.cffi]\n[{table}]\nignore = ["CF001"]\n')
+    status, report = solver.report("solver.pt")
+    (note,) = report["notes"]
+    assert status == 1 and f"pyproject.toml:2: cf-opt does not read the table [{table}]" in note["message"]
+
+
+def hook_of_the_manual(project):
+    hook = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.DOTALL)[1]
+    return ["run", "--config", project.write(".pre-commit-config.yaml", hook)]
+
+
+def hook_of_the_repository(project):
+    hooks = project.folder.parent / "hooks"
+    hooks.mkdir()
+    shutil.copy(ROOT / ".pre-commit-hooks.yaml", hooks)
+    git = ["git", "-C", hooks, "-c", "user.name=test", "-c", "user.email=test@example.org"]
+    for command in ["init"], ["add", "."], ["commit", "--message", "Add the hook"]:
+        subprocess.run([*git, *command], check=True, capture_output=True)
+    return ["try-repo", hooks]
+
+
+@pytest.mark.parametrize("hook", [hook_of_the_manual, hook_of_the_repository])
+def test_pre_commit_fails_on_findings_and_passes_over_other_files(solver, monkeypatch, hook):
+    monkeypatch.setenv("PRE_COMMIT_HOME", str(solver.folder.parent / "cache"))
+    command = ["pre-commit", *hook(solver), "--all-files"]
+
+    def check():
+        subprocess.run("git init && git add .", shell=True, cwd=solver.folder, check=True, capture_output=True)
+        return subprocess.run(command, cwd=solver.folder, capture_output=True, text=True)
+
+    solver.write("project.pth", "src\nimport sys\n")
+    torch.save({"weight": torch.ones(2)}, solver.folder / "checkpoint.pt")
+    done = check()
+    assert done.returncode == 1 and "CF002" in done.stdout and "error" not in done.stderr, done.stdout + done.stderr
+    solver.write("cf-opt.toml", 'exclude = ["solver.pt"]')
+    done = check()
+    assert done.returncode == 0 and "Passed" in done.stdout, done.stdout
 
 
 def test_the_pytest_helper_shows_findings_and_follows_the_settings(solver, monkeypatch):

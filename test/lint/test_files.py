@@ -49,6 +49,13 @@ def test_a_checkpoint_is_an_error_if_named_unless_forced_out(project):
     assert project.run("lint", "checkpoint.pt", "--force-exclude").returncode == 0
 
 
+def test_a_text_file_of_pythons_paths_is_passed_over(project):
+    project.write("project.pth", "src\nimport sys\n")
+    project.save(CLEAN)
+    assert project.run("lint", ".").returncode == 0
+    assert project.run("lint", "project.pth").returncode == 2
+
+
 def test_a_folder_without_models_does_not_pass(project):
     done = project.run("lint", ".")
     assert done.returncode == 2 and "holds no TorchScript file" in done.stderr

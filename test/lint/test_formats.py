@@ -92,9 +92,33 @@ def test_names_and_source_stay_text(project):
     assert any("<b>&[a](b)" in (element.text or "") for element in drawing.iter())
 
 
-def test_the_picture_in_the_manual_is_what_graph_draws(project):
+def texts_in(svg):
+    return [each.text.replace("\xa0", " ") for each in ElementTree.parse(svg).iterfind(".//{*}text")]
+
+
+@pytest.mark.skipif(not shutil.which("dot"), reason="Graphviz comes from conda-forge")
+def test_the_picture_in_the_manual_is_what_graphviz_draws(project):
+    """Its layout differs between releases and fonts."""
     assert project.run("graph", project.save_solver(), "-o", "flow.svg").returncode == 0
-    assert_matches(ROOT / "docs/images/solver.svg", (project.folder / "flow.svg").read_text())
+    drawn, shown = project.folder / "flow.svg", ROOT / "docs/images/solver.svg"
+    if os.environ.get("CFOPT_UPDATE_SNAPSHOTS"):
+        shutil.copy(drawn, shown)
+    assert "graphviz" in drawn.read_text() and sorted(texts_in(drawn)) == sorted(texts_in(shown))
+
+
+def test_without_graphviz_the_same_boxes_are_drawn(project, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(shutil.which("cf-opt")).parent))
+    assert project.run("graph", project.save_solver(), "-o", "flow.svg").returncode == 0
+    drawn = project.folder / "flow.svg"
+    boxes = {text for text in texts_in(ROOT / "docs/images/solver.svg") if " " in text}
+    assert "graphviz" not in drawn.read_text() and boxes and boxes <= set(texts_in(drawn))
+
+
+def test_a_graphviz_that_fails_leaves_no_file(project, monkeypatch):
+    project.write("bin/dot", "#!/bin/sh\nexit 3\n").chmod(0o755)
+    monkeypatch.setenv("PATH", str(project.folder / "bin"), prepend=os.pathsep)
+    done = project.run("graph", project.save_solver(), "-o", "flow.svg")
+    assert done.returncode == 2 and "status 3" in done.stderr and not (project.folder / "flow.svg").exists()
 
 
 def test_dot_snapshot(project):

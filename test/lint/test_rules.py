@@ -105,6 +105,32 @@ PROGRAMS = {
             c = x[other]
             return a.sum() / a.size(0) + b.sum() / b.size(0) + c.sum()
     """,
+    "masks that are computed or carried": """
+        def model(x, like):
+            a = x[(x > 0) * (x < 2)]  # finds: CF004
+            b = x[torch.where(x > 0, x < 2, x < -2).flip(0)]  # finds: CF004
+            keep = x > 0
+            for i in range(3):
+                keep = keep & (x < 5 - i)
+            c = x[keep]  # finds: CF004
+            d = x[(x > 0) * 2] + x[(x > 0).cumsum(0)] + x[x.sort()[1]]
+            return a.sum() + b.sum() + c.sum() + d.size(0)
+    """,
+    "a split at places from data": """
+        def model(x):
+            first = torch.tensor_split(x, x.argmax().reshape(1))[0]  # finds: CF004
+            return first.sum() + torch.tensor_split(x, [1, 3])[0].sum() + x.tensor_split(2)[0].sum()
+    """,
+    "a mask leaves the other sizes as they were": """
+        def model(points):
+            kept = points[points[:, 0] > 0].sin()  # finds: CF004
+            rows, columns = kept.shape
+            if kept.size(1) == 3 and columns > 1:
+                kept = kept * 2
+            if rows > 1:  # finds: CF001
+                kept = kept * 2
+            return kept.sum(0)
+    """,
     "effects": """
         def model(x, out):
             if x.sum() > 0:  # finds: CF001
@@ -216,6 +242,19 @@ PROGRAMS = {
             total += x.sum() * torch.tensor(2.0)
             return total + x.data  # finds: CF011
     """,
+    "comments in a statement of several lines": """
+        def model(x):
+            if (  # cf-opt: ignore[CF001]
+                x[0] > 0
+                and x[1] > 0
+            ):
+                x = x * float(x[0])  # finds: CF003
+            x = torch.add(
+                x * float(x[1]),
+                1,
+            )  # cf-opt: ignore[CF003]
+            return x * float(x[2])  # finds: CF003
+    """,
     "comments": """
         def model(x):
             if x[0] > 0:  # cf-opt: ignore[CF001]
@@ -319,6 +358,40 @@ def test_a_comment_with_an_unknown_rule_is_reported(project):
     model = project.script("def model(x):\n    return x * float(x[0])  # cf-opt: ignore[CF3]")
     with pytest.warns(cfopt.LintWarning, match="ignores `CF3`, which is no rule"):
         assert len(cfopt.lint(model)) == 1
+
+
+def test_a_comment_that_silences_nothing_is_reported(project):
+    model = project.script("def model(x):\n    return x * float(x[0])  # cf-opt: ignore[CF001, CF003]")
+    with pytest.warns(cfopt.LintWarning, match=r"py:6: the comment ignores `CF001`, which is not found") as notes:
+        assert cfopt.lint(model) == []
+    assert len(notes) == 1
+
+
+@pytest.mark.filterwarnings("error::cfopt.LintWarning")
+def test_a_comment_is_of_use_even_if_this_run_does_not_ask_for_its_rule(project):
+    model = project.script("def model(x):\n    return x[x > 0].sum()  # cf-opt: ignore[CF004]")
+    assert cfopt.lint(model, "trace", select="CF001") == []
+
+
+def test_comments_hold_in_a_capture(project):
+    model = project.define(PROGRAMS["comments in a statement of several lines"])
+    assert [each.line for each in cfopt.lint(cfopt.capture(model, (torch.ones(3),)))] == [10, 15]
+
+
+def test_a_borrowed_dtype_is_data_to_a_tracer_alone(project):
+    model = project.script("def model(x):\n    return x if torch.ones(2).type_as(x)[0] > 0 else -x")
+    assert torch.vmap(model)(torch.ones(2)).tolist() == [1, 1]
+    with pytest.raises(RuntimeError, match="TorchScript interpreter"):
+        make_fx(lambda x: model(x))(torch.ones(2))
+    (finding,) = cfopt.lint(model)
+    assert "trace" in finding.breaks and "vmap" not in finding.breaks
+
+
+def test_a_split_that_a_trace_would_fix_is_found_and_not_lowered(project):
+    model = project.script("def model(x):\n    return torch.tensor_split(x, x.argmax().reshape(1))[0].sum()")
+    assert [(each.rule, each.cured_for) for each in cfopt.lint(model, "trace")] == [("CF004", [])]
+    with pytest.raises(cfopt.Refused, match="tensor_split"):
+        cfopt.lower(model, "trace", strict=True)
 
 
 def test_a_plain_function_is_scripted_first(project):

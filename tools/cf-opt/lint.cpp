@@ -32,7 +32,7 @@ linter::Settings settingsFor(const LintFlags& flags) {
   if (!flags.baseline.empty()) settings.baseline = flags.baseline;
   options.dynamicShapes |= flags.dynamicShapes;
   std::ranges::copy(flags.ignore, std::back_inserter(options.ignore));
-  std::ranges::copy(flags.exclude, std::back_inserter(settings.exclude));
+  for (const std::string& pattern : flags.exclude) settings.exclude.push_back({pattern});
   return settings;
 }
 
@@ -52,6 +52,7 @@ ExitCode runLint(const LintFlags& flags, const std::string& method) {
     const ProgressLine progress;
     run = linter::lintPaths(flags.paths, settings.options, {settings.exclude, flags.forceExclude});
   }
+  run.notes.insert(run.notes.begin(), settings.notes.begin(), settings.notes.end());
   for (const auto& error : run.errors) std::cerr << "cf-opt: error: " << linter::printable(error.text) << '\n';
 
   if (!flags.writeBaseline.empty()) {
@@ -71,13 +72,16 @@ ExitCode runLint(const LintFlags& flags, const std::string& method) {
 
 void addLintCommand(CLI::App& app) {
   auto flags = std::make_shared<LintFlags>();
-  CLI::App* command = addCommand(app, "lint", "Find what cannot be traced, batched or exported, without running it",
+  CLI::App* command = addCommand(app, "lint", "Find what cannot be traced, batched or exported",
                                  "cf-opt lint models/ --for trace,export --baseline known.json",
                                  [flags](const std::string& method) { return runLint(*flags, method); });
   const auto addList = [&](const std::string& name, std::vector<std::string>& list, const std::string& help) {
     command->add_option(name, list, help)->delimiter(',')->allow_extra_args(false)->type_name("A,B");
   };
-  command->add_option("models", flags->paths, "TorchScript or .pt2 files, or folders to search")
+  command
+      ->add_option("models", flags->paths,
+                   "TorchScript or .pt2 files, folders to search, or package.module:factory for a function that "
+                   "returns a model and its example arguments. Only that last form runs code")
       ->required()
       ->type_name("PATH");
   addList("--for", flags->targets, "Among trace, vmap, export and cuda-graph; all by default");

@@ -37,6 +37,7 @@ struct Box {
 Outline outlineOf(const Entry& entry, Target target);
 
 std::string drawDot(const Outline& outline);
+/// Laid out by Graphviz if `dot` is on the path.
 std::string drawSvg(const Outline& outline);
 
 }  // namespace cfopt::linter

@@ -19,7 +19,7 @@ std::string formatFinding(const Finding& finding, const Repository& repository, 
 /// The lines below a finding's source: its submodules, its chain, the harm and the help.
 std::vector<std::pair<std::string, std::string>> detailsOf(const Finding& finding, const Repository& repository);
 
-/// All that a finding says, for a tool that shows it beside the file in the repository, or else beside the model.
+/// All that a finding says, its rule and place too: a job's log shows this text alone.
 std::string annotationOf(const Finding& finding, const Repository& repository);
 
 /// The marked part of a line in characters from 1, the end being past it.

@@ -73,10 +73,11 @@ std::vector<std::pair<std::string, std::string>> detailsOf(const Finding& findin
 }
 
 std::string annotationOf(const Finding& finding, const Repository& repository) {
-  std::string text = printable(finding.message);
-  if (!repository.findSource(finding.location.file)) {
-    text += "\nat: " + shownPlace(finding.location, repository) + "  " + printable(codeOf(finding.location.text));
-  }
+  Location place = finding.location;
+  const auto source = repository.findSource(place.file);
+  place.file = source.value_or(place.file);
+  std::string text = printable(place.str() + ": " + finding.rule + ' ' + finding.message);
+  if (!source) text += "\nat: " + printable(codeOf(place.text));
   for (const auto& [label, detail] : detailsOf(finding, repository)) text.append("\n" + label).append(": " + detail);
   return text;
 }
@@ -108,7 +109,9 @@ std::string formatFinding(const Finding& finding, const Repository& repository, 
 std::string formatText(const Run& run, const Repository& repository, bool colour) {
   std::string text;
   for (const Finding& finding : run.findings) text += formatFinding(finding, repository, colour) + '\n';
-  for (const auto& [model, note] : run.notes) text += printable(model) + ": note: " + printable(note) + '\n';
+  for (const auto& [model, note] : run.notes) {
+    text += (note.starts_with(model) ? "note: " : printable(model) + ": note: ") + printable(note) + '\n';
+  }
   return text + summaryOf(run);
 }
 

@@ -68,15 +68,12 @@ void emitTensorOfNumbers(Call& call) {
 }  // namespace
 
 Rows factoryRows() {
-  constexpr uint32_t kFresh = kNoGradient | kCheap;
+  constexpr uint32_t kFresh = kNoGradient | kCheap | kKeepsDtype;
   return {
-      {"zeros new_zeros", kFresh, filled(0)},
-      {"ones new_ones", kFresh, filled(1)},
-      {"full new_full", kFresh, filledFrom("fill_value")},
-      {"zeros_like", kFresh | kKeepsDtype, filled(0)},
-      {"ones_like", kFresh | kKeepsDtype, filled(1)},
-      {"full_like", kFresh | kKeepsDtype, filledFrom("fill_value")},
-      {"empty empty_like new_empty", kNoGradient, filled(0)},
+      {"zeros new_zeros zeros_like", kFresh, filled(0)},
+      {"ones new_ones ones_like", kFresh, filled(1)},
+      {"full new_full full_like", kFresh, filledFrom("fill_value")},
+      {"empty empty_like new_empty", kNoGradient | kKeepsDtype, filled(0)},
       {"zero", kElementwise | kRearranges, filled(0), [](Pullback&) {}},
       {"fill", kElementwise | kRearranges, filledFrom("value"), [](Pullback& back) { back.passOn("value"); }},
       {"scalar_tensor", kFresh, filledFrom("s")},

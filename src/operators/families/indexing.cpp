@@ -263,7 +263,7 @@ Rows indexingRows() {
        [](Pullback& back) { reverseIndexUpdate(back, true); }, kIndices},
       {"index_fill", kWrite, emitIndexFill, reverseIndexFill, kIndices},
       {"gather", kRearranges | kSavesOperands, emitGather, reverseGather, kIndices},
-      {"scatter", kUpdates, [](Call& call) { emitScatter(call, false); },
+      {"scatter", kUpdates | kKeepsDtype, [](Call& call) { emitScatter(call, false); },
        [](Pullback& back) { reverseScatter(back, false); }, kIndices},
       {"scatter_add", kWrite, [](Call& call) { emitScatter(call, true); },
        [](Pullback& back) { reverseScatter(back, true); }, kIndices},
@@ -273,13 +273,13 @@ Rows indexingRows() {
        {},
        kIndices},
       {"embedding", kLinear, kEmbedding, {}, kIndices},
-      {"one_hot", kNoGradient | kShapeFromData, emitOneHot, {}, {Guard::Index, "self"}},
+      {"one_hot", kNoGradient | kShapeFromData | kReadsSizing, emitOneHot, {}, {Guard::Index, "self"}},
       {"take_along_dim put", kRearranges | kSavesOperands, {}, {}, kIndices},
       {"scatter_reduce index_reduce embedding_bag", 0, {}, {}, kIndices},
       {"nonzero nonzero_numpy argwhere bincount", kShapeFromData | kNoGradient},
-      {"masked_select _unique _unique2 unique_dim unique_consecutive unique_dim_consecutive _pack_padded_sequence "
-       "_pad_packed_sequence",
-       kShapeFromData},
+      {"masked_select _unique _unique2 unique_dim unique_consecutive unique_dim_consecutive _pack_padded_sequence",
+       kShapeFromData | kKeepsDtype},
+      {"_pad_packed_sequence", kShapeFromData | kKeepsDtype | kReadsSizing},
   };
 }
 

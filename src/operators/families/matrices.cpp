@@ -95,7 +95,7 @@ Rows matrixRows() {
       {"dot vdot", kReducesAll | kSlow | kMultiplies, emitProduct, reverseProduct},
       {"linear", kBilinear | kSlow | kMultiplies, emitLinear, reverseLinear},
       {"addmm addmv baddbmm", kSlow, emitAddProduct, reverseAddProduct},
-      {"outer", 0, "def outer(a: Tensor, b: Tensor): return a.unsqueeze(1) * b"},
+      {"outer", kPromotes, "def outer(a: Tensor, b: Tensor): return a.unsqueeze(1) * b"},
       {"cross linalg_cross", 0, emitCross, reverseCross},
       {"trace", 0, "def trace(x: Tensor): return x.diagonal().sum()"},
       {"conv1d conv2d conv3d conv_transpose1d conv_transpose2d conv_transpose3d _convolution", kBilinear},

@@ -207,11 +207,11 @@ void emitSearch(Call& call, int boundariesAt) {
 
 Rows orderRows() {
   return {
-      {"max", kReducesAll, extreme(Op::Max), reverseExtreme},
-      {"min", kReducesAll, extreme(Op::Min), reverseExtreme},
+      {"max", kReducesAll | kPromotes, extreme(Op::Max), reverseExtreme},
+      {"min", kReducesAll | kPromotes, extreme(Op::Min), reverseExtreme},
       {"argmax", kReducesAll | kNoGradient, positionOfExtreme(Op::Max)},
       {"argmin", kReducesAll | kNoGradient, positionOfExtreme(Op::Min)},
-      {"sort", 0, [](Call& call) { emitSort(call, true); }, reverseSort},
+      {"sort", kKeepsDtype, [](Call& call) { emitSort(call, true); }, reverseSort},
       {"argsort", kNoGradient, [](Call& call) { emitSort(call, false); }},
       {"topk", 0, emitTopK, reverseTopK},
       {"median", kReducesAll, emitMedian, ofReduction(evenly)},

@@ -209,9 +209,9 @@ Rows reductionRows() {
       {"all", kPredicate | kReducesAll, all},
       {"_is_any_true", kGivesMask | kNoGradient, any},
       {"_is_all_true", kGivesMask | kNoGradient, all},
-      {"amax", kReducesAll, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Max); }),
+      {"amax", kReducesAll | kKeepsDtype, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Max); }),
        ofReduction(extremeGradient)},
-      {"amin", kReducesAll, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Min); }),
+      {"amin", kReducesAll | kKeepsDtype, reduction([](L x) { return extremeOf(x.code(), x.view, Op::Min); }),
        ofReduction(extremeGradient)},
       {"var", kReducesAll | kSlow, reduction(varianceOf), ofReduction(varianceGradient)},
       {"std", kSingular | kReducesAll | kSlow, reduction([](L x) { return sqrt(varianceOf(x)); }),
@@ -222,7 +222,7 @@ Rows reductionRows() {
        ofReduction([](R r) { return [=](Expr x) { return r.g * exp(x - r.y); }; }, kCostly)},
       {"cumsum", kSavesResult, scan(Op::Add), reverseRunningSum},
       {"cumprod", 0, scan(Op::Mul), reverseRunningProduct},
-      {"diff", 0, kDifference},
+      {"diff", kPromotes, kDifference},
       {"dist", 0, "def dist(a: Tensor, b: Tensor, p: float): return (a - b).norm(p)"},
   };
 }

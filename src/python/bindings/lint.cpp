@@ -3,6 +3,7 @@
 #include "lint/baseline.h"
 #include "lint/formats/formats.h"
 #include "lint/settings.h"
+#include "lint/text.h"
 #include "python/bindings/bindings.h"
 
 namespace cfopt::python {
@@ -41,7 +42,8 @@ void bindLint(py::module_& module) {
   module.def("lint", lintForPython);
   module.def("lint_settings", [] {
     const linter::Settings settings = linter::findSettings();
-    return std::pair(settings.options, py::bytes(settings.baseline.string()));
+    const auto notes = c10::fmap(settings.notes, [](const auto& note) { return linter::printable(note.text); });
+    return std::tuple(settings.options, py::bytes(settings.baseline.string()), notes);
   });
 }
 

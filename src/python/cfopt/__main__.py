@@ -1,4 +1,4 @@
-"""`python -m cfopt export`, which `cf-opt export` runs: export is the one command that needs Python."""
+"""What `cf-opt` hands to Python: `export`, and `capture` for the lint of a factory."""
 
 import argparse
 import pickle
@@ -12,13 +12,15 @@ from torch.utils import _pytree
 
 from ._errors import Error, Refused
 from ._export import export
+from ._factory import hand_to_lint
 from ._files import replacing
 from ._onnx import export_onnx
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="cf-opt")
-    command = parser.add_subparsers(dest="command", required=True).add_parser(
+    commands = parser.add_subparsers(dest="command", required=True)
+    command = commands.add_parser(
         "export",
         description="Write an ExportedProgram with torch.cond and torch.while_loop, or an ONNX model.",
         epilog="example: cf-opt export model.pt --args args.pt --dynamic 0:0 -o model.pt2",
@@ -31,6 +33,14 @@ def _parser() -> argparse.ArgumentParser:
     command.add_argument(
         "--dynamic", action="append", default=[], metavar="ARG:DIM", help="a dimension of an argument that may vary"
     )
+    command.set_defaults(run=_export)
+
+    command = commands.add_parser("capture", description="For `cf-opt lint` alone: capture the model of a factory.")
+    command.add_argument("factory", metavar="package.module:factory")
+    command.add_argument("--folder", required=True, type=Path)
+    command.add_argument("--method", default="forward")
+    command.add_argument("--dynamic-shapes", action="store_true", help="let every size of the arguments vary")
+    command.set_defaults(run=_capture)
     return parser
 
 
@@ -59,9 +69,11 @@ def _dynamic_shapes(specifications: list[str], arguments: tuple[Any, ...]) -> An
     return tuple(shapes) if specifications else None
 
 
-def main() -> int:
-    options = _parser().parse_args()
-    warnings.simplefilter("ignore", FutureWarning)
+def _capture(options: argparse.Namespace) -> int:
+    return hand_to_lint(options.factory, options.method, options.dynamic_shapes, options.folder)
+
+
+def _export(options: argparse.Namespace) -> int:
     try:
         for library in options.load_library:
             torch.ops.load_library(library)
@@ -77,6 +89,12 @@ def main() -> int:
         print(f"cf-opt: error: {error}", file=sys.stderr)
         return 1 if isinstance(error, Refused) else 2
     return 0
+
+
+def main() -> int:
+    options = _parser().parse_args()
+    warnings.simplefilter("ignore", FutureWarning)
+    return options.run(options)
 
 
 if __name__ == "__main__":

@@ -30,11 +30,21 @@ _TOLERANCES = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float32: 1e-4, t
 
 @dataclass(frozen=True)
 class Benchmark:
-    """What `bench` has found. Times are in seconds, for the whole call."""
+    """What `bench` has found. Times are in seconds, for the whole call.
 
-    samples: int  # 1 without a batch.
-    checked: int  # The samples that eager mode has run, from which its time is scaled.
-    differing: tuple[int, ...] | None  # Which of those differ. None if the model draws random numbers.
+    Attributes:
+        samples: the size of the batch, and 1 without one.
+        checked: the samples that eager mode has run, from which its time is scaled.
+        differing: which of those differ. None if the model draws random numbers.
+        eager_seconds: the time of eager mode.
+        seconds: the time of a warm call.
+        first_call_seconds: the time of the first call, with capture and compiling.
+        explanation: what `Compiled.explain` gives.
+    """
+
+    samples: int
+    checked: int
+    differing: tuple[int, ...] | None
     eager_seconds: float
     seconds: float
     first_call_seconds: float
@@ -42,10 +52,12 @@ class Benchmark:
 
     @property
     def agrees(self) -> bool | None:
+        """Whether no checked sample differs. None if the model draws random numbers."""
         return None if self.differing is None else not self.differing
 
     @property
     def speedup(self) -> float:
+        """The time of eager mode over that of a warm call."""
         return self.eager_seconds / self.seconds
 
     def __str__(self) -> str:

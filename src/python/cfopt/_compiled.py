@@ -188,7 +188,7 @@ def vmap(  # type: ignore[misc]
     fastmath: bool = False,
     method: str = "forward",
 ) -> Any:
-    """torch.vmap for a program with `if` and `while` on tensor data, compiled.
+    """`torch.vmap` for a program with `if` and `while` on tensor data, compiled.
 
     The result is that of running `model` on one sample after another, and stacking. Without a model, it gives a
     decorator.
@@ -196,11 +196,11 @@ def vmap(  # type: ignore[misc]
     Args:
         model: a ScriptModule, a ScriptFunction, an ExportedProgram, the path of a .pt or .pt2 file, or a plain
             function or Module.
-        in_dims: as for torch.vmap. Python numbers, a method's `self`, keyword arguments and defaults are shared by
+        in_dims: as for `torch.vmap`. Python numbers, a method's `self`, keyword arguments and defaults are shared by
             all samples.
-        out_dims: as for torch.vmap.
-        fullkernel: raise, naming the operator and line, rather than run any part outside generated code.
-        randomness: "error", "different" or "same", as for torch.vmap.
+        out_dims: as for `torch.vmap`.
+        fullkernel: raise `Refused`, naming the operator and line, rather than run any part outside generated code.
+        randomness: "error", "different" or "same", as for `torch.vmap`.
         ragged: give a result with one size that follows the data as a jagged nested tensor.
         fastmath: let kernels fuse and reassociate arithmetic, so that a close comparison may fall the other way.
         method: which method of a module to run.

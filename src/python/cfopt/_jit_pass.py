@@ -14,7 +14,7 @@ _VMAP_REFUSALS = ("data-dependent control flow", "calling .item() on a Tensor")
 
 @contextmanager
 def jit_pass() -> Iterator[None]:
-    """Within the block, torch.vmap works over unmodified script modules and functions.
+    """Within the block, `torch.vmap` works over unmodified script modules and functions.
 
     The executor's settings belong to the process. No other thread may run TorchScript while the block is entered
     or left.

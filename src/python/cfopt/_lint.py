@@ -12,12 +12,12 @@ from ._script import resolve
 
 
 class LintWarning(UserWarning):
-    """Lint could not see all of a model, for one because tracing has already removed its branches."""
+    """Tracing has removed a model's branches, a comment silences nothing, or a table of settings is not read."""
 
 
 @dataclass(frozen=True)
 class Finding:
-    """One rule broken on one line. The fields are those of `cf-opt lint --format json`; str() gives the text."""
+    """One rule broken on one line. The fields are those of `cf-opt lint --format json`; `str()` gives the text."""
 
     rule: str
     name: str
@@ -55,10 +55,19 @@ def lint(
     baseline: str | os.PathLike[str] | None = None,
     example_args: Sequence[Any] | None = None,
 ) -> list[Finding]:
-    """Return what would break `targets`: "trace", "vmap", "export" and "cuda-graph" unless some are named.
+    """Finds what would break under a tracer, `torch.vmap`, `torch.export` or CUDA graph capture.
 
-    `model` is a script object, an ExportedProgram, a path, or a plain function or Module, whose missing annotations
-    come from `example_args`. It is not run. `select` and `ignore` take rules by code or name. No settings file is read.
+    The model is not run, and no settings file is read.
+
+    Args:
+        model: as for `script`. For library code, give what `capture` makes of it.
+        targets: among "trace", "vmap", "export" and "cuda-graph". All, unless some are named.
+        select: only these rules, by code or name.
+        ignore: not these rules.
+        dynamic_shapes: also report branches and loops on the sizes of inputs.
+        method: only this method of a module.
+        baseline: a file of known findings, which are left out.
+        example_args: as for `script`.
     """
     options = _native.LintOptions()
     options.targets, options.select, options.ignore = map(_words, (targets, select, ignore))
@@ -76,9 +85,11 @@ def lint(
 
 
 def assert_lint_clean(model: Any, **options: Any) -> None:
-    """Fail a test with the model's findings. It takes lint's options, and the project's settings for the others."""
+    """Fails a test with the model's findings. It takes `lint`'s options, and the project's settings for the others."""
     __tracebackhide__ = True  # pytest then shows the caller's line.
-    settings, baseline = _native.lint_settings()
+    settings, baseline, notes = _native.lint_settings()
+    for note in notes:
+        warnings.warn(note, LintWarning, stacklevel=2)
     defaults = {name: getattr(settings, name) for name in ("targets", "select", "ignore", "dynamic_shapes")}
     defaults["baseline"] = os.fsdecode(baseline)
     if findings := lint(model, **defaults | options):

@@ -22,12 +22,18 @@ def lower(
     example_args: Sequence[Any] | None = None,
     args: Sequence[Any] | None = None,
 ) -> Any:
-    """Return a new ScriptModule or ScriptFunction that torch.vmap can batch, or that a tracer can record.
+    """A new ScriptModule or ScriptFunction that `torch.vmap` can batch, or that a tracer can record.
 
-    `model` is a script object, a path, or a plain function or Module, whose missing annotations come from
-    `example_args`. What cannot be lowered faithfully stays as it is, with a LoweringWarning; `strict` raises Refused
-    instead. `method` lowers that method alone, and `passes` runs those passes rather than the pipeline. With
-    `args`, the result takes only arguments of their dtypes and shapes, and needs no dispatch on those.
+    Args:
+        model: as for `script`. For library code, give what `capture` makes of it.
+        target: "vmap", or "trace" for a tracer.
+        strategy: what a branch becomes for a tracer: "select", "functional", or with "auto" the cheaper.
+        strict: raise `Refused` for what cannot be lowered faithfully. Otherwise it stays, with a `LoweringWarning`.
+        method: only this method of a module.
+        passes: run these passes rather than the pipeline.
+        example_args: as for `script`.
+        args: the arguments of one sample. The result then takes only their dtypes and shapes, checks those once,
+            and can hold a size that follows the data at a bound.
     """
     # A function has no state of its own to copy: the tensors that it takes from its scope stay the caller's.
     shares_state = not isinstance(model, torch.nn.Module)

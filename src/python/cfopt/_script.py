@@ -25,11 +25,14 @@ def is_plain(model: Any) -> bool:
 
 
 def resolve(model: Any, example_args: Sequence[Any] | None = None) -> Any:
-    """The ScriptModule or ScriptFunction for a script object, an ExportedProgram, a path, a function or a Module.
+    """Scripts a subset of Python without running it, or loads a file. The result has `.save(path)`.
 
-    The result shares the tensors of a Module or an ExportedProgram, and those that a function takes from its scope.
-    `example_args` give their types to parameters that have no annotation. A function or a Module among
-    them is compiled in: call the result with `script_arguments(args)`.
+    It shares the tensors of a Module or an ExportedProgram, and those that a function takes from its scope.
+
+    Args:
+        model: a plain function or Module, a script object, an ExportedProgram, or the path of a .pt or .pt2 file.
+        example_args: they give their types to parameters that have no annotation. A function or a Module among them
+            is compiled in, and the result takes `None` in its place.
     """
     if isinstance(model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         return model

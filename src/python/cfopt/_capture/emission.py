@@ -15,6 +15,7 @@ from .._errors import Refused
 from . import graph
 from .graph import UNBOUNDED, UNSET, Block, Node, Operand, Place, Value
 from .session import now
+from .source import statement_around
 
 _C: Any = torch._C
 _NUMBER_FILLERS = {"bool": False, "int": 0, "float": 0.0}
@@ -256,10 +257,13 @@ def _source_range(place: Place | None) -> Any:
     if place is None:
         return _native.Place("", 0, "\n", 0, 0)
     file, node = place
-    text = (linecache.getline(file, node.lineno).rstrip("\n") or " ") + "\n"
-    last = len(text.encode()) - 1
+    statement = statement_around(file, node.lineno)  # Whole, since a comment on any of its lines may silence lint.
+    lines = [(linecache.getline(file, number).rstrip("\n") or " ") + "\n" for number in statement]
+    row = statement.index(node.lineno)
+    before, last = len("".join(lines[:row]).encode()), len(lines[row].encode()) - 1
     end = node.end_col_offset if node.end_lineno == node.lineno else None
-    return _native.Place(file, node.lineno, text, min(node.col_offset, last), min(end or last, last))
+    span = before + min(node.col_offset, last), before + min(end or last, last)
+    return _native.Place(file, statement.start, "".join(lines), *span)
 
 
 def count_trips_by_condition(top: Block) -> None:

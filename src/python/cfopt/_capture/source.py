@@ -141,8 +141,26 @@ def _search(code: types.CodeType, names: dict[str, Any]) -> Source | None:
     for text in (_block_of(lines, code), "".join(lines)) if lines else ():
         for node, class_name in _definitions(text).get(code.co_firstlineno, ()):
             if compiles_to(node, class_name, code):
+                _note_statements(code.co_filename, node)
                 return Source(node, class_name)
     return None
+
+
+_STATEMENTS: dict[tuple[str, int], range] = {}
+
+
+def _note_statements(file: str, definition: Definition) -> None:
+    for node in ast.walk(definition):  # Outer statements come first.
+        if isinstance(node, ast.stmt):
+            body = getattr(node, "body", None)
+            last = max(node.lineno, body[0].lineno - 1) if body else node.end_lineno or node.lineno
+            lines = range(node.lineno, (node.lineno if isinstance(node, ast.Match) else last) + 1)
+            _STATEMENTS.update(dict.fromkeys(((file, line) for line in lines), lines))
+
+
+def statement_around(file: str, line: int) -> range:
+    """The lines of a simple statement, or of the head of a compound one."""
+    return _STATEMENTS.get((file, line), range(line, line + 1))
 
 
 def compiles_to(node: Definition, class_name: str, code: types.CodeType) -> bool:

@@ -114,8 +114,13 @@ def capture(
 ) -> torch.jit.ScriptModule:
     """Plain Python as a ScriptModule, with its `if` and `while` on tensor data, to save, lint or lower.
 
-    `args` give only shapes and dtypes, which the module checks on each call. `dynamic_shapes` names the sizes that may
-    vary, as for torch.export.export. The module shares the model's tensors; all else that the model reads is fixed.
+    The module shares the model's tensors. All else that the model reads is fixed.
+
+    Args:
+        model: a function or a Module, with any library that it calls.
+        args: example arguments. They give only shapes and dtypes, which the module checks on each call.
+        dynamic_shapes: the sizes that may vary, as for `torch.export.export`.
+        method: which method of a module to capture.
     """
     if isinstance(model, str | os.PathLike | torch.export.ExportedProgram):
         model = resolve(model)

@@ -29,9 +29,13 @@ from .tracing import trace
 def export(
     model: Any, args: Sequence[Any], dynamic_shapes: Any = None, *, method: str = "forward"
 ) -> torch.export.ExportedProgram:
-    """An ExportedProgram of stock operators, with torch.cond and torch.while_loop, that is right on every path.
+    """An ExportedProgram of stock operators, with `torch.cond` and `torch.while_loop`, that is right on every path.
 
-    `args` give only the shapes and dtypes. `dynamic_shapes` is as for torch.export.export.
+    Args:
+        model: as for `vmap`.
+        args: example arguments. Tensors give only their shapes and dtypes, and Python numbers are fixed.
+        dynamic_shapes: the sizes that may vary, as for `torch.export.export`.
+        method: which method of a module to export.
     """
     if not isinstance(args, tuple | list):
         raise Error(f"args must be a tuple of arguments, not a {type(args).__name__}. For one argument, write (x,).")

@@ -32,7 +32,7 @@ def export_onnx(
     *,
     method: str = "forward",
 ) -> None:
-    """Writes what `export` gives as an ONNX model.
+    """Writes what `export` gives to `path`, as an ONNX model. It needs the package onnxscript.
 
     Its inputs are the tensors among the arguments, and then the state, whose defaults are the present values. Its
     outputs are the tensors of the result, and then the new state in the same order. A failed check is an error of the
