@@ -78,6 +78,11 @@ class DeciderSearch {
     const std::string_view name = pureName(node);
     if (name == "nonzero" || name == "argwhere") return dim_ == 1 || dim_ == -1;
     if (name == "index") return passesMask(node);
+    if (name == "mm" && (dim_ == 1 || dim_ == -1)) return handedOnFrom({node->input(1)});
+    if (name == "linear" && dim_ == -1) {
+      deciders_.push_back(node->input(1));
+      return true;
+    }
     if (name == "cat") {
       const Value* list = node->input(0);
       const bool isPlain = list->node()->kind() == prim::ListConstruct && !isListWritten(list);

@@ -2,6 +2,7 @@
 #include "lint/callers.h"
 #include "lint/chain.h"
 #include "lint/checks.h"
+#include "lint/number_uses.h"
 #include "support/symbols.h"
 
 namespace cfopt::linter {
@@ -34,7 +35,7 @@ void checkRead(const Facts& facts, const Node* node, Hazards& hazards) {
   if (!isOpaque && !facts.recorded.readsData(node)) return;
   for (const Value* result : node->outputs()) {
     if (holdsTensors(result->type()) || facts.brokenBy(result) == 0 || !outlivesConditions(result)) continue;
-    hazards.push_back({RuleId::DataRead, node, facts.brokenBy(result),
+    hazards.push_back({RuleId::DataRead, node, facts.brokenBy(result) & ~(exportKeepsSymbol(result) ? kExport : 0),
                        isOpaque ? quotedName(node) + " turns a tensor into a Python value, perhaps from its data"
                                 : "tensor data becomes a Python value here",
                        result});
@@ -58,25 +59,28 @@ bool usesLength(const Value* measure, const Dependence& dependence) {
     return use.user->outputs().empty() || std::ranges::any_of(use.user->outputs(), followsLength);
   };
   const bool isShape = measure->type()->isSubtypeOf(*c10::ListType::ofInts());
+  if (!measure->hasUses()) return false;
   return dependence.follows(measure, Source::Length) && (!isShape || std::ranges::any_of(measure->uses(), passesItOn));
 }
 
-/// The nodes that make a size from data which Python then reads, unless cf::fix_shape checks that size on each run.
-std::unordered_set<const Node*> findMeasured(const Facts& facts, const Dependence& dependence) {
-  std::unordered_set<const Node*> measured;
+/// The nodes that make a size from data which Python then reads, each with the targets that the reads break. A size
+/// that cf::fix_shape checks on each run breaks none.
+std::unordered_map<const Node*, Targets> findMeasured(const Facts& facts, const Dependence& dependence) {
+  std::unordered_map<const Node*, Targets> measured;
   const auto fixesShape = [](const torch::jit::Use& use) { return use.user->kind() == cf::fix_shape; };
   for (const Node* node : facts.nodes) {
     if (!measuresTensor(node) || !usesLength(node->outputs()[0], dependence)) continue;
     if (std::ranges::any_of(node->input(0)->uses(), fixesShape)) continue;
     const std::vector<const Value*> chain = dependence.chain(node->input(0), Source::Length);
-    if (dependence.follows(node->input(0), Source::Length)) measured.insert(chain.back()->node());
+    if (!dependence.follows(node->input(0), Source::Length)) continue;
+    measured[chain.back()->node()] |= exportKeepsSymbol(node->outputs()[0]) ? kTrace : kTrace | kExport;
   }
   return measured;
 }
 
 void checkShapes(const Facts& facts, Hazards& hazards) {
   const Dependence doubtful(*facts.graph, facts.aliases, true, IsMask::Unknown);
-  const auto surelyMeasured = findMeasured(facts, facts.recorded);
+  auto surelyMeasured = findMeasured(facts, facts.recorded);
   const auto perhapsMeasured = findMeasured(facts, doubtful);
   for (const Node* node : facts.nodes) {
     if (!doubtful.sizesByData(node)) continue;
@@ -84,12 +88,12 @@ void checkShapes(const Facts& facts, Hazards& hazards) {
     const Value* operand = sure.empty() ? sizingOperands(node, IsMask::Unknown).front() : sure.front();
     if (facts.recorded.sizesByData(node)) {
       const Targets targets = kCudaGraph | (facts.batched.sizesByData(node) ? kVmap : 0) |
-                              (surelyMeasured.contains(node) || has(node, kReadsSizing) ? kTrace | kExport : 0);
+                              (has(node, kReadsSizing) ? kTrace : 0) | surelyMeasured[node];
       const std::string what =
           node->kind() == aten::index ? "this mask's selection" : "the result of " + quotedName(node);
       hazards.push_back({RuleId::DataShape, node, targets, "the size of " + what + " follows tensor data", operand});
     } else if (perhapsMeasured.contains(node) && !isInHelper(node)) {
-      hazards.push_back({RuleId::DataShape, node, kRecorders,
+      hazards.push_back({RuleId::DataShape, node, kCudaGraph | perhapsMeasured.at(node),
                          "if this index is a mask, a size that Python reads follows tensor data; if not, add .long()",
                          operand});
     }
@@ -118,36 +122,6 @@ void checkSizes(const Facts& facts, Hazards& hazards) {
          std::string(node->kind() == prim::If ? "this branch" : "this loop") + " follows the size of an input",
          condition, Source::Size});
   }
-}
-
-bool outlivesConditions(const Value* value) {
-  std::unordered_set<const Value*> seen{value};
-  for (std::vector<const Value*> pending{value}; !pending.empty();) {
-    const Value* current = pending.back();
-    pending.pop_back();
-    const auto follow = [&](const Value* next) {
-      if (seen.insert(next).second) pending.push_back(next);
-    };
-    for (const auto& [user, offset] : current->uses()) {
-      const bool isYield = user->kind() == prim::Return;
-      Node* control = isYield ? user->owningBlock()->owningNode() : user;
-      if (control == nullptr) return true;
-      if (control->kind() == prim::If) {
-        if (isYield) follow(control->output(offset));
-      } else if (control->kind() == prim::Loop) {
-        const size_t conditions = isYield ? 1 : 2;
-        if (offset < conditions) continue;
-        follow(carryOf(control, offset - conditions).parameter);
-        follow(control->output(offset - conditions));
-      } else if (user->kind() != prim::RaiseException) {
-        const auto givesTensors = [](const Value* result) { return holdsTensors(result->type()); };
-        if (effectOf(user) != Effect::None || !writtenBy(user).empty() || user->outputs().empty()) return true;
-        if (std::ranges::any_of(user->outputs(), givesTensors)) return true;
-        std::ranges::for_each(user->outputs(), follow);
-      }
-    }
-  }
-  return false;
 }
 
 }  // namespace cfopt::linter

@@ -44,15 +44,20 @@ bool isRuledOut(const Facts& facts, const Node* node) {
   return false;
 }
 
-/// What a tracer makes of the node, if that is wrong; otherwise null.
-const char* tracerMistake(const Facts& facts, Node* node) {
+/// What a transform makes of the node, if that is wrong.
+std::optional<Hazard> hiddenTensorAt(const Facts& facts, Node* node) {
+  const auto hazard = [&](Targets targets, const char* message) {
+    return Hazard{RuleId::HiddenTensor, node, targets, message};
+  };
   if (node->kind() == kPrimData && facts.aliases.base(node->input())->node()->kind() != prim::GetAttr) {
-    return "a trace takes this `.data` for a constant";
+    return hazard(kTrace | kExport | kVmap, "a trace takes this `.data` for a constant, and vmap does not allow it");
   }
-  if ((node->kind() != aten::tensor && node->kind() != aten::as_tensor) || isTensor(node->input(0))) return nullptr;
-  if (node->input(0)->type()->cast<c10::ListType>()) return "a trace records this tensor without its elements";
-  return facts.aliases.mayChange(node->output()) ? "a trace shares this tensor between calls, and it is written"
-                                                 : nullptr;
+  if ((node->kind() != aten::tensor && node->kind() != aten::as_tensor) || isTensor(node->input(0))) return {};
+  if (node->input(0)->type()->cast<c10::ListType>()) {
+    return hazard(kTrace, "a trace records this tensor without its elements");
+  }
+  if (!facts.aliases.mayChange(node->output())) return {};
+  return hazard(kTrace, "a trace shares this tensor between calls, and it is written");
 }
 
 }  // namespace
@@ -62,8 +67,8 @@ void checkScripting(const Facts& facts, Hazards& hazards) {
     if (standsForUnusedCall(node) && !isRuledOut(facts, node)) {
       hazards.push_back(
           {RuleId::UnusedCall, node, kAllTargets, "this calls a torch.jit.unused function, and so raises"});
-    } else if (const char* mistake = tracerMistake(facts, node)) {
-      hazards.push_back({RuleId::HiddenTensor, node, kTrace | kExport, mistake});
+    } else if (auto hazard = hiddenTensorAt(facts, node)) {
+      hazards.push_back(std::move(*hazard));
     }
   }
 }

@@ -1,5 +1,6 @@
 #include "lint/chain.h"
 #include "lint/checks.h"
+#include "lint/number_uses.h"
 
 namespace cfopt::linter {
 namespace {

@@ -30,7 +30,4 @@ void checkSizes(const Facts& facts, Hazards& hazards);
 /// Whether the node is an If that raises on one side and has no other effect or result, as an assert is.
 bool onlyGuardsRaise(const Node* node);
 
-/// Whether a Python value has a use other than deciding branches and loops or filling in an error's message.
-bool outlivesConditions(const Value* value);
-
 }  // namespace cfopt::linter

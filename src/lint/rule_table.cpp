@@ -60,7 +60,8 @@ def model(x):
      .harm = "a recording keeps its sample's value as a constant, or fails; a batch has no single value to give",
      .rewrite = "keep the value in a tensor",
      .details = "This covers `item`, `tolist`, `int`, `float`, `bool`, `torch.equal`, and a tensor passed where an\n"
-                "operator takes a number. A value that only decides a branch or loop is reported there instead.",
+                "operator takes a number. A value that only decides a branch or loop is reported there instead.\n"
+                "Export keeps `item()` as a symbol, so plain arithmetic on it is not reported for export.",
      .bad = R"(
 def model(x):
     return x / float(x.abs().max())
@@ -240,11 +241,13 @@ def model(x):
     {.code = "CF011",
      .name = "hidden-tensor",
      .summary = "a tensor that TorchScript makes where a tracer cannot see",
-     .targets = kTrace | kExport,
+     .targets = kTrace | kExport | kVmap,
      .harm = "the trace runs without an error and gives wrong values",
      .rewrite = "use torch.full, torch.stack or a buffer for torch.tensor, and detach() for .data",
-     .details = "`make_fx` records `torch.tensor([...])` as uninitialised memory, and `torch.tensor(0.0)` as one\n"
-                "constant, so that a write to it reaches the next call. It takes `x.data` for a constant too.",
+     .details =
+         "`make_fx` records `torch.tensor([...])` as uninitialised memory, and `torch.tensor(0.0)` as one\n"
+         "constant, so that a write to it reaches the next call. With `pre_dispatch=True`, as in export, it takes\n"
+         "`x.data` for a constant. vmap raises at `.data`.",
      .bad = R"(
 def model(x):
     return x[:2] * torch.tensor([1.0, 2.0])

@@ -1,8 +1,11 @@
 """Lint's verdict on a program, against what stock PyTorch does with it."""
 
 import contextlib
+import dataclasses
 import io
+import linecache
 import logging
+import sys
 from unittest import mock
 
 import torch
@@ -10,31 +13,34 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 import cfopt
 
-from .oracle import Difference, NotApplicable, buffers_of, message_of, run
-from .program import IN_DIMS, SAMPLES, take
+from .oracle import Difference, NotApplicable, buffers_of, message_of, oracle_for, run
+from .program import IN_DIMS, SAMPLES, EagerProgram, take
+
+FALSE_FINDING, LOUD_MISS, NOT_REACHED = "false finding", "loud miss", "not reached"
+BATCHES = 3  # So that a size from data is seldom the same for every sample.
 
 
 class Misjudged(Exception):
-    """Lint is wrong, but nobody gets a wrong answer by it."""
-
-
-class FalseFinding(Misjudged):
-    pass
-
-
-class LoudMiss(Misjudged):
-    """Lint finds nothing, and PyTorch raises."""
+    """Lint and PyTorch disagree, but nobody gets a wrong answer by it. It holds a status, a cause and the detail."""
 
 
 class Calling(torch.nn.Module):
-    """torch.export takes no script, but follows one that is called."""
-
-    def __init__(self, script):
+    def __init__(self, model):
         super().__init__()
-        self.call = lambda *args: script(*args)
+        self.model = model
 
     def forward(self, *args):
-        return self.call(*args)
+        return self.model(*args)
+
+
+def _as_python(program):
+    return EagerProgram(*dataclasses.astuple(program))
+
+
+def _batch_for(program):
+    batches = [dataclasses.replace(program, seed=program.seed + i).batch for i in range(BATCHES)]
+    columns = zip(zip(*batches, strict=True), IN_DIMS, strict=True)
+    return tuple(column[0] if dim is None else torch.cat(column) for column, dim in columns)
 
 
 def _assert_same_per_sample(oracle, recording, buffers):
@@ -42,28 +48,26 @@ def _assert_same_per_sample(oracle, recording, buffers):
 
 
 def _vmap(oracle):
-    oracle.assert_right_batched(torch.vmap(oracle.script(), in_dims=IN_DIMS), SAMPLES)
+    oracle.assert_right_batched(torch.vmap(oracle.script(), in_dims=IN_DIMS), BATCHES * SAMPLES)
 
 
 def _trace(oracle):
-    """A sample that skips a branch on data may be traced, where another fails. So two are recorded."""
-    for row in oracle.good_rows[:2]:
+    """One sample may skip what another fails at, so two are recorded, one at each level that make_fx offers."""
+    for row, pre_dispatch in zip(oracle.good_rows, (False, True), strict=False):
         script = oracle.script()
-        _assert_same_per_sample(oracle, make_fx(Calling(script).call)(*take(oracle.batch, row)), buffers_of(script))
+        graph = make_fx(lambda *args: script(*args), pre_dispatch=pre_dispatch)(*take(oracle.batch, row))  # noqa: B023
+        _assert_same_per_sample(oracle, graph, buffers_of(script))
 
 
 def _export(oracle):
-    if oracle.program.mentions("self"):
-        raise NotApplicable  # It cannot make a ScriptModule's tensors its own.
-    program = torch.export.export(Calling(oracle.script()), take(oracle.batch, oracle.good_rows[0]))
-    _assert_same_per_sample(oracle, program.module(), [])
+    module = torch.export.export(Calling(oracle.script()), take(oracle.batch, oracle.good_rows[0])).module()
+    _assert_same_per_sample(oracle, module, buffers_of(module))
 
 
 TRANSFORMS = {"trace": _trace, "vmap": _vmap, "export": _export}
 
 
 def _failure_of(transform, oracle):
-    """PyTorch prints much when it fails."""
     try:
         with contextlib.redirect_stderr(io.StringIO()), mock.patch.object(logging.Logger, "handle"):
             transform(oracle)
@@ -74,16 +78,38 @@ def _failure_of(transform, oracle):
     return None
 
 
+def _lines_that_run(program, batch):
+    lines, model, before = set(), _as_python(program).script(), sys.gettrace()
+
+    def note(frame, event, _):
+        if frame.f_code.co_filename.startswith("<random program"):
+            lines.add(linecache.getline(frame.f_code.co_filename, frame.f_lineno).strip())
+            return note
+
+    sys.settrace(note)
+    try:
+        for row in range(len(batch[0])):
+            run(model, take(batch, row))
+    finally:
+        sys.settrace(before)
+    return lines
+
+
 def check_lint(subject, target):
-    oracle = subject.oracle
-    if not oracle.good_rows or any(run(oracle.script(), take(oracle.batch, row)).error for row in oracle.good_rows):
+    """torch.export follows the Python source of a script, so it is given that."""
+    program = subject.program
+    oracle = oracle_for(_as_python(program) if target == "export" else program, _batch_for(program))
+    if not oracle.good_rows or not oracle.is_sound:
         raise NotApplicable
-    findings = cfopt.lint(oracle.script(), target)
+    findings = cfopt.lint(subject.oracle.script(), target)
     failure = _failure_of(TRANSFORMS[target], oracle)
     if findings and failure is None:
-        raise FalseFinding(f"{findings[0].rule} {findings[0].message}", str(findings[0]))
+        lines = _lines_that_run(program, oracle.batch)
+        if reached := [each for each in findings if each.source.strip() in lines]:
+            raise Misjudged(FALSE_FINDING, f"{reached[0].rule} {reached[0].message}", str(reached[0]))
+        raise Misjudged(NOT_REACHED, "no sample runs the lines of the findings", str(findings[0]))
     if findings or failure is None:
         return
     if isinstance(failure, Difference) and failure.aspect != "wrong error":
         raise failure
-    raise LoudMiss(message_of(failure), str(failure))
+    raise Misjudged(LOUD_MISS, message_of(failure), str(failure))

@@ -14,7 +14,7 @@ from .grammar import rules
 FEATURES = {"data": 0.15, "numbers": 0.15, "faults": 0.03, "ragged": 0, "draws": 0, "noise": 0}
 
 LEAVES = {
-    "mask": rules("3 - ({$v} {order} {edge}) \n 1 - {$v}.relu().bool() \n 0.5 - {$v}.signbit()"),
+    "mask": rules("3 - ({$v} {order} {edge}) \n 1 - ({$v}.relu() != 0) \n 0.5 - {$v}.signbit()"),
     "places": rules("2 - {$v}.argsort() \n 1 - torch.arange(4) \n 1 - ({$v} > {edge}).long()"),
     "rows": rules("1 - m[m[:, {place}] {order} {edge}]"),
 }
@@ -108,7 +108,7 @@ total = total + len({v}[@masks[-1]])
 @pair = ({mask}, {v})
 total = total + @pair[1][@pair[0]].size(0)
 
-@mask = torch.zeros_like(x).bool()
+@mask = torch.zeros_like(x).to(torch.bool)
 @mask[1:] = {mask}[1:]
 total = total + {v}[@mask].size(0)
 
@@ -134,7 +134,7 @@ total = total + {v}[{v}.argmax()]
 
 total = total + torch.arange({mask}.sum()).sum()
 
-total = total + torch.zeros([{mask}.sum()]).numel()
+total = total + torch.zeros([int({mask}.sum())]).numel()
 
 total = total + torch.nn.functional.one_hot({places}).to(REAL).mean()
 
@@ -144,9 +144,9 @@ total = total + {v}.repeat_interleave({places}).sum()
 
 total = total + {v}.repeat_interleave(2).size(0)
 
-total = total + len(torch.unique({places}))
+total = total + len(torch.unique({places} * {mask}))
 
-total = total + torch.bincount({places}).size(0)
+total = total + torch.bincount({places} * {mask}).size(0)
 
 total = total + {mask}.nonzero().size({int} % 2)
 
@@ -188,6 +188,8 @@ if {mask}.any():
     total = total + 1
 
 total = total + {v}.masked_fill({s} > {edge}, 2).sum() + torch.full_like(x, {s}).sum()
+
+total = total + {v}.sum().item() * 2
 
 @values: list[float] = {v}.tolist()
 total = total + @values[1]

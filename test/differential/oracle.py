@@ -258,5 +258,5 @@ class EagerOracle(Oracle):
             raise Difference("wrong error", f"{type(got.error)} instead of {type(wanted[0])}")
 
 
-def oracle_for(program):
-    return (EagerOracle if isinstance(program, EagerProgram) else Oracle)(program)
+def oracle_for(program, batch=None):
+    return (EagerOracle if isinstance(program, EagerProgram) else Oracle)(program, batch)

@@ -10,11 +10,10 @@ import torch
 import cfopt
 
 from .forms import FORMS, Subject
-from .lint_forms import FalseFinding, Misjudged
+from .lint_forms import FALSE_FINDING, LOUD_MISS, NOT_REACHED, Misjudged
 from .oracle import Difference, NotApplicable, message_of, oracle_for
 
 RIGHT, REFUSED, SKIPPED, KNIFE_EDGE, WRONG = "right", "refused", "not applicable", "knife edge", "WRONG"
-FALSE_FINDING, LOUD_MISS = "false finding", "loud miss"
 MOST_FALSE_FINDINGS = 0.02
 MERGES_TWO_DTYPES = re.compile(
     r"differ in dtype|cannot be stacked|dtype (Int|Long) and shape (\[[^]]*\]).* dtype (?!\1)(Int|Long) and shape \2"
@@ -48,7 +47,7 @@ def _check(form, subject):
     except cfopt.Refused as refusal:
         return Verdict(REFUSED, _without_particulars(_first_reason(str(refusal))), str(refusal))
     except Misjudged as error:
-        status, (cause, detail) = FALSE_FINDING if isinstance(error, FalseFinding) else LOUD_MISS, error.args
+        status, cause, detail = error.args
         return Verdict(status, _without_particulars(cause), detail)
     except Difference as difference:
         return Verdict(WRONG, difference.aspect, str(difference))
@@ -116,7 +115,8 @@ class Score:
         return any(false and false >= MOST_FALSE_FINDINGS * total for false, total in judged)
 
     def __str__(self):
-        columns = RIGHT, REFUSED, SKIPPED, KNIFE_EDGE, WRONG, *[FALSE_FINDING, LOUD_MISS] * bool(self.misjudged)
+        columns = [RIGHT, REFUSED, SKIPPED, KNIFE_EDGE, WRONG]
+        columns += [FALSE_FINDING, LOUD_MISS, NOT_REACHED] * any(form.startswith("lint") for form in self.counts)
         lines = [f"{'form':26}" + "".join(f"{column:>16}" for column in columns)]
         for form, counts in self.counts.items():
             cells = [f"{counts[column]} ({counts[column] / counts.total():.1%})" for column in columns]

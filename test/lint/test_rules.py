@@ -347,6 +347,21 @@ def test_a_shape_breaks_a_trace_only_once_python_reads_it(project):
     assert [each.rule for each in cfopt.lint(read, "trace")] == ["CF004"]
 
 
+@pytest.mark.parametrize(
+    ("number", "exports"),
+    [("x.max().item() + 1", True), ("x[x > 0].size(0)", True), ("float(x.max())", False), ("len(x[x > 0])", False)],
+)
+def test_export_keeps_a_symbol_unless_python_needs_the_number(project, number, exports):
+    source = f"class Model(nn.Module):\n    def forward(self, x):\n        return x * ({number})\n\nmodel = Model()"
+    model, other = project.define(source), torch.tensor([-1.0, 5.0, 2.0])
+    assert cfopt.lint(model, "trace") and bool(cfopt.lint(model, "export")) != exports
+    if exports:
+        torch.testing.assert_close(torch.export.export(model, (torch.ones(3),)).module()(other), model(other))
+    else:
+        with pytest.raises(Exception, match="data-dependent"):
+            torch.export.export(model, (torch.ones(3),))
+
+
 def test_a_line_that_is_inlined_many_times_is_one_finding_with_every_path(project):
     (loop,) = cfopt.lint(project.save_solver(), select="CF002")
     assert loop.modules == ["stages.0", "stages.1"]
