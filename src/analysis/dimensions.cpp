@@ -24,6 +24,11 @@ bool worksAlongAnother(const Node* node, int64_t dim) {
   return own && *own != dim && (*own < 0) == (dim < 0);
 }
 
+bool hasOnlyConstantOptions(const Node* node) {
+  return std::ranges::all_of(node->inputs().slice(1),
+                             [](const Value* option) { return option->node()->kind() == prim::Constant; });
+}
+
 std::vector<Value*> tensorsAmong(c10::ArrayRef<Value*> values) {
   std::vector<Value*> tensors;
   std::ranges::copy_if(values, std::back_inserter(tensors), isTensor);
@@ -47,15 +52,17 @@ bool hasLowerRank(Value* value, const Value* whole, const Aliases& aliases, bool
 
 class DeciderSearch {
  public:
-  DeciderSearch(int64_t dim, const Aliases& aliases) : dim_(dim), aliases_(aliases) {}
+  explicit DeciderSearch(const Aliases& aliases) : aliases_(aliases) {}
 
-  std::vector<Value*> run(Value* start) {
+  std::vector<Value*> run(Dimension start) {
     constexpr size_t kMostSteps = 64;
-    ValueSet seen;
+    std::set<std::pair<const Value*, int64_t>> seen;
     for (pending_ = {start}; !pending_.empty();) {
-      Value* tensor = pending_.back();
+      const auto [tensor, dim, rank] = pending_.back();
       pending_.pop_back();
-      if (!seen.insert(tensor).second) continue;
+      if (!seen.emplace(tensor, dim).second) continue;
+      dim_ = dim;
+      rank_ = rank;
       const bool isOpen = seen.size() < kMostSteps && tensor->offset() == 0 && !aliases_.mayChange(tensor);
       if (!isOpen || !passes(tensor->node())) deciders_.push_back(tensor);
     }
@@ -63,8 +70,8 @@ class DeciderSearch {
   }
 
  private:
-  bool handedOnFrom(const std::vector<Value*>& operands) {
-    pending_.insert(pending_.end(), operands.begin(), operands.end());
+  bool handedOnFrom(const std::vector<Value*>& operands, std::optional<int64_t> rank = std::nullopt) {
+    for (Value* operand : operands) pending_.push_back({operand, dim_, rank});
     return true;
   }
 
@@ -79,6 +86,10 @@ class DeciderSearch {
     if (name == "nonzero" || name == "argwhere") return dim_ == 1 || dim_ == -1;
     if (name == "index") return passesMask(node);
     if (name == "mm" && (dim_ == 1 || dim_ == -1)) return handedOnFrom({node->input(1)});
+    if (name == "matmul" && rank_ == 2 && dim_ == 1) {  // It comes from the right operand, unless that is a vector.
+      deciders_.push_back(node->input(1));
+      return handedOnFrom({node->input(0)});
+    }
     if (name == "linear" && dim_ == -1) {
       deciders_.push_back(node->input(1));
       return true;
@@ -86,14 +97,17 @@ class DeciderSearch {
     if (name == "cat") {
       const Value* list = node->input(0);
       const bool isPlain = list->node()->kind() == prim::ListConstruct && !isListWritten(list);
-      return isPlain && worksAlongAnother(node, dim_) && handedOnFrom(node->input(0)->node()->inputs().vec());
+      return isPlain && hasOnlyConstantOptions(node) && handedOnFrom(node->input(0)->node()->inputs().vec());
     }
+    if (name == "slice" && hasOnlyConstantOptions(node)) return handedOnFrom({node->input(0)}, rank_);
     if (keepShape.contains(name) || (resizeOne.contains(name) && worksAlongAnother(node, dim_))) {
-      return handedOnFrom({node->input(0)});
+      return handedOnFrom({node->input(0)}, keepShape.contains(name) ? rank_ : std::nullopt);
     }
     const std::vector<Value*> operands = tensorsAmong(node->inputs());
-    const bool linesUp = operands.size() == 1 || (dim_ < 0 && !operands.empty());  // Broadcasting counts from the end.
-    return has(node, kElementwise) && linesUp && handedOnFrom(operands);
+    if (!has(node, kElementwise) || operands.empty()) return false;
+    if (operands.size() == 1) return handedOnFrom(operands, rank_);
+    if (dim_ >= 0 && rank_) dim_ -= *rank_;  // Broadcasting counts from the end.
+    return dim_ < 0 && handedOnFrom(operands);
   }
 
   bool passesMask(Node* node) {
@@ -113,9 +127,11 @@ class DeciderSearch {
     return true;
   }
 
-  int64_t dim_;
   const Aliases& aliases_;
-  std::vector<Value*> pending_, deciders_;
+  int64_t dim_ = 0;  // With rank_, of the tensor in hand.
+  std::optional<int64_t> rank_;
+  std::vector<Dimension> pending_;
+  std::vector<Value*> deciders_;
 };
 
 }  // namespace
@@ -132,11 +148,12 @@ std::optional<Dimension> dimensionReadBy(const Value* number) {
   Node* shape = node->input(0)->node();
   if ((shape->kind() != aten::size && pureName(shape) != "shape") || isListWritten(shape->output()))
     return std::nullopt;
-  return Dimension{shape->input(0), dim->toInt()};
+  return Dimension{shape->input(0), dim->toInt(),
+                   isUnpacked ? std::optional<int64_t>(node->outputs().size()) : std::nullopt};
 }
 
 std::vector<Value*> decidersOf(Dimension dimension, const Aliases& aliases) {
-  return DeciderSearch(dimension.dim, aliases).run(dimension.tensor);
+  return DeciderSearch(aliases).run(dimension);
 }
 
 bool isListWritten(const Value* list) {

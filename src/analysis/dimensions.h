@@ -9,7 +9,8 @@ namespace cfopt {
 
 struct Dimension {
   Value* tensor;
-  int64_t dim;  // From the end if it is negative.
+  int64_t dim;                  // From the end if it is negative.
+  std::optional<int64_t> rank;  // Known where the shape is unpacked.
 };
 
 /// The size that a number is: `x.size(1)`, `x.shape[1]`, or a name in `n, d = x.shape`.

@@ -30,12 +30,21 @@ void checkFunctionalOperator(const Facts& facts, const Node* node, Hazards& haza
                      "this line was lowered to " + quotedName(node) + ", which still decides on the host", *data});
 }
 
+/// A tracer raises at `item()` even of a constant. It does not see `tolist()` or a size being read, so those are only
+/// wrong where the values can differ.
+Targets unlessConstant(Targets targets, const Facts& facts, const Value* tensor) {
+  const bool varies = facts.batched.elementsFollow(tensor) || facts.batched.elementsFollow(tensor, Source::Batch);
+  return varies ? targets : targets & ~kTrace;
+}
+
 void checkRead(const Facts& facts, const Node* node, Hazards& hazards) {
   const bool isOpaque = effectOf(node) == Effect::Unknown && std::ranges::any_of(node->inputs(), isTensor);
   if (!isOpaque && !facts.recorded.readsData(node)) return;
   for (const Value* result : node->outputs()) {
     if (holdsTensors(result->type()) || facts.brokenBy(result) == 0 || !outlivesConditions(result)) continue;
-    hazards.push_back({RuleId::DataRead, node, facts.brokenBy(result) & ~(exportKeepsSymbol(result) ? kExport : 0),
+    Targets targets = facts.brokenBy(result) & ~(exportKeepsSymbol(result) ? kExport : 0);
+    if (node->kind() == prim::tolist) targets = unlessConstant(targets, facts, node->input(0));
+    hazards.push_back({RuleId::DataRead, node, targets,
                        isOpaque ? quotedName(node) + " turns a tensor into a Python value, perhaps from its data"
                                 : "tensor data becomes a Python value here",
                        result});
@@ -53,7 +62,8 @@ bool measuresTensor(const Node* node) {
 /// Of a list of sizes, only those count that are used.
 bool usesLength(const Value* measure, const Dependence& dependence) {
   const auto followsLength = [&](const Value* value) {
-    return dependence.follows(value, Source::Length) || dependence.elementsFollow(value, Source::Length);
+    return value->hasUses() &&
+           (dependence.follows(value, Source::Length) || dependence.elementsFollow(value, Source::Length));
   };
   const auto passesItOn = [&](const torch::jit::Use& use) {
     return use.user->outputs().empty() || std::ranges::any_of(use.user->outputs(), followsLength);
@@ -78,6 +88,12 @@ std::unordered_map<const Node*, Targets> findMeasured(const Facts& facts, const 
   return measured;
 }
 
+/// Of the operators that read their sizing operand themselves, export has one that keeps the places as symbols.
+Targets brokenByOwnRead(const Node* node) {
+  if (!has(node, kReadsSizing)) return 0;
+  return node->kind() == aten::tensor_split ? kTrace : kTrace | kExport;
+}
+
 void checkShapes(const Facts& facts, Hazards& hazards) {
   const Dependence doubtful(*facts.graph, facts.aliases, true, IsMask::Unknown);
   auto surelyMeasured = findMeasured(facts, facts.recorded);
@@ -87,8 +103,9 @@ void checkShapes(const Facts& facts, Hazards& hazards) {
     const std::vector<Value*> sure = sizingOperands(node);
     const Value* operand = sure.empty() ? sizingOperands(node, IsMask::Unknown).front() : sure.front();
     if (facts.recorded.sizesByData(node)) {
-      const Targets targets = kCudaGraph | (facts.batched.sizesByData(node) ? kVmap : 0) |
-                              (has(node, kReadsSizing) ? kTrace : 0) | surelyMeasured[node];
+      Targets targets =
+          kCudaGraph | (facts.batched.sizesByData(node) ? kVmap : 0) | brokenByOwnRead(node) | surelyMeasured[node];
+      if (sure.size() == 1) targets = unlessConstant(targets, facts, operand);
       const std::string what =
           node->kind() == aten::index ? "this mask's selection" : "the result of " + quotedName(node);
       hazards.push_back({RuleId::DataShape, node, targets, "the size of " + what + " follows tensor data", operand});

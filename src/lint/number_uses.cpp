@@ -9,16 +9,18 @@ namespace {
 
 /// `int`, `float` and `len` are not among them, since Python wants a true number from those.
 bool givesSymbol(const Node* node) {
-  static const std::set<std::string_view> names = {"item", "ScalarImplicit", "tolist", "size", "numel", "shape"};
+  static const std::set<std::string_view> names = {"item", "ScalarImplicit", "IntImplicit", "tolist",
+                                                   "size", "numel",          "shape"};
   return names.contains(pureName(node));
 }
 
 bool takesSymbol(const torch::jit::Use& use) {
-  static const std::set<std::string_view> arithmetic = {"add", "sub", "mul", "div", "neg", "arange"};
+  static const std::set<std::string_view> takers = {"add", "sub", "mul", "div", "neg", "arange", "slice"};
   const Node* user = use.user;
   if (user->kind() == prim::ListUnpack || (user->kind() == aten::__getitem__ && use.offset == 0)) return true;
   if (!user->kind().is_aten()) return false;
-  return arithmetic.contains(pureName(user)) || argumentNamed(user, "fill_value") == user->input(use.offset);
+  if (user->kind() == aten::slice && use.offset != 0 && !isTensor(user->input(0))) return false;  // Python's own list.
+  return takers.contains(pureName(user)) || argumentNamed(user, "fill_value") == user->input(use.offset);
 }
 
 bool staysSymbol(const Value* value, std::unordered_set<const Value*>& seen) {

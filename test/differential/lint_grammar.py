@@ -14,7 +14,14 @@ from .grammar import rules
 FEATURES = {"data": 0.15, "numbers": 0.15, "faults": 0.03, "ragged": 0, "draws": 0, "noise": 0}
 
 LEAVES = {
-    "mask": rules("3 - ({$v} {order} {edge}) \n 1 - ({$v}.relu() != 0) \n 0.5 - {$v}.signbit()"),
+    # From many different vectors, since masks that contradict each other have a fixed size and would show no miss.
+    "mask": rules("""
+        2 - ({$v} {order} {edge})
+        1 - (m[0] {order} {edge})
+        1 - (m[1].relu() != 0)
+        1 - m[2].signbit()
+        1 - (x.flip(0) {order} {edge})
+    """),
     "places": rules("2 - {$v}.argsort() \n 1 - torch.arange(4) \n 1 - ({$v} > {edge}).long()"),
     "rows": rules("1 - m[m[:, {place}] {order} {edge}]"),
 }
@@ -153,7 +160,7 @@ total = total + {mask}.nonzero().size({int} % 2)
 for @item in {v}.masked_select({mask}):
     total = (total + @item).sin()
 
-for @part in {rows}.split(2):
+for @part in {rows}.split(1):
     total = (total + @part.sum()).sin()
 
 @rows = {rows}

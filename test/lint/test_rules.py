@@ -125,11 +125,25 @@ PROGRAMS = {
         def model(points):
             kept = points[points[:, 0] > 0].sin()  # finds: CF004
             rows, columns = kept.shape
-            if kept.size(1) == 3 and columns > 1:
+            if kept.size(1) == 3 and columns > 1 and torch.cat([kept, kept[1:]]).size(-1) == 3:
                 kept = kept * 2
             if rows > 1:  # finds: CF001
                 kept = kept * 2
             return kept.sum(0)
+    """,
+    "an unpacked shape tells the rank": """
+        def model(points, weight, bias):
+            hidden = points[points[:, 0] > 0]  # finds: CF004
+            rows, columns = (hidden @ weight).shape
+            _, width = (hidden + bias).shape
+            if columns > 1 and width > 1:
+                bias = bias * 2
+            if rows > 1:  # finds: CF001
+                bias = bias * 2
+            _, second, _ = (hidden + bias).shape
+            if second > 1:  # finds: CF001
+                bias = bias * 2
+            return bias
     """,
     "effects": """
         def model(x, out):
@@ -342,6 +356,8 @@ def test_sizes_are_found_only_on_request(project):
 
 def test_a_shape_breaks_a_trace_only_once_python_reads_it(project):
     unread = project.script("def model(x):\n    return x[x > 0].mean()")
+    other = project.script("def model(x):\n    rows, columns = x[x[:, 0] > 0].shape\n    return x / columns")
+    assert cfopt.lint(other, "trace") == []
     read = project.script("def model(x):\n    return x.sum() / len(x[x > 0])")
     assert [each.breaks for each in cfopt.lint(unread)] == [["vmap", "cuda-graph"]]
     assert [each.rule for each in cfopt.lint(read, "trace")] == ["CF004"]
@@ -349,7 +365,13 @@ def test_a_shape_breaks_a_trace_only_once_python_reads_it(project):
 
 @pytest.mark.parametrize(
     ("number", "exports"),
-    [("x.max().item() + 1", True), ("x[x > 0].size(0)", True), ("float(x.max())", False), ("len(x[x > 0])", False)],
+    [
+        ("x.max().item() + 1", True),
+        ("x[x > 0].size(0)", True),
+        ("x[: x.argmax()].sum()", True),
+        ("float(x.max())", False),
+        ("len(x[x > 0])", False),
+    ],
 )
 def test_export_keeps_a_symbol_unless_python_needs_the_number(project, number, exports):
     source = f"class Model(nn.Module):\n    def forward(self, x):\n        return x * ({number})\n\nmodel = Model()"
@@ -360,6 +382,16 @@ def test_export_keeps_a_symbol_unless_python_needs_the_number(project, number, e
     else:
         with pytest.raises(Exception, match="data-dependent"):
             torch.export.export(model, (torch.ones(3),))
+
+
+def test_a_constant_that_the_tracer_does_not_see_being_read_breaks_no_trace(project):
+    model = project.script("""
+        def model(x):
+            steps: list[int] = torch.arange(3).tolist()
+            return x * steps[2] / len(x[torch.arange(3) > 0])
+    """)
+    assert cfopt.lint(model, "trace") == []
+    assert make_fx(lambda x: model(x))(torch.ones(3))(torch.arange(3.0)).tolist() == [0, 1, 2]
 
 
 def test_a_line_that_is_inlined_many_times_is_one_finding_with_every_path(project):
