@@ -1,6 +1,7 @@
 """cfopt.capture."""
 
 import math
+from pathlib import Path
 
 import pytest
 import torch
@@ -154,6 +155,16 @@ def test_a_dynamic_length_in_a_capture_and_an_export(model):
     args, shapes = (ROWS[:4],), [{0: Dim.DYNAMIC}]
     for made in cfopt.capture(model, args, shapes), cfopt.export(model, args, shapes).module():
         torch.testing.assert_close([made(ROWS[:2]), made(ROWS)], [model(ROWS[:2]), model(ROWS)])
+
+
+def test_a_capture_of_version_1_loads():
+    """It counts its calls, halves `x` until its norm is at most 1, and raises for a negative sum."""
+    path = Path(__file__).with_name("stored") / "capture_v1.pt"
+    for module in cfopt.script(path), torch.jit._serialization.load(path), cfopt.compile(path):
+        assert [module(torch.full((size,), 1.5)).tolist() for size in (1, 2)] == [[0.75], [0.75, 0.75]]
+        with pytest.raises(torch.jit.Error, match="ValueError: negative"):
+            module(-torch.ones(2))
+    assert "CF002" in [each.rule for each in cfopt.lint(path)]
 
 
 def test_a_draw_that_only_a_dead_write_uses_is_still_made():
