@@ -18,14 +18,19 @@ PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 TESTED_ELSEWHERE = {"rules.md": "test/lint/test_rules.py", "installing.md": "./dev test-install"}
 SHORTER_RUNS = {
     "--programs 10000": "--programs 2",
+    "--programs 5000": "--programs 2",
     "CFOPT_FUZZ=1000:5000": "CFOPT_FUZZ=1000:3",
     "growth.py": "growth.py 'Nested 5 '",
 }
 
 
 def blocks_of(page):
-    found = re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text(), re.DOTALL | re.MULTILINE)
-    return [(language, textwrap.dedent(text)) for language, text in found]
+    """Python that imports nothing goes on from the block before."""
+    blocks = []
+    for language, text in re.findall(r"^ *```(\w*)\n(.*?)^ *```", page.read_text(), re.DOTALL | re.MULTILINE):
+        goes_on = language == "python" and not re.search(r"^ *(import|from) ", text, re.MULTILINE) and blocks
+        blocks.append((language, (blocks.pop()[1] if goes_on else "") + textwrap.dedent(text)))
+    return blocks
 
 
 def shell(command, folder):
@@ -33,7 +38,9 @@ def shell(command, folder):
 
 
 def run_python(text, folder):
-    path = folder / f"snippet{len(list(folder.glob('snippet*.py')))}.py"
+    """A first line such as `# models.py` names the file."""
+    named = re.match(r"# (\w+\.py)\n", text)
+    path = folder / (named[1] if named else f"snippet{len(list(folder.glob('snippet*.py')))}.py")
     path.write_text(text)
     for name, value in runpy.run_path(str(path), run_name="__main__").items():
         if name.startswith("test_"):
@@ -72,7 +79,19 @@ def run_toml(text, folder):
     )
 
 
+def check_synopses(text, folder):
+    """Of the blocks that are no code, those that sum up a command must give options that it has."""
+    for command, rest in re.findall(r"^cf-opt (\w+) (.*)", text, re.MULTILINE):
+        assert set(re.findall(r"--[\w-]+", rest)) <= set(re.findall(r"--[\w-]+", cf_opt(command, "--help").stdout))
+
+
+def check_excerpt(text, folder):
+    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.cpp"))
+    assert [line for line in text.splitlines() if line not in source] == []
+
+
 RUNNERS = {"python": run_python, "sh": run_sh, "console": run_console, "c": run_c, "toml": run_toml}
+RUNNERS |= {"text": check_synopses, "cpp": check_excerpt}
 
 
 @pytest.mark.parametrize(
@@ -88,12 +107,13 @@ def test_page(page, tmp_path, monkeypatch):
     shutil.copy(solver, tmp_path / "models")
     run_python(blocks_of(ROOT / "docs/command-line.md")[0][1], tmp_path)
     for language, text in blocks_of(page):
-        assert language in [*RUNNERS, "text", "cpp", "yaml"]
-        if language in RUNNERS:
+        if language != "yaml":  # test/lint/test_ci.py gives that to pre-commit.
             RUNNERS[language](text, tmp_path)
 
 
-@pytest.mark.parametrize("command", ["lint", "explain", "graph", "lower", "verify", "run", "emit", "export"])
+@pytest.mark.parametrize(
+    "command", ["lint", "explain", "graph", "lower", "verify", "run", "emit", "export", "operators"]
+)
 def test_the_example_in_the_help_of_a_command_runs(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     run_python(blocks_of(ROOT / "docs/command-line.md")[0][1], tmp_path)
@@ -103,6 +123,18 @@ def test_the_example_in_the_help_of_a_command_runs(command, tmp_path, monkeypatc
     example = re.search(rf"Example:\s+(cf-opt {command} .*)", cf_opt(command, "--help").stdout, re.DOTALL)[1]
     done = shell(" ".join(example.split()), tmp_path)
     assert done.returncode == 0, done.stderr
+
+
+def test_the_api_reference_is_what_the_docstrings_say():
+    made = runpy.run_path(str(ROOT / "tools/api_reference.py"))["page"]()
+    assert made == (ROOT / "docs/api.md").read_text(), "run: ./dev run python tools/api_reference.py > docs/api.md"
+
+
+def test_the_page_on_explain_quotes_what_the_source_prints():
+    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.cpp"))
+    tables = (ROOT / "docs/slow-or-refused.md").read_text().partition("## Captured many times")[0]
+    quoted = re.findall(r"`(.*?)`", " ".join(re.findall(r"^\| (`.*?) \|", tables, re.MULTILINE)))
+    assert len(quoted) > 30 and [phrase for phrase in quoted if phrase not in source] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
