@@ -29,6 +29,12 @@ bool hasOnlyConstantOptions(const Node* node) {
                              [](const Value* option) { return option->node()->kind() == prim::Constant; });
 }
 
+/// Any other weight may be a vector.
+bool isWeightOfLinear(const Value* weight) {
+  if (weight->node()->kind() != prim::GetAttr) return false;
+  return weight->node()->input()->type()->repr_str().starts_with("__torch__.torch.nn.modules.linear.");
+}
+
 std::vector<Value*> tensorsAmong(c10::ArrayRef<Value*> values) {
   std::vector<Value*> tensors;
   std::ranges::copy_if(values, std::back_inserter(tensors), isTensor);
@@ -86,11 +92,12 @@ class DeciderSearch {
     if (name == "nonzero" || name == "argwhere") return dim_ == 1 || dim_ == -1;
     if (name == "index") return passesMask(node);
     if (name == "mm" && (dim_ == 1 || dim_ == -1)) return handedOnFrom({node->input(1)});
-    if (name == "matmul" && rank_ == 2 && dim_ == 1) {  // It comes from the right operand, unless that is a vector.
+    if ((name == "matmul" || name == "linear") && rank_ == 2 && dim_ == 1) {
+      // It comes from the right operand, unless that is a vector.
       deciders_.push_back(node->input(1));
       return handedOnFrom({node->input(0)});
     }
-    if (name == "linear" && dim_ == -1) {
+    if (name == "linear" && dim_ == -1 && isWeightOfLinear(node->input(1))) {
       deciders_.push_back(node->input(1));
       return true;
     }
@@ -124,6 +131,7 @@ class DeciderSearch {
     const bool isLast = dim_ == -1 && place == 0 && !aliases_.mayChange(whole) && hasLowerRank(*mask, whole, aliases_);
     if (dim_ <= place && !isLast) return false;
     deciders_.push_back(whole);  // Which of its sizes it is depends on the rank of the mask.
+    deciders_.push_back(*mask);  // On some path it may hold positions.
     return true;
   }
 

@@ -30,20 +30,14 @@ void checkFunctionalOperator(const Facts& facts, const Node* node, Hazards& haza
                      "this line was lowered to " + quotedName(node) + ", which still decides on the host", *data});
 }
 
-/// A tracer raises at `item()` even of a constant. It does not see `tolist()` or a size being read, so those are only
-/// wrong where the values can differ.
-Targets unlessConstant(Targets targets, const Facts& facts, const Value* tensor) {
-  const bool varies = facts.batched.elementsFollow(tensor) || facts.batched.elementsFollow(tensor, Source::Batch);
-  return varies ? targets : targets & ~kTrace;
-}
-
 void checkRead(const Facts& facts, const Node* node, Hazards& hazards) {
   const bool isOpaque = effectOf(node) == Effect::Unknown && std::ranges::any_of(node->inputs(), isTensor);
   if (!isOpaque && !facts.recorded.readsData(node)) return;
   for (const Value* result : node->outputs()) {
     if (holdsTensors(result->type()) || facts.brokenBy(result) == 0 || !outlivesConditions(result)) continue;
     Targets targets = facts.brokenBy(result) & ~(exportKeepsSymbol(result) ? kExport : 0);
-    if (node->kind() == prim::tolist) targets = unlessConstant(targets, facts, node->input(0));
+    // A tracer raises at `item()` even of a constant, but does not see `tolist()`.
+    if (node->kind() == prim::tolist && !facts.batched.follows(result)) targets &= ~kTrace;
     hazards.push_back({RuleId::DataRead, node, targets,
                        isOpaque ? quotedName(node) + " turns a tensor into a Python value, perhaps from its data"
                                 : "tensor data becomes a Python value here",
@@ -62,8 +56,8 @@ bool measuresTensor(const Node* node) {
 /// Of a list of sizes, only those count that are used.
 bool usesLength(const Value* measure, const Dependence& dependence) {
   const auto followsLength = [&](const Value* value) {
-    return value->hasUses() &&
-           (dependence.follows(value, Source::Length) || dependence.elementsFollow(value, Source::Length));
+    const bool isSpare = value->node()->kind() == prim::ListUnpack && !value->hasUses();
+    return !isSpare && (dependence.follows(value, Source::Length) || dependence.elementsFollow(value, Source::Length));
   };
   const auto passesItOn = [&](const torch::jit::Use& use) {
     return use.user->outputs().empty() || std::ranges::any_of(use.user->outputs(), followsLength);
@@ -73,17 +67,21 @@ bool usesLength(const Value* measure, const Dependence& dependence) {
   return dependence.follows(measure, Source::Length) && (!isShape || std::ranges::any_of(measure->uses(), passesItOn));
 }
 
-/// The nodes that make a size from data which Python then reads, each with the targets that the reads break. A size
-/// that cf::fix_shape checks on each run breaks none.
-std::unordered_map<const Node*, Targets> findMeasured(const Facts& facts, const Dependence& dependence) {
+/// The nodes that make a size from data which Python then reads, each with the targets that the reads break. A trace is
+/// only wrong if the values can differ, while export does not know those of a constant either. A size that
+/// cf::fix_shape checks on each run breaks neither.
+std::unordered_map<const Node*, Targets> findMeasured(const Facts& facts, const Dependence& batched,
+                                                      const Dependence& recorded) {
   std::unordered_map<const Node*, Targets> measured;
   const auto fixesShape = [](const torch::jit::Use& use) { return use.user->kind() == cf::fix_shape; };
   for (const Node* node : facts.nodes) {
-    if (!measuresTensor(node) || !usesLength(node->outputs()[0], dependence)) continue;
-    if (std::ranges::any_of(node->input(0)->uses(), fixesShape)) continue;
-    const std::vector<const Value*> chain = dependence.chain(node->input(0), Source::Length);
-    if (!dependence.follows(node->input(0), Source::Length)) continue;
-    measured[chain.back()->node()] |= exportKeepsSymbol(node->outputs()[0]) ? kTrace : kTrace | kExport;
+    if (!measuresTensor(node) || std::ranges::any_of(node->input(0)->uses(), fixesShape)) continue;
+    const auto charge = [&](const Dependence& dependence, Targets target) {
+      if (!usesLength(node->outputs()[0], dependence) || !dependence.follows(node->input(0), Source::Length)) return;
+      measured[dependence.chain(node->input(0), Source::Length).back()->node()] |= target;
+    };
+    charge(batched, kTrace);
+    if (!exportKeepsSymbol(node->outputs()[0])) charge(recorded, kExport);
   }
   return measured;
 }
@@ -96,16 +94,16 @@ Targets brokenByOwnRead(const Node* node) {
 
 void checkShapes(const Facts& facts, Hazards& hazards) {
   const Dependence doubtful(*facts.graph, facts.aliases, true, IsMask::Unknown);
-  auto surelyMeasured = findMeasured(facts, facts.recorded);
-  const auto perhapsMeasured = findMeasured(facts, doubtful);
+  auto surelyMeasured = findMeasured(facts, facts.batched, facts.recorded);
+  const auto perhapsMeasured =
+      findMeasured(facts, Dependence(*facts.graph, facts.aliases, false, IsMask::Unknown), doubtful);
   for (const Node* node : facts.nodes) {
     if (!doubtful.sizesByData(node)) continue;
     const std::vector<Value*> sure = sizingOperands(node);
     const Value* operand = sure.empty() ? sizingOperands(node, IsMask::Unknown).front() : sure.front();
     if (facts.recorded.sizesByData(node)) {
-      Targets targets =
+      const Targets targets =
           kCudaGraph | (facts.batched.sizesByData(node) ? kVmap : 0) | brokenByOwnRead(node) | surelyMeasured[node];
-      if (sure.size() == 1) targets = unlessConstant(targets, facts, operand);
       const std::string what =
           node->kind() == aten::index ? "this mask's selection" : "the result of " + quotedName(node);
       hazards.push_back({RuleId::DataShape, node, targets, "the size of " + what + " follows tensor data", operand});

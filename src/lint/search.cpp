@@ -4,6 +4,7 @@
 
 #include "archive/file_kind.h"
 #include "cfopt/error.h"
+#include "lint/factory.h"
 #include "lint/repository.h"
 
 namespace cfopt::linter {
@@ -22,9 +23,14 @@ bool isHiddenOrInstalled(const fs::path& path) {
 }
 
 /// A pattern matches whole names anywhere in the path from its folder. Outside that folder the path starts at the
-/// repository's root, so that the names of the folders above never count.
+/// repository's root, so that the names of the folders above never count. One that starts with `..` or `/` has one
+/// place.
 bool matches(const ExcludedPattern& pattern, const fs::path& path) {
   const fs::path absolute = fs::absolute(path).lexically_normal();
+  if (pattern.text.starts_with("../") || pattern.text.starts_with('/')) {
+    const fs::path place = (fs::absolute(pattern.folder / pattern.text) / "x").lexically_normal().parent_path();
+    if (fnmatch(place.c_str(), absolute.c_str(), FNM_LEADING_DIR) == 0) return true;
+  }
   std::string shown = absolute.lexically_proximate(fs::absolute(pattern.folder / ".").lexically_normal());
   if (shown.starts_with(".."))
     shown = Repository().relative(path).value_or(absolute.lexically_proximate(fs::current_path()));
@@ -38,7 +44,7 @@ class Search {
 
   void add(const std::string& path) {
     if (path.empty()) throw Error("a path is empty; name a model or a folder");
-    if (exclusions_.areForced && (isExcluded(path) || isMeantAsNoModel(path))) return;
+    if (exclusions_.areForced && !namesFactory(path) && (isExcluded(path) || isMeantAsNoModel(path))) return;
     if (std::error_code error; !fs::is_directory(path, error)) return addFile(path);
     const size_t before = files_;
     hasExcluded_ = false;

@@ -67,6 +67,7 @@ std::map<std::string, toml::source_region> misspeltTables(const toml::table& doc
   for (const auto& [outer, value] : document) {
     if (!value.is_table()) continue;
     if (resemblesCfOpt(outer.str())) found.emplace(outer.str(), outer.source());
+    if (torch::jit::ComputeEditDistance(std::string(outer.str()).c_str(), "tool", 2) > 2) continue;
     for (const auto& [inner, table] : *value.as_table()) {
       const bool isOurs = outer.str() == "tool" && inner.str() == "cf-opt";
       if (isOurs || !table.is_table() || !resemblesCfOpt(inner.str())) continue;

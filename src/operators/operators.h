@@ -44,7 +44,7 @@ enum Trait : uint32_t {
   kSlow = 1U << 27,               // Computing its result again takes far longer than loading it.
   kSavesResult = 1U << 28,        // Nonlinear, yet autograd keeps no operand.
   kMultiplies = 1U << 29,         // Autograd keeps each of its first two operands only for the other's gradient.
-  kPromotes = 1U << 30,           // Gives the dtype that its operands promote to, so bools give bools.
+  kPromotes = 1U << 30,           // Gives the dtype that its operands promote to, as element-wise operators do.
   kReadsSizing = 1U << 31,        // Reads the operand that sizes its result before a tracer sees the call.
 };
 

@@ -167,6 +167,17 @@ def test_a_capture_of_version_1_loads():
     assert "CF002" in [each.rule for each in cfopt.lint(path)]
 
 
+class Scales(nn.Module):
+    def forward(self, x, factor: float = 2.0):
+        return x * factor if x.sum() > 0 else x
+
+
+def test_a_scripted_module_is_captured():
+    assert cfopt.capture(cfopt.script(Scales()), (torch.zeros(1),))(torch.ones(1)) == 2
+    with pytest.raises(cfopt.Error, match="the model takes: x, factor"):
+        cfopt.capture(cfopt.script(Scales()), ())
+
+
 def test_a_draw_that_only_a_dead_write_uses_is_still_made():
     def model(x):
         x.sigmoid().add_(torch.randn_like(x))

@@ -70,7 +70,8 @@ class CleanEnvironment:
     def check_needs_only_what_its_tag_promises(self):
         binaries = [*self.packages.glob("cfopt*/**/*.so*"), self.packages / "cfopt/bin/cf-opt"]
         linked = self.run("readelf", "--dynamic", *binaries)
-        assert str(self.folder) not in linked and str(ROOT) not in linked, linked
+        searched = ":".join(re.findall(r"Library r(?:un)?path: \[(.*)\]", linked)).split(":")
+        assert all(each.startswith("$ORIGIN") for each in searched), searched
         (description,) = self.packages.glob("cfopt-*.dist-info/WHEEL")
         tag = re.search(r"manylinux_\d+_\d+", description.read_text())[0]
         policies = json.loads(files("auditwheel.policy").joinpath("manylinux-policy.json").read_text())

@@ -101,9 +101,16 @@ def test_exclude_means_the_same_from_any_folder(solver, within, path):
     assert solver.run("lint", path, within=within).returncode == 0
 
 
+def test_exclude_may_name_a_place_outside_the_folder_of_the_settings(solver):
+    solver.save("def model(x):\n    return -x", "models/clean.pt")
+    solver.write("models/cf-opt.toml", 'exclude = ["../solver.pt"]\n')
+    assert solver.run("lint", "..", within="models").returncode == 0
+    assert solver.run("lint", ".", "--exclude", str(solver.folder / "solver.pt")).returncode == 0
+
+
 @pytest.mark.parametrize("table", ["tool.cfopt", "tool.cf_opt", "tools.cf-opt", "cf-opt", "tool.cf-otp"])
 def test_a_misspelt_table_is_named(solver, table):
-    solver.write("pyproject.toml", f'[tool.cffi]\n[{table}]\nignore = ["CF001"]\n')
+    solver.write("pyproject.toml", f'[dependencies.cfopt]\n[{table}]\nignore = ["CF001"]\n')
     status, report = solver.report("solver.pt")
     (note,) = report["notes"]
     assert status == 1 and f"pyproject.toml:2: cf-opt does not read the table [{table}]" in note["message"]

@@ -65,6 +65,10 @@ def test_findings_have_the_lines_of_the_source_and_prints_spoil_no_report(packag
     assert (status, found) == (1, [("package/models.py", 7, ["package.models:gate"])])
 
 
+def test_a_factory_is_no_path_to_exclude(package):
+    assert "CF001" in package.rules("package.models:gate", "--exclude", "p*", "--force-exclude")
+
+
 def test_a_method_and_its_sizes(package):
     assert package.rules("package.models:gate", "--method", "pad") == []
     assert package.rules("package.models:gate", "--method", "pad", "--dynamic-shapes") == ["CF012"]

@@ -1,5 +1,6 @@
 """What each rule finds, and what it leaves alone. A comment `# finds: CODE...` marks each line that must be found."""
 
+import contextlib
 import re
 import subprocess
 from pathlib import Path
@@ -392,6 +393,63 @@ def test_a_constant_that_the_tracer_does_not_see_being_read_breaks_no_trace(proj
     """)
     assert cfopt.lint(model, "trace") == []
     assert make_fx(lambda x: model(x))(torch.ones(3))(torch.arange(3.0)).tolist() == [0, 1, 2]
+
+
+HIDDEN_LENGTHS = {
+    "a constant mask after it": "s = x[x[:, 0] > 0][:, torch.arange(3) > 0]; n = s.size(0)",
+    "a vector for a weight": "s = nn.functional.linear(x[x[:, 0] > 0], x[0]); n = s.size(-1)",
+    "a mask and an argument": "s = x[(x[:, 0] > 0) & valid]; n = s.size(0)",
+    "a shape in a list": "s = x[x[:, 0] > 0]; shapes = [[1]]; shapes.append(s.shape); n = shapes[1][0]",
+    "bytes in arithmetic": "s = x[1 - (x[:, 0] < 0).to(torch.uint8)]; n = s.size(0)",
+    "bytes and a number": "s = x[(x[:, 0] > 0).to(torch.uint8) & 1]; n = s.size(0)",
+    "a clamped mask": "s = x[(x[:, 0] > 0).clamp(max=x[:, 1] != 0)]; n = s.size(0)",
+    "positions on one path": "s = x[valid if len(x) > 9 else (x[:, 0] > 0).nonzero().t()]; n = s.shape[1]",
+}
+
+
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
+@pytest.mark.parametrize("name", HIDDEN_LENGTHS)
+def test_a_length_that_a_trace_would_fix_is_found_and_lowered_rightly_or_not_at_all(project, name):
+    statements = "".join(f"    {each}\n" for each in HIDDEN_LENGTHS[name].split("; "))
+    model = project.script(f"def model(x, valid):\n{statements}    return s.sum() / n")
+    example, valid = torch.arange(1.0, 13).reshape(4, 3), torch.ones(4, dtype=torch.bool)
+    other = example * torch.tensor([[-1], [-1], [-1], [1]])
+    assert make_fx(lambda *args: model(*args))(example, valid)(other, valid) != model(other, valid)
+    assert "CF004" in [each.rule for each in cfopt.lint(model, "trace")]
+    with contextlib.suppress(cfopt.Refused):
+        lowered = cfopt.lower(model, "trace", strict=True)
+        assert make_fx(lambda *args: lowered(*args))(example, valid)(other, valid) == model(other, valid)
+
+
+@pytest.mark.parametrize("other", ["valid", "flag", "True"])
+def test_what_meets_a_mask_bit_by_bit_is_a_mask(project, other):
+    model = project.script(f"def model(x, valid, flag: bool):\n    return x[(x > 0) & {other}].sum()")
+    assert [each.rule for each in cfopt.lint(model, "vmap")] == ["CF004"]
+
+
+def test_a_capture_knows_whether_an_index_is_a_mask():
+    def model(x, index):
+        return x[index].sum() / x[index].size(0)
+
+    x, mask = torch.ones(2), torch.ones(2, dtype=torch.bool)
+    assert [each.rule for each in cfopt.lint(cfopt.capture(model, (x, mask)), "vmap", select="CF004")] == ["CF004"]
+    assert cfopt.lint(cfopt.capture(model, (x, mask.long()), [None, {0: torch.export.Dim.DYNAMIC}])) == []
+
+
+def test_the_width_of_a_linear_layer_is_fixed(project):
+    model = project.script("""
+        class Model(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layer = nn.Linear(3, 2)
+
+            def forward(self, x):
+                y = self.layer(x[x[:, 0] > 0])
+                return y.sum() / y.size(-1)
+
+        model = Model()
+    """)
+    assert cfopt.lint(model, "trace") == []
 
 
 def test_a_line_that_is_inlined_many_times_is_one_finding_with_every_path(project):

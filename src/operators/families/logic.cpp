@@ -38,7 +38,7 @@ def equal(a: Tensor, b: Tensor):
 
 Rows logicRows() {
   constexpr uint32_t kTest = kElementwise | kPredicate;
-  constexpr uint32_t kBitwise = kSimple | kPromotes | kNoGradient;
+  constexpr uint32_t kBitwise = kSimple | kNoGradient;
   return {
       {"eq", kTest | kTensorOverload, binary(Op::Eq)},
       {"ne", kTest | kTensorOverload, binary(Op::Ne)},

@@ -53,8 +53,11 @@ class Request:
 
     def signature(self) -> inspect.Signature | None:
         target = self.target()
+        function = target.forward if isinstance(target, torch.nn.Module) else target
+        if isinstance(function, torch.ScriptMethod):  # It may wrap a stub, which has no parameters.
+            return _signature_of(function.schema.arguments[1:])
         try:
-            return inspect.signature(target.forward if isinstance(target, torch.nn.Module) else target)
+            return inspect.signature(function)
         except (TypeError, ValueError):
             return None
 
@@ -62,6 +65,15 @@ class Request:
         parameters = (self.signature() or inspect.Signature()).parameters
         names = [name for name, each in parameters.items() if each.kind <= each.POSITIONAL_OR_KEYWORD]
         return [*names, *(f"args_{i}" for i in range(len(self.args)))][: len(self.args)]
+
+
+def _signature_of(arguments: list[Any]) -> inspect.Signature:
+    def parameter(argument: Any) -> inspect.Parameter:
+        kind = inspect.Parameter.KEYWORD_ONLY if argument.kwarg_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
+        default = argument.default_value if argument.has_default_value() else inspect.Parameter.empty
+        return inspect.Parameter(argument.name, kind, default=default)
+
+    return inspect.Signature([parameter(each) for each in arguments])
 
 
 class Captured(Protocol):

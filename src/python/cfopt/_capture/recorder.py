@@ -442,8 +442,15 @@ def _operand(name: str, parameter: Any, value: Any) -> Operand:
     kind = _type_name(parameter.type).removesuffix("?")
     if isinstance(value, list | tuple) or (kind.endswith("[]") and value is not None):
         items = value if isinstance(value, list | tuple) else [value] * (parameter.N or 1)
+        if name == "index" and now.is_stored and not now.scratch["is exported"]:
+            return graph.listed(kind[:-2], [None if each is None else _with_stated_dtype(each) for each in items])
         return graph.listed(kind[:-2], [_element(name, kind[:-2].removesuffix("?"), each) for each in items])
     return _element(name, kind, value)
+
+
+def _with_stated_dtype(index: torch.Tensor) -> Operand:
+    """A saved graph has no dtypes, and lint and lowering must tell a mask from positions."""
+    return graph.emit("aten::to", "Tensor", tensors.entry_of(index).value, index.dtype, False, False, None)
 
 
 def _element(name: str, kind: str, value: Any) -> Operand:
