@@ -94,6 +94,11 @@ FileKind kindOf(const fs::path& path) {
   if (head.size() > 2 && head[0] == '\x80' && head[1] >= 2 && head[1] <= 5) return kPickleFile;
   // A ModelProto starts with its small IR version, as protobuf field 1.
   if (head.size() > 2 && head[0] == '\x08' && head[1] > 0 && head[1] < 32) return {"an ONNX model"};
+  if (path.extension() == ".py") {
+    return {"Python source",
+            "lint takes that as package.module:factory; for other commands, save the model with "
+            "cfopt.capture(model, args).save(path)"};
+  }
   // A download that failed may leave a page or an error in JSON under the model's name.
   const auto isText = [](unsigned char byte) { return byte >= ' ' || std::isspace(byte) != 0; };
   if (path.extension() == ".pth" && head[0] != '<' && head[0] != '{' && std::ranges::all_of(head, isText))

@@ -30,7 +30,7 @@ std::vector<c10::RegistrationHandleRAII> declareOperators(const std::string& sch
 }  // namespace
 
 bool namesFactory(const std::string& path) {
-  static const std::regex form(R"([^\s/:.][^\s/:]*:[^\s/:]+)");
+  static const std::regex form(R"(([^\s/:.][^\s/:]*|\S+\.py):[^\s/:]+)");
   constexpr size_t kLongestName = 1024;  // std::regex recurses on each character.
   std::error_code error;
   const bool isFile = std::filesystem::exists(std::filesystem::symlink_status(path, error));

@@ -61,7 +61,7 @@ def model(x):
      .rewrite = "keep the value in a tensor",
      .details = "This covers `item`, `tolist`, `int`, `float`, `bool`, `torch.equal`, and a tensor passed where an\n"
                 "operator takes a number. A value that only decides a branch or loop is reported there instead.\n"
-                "Export keeps `item()` as a symbol, so plain arithmetic on it is not reported for export.",
+                "Export keeps `item()` as a symbol, so in a script plain arithmetic on it is not reported for export.",
      .bad = R"(
 def model(x):
     return x / float(x.abs().max())

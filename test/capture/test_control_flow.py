@@ -504,6 +504,23 @@ def test_a_kernel_warns_only_if_a_sample_reaches_it():
     assert given[0].filename == __file__
 
 
+def test_the_functions_of_logging_take_tensors(caplog):
+    def logs(x):
+        if x[0] > 0:
+            logging.warning("at %s", x[0])
+            logging.debug(f"at {x[0]:.1f}")
+        return x
+
+    compiled = cfopt.compile(logs, fullkernel=True)
+    compiled(-torch.ones(1)), compiled(3 * torch.ones(1))
+    assert caplog.messages == ["at tensor(3.)"]
+
+
+def test_randomness_in_the_place_that_torch_gives_it_is_an_error():
+    with pytest.raises(cfopt.Error, match="by keyword"):
+        cfopt.vmap(torch.sin, 0, 0, "different")
+
+
 def test_a_log_line_is_written_when_it_is_reached(caplog):
     def logs(x):
         if x[0] > 0:

@@ -131,7 +131,7 @@ def test_the_api_reference_is_what_the_docstrings_say():
 
 
 def test_the_page_on_explain_quotes_what_the_source_prints():
-    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*.cpp"))
+    source = "".join(path.read_text() for path in (ROOT / "src").rglob("*") if path.suffix in (".cpp", ".py"))
     tables = (ROOT / "docs/slow-or-refused.md").read_text().partition("## Captured many times")[0]
     quoted = re.findall(r"`(.*?)`", " ".join(re.findall(r"^\| (`.*?) \|", tables, re.MULTILINE)))
     assert len(quoted) > 30 and [phrase for phrase in quoted if phrase not in source] == []

@@ -149,6 +149,8 @@ def _is_known_as(compiled: Compiled) -> bool:
 
 
 def _wrap(model: Any, method: str, options: Options, batching: Options | None) -> Any:
+    if isinstance(options[0], str):  # The fourth parameter of torch.vmap.
+        raise Error(f"fullkernel is '{options[0]}'. Pass randomness and method by keyword.")
     if model is _DECORATES:
         return functools.partial(_wrap, method=method, options=options, batching=batching)
     if isinstance(model, staticmethod | classmethod):

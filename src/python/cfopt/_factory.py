@@ -2,6 +2,7 @@
 
 import os
 import pkgutil
+import re
 import sys
 import traceback
 from pathlib import Path
@@ -11,20 +12,21 @@ import torch
 from torch.utils import _pytree
 
 from . import _torchscript
-from ._capture.stored import capture
+from ._capture.stored import store
 from ._errors import Error
+from ._script import is_plain, resolve
 
-_WANTED = "give a function without arguments that ends in `return model, (x, y)`"
+_WANTED = "give a function without arguments that ends in `return model, (x, y)`; bind keywords with functools.partial"
 
 
 def hand_to_lint(name: str, method: str, has_dynamic_shapes: bool, folder: Path) -> int:
     """Writes the files that src/lint/factory.cpp reads, and gives the exit status."""
     sys.path.insert(0, os.getcwd())  # As `python -m` does.
+    sys.argv = [name]  # For a factory that parses them.
     try:
-        model, args = _call(name)
-        captured = capture(model, args, _every_size(args) if has_dynamic_shapes else None, method=method)
+        captured = _as_script(*_call(name), method, has_dynamic_shapes)
         (folder / "operators.txt").write_text("\n".join(_custom_schemas(captured)), encoding="utf-8")
-        _torchscript.save(captured, folder / "model.pt")
+        _torchscript.save(captured, str(folder / "model.pt"))
     except Exception as error:  # The model's own code may raise anything.
         cause = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         (folder / "failure.txt").write_text(" ".join(cause.split()), encoding="utf-8", errors="replace")
@@ -32,8 +34,21 @@ def hand_to_lint(name: str, method: str, has_dynamic_shapes: bool, folder: Path)
     return 0
 
 
-def _custom_schemas(module: Any) -> list[str]:
-    names = {name.partition(".")[0] for name in torch._C._export_opnames(module._c)}
+def _as_script(model: Any, args: tuple[Any, ...], method: str, has_dynamic_shapes: bool) -> Any:
+    """A script keeps its own source lines, which a capture of it would lose."""
+    model = getattr(model, "_orig_mod", model)  # What torch.compile has wrapped.
+    if not is_plain(model):
+        model = resolve(model)
+        if method == "forward":
+            return model
+    sizes = _every_size(args) if has_dynamic_shapes else None
+    return store(model, args, sizes, method, is_exported=False, is_for_lint=True).module
+
+
+def _custom_schemas(script: Any) -> list[str]:
+    is_module = isinstance(script, torch.jit.ScriptModule)
+    used = torch._C._export_opnames(script._c) if is_module else re.findall(r"= (\w+::\w+)", str(script.inlined_graph))
+    names = {name.partition(".")[0] for name in used}
     custom = sorted(name for name in names if not name.startswith(("aten::", "prim::", "cf::")))
     return [str(schema) for name in custom for schema in torch._C._jit_get_schemas_for_operator(name)]
 
@@ -42,7 +57,7 @@ def _call(name: str) -> tuple[Any, tuple[Any, ...]]:
     try:
         factory = pkgutil.resolve_name(name)
     except (Exception, SystemExit) as error:
-        remedy = "write package.module:factory, for a module that is installed or in the current folder"
+        remedy = "write package.module:factory, for a module that is installed, in the current folder or on PYTHONPATH"
         raise Error(f"it is no file, and importing it {_raised(error)}; {remedy}") from error
     if not callable(factory) or isinstance(factory, torch.nn.Module):
         raise Error(f"it is a {type(factory).__name__}; {_WANTED}")

@@ -1,7 +1,7 @@
 """Captures plain Python as a TorchScript graph, by running its source on stand-ins. See docs/architecture.md.
 
 A call:        function.py, program.py, batches.py, raising.py
-A stored one:  stored.py, signatures.py, stored_state.py
+A stored one:  stored.py, signatures.py, stored_state.py, for_lint.py
 A capture:     attempts.py, session.py; inputs.py (guards); results.py, effects.py, callbacks.py (what comes out)
 Syntax:        source.py, frames.py, statements.py, expressions.py, patterns.py
 Objects:       calls.py, attributes.py, operators.py, containers.py, dict_order.py, iteration.py

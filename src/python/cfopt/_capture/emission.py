@@ -30,7 +30,7 @@ def _parsed_type(name: str) -> Any:
     return _C.parse_schema(f"cfopt::typed({name} value) -> ()").arguments[0].type
 
 
-def _nodes_within(block: Block) -> Iterator[Node]:
+def nodes_within(block: Block) -> Iterator[Node]:
     pending = [block]
     while pending:
         for node in pending.pop().nodes:
@@ -49,7 +49,7 @@ class Live:
         self._escaped: dict[Value, Value] = {}
         self._lineages: dict[Block, set[Block]] = {}
         self._use_all(top.outputs, top)
-        nodes = list(_nodes_within(top))
+        nodes = list(nodes_within(top))
         self._settle()
         # TorchScript drops a write that nothing reads, and with it a draw that has no other use.
         self._give_uses([node for node in nodes if node.is_checked and node.draws and now.is_stored])
@@ -268,7 +268,7 @@ def _source_range(place: Place | None) -> Any:
 
 def count_trips_by_condition(top: Block) -> None:
     """A loop that has a condition, and also a trip count or a use of its counter, cannot be saved."""
-    for loop in list(_nodes_within(top)):
+    for loop in list(nodes_within(top)):
         if loop.kind != "prim::Loop":
             continue
         (body,), (trips, condition) = loop.blocks, loop.inputs[:2]

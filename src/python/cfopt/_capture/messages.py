@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from . import callbacks, calls, containers, graph, heap, natives, operators, paths, tensors
+from . import callbacks, calls, containers, for_lint, graph, heap, natives, operators, paths, tensors
 from .session import now, refuse
 from .symbols import VALUE_TYPES, Choice, Lost, Number, Sizes, Span, Symbolic, Text, prefer_known
 
@@ -89,6 +89,8 @@ def convert(function: Callable[..., Any], *args: Any, **options: Any) -> Any:
     if isinstance(value, BaseException) and function is not repr and not operators.python_method(value, "__str__"):
         if len(value.args) == 1 and type(value.args[0]) is Text:
             return value.args[0]
+    if function is format and isinstance(value, torch.Tensor) and value.dim() == 0:
+        for_lint.note_read(value)
     names = {str: ("__str__", "__repr__"), format: ("__format__", "__str__", "__repr__")}.get(function, ("__repr__",))
     for name in names if len(args) <= 1 + (function is format) else ():
         if method := operators.python_method(value, name):
@@ -251,8 +253,9 @@ def _write_log(method: Any, args: tuple[Any, ...], options: tuple[Any, ...]) -> 
     method(*render(args), **dict(render(options)))
 
 
-def log(method: types.MethodType, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    logger, name = method.__self__, method.__func__.__name__
+def log(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """A logger's method, or one of the functions of `logging` that stand for the root logger's."""
+    logger, name = getattr(function, "__self__", logging.root), function.__name__
     if isinstance(logger, logging.Logger):
         level = next(level for prefix, level in _LEVELS.items() if name.startswith(prefix))
         if not now.inputs.answer(
@@ -260,7 +263,16 @@ def log(method: types.MethodType, args: tuple[Any, ...], kwargs: dict[str, Any])
         ):
             return
     if not now.is_stored:
-        later(_write_log, method, _shown(args), _shown(tuple(kwargs.items())))
+        later(_write_log, function, _shown(args), _shown(tuple(kwargs.items())))
+
+
+def root_loggers() -> dict[Any, Callable[..., None]]:
+    def logs_by(function: Any) -> Callable[..., None]:
+        return lambda *args, **kwargs: log(function, args, kwargs)
+
+    return {
+        each: logs_by(each) for each in (getattr(logging, name) for name in (*_LEVELS, "warning") if name != "warn")
+    }
 
 
 def _print(args: tuple[Any, ...], options: tuple[Any, ...]) -> None:

@@ -401,12 +401,17 @@ def tensor_of(data: Any, dtype: torch.dtype, device: Any) -> Any:
     return torch.stack([tensor_of(each, dtype, device) for each in data])
 
 
+def decision(predicate: Any) -> Any:
+    """Capture puts for_lint.decision in its place."""
+    return predicate
+
+
 def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
-    return true_fn(*operands) if pred else false_fn(*operands)
+    return true_fn(*operands) if decision(pred) else false_fn(*operands)
 
 
 def while_loop(cond_fn: Any, body_fn: Any, carried_inputs: Any) -> Any:
-    while cond_fn(*carried_inputs):
+    while decision(cond_fn(*carried_inputs)):
         carried_inputs = body_fn(*carried_inputs)
         carried_inputs = tuple(carried_inputs) if isinstance(carried_inputs, tuple | list) else (carried_inputs,)
     return tuple(carried_inputs)

@@ -37,6 +37,7 @@ class Hints:
     records: bool = False  # What it gives out has a history, which the caller's grad mode alone would not record.
     orders_keys: bool = False  # The order of some dict's keys follows the data, and is read.
     moved_to_gpu: dict[Any, Any] = field(default_factory=dict)  # See made_on_cpu.py.
+    is_for_lint: bool = False  # See for_lint.py.
     fills_caches: bool = True  # What looks like filling a cache is done at once, and not on each call.
 
 

@@ -463,6 +463,7 @@ def _text() -> dict[Any, Callable[..., Any]]:
         logging.Logger.getEffectiveLevel: functools.partial(_ask, logging.Logger.getEffectiveLevel),
         print: messages.print_later,
         warnings.warn: messages.warn,
+        **messages.root_loggers(),
     }
 
 

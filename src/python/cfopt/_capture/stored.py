@@ -11,7 +11,7 @@ import torch
 from .. import _native, _trees
 from .._errors import Error, Refused, Unsettled
 from .._script import resolve, script_arguments
-from . import attempts, emission, messages, results, signatures, stored_state
+from . import attempts, emission, for_lint, messages, results, signatures, stored_state
 from .session import Hints, now
 from .symbols import ABSENT, Number
 
@@ -53,6 +53,8 @@ class Stored:
         now.top.outputs = [output]
         if not request.is_exported:
             emission.count_trips_by_condition(now.top)
+        if now.hints.is_for_lint:
+            for_lint.keep_unused_reads(now.top, sources)
         live = emission.Live(now.top, sources)
         self.assumes_no_gradients: bool = now.scratch["assumes no gradients"]
         self.rolls_lists: bool = now.scratch["rolls lists"]

@@ -76,14 +76,17 @@ class State:
             if _is_number_in_buffer(value):
                 value = torch.tensor(value, dtype=torch.float64 if type(value) is float else None)
                 self.names[id(value)] = _readable(name)
-            parent, _, last = _readable(name).rpartition(".")
-            if parent not in self._modules:
-                parent, last = "", _readable(name)
-            last = re.sub(r"\W+|^(?=\d)", "_", last).rstrip("_") or "value"
-            while self._module(parent).hasattr(last) or last == "forward":
-                last += "_"
-            self._add(f"{parent}.{last}".lstrip("."), value, key, is_parameter=isinstance(value, nn.Parameter))
+            self._add(self._free_path(name), value, key, is_parameter=isinstance(value, nn.Parameter))
         return self._paths[key]
+
+    def _free_path(self, name: str) -> str:
+        parent, _, last = _readable(name).rpartition(".")
+        if parent not in self._modules:
+            parent, last = "", _readable(name)
+        last = re.sub(r"\W+|^(?=\d)", "_", last).rstrip("_") or "value"
+        while self._module(parent).hasattr(last) or last == "forward":
+            last += "_"
+        return f"{parent}.{last}".lstrip(".")
 
     def _owner_of(self, path: str) -> tuple[Value, str]:
         *parents, name = path.split(".")
@@ -131,13 +134,20 @@ class State:
                     "the call leaves grad mode, autocast or the default dtype changed", "Change it in a `with` block"
                 )
             first = now.heap.originals[id(container)].contents
-            if key is effects.WHOLE:
+            if key is effects.WHOLE and now.hints.is_for_lint:
+                if (name := now.inputs.name(now.inputs.register_of(container))) in now.hints.read_lists:
+                    self._mark_change(name)
+            elif key is effects.WHOLE:
                 self._store(now.inputs.name(now.inputs.register_of(container)), first, new)
             else:
                 self._store_entry(container, key, first.get(key, ABSENT), new)
 
     def _store_entry(self, container: Any, key: Any, old: Any, new: Any) -> None:
         name = now.inputs.name_of_entry(container, key)
+        if now.hints.is_for_lint and not _has_form_of(old, new) and not _is_counter(old, new):
+            return (
+                self._mark_change(name) if now.inputs.has_read(container, key) and not are_identical(old, new) else None
+            )
         if now.scratch["is exported"]:
             is_unread = as_written(name).startswith("self.") and not now.inputs.has_read(container, key)
             if is_unread and not self._owner.hands_on_state and not _has_form_of(old, new):
@@ -148,6 +158,12 @@ class State:
             if is_number(new) and not are_identical(old, new):
                 return self._store_exported_number((id(container), key), name, old, new)
         self._store(name, old, new)
+
+    def _mark_change(self, name: str) -> None:
+        """For lint, a count under the same name stands for state that the graph cannot hold."""
+        path = self._free_path(name)
+        self._add(path, 0, name)
+        self._assign(path, graph.emit("aten::add", "int", _attribute(*self._owner_of(path), "int"), 1))
 
     def _store_exported_number(self, place: tuple[int, Any], name: str, old: Any, new: Any) -> None:
         """One that capture knows is left to settle, so that it can still be a size."""
@@ -249,6 +265,10 @@ def _has_form_of(old: Any, new: Any) -> bool:
         torch.is_tensor(each) and tensors.is_sized(each) and (each.dtype, each.shape) == (old.dtype, old.shape)
         for each in options
     )
+
+
+def _is_counter(old: Any, new: Any) -> bool:
+    return type(old) in (int, float) and _can_hold_number(old, new)
 
 
 def _may_outgrow(old: Any, new: Any) -> bool:

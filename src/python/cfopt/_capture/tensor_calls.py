@@ -15,6 +15,7 @@ from . import (
     attributes,
     calls,
     containers,
+    for_lint,
     forms,
     gradients,
     graph,
@@ -404,6 +405,8 @@ def _from_data(function: Any, *args: Any, **options: Any) -> Any:
         now.inputs.register_of(data)
     if not any(isinstance(each, Symbolic | torch.Tensor) for each in leaves):
         return NotImplemented if len(args) > is_method else record_call(function, (*args, data), options)
+    for each in leaves:
+        for_lint.note_read(each)
     dtype = options.get("dtype") or (args[0].dtype if is_method else args[1] if args[1:] else _dtype_of(data))
     device = options.get("device") or (args[0].device if is_method else None)
     result = calls.call(plain.tensor_of, data, dtype, device)

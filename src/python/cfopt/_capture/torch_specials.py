@@ -9,7 +9,7 @@ from typing import Any
 import torch
 import torch.utils.checkpoint
 
-from . import attributes, batches, calls, gradients, graph, heap, natives, operators, plain, specials, tensors
+from . import attributes, batches, calls, for_lint, gradients, graph, heap, natives, operators, plain, specials, tensors
 from .session import now, refuse
 from .symbols import Lost, operand
 
@@ -106,6 +106,7 @@ def table() -> dict[Any, Callable[..., Any]]:
         torch.Tensor.split: specials.in_plain(plain.split),
         torch.manual_seed: _seed,
         torch.utils.checkpoint.checkpoint: specials.in_plain(plain.checkpoint),
+        plain.decision: for_lint.decision,
         torch.cond: specials.in_plain(plain.cond),
         torch.while_loop: specials.in_plain(plain.while_loop),
         torch._check: lambda condition, message=None: calls.call(plain.check, condition, RuntimeError, message),

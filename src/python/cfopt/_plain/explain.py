@@ -49,6 +49,7 @@ def explain(error: Exception, model: str) -> Error:
     prose = [line for line in lines if not re.match(r"[\w:.]+\(.*\) -> |The (following|original)", line)]
     reason = " ".join(prose[:2]).rstrip(": ") or type(error).__name__
     remedy = next((text for pattern, text in _REMEDIES if re.search(pattern, reason)), _GENERAL_REMEDY)
+    remedy += " Or give cfopt.capture(model, args) in the model's place, which takes more Python."
     if position := position_in(message):
         file, line, _ = position
         text = linecache.getline(file, line).strip()
