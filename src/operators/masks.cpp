@@ -89,7 +89,7 @@ class MaskSearch {
       const auto known = torch::jit::constant_as<int64_t>(dtype);
       return known ? kindOf(static_cast<at::ScalarType>(*known)) : Kind::Unknown;
     }
-    if (has(node, kPromotes | kElementwise)) return promoted(node);
+    if (has(node, kPromotes | kElementwise) && !has(node, kKeepsDtype)) return promoted(node);
     if (!isTensorOrList(node->input(0))) {
       const Value* filling = argumentNamed(node, "fill_value");
       if (node->input(0)->type()->cast<c10::DictType>()) return Kind::Unknown;

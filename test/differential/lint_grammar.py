@@ -178,6 +178,16 @@ total = total + @width
 if @rows.size(0) > 1:
     total = total + @rows.sum()
 
+total = total + {rows}[:, torch.arange(4) > 0].size(0)
+
+total = total + torch.nn.functional.linear({rows}, {v}).size(-1)
+
+@shapes = [x.size()]
+@shapes.append({rows}.size())
+total = total + @shapes[1][0]
+
+total = total + len({v}[1 - {mask}.to(torch.uint8)])
+
 @rows = {rows}.t()
 total = total + @rows.size(1)
 

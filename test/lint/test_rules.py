@@ -402,6 +402,7 @@ HIDDEN_LENGTHS = {
     "a shape in a list": "s = x[x[:, 0] > 0]; shapes = [[1]]; shapes.append(s.shape); n = shapes[1][0]",
     "bytes in arithmetic": "s = x[1 - (x[:, 0] < 0).to(torch.uint8)]; n = s.size(0)",
     "bytes and a number": "s = x[(x[:, 0] > 0).to(torch.uint8) & 1]; n = s.size(0)",
+    "a filled mask": "s = x[(x[:, 0] > 0).masked_fill(x[:, 1] == 0, True)]; n = s.size(0)",
     "a clamped mask": "s = x[(x[:, 0] > 0).clamp(max=x[:, 1] != 0)]; n = s.size(0)",
     "positions on one path": "s = x[valid if len(x) > 9 else (x[:, 0] > 0).nonzero().t()]; n = s.shape[1]",
 }
