@@ -108,7 +108,8 @@ void checkShapes(const Facts& facts, Hazards& hazards) {
           node->kind() == aten::index ? "this mask's selection" : "the result of " + quotedName(node);
       hazards.push_back({RuleId::DataShape, node, targets, "the size of " + what + " follows tensor data", operand});
     } else if (perhapsMeasured.contains(node) && !isInHelper(node)) {
-      hazards.push_back({RuleId::DataShape, node, kCudaGraph | perhapsMeasured.at(node),
+      const Targets targets = kCudaGraph | perhapsMeasured.at(node);
+      hazards.push_back({RuleId::DataShape, node, targets,
                          "if this index is a mask, a size that Python reads follows tensor data; if not, add .long()",
                          operand});
     }
