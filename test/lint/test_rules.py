@@ -369,7 +369,13 @@ def test_a_shape_breaks_a_trace_only_once_python_reads_it(project):
     [
         ("x.max().item() + 1", True),
         ("x[x > 0].size(0)", True),
-        ("x[: x.argmax()].sum()", True),
+        pytest.param(
+            "x[: x.argmax()].sum()",
+            True,
+            marks=pytest.mark.xfail(
+                torch.__version__ < "2.11", reason="its export takes no tensor as the end of a slice"
+            ),
+        ),
         ("float(x.max())", False),
         ("len(x[x > 0])", False),
     ],
