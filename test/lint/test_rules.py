@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from old_torch import fails_on_oldest
 from torch.fx.experimental.proxy_tensor import make_fx
 
 import cfopt
@@ -369,13 +370,7 @@ def test_a_shape_breaks_a_trace_only_once_python_reads_it(project):
     [
         ("x.max().item() + 1", True),
         ("x[x > 0].size(0)", True),
-        pytest.param(
-            "x[: x.argmax()].sum()",
-            True,
-            marks=pytest.mark.xfail(
-                torch.__version__ < "2.11", reason="its export takes no tensor as the end of a slice"
-            ),
-        ),
+        pytest.param("x[: x.argmax()].sum()", True, marks=fails_on_oldest("exports no slice that ends at a tensor")),
         ("float(x.max())", False),
         ("len(x[x > 0])", False),
     ],
