@@ -25,7 +25,14 @@ install(DIRECTORY src/python/cfopt src/python/_cfopt_install DESTINATION ${CFOPT
 install(FILES ${PROJECT_BINARY_DIR}/python/_cfopt_install/torch_release.txt
   DESTINATION ${CFOPT_PYTHON_INSTALL_DIR}/_cfopt_install)
 
-if(NOT SKBUILD)
+if(SKBUILD)
+  # The notices of the code that the wheel holds, as Debian's packages carry them. LLVM's refers to the Apache licence.
+  set(notices ${SKBUILD_METADATA_DIR}/licenses/third-party)
+  foreach(package llvm-22-dev libcli11-dev libfmt-dev libtomlplusplus-dev libzstd-dev nlohmann-json3-dev)
+    install(FILES /usr/share/doc/${package}/copyright DESTINATION ${notices} RENAME ${package} OPTIONAL)
+  endforeach()
+  install(FILES /usr/share/common-licenses/Apache-2.0 DESTINATION ${notices} OPTIONAL)
+else()
   install(DIRECTORY include/cfopt ${PROJECT_BINARY_DIR}/include/cfopt DESTINATION include)
   get_target_property(torch_includes cfopt_torch INTERFACE_INCLUDE_DIRECTORIES)
   get_target_property(torch_libraries cfopt_torch INTERFACE_LINK_LIBRARIES)

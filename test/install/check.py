@@ -81,6 +81,11 @@ class CleanEnvironment:
             needed
         )
 
+    def check_notices(self):
+        notices = " ".join(path.read_text() for path in self.packages.glob("cfopt-*.dist-info/licenses/third-party/*"))
+        held = "llvm", "cli11", "fmt", "toml", "zstd", "json", "terms and conditions for use"
+        assert [each for each in held if each not in notices.lower()] == []
+
     def check_another_torch(self):
         other = self.folder / "other"
         release = "2.11.0" if RELEASE.startswith("2.10.") else "2.10.0"
@@ -98,6 +103,7 @@ def wheel(clean):
     clean.follow_manual("./dev wheel", release, CFOPT_ENVIRONMENTS=homes)
     clean.check_main_job()
     clean.check_needs_only_what_its_tag_promises()
+    clean.check_notices()
     clean.check_another_torch()
 
 
