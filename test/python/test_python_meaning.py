@@ -294,11 +294,35 @@ def multiplies_by_a_chain(x):
     return (0 < x[0] < 1) * x + (-2 < x.sum() < x[2] < 1) * max([x[0], x[1]])
 
 
+def scales_by_a_flag(x):
+    flag = bool(x[0] > 0)
+    return flag * x[1] + flag / x[2] + x[2] // True + (flag < x[1]) + (True + x).sum()
+
+
+def masks_by_a_flag(x):
+    flag, mask = bool(x[0] > 0), x > 0.4
+    always = True
+    masks = [mask & flag, flag | mask, mask * flag, mask ^ True, mask & always, (not flag) + mask]
+    return ~torch.stack(masks)
+
+
+def fills_with_a_flag(x):
+    flag, mask = bool(x[0] > 0), x > 0.4
+    masks = [torch.where(mask, True, False), torch.where(mask, flag, x < 0), torch.mul(mask, flag)]
+    return ~torch.stack(masks + [torch.full((3,), flag), torch.full((3,), fill_value=True)])
+
+
+class ScalesWhileTraining(nn.Module):
+    def forward(self, x):
+        return (self.training * x).sum()
+
+
 MODELS = [wraps_an_angle, wraps_an_index, updates_items, updates_an_alias, gathers_flags, sums_rows, largest_of_three]
 MODELS += [reuses_a_name, computes_with_a_number_first, has_no_template, chains_comparisons, has_a_default_function]
 MODELS += [Scale(2.0), Static(), HidesAMethod(), imports_max(), renames_a_helper, spreads_arguments, CallsMethods()]
 MODELS += [PicksAMethod(), keeps_ints, keeps_floats, updates_a_view, keeps_the_best_sum, shadows_in_a_comprehension]
 MODELS += [looks_in_a_list, multiplies_by_a_chain, grows_from_a_number, HoldsAScript()]
+MODELS += [scales_by_a_flag, masks_by_a_flag, fills_with_a_flag, ScalesWhileTraining()]
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda each: getattr(each, "__name__", type(each).__name__))
@@ -406,7 +430,7 @@ def test_a_power_that_is_no_exact_int(exponent):
         cfopt.script(lambda x, k: x * 3**k, (BATCH, exponent))(BATCH, exponent)
 
 
-@pytest.mark.parametrize("model", [keeps_ints, keeps_the_best_sum, CallsMethods()])
+@pytest.mark.parametrize("model", [keeps_ints, keeps_the_best_sum, CallsMethods(), masks_by_a_flag])
 def test_what_is_adapted_can_be_saved(model, tmp_path):
     cfopt.script(model).save(str(tmp_path / "model.pt"))
     torch.testing.assert_close(cfopt.compile(tmp_path / "model.pt")(BATCH[0]), model(BATCH[0]))

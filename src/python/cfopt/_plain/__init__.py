@@ -4,6 +4,7 @@ source.py     finds a function's syntax tree and what its free names mean
 scopes.py     spells out the private names and the comprehensions' variables in it
 rewrite.py    turns that tree into one that TorchScript accepts
 names.py      the part of it for free names and calls, as expressions.py is for operators; with units.py and syntax.py
+bools.py      the part of it for a Python bool that meets a tensor
 aliases.py    tells it whether `+=` could be seen under another name
 markers.py    stand-ins that the rewrite leaves for the later steps
 repairs.py    learns from TorchScript's complaints which rewrites a function needs

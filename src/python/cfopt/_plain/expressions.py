@@ -8,12 +8,12 @@ from typing import Any
 
 from .._errors import Refused
 from . import limits, markers, source
-from .names import Names
+from .bools import Bools
 from .repairs import NUMBERS, elements, parse_type, site_of
 from .syntax import at, call, literal_for, load, number_in
 
 
-class Expressions(Names):
+class Expressions(Bools):
     def _converted(self, value: ast.expr, conversions: dict[tuple[int, ...], str]) -> ast.expr:
         if to := conversions.get(()):
             steps = [self._global(step, "convert") for step in markers.TO_TENSOR] if to == "Tensor" else [load(to)]
@@ -42,15 +42,10 @@ class Expressions(Names):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         if isinstance(node.op, ast.Div):
             node.left, node.right = self._divided(node.left), self._divided(node.right)
-            return node
-        is_test = isinstance(node.left, ast.Compare) and not isinstance(node.op, ast.BitAnd | ast.BitOr | ast.BitXor)
-        self.generic_visit(node)
-        if is_test:  # To go with a bool on its left, TorchScript would turn a tensor into a number.
-            types, probe = self._probe(("test", site_of(node)), [node.left], node)
-            if types is None:
-                return probe
-            node.left = at(node.left, call(load("int"), node.left)) if types == ["bool"] else node.left
-        return self._power(node) if isinstance(node.op, ast.Pow) else node
+        else:
+            self.generic_visit(node)
+        (node.left, node.right), probe = self._bools_as_tensors([node.left, node.right], node)
+        return self._power(node) if probe is node and isinstance(node.op, ast.Pow) else probe
 
     def _divided(self, node: ast.expr) -> Any:
         """In a quotient a float does as well, and has the greater range."""
@@ -164,7 +159,12 @@ class Expressions(Names):
         if len(node.ops) > 1:
             return self._chain(node, self.visit)
         self.generic_visit(node)
-        return self._membership(node) if isinstance(node.ops[0], ast.In | ast.NotIn) else node
+        if isinstance(node.ops[0], ast.Is | ast.IsNot):
+            return node
+        if isinstance(node.ops[0], ast.In | ast.NotIn):
+            return self._membership(node)
+        (node.left, *node.comparators), probe = self._bools_as_tensors([node.left, *node.comparators], node)
+        return probe
 
     def _chain(self, node: ast.Compare, rewrite: Callable[[ast.expr], ast.expr]) -> ast.expr:
         """`a < f() < b` is an `and`, in which TorchScript would call `f` twice."""

@@ -22,6 +22,7 @@ _RESULT = (
     re.compile(r"Return value was annotated as having type (.*) but is actually of type (.*)"),
 )
 _UNDEFINED = re.compile(r"(\w+) is not defined in the (?:true|false) branch")
+_IMPLICIT = ("aten::IntImplicit", "aten::FloatImplicit", "aten::ScalarImplicit")
 _CHOICE = re.compile(r"if-expression's true branch has type (.*) but false branch has type (.*)")
 
 
@@ -58,6 +59,11 @@ def conversions(left: ast.expr, right: ast.expr, path: tuple[int, ...] = ()) -> 
     return {path: "Tensor" if "Tensor" in names else "int" if names == {"bool", "int"} else "float"}
 
 
+def _has_tensor(node: Any) -> bool:
+    values = [*node.inputs(), *node.outputs()]
+    return any(each.type().kind() == "TensorType" or each.node().kind() in _IMPLICIT for each in values)
+
+
 @dataclass
 class Repairs:
     """What is known so far about one function. A conversion is keyed by its place in a nest of tuples."""
@@ -68,6 +74,7 @@ class Repairs:
     result: dict[tuple[int, ...], str] = field(default_factory=dict)
     # A mismatch in an inner `if` is reported as a missing value, unless the variable is read right after it.
     watched: set[str] = field(default_factory=set)
+    lines_with_bools: set[int] = field(default_factory=set)
 
     def learn_from_error(self, message: str, probe: Any, choices: dict[Site, tuple[int, int]]) -> bool:
         """Whether the error taught anything new.
@@ -96,7 +103,20 @@ class Repairs:
         return False
 
     def learn_from_graph(self, graph: Any, definition: ast.FunctionDef) -> bool:
-        """TorchScript silently turns a tensor into a number to keep a variable's type; Python does not."""
+        """Whether the graph shows a conversion that TorchScript makes silently, and Python does not."""
+        return self._learn_bools(graph) or self._learn_variables(graph, definition)
+
+    def _learn_bools(self, graph: Any) -> bool:
+        casts = [node for node in graph.findAllNodes("aten::Int") if node.inputsAt(0).type().kind() == "BoolType"]
+        users = [use.user for cast in casts for use in cast.output().uses() if _has_tensor(use.user)]
+        lines = {position[1] for user in users if (position := position_in(user.sourceRange()))}
+        if is_new := not lines <= self.lines_with_bools:
+            self.lines_with_bools |= lines
+            self.probed.clear()
+        return is_new
+
+    def _learn_variables(self, graph: Any, definition: ast.FunctionDef) -> bool:
+        """A tensor becomes a number to keep a variable's type."""
         annotated = {id(node.target) for node in ast.walk(definition) if isinstance(node, ast.AnnAssign)}
         targets = {
             (node.lineno, node.col_offset): node.id
@@ -104,7 +124,7 @@ class Repairs:
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store) and id(node) not in annotated
         }
         learned = False
-        for kind in "aten::IntImplicit", "aten::FloatImplicit", "aten::ScalarImplicit":
+        for kind in _IMPLICIT:
             for node in graph.findAllNodes(kind):
                 position = position_in(node.sourceRange())
                 if position and (name := targets.get(position[1:])):
