@@ -312,6 +312,60 @@ def fills_with_a_flag(x):
     return ~torch.stack(masks + [torch.full((3,), flag), torch.full((3,), fill_value=True)])
 
 
+def rectifies_an_item(x):
+    v = x[0].item()
+    flag = v > 0
+    return x * ((v > 0) * v + (v < 0) / v + v * flag + (x[1].item() > 0) * x[2].item())
+
+
+def mixes_flags_and_numbers(x):
+    for v in (x.dim() > 0, 2.5, x):
+        x = x + (x.dim() > 0) * v
+    for v in (True, 2.5):
+        x = x + torch.full((3,), v)
+    return x
+
+
+def squares_a_flag(x):
+    return (x.size(0) > 0) ** 2 * x.int() + (x.int() ** True)
+
+
+def scales_or_gives_zero(x):
+    if x[0] > 0:
+        return x * bool(x[1] > 0)
+    return 0
+
+
+def masks_in_other_forms(x):
+    mask, count = x > 0.4, 3
+    for flag in (True, False):
+        mask = mask ^ flag
+    mask &= True
+    masks = [mask.mul(bool(x[0] > 0)), mask & (x is not None), mask | (count < 2), torch.where(mask, mask, other=True)]
+    return ~torch.stack(masks + [torch.full((3,), 1 > 0, dtype=None)])
+
+
+def gathers_tests(x):
+    holds = True
+    for i in range(3):
+        holds = holds & (x[i] > 0)
+    return ~holds
+
+
+def divides_a_number(x):
+    return 7 // x[2] + 7.1 // x + (1 << x.long().abs()) + (3 & x.long())
+
+
+def keeps_digits(x):
+    table = torch.tensor([[0.1, 0.2, 1 / 3], [0.5, 0.7, 1e-50]], dtype=x.dtype)
+    start = torch.tensor(0.1, dtype=torch.float64)
+    start += x[0]
+    if x[0] > 0:
+        table[1, 0] = 0.3
+        table[0, 1] = float(x[1]) / 7
+    return table * start * torch.as_tensor(1e50, dtype=x.dtype) + torch.tensor(2.0**24 + 1, dtype=torch.int64) % 2
+
+
 class ScalesWhileTraining(nn.Module):
     def forward(self, x):
         return (self.training * x).sum()
@@ -322,7 +376,9 @@ MODELS += [reuses_a_name, computes_with_a_number_first, has_no_template, chains_
 MODELS += [Scale(2.0), Static(), HidesAMethod(), imports_max(), renames_a_helper, spreads_arguments, CallsMethods()]
 MODELS += [PicksAMethod(), keeps_ints, keeps_floats, updates_a_view, keeps_the_best_sum, shadows_in_a_comprehension]
 MODELS += [looks_in_a_list, multiplies_by_a_chain, grows_from_a_number, HoldsAScript()]
-MODELS += [scales_by_a_flag, masks_by_a_flag, fills_with_a_flag, ScalesWhileTraining()]
+MODELS += [scales_by_a_flag, masks_by_a_flag, fills_with_a_flag, ScalesWhileTraining(), rectifies_an_item]
+MODELS += [mixes_flags_and_numbers, squares_a_flag, masks_in_other_forms, gathers_tests]
+MODELS += [divides_a_number, keeps_digits]
 
 
 @pytest.mark.parametrize("model", MODELS, ids=lambda each: getattr(each, "__name__", type(each).__name__))
@@ -330,6 +386,30 @@ MODELS += [scales_by_a_flag, masks_by_a_flag, fills_with_a_flag, ScalesWhileTrai
 def test_it_computes_what_python_does(model, batched):
     want = torch.stack([model(x) for x in BATCH])
     torch.testing.assert_close(batched(model)(BATCH), want, rtol=1e-14, atol=0)
+
+
+def test_a_number_takes_its_shape_from_a_product_with_a_flag():
+    want = torch.stack([BATCH[0], torch.zeros_like(BATCH[1])])
+    torch.testing.assert_close(torch.vmap(cfopt.lower(scales_or_gives_zero))(BATCH), want)
+
+
+def keeps_digits_of_a_list(x):
+    values = [0.5]
+    while values[-1] < x.abs().sum():
+        values.append(values[-1] * 1.1)
+    return torch.tensor(values, dtype=x.dtype) * torch.tensor(0.1, dtype=x.dtype, requires_grad=True)
+
+
+@pytest.mark.parametrize("model", [keeps_digits, keeps_digits_of_a_list, lambda x: x**True * (True * x)])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_a_script_stays_right_once_torchscript_has_optimised_it(model, dtype):
+    script, x = cfopt.script(model), BATCH[0].to(dtype).requires_grad_()
+    tolerance = {"rtol": 8 * torch.finfo(dtype).eps, "atol": 0, "equal_nan": True}
+    for _ in range(4):
+        got, want = script(x), model(x)
+        torch.testing.assert_close(got, want, **tolerance)
+        gradients = [torch.autograd.grad(each.sum(), x, allow_unused=True) for each in (got, want)]
+        torch.testing.assert_close(*gradients, **tolerance)
 
 
 @torch.no_grad()
@@ -430,7 +510,7 @@ def test_a_power_that_is_no_exact_int(exponent):
         cfopt.script(lambda x, k: x * 3**k, (BATCH, exponent))(BATCH, exponent)
 
 
-@pytest.mark.parametrize("model", [keeps_ints, keeps_the_best_sum, CallsMethods(), masks_by_a_flag])
+@pytest.mark.parametrize("model", [keeps_ints, keeps_the_best_sum, CallsMethods(), masks_by_a_flag, keeps_digits])
 def test_what_is_adapted_can_be_saved(model, tmp_path):
     cfopt.script(model).save(str(tmp_path / "model.pt"))
     torch.testing.assert_close(cfopt.compile(tmp_path / "model.pt")(BATCH[0]), model(BATCH[0]))

@@ -14,7 +14,7 @@ from torch.jit import _recursive, frontend
 
 from .. import _torchscript
 from .._errors import Error, Refused
-from . import markers, modules, source
+from . import markers, masks, modules, precision, source
 from .explain import explain
 from .rewrite import Rewriter
 from .source import Function
@@ -226,7 +226,9 @@ class Compiler:
             pairs = list(zip(drafts, graphs, strict=True))
             if not any([unit.repairs.learn_from_graph(graph, unit.function.node) for unit, graph in pairs]):
                 for graph in graphs:
-                    markers.share_values(graph)
+                    masks.keep_masks(graph)
+                    markers.remove_calls(graph)
+                    precision.keep_digits(graph)
                 return script
 
     def _draft_with_callees(self, unit: Unit, drafts: dict[Unit, Draft], callers: list[Unit]) -> None:

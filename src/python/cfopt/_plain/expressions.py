@@ -8,12 +8,12 @@ from typing import Any
 
 from .._errors import Refused
 from . import limits, markers, source
-from .bools import Bools
+from .operands import Operands
 from .repairs import NUMBERS, elements, parse_type, site_of
 from .syntax import at, call, literal_for, load, number_in
 
 
-class Expressions(Bools):
+class Expressions(Operands):
     def _converted(self, value: ast.expr, conversions: dict[tuple[int, ...], str]) -> ast.expr:
         if to := conversions.get(()):
             steps = [self._global(step, "convert") for step in markers.TO_TENSOR] if to == "Tensor" else [load(to)]
@@ -44,8 +44,15 @@ class Expressions(Bools):
             node.left, node.right = self._divided(node.left), self._divided(node.right)
         else:
             self.generic_visit(node)
-        (node.left, node.right), probe = self._bools_as_tensors([node.left, node.right], node)
-        return self._power(node) if probe is node and isinstance(node.op, ast.Pow) else probe
+        return self._arithmetic(node)
+
+    def _arithmetic(self, node: ast.BinOp) -> ast.expr:
+        """For a node whose operands are rewritten."""
+        operands = self._operands(node.left, node.op, node.right, node)
+        if not isinstance(operands, list):
+            return operands
+        node.left, node.right = operands
+        return self._power(node) if isinstance(node.op, ast.Pow) else node
 
     def _divided(self, node: ast.expr) -> Any:
         """In a quotient a float does as well, and has the greater range."""
@@ -73,16 +80,6 @@ class Expressions(Bools):
         return at(node, call(self._global(limits.int_power, "power"), node.left, node.right, ast.Constant(complaint)))
 
     # Operators that choose an operand, where TorchScript makes a bool or a number
-
-    def _twice(self, value: ast.expr, type_: str) -> tuple[ast.expr, ast.expr]:
-        """Two expressions for one evaluation of `value`."""
-        if isinstance(value, ast.Name | ast.Constant):
-            return value, copy.deepcopy(value)
-        first, again, key = markers.shared_value(type_)
-        return (
-            at(value, call(self._global(first, "first"), value, ast.Constant(key))),
-            at(value, call(self._global(again, "again"), ast.Constant(key))),
-        )
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         callee = self._meaning(node.func)
@@ -159,12 +156,12 @@ class Expressions(Bools):
         if len(node.ops) > 1:
             return self._chain(node, self.visit)
         self.generic_visit(node)
-        if isinstance(node.ops[0], ast.Is | ast.IsNot):
-            return node
         if isinstance(node.ops[0], ast.In | ast.NotIn):
             return self._membership(node)
-        (node.left, *node.comparators), probe = self._bools_as_tensors([node.left, *node.comparators], node)
-        return probe
+        if isinstance(node.ops[0], ast.Is | ast.IsNot) or isinstance(node.comparators[0], ast.Constant):
+            return node
+        operands = self._operands(node.left, node.ops[0], node.comparators[0], node)
+        return at(node, ast.Compare(operands[0], node.ops, operands[1:])) if isinstance(operands, list) else operands
 
     def _chain(self, node: ast.Compare, rewrite: Callable[[ast.expr], ast.expr]) -> ast.expr:
         """`a < f() < b` is an `and`, in which TorchScript would call `f` twice."""

@@ -8,6 +8,7 @@ import torch
 
 # Applied in turn, these make a tensor of a number in a way that no user writes. numbers.py finishes the job.
 TO_TENSOR = (torch.as_tensor, torch.resolve_conj, torch.resolve_neg)
+FLAG = "cfopt_flag"
 
 _keys = itertools.count()
 
@@ -32,17 +33,27 @@ def shared_value(type_: str) -> tuple[Any, Any, int]:
     return functions.cfopt_first, functions.cfopt_again, next(_keys)
 
 
-def share_values(graph: Any) -> None:
-    """Replaces the calls that shared_value handed out by the values themselves."""
+@functools.cache
+def flag() -> Any:
+    """`flag(value)` is the bool itself, which TorchScript can no longer fold into a constant int."""
+    return getattr(torch.jit.CompilationUnit(f"def {FLAG}(value: bool) -> bool:\n  return value\n"), FLAG)
+
+
+def name_called_by(node: Any) -> str | None:
+    function = node.inputsAt(0).node() if node.kind() == "prim::CallFunction" else None
+    return function.s("name") if function is not None and function.hasAttribute("name") else None
+
+
+def remove_calls(graph: Any) -> None:
+    """Replaces the calls that shared_value and flag handed out by the values themselves."""
     values = {}
     for call in graph.findAllNodes("prim::CallFunction"):
         function, *arguments = call.inputs()
-        name = function.node().s("name") if function.node().hasAttribute("name") else None
-        if name in ("cfopt_first", "cfopt_again"):
-            key = arguments[-1].toIValue()
+        name = name_called_by(call)
+        if name in ("cfopt_first", "cfopt_again", FLAG):
             if name == "cfopt_first":
-                values[key] = arguments[0]
-            call.output().replaceAllUsesWith(values[key])
+                values[arguments[1].toIValue()] = arguments[0]
+            call.output().replaceAllUsesWith(arguments[0] if name == FLAG else values[arguments[-1].toIValue()])
             call.destroy()
             if not function.uses():
                 function.node().destroy()

@@ -94,7 +94,7 @@ class Names(ast.NodeTransformer):
         return meaning if isinstance(meaning, torch.nn.Module) else None
 
     def _is_self(self, node: ast.expr) -> bool:
-        return isinstance(node, ast.Name) and node.id == self.self_name
+        return isinstance(node, ast.Name) and self.self_name is not None and node.id in (self.self_name, "self")
 
     def _nested(self, node: ast.FunctionDef | ast.Lambda) -> Function:
         if site_of(node) not in self.unit.nested:

@@ -28,7 +28,8 @@ _SAFE_FOR_ANY_VALUES = {
     for name in """sum mean prod max min amax amin argmax argmin any all norm linalg_norm linalg_vector_norm std var
     logsumexp cumsum softmax log_softmax layer_norm dot mv mm bmm matmul outer linear einsum conv1d conv2d conv3d cat
     stack view reshape flatten squeeze unsqueeze t transpose permute expand slice flip roll unbind chunk split clone
-    contiguous detach to type_as where zeros ones full eye arange tensor zeros_like ones_like full_like gelu""".split()
+    contiguous detach to type_as where zeros ones full eye arange tensor as_tensor zeros_like ones_like full_like
+    gelu""".split()
 }
 
 
@@ -89,11 +90,16 @@ def _match(graph: Any, converted: Any, numbers: dict[Any, Any]) -> None:
         else:
             result = graph.insert("aten::mul", [graph.insert("aten::ones_like", [template]), number])
         _check_range(graph, marker, number, result)
-    node = marker.prev()
-    while node != last_old:
-        _locate(node, marker)
-        node = node.prev()
+    locate_inserted(last_old, marker)
     converted.replaceAllUsesWith(result)
+
+
+def locate_inserted(last_old: Any, place: Any) -> None:
+    """Gives the source line of `place` to the nodes between the two."""
+    node = place.prev()
+    while node != last_old:
+        _locate(node, place)
+        node = node.prev()
 
 
 def _locate(node: Any, place: Any) -> None:

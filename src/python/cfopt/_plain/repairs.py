@@ -23,6 +23,7 @@ _RESULT = (
 )
 _UNDEFINED = re.compile(r"(\w+) is not defined in the (?:true|false) branch")
 _IMPLICIT = ("aten::IntImplicit", "aten::FloatImplicit", "aten::ScalarImplicit")
+_CASTS = (*_IMPLICIT, "aten::Int", "aten::Float")
 _CHOICE = re.compile(r"if-expression's true branch has type (.*) but false branch has type (.*)")
 
 
@@ -59,9 +60,17 @@ def conversions(left: ast.expr, right: ast.expr, path: tuple[int, ...] = ()) -> 
     return {path: "Tensor" if "Tensor" in names else "int" if names == {"bool", "int"} else "float"}
 
 
-def _has_tensor(node: Any) -> bool:
-    values = [*node.inputs(), *node.outputs()]
-    return any(each.type().kind() == "TensorType" or each.node().kind() in _IMPLICIT for each in values)
+def is_implicit(cast: Any, user: Any) -> bool:
+    """Whether TorchScript put the cast there to match a schema: it then has no place of its own in the source."""
+    return cast.kind() in _CASTS and cast.sourceRange() == user.sourceRange()
+
+
+def _narrows_an_operand(node: Any) -> bool:
+    """As `flag * x` does, when it is computed as a product of ints."""
+    casts = [each.node() for each in node.inputs() if is_implicit(each.node(), node)]
+    is_operator = node.kind().startswith("aten::") and (node.inputsSize(), node.outputsSize()) == (2, 1)
+    is_of_numbers = is_operator and all(each.type().annotation_str in NUMBERS for each in node.inputs())
+    return is_of_numbers and any(cast.inputsAt(0).type().kind() in ("TensorType", "NumberType") for cast in casts)
 
 
 @dataclass
@@ -74,7 +83,7 @@ class Repairs:
     result: dict[tuple[int, ...], str] = field(default_factory=dict)
     # A mismatch in an inner `if` is reported as a missing value, unless the variable is read right after it.
     watched: set[str] = field(default_factory=set)
-    lines_with_bools: set[int] = field(default_factory=set)
+    narrowed_lines: set[int] = field(default_factory=set)  # Where an operand has become an int or a float.
 
     def learn_from_error(self, message: str, probe: Any, choices: dict[Site, tuple[int, int]]) -> bool:
         """Whether the error taught anything new.
@@ -104,15 +113,16 @@ class Repairs:
 
     def learn_from_graph(self, graph: Any, definition: ast.FunctionDef) -> bool:
         """Whether the graph shows a conversion that TorchScript makes silently, and Python does not."""
-        return self._learn_bools(graph) or self._learn_variables(graph, definition)
+        return self._learn_operands(graph) or self._learn_variables(graph, definition)
 
-    def _learn_bools(self, graph: Any) -> bool:
-        casts = [node for node in graph.findAllNodes("aten::Int") if node.inputsAt(0).type().kind() == "BoolType"]
-        users = [use.user for cast in casts for use in cast.output().uses() if _has_tensor(use.user)]
+    def _learn_operands(self, graph: Any) -> bool:
+        casts = [node for kind in _CASTS for node in graph.findAllNodes(kind)]
+        users = [use.user for cast in casts for use in cast.output().uses() if _narrows_an_operand(use.user)]
         lines = {position[1] for user in users if (position := position_in(user.sourceRange()))}
-        if is_new := not lines <= self.lines_with_bools:
-            self.lines_with_bools |= lines
-            self.probed.clear()
+        if is_new := not lines <= self.narrowed_lines:
+            self.narrowed_lines |= lines
+            for learnt in self.probed, self.variables, self.choices, self.result:  # They may rest on the wrong type.
+                learnt.clear()
         return is_new
 
     def _learn_variables(self, graph: Any, definition: ast.FunctionDef) -> bool:

@@ -93,7 +93,7 @@ class Rewriter(Expressions):
         in_place = not conversions or (conversions.get(()) == "Tensor" and self._must_be_in_place(node))
         old = copy.deepcopy(node.target)
         old.ctx = ast.Load()
-        if not conversions and self._may_borrow(node.target):
+        if not conversions and (self._may_borrow(node.target) or self._is_narrowed(node)):
             types, probe = self._probe(site_of(node), [old], node)
             if types is None:
                 return at(node, ast.Expr(probe))
@@ -105,13 +105,13 @@ class Rewriter(Expressions):
             if types is None:
                 return at(node, ast.Expr(probe))
             if types == ["Tensor"] and in_place:
-                update = call(ast.Attribute(old, method, ast.Load()), node.value)
+                update = call(ast.Attribute(old, method, ast.Load()), self._marked_if_bool(node.value))
                 is_item = isinstance(node.target, ast.Subscript)  # `x[mask]` is a copy, to be written back.
                 return at(node, ast.Assign([node.target], update) if is_item else ast.Expr(update))
         elif in_place:
+            node.value = self._marked_if_bool(node.value)
             return node
-        value = at(node, ast.BinOp(old, node.op, node.value))
-        value = self._power(value) if isinstance(node.op, ast.Pow) else value
+        value = self._arithmetic(at(node, ast.BinOp(old, node.op, node.value)))
         return at(node, ast.Assign([node.target], self._converted(value, conversions)))
 
     def _must_be_in_place(self, node: ast.AugAssign) -> bool:
