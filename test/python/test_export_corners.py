@@ -159,6 +159,19 @@ def test_more_dynamic_lengths(function):
     assert_same(exported, function, [(torch.randn(length, 2),) for length in (3, 4, 9)])
 
 
+def test_a_long_list_of_floats():
+    class Weighs(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weights = [0.1 * i for i in range(65)]
+
+        def forward(self, x):
+            return x * torch.tensor(self.weights, dtype=x.dtype)
+
+    x = torch.ones(65, dtype=torch.float64)
+    assert torch.equal(cfopt.export(cfopt.script(Weighs()), (x,)).module()(x), Weighs()(x))
+
+
 def test_a_squeeze_that_would_change_what_is_read_of_a_shape_raises():
     def average(x: Tensor):
         y = x.squeeze(0)

@@ -27,6 +27,7 @@ from .values import (
     ReadsUnset,
     Refusal,
     ScriptList,
+    as_number,
     as_tensor,
     containers_of,
     dict_key,
@@ -277,8 +278,7 @@ class Interpreter:
         if is_concrete(index):
             return items.items[int(index)]
         if not all(isinstance(each, torch.Tensor) for each in items.items):
-            numbers = operators.tensor_of_numbers(items.items)
-            return numbers.select(0, index).item()
+            return as_number(operators.tensor_of_numbers(items.items).select(0, index))
         if len({(each.dtype, str(each.shape)) for each in items.items}) != 1:
             raise Refusal("a dynamic index chooses between tensors that differ in shape or dtype")
         item = torch.stack(items.items).select(0, index)
