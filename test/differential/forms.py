@@ -16,7 +16,7 @@ from support import reloaded
 
 from .generator import generate
 from .lint_forms import TRANSFORMS, check_lint
-from .oracle import NotApplicable, as_tuple, buffers_of, loss_of, run
+from .oracle import Difference, NotApplicable, Oracle, as_tuple, buffers_of, loss_of, run
 from .program import IN_DIMS, SAMPLES, take
 
 LANES = 37  # More than any vector holds, and not a multiple of one.
@@ -103,7 +103,16 @@ class Subject:
 def adapted(subject):
     if subject.program.mentions("self"):
         raise NotApplicable
-    subject.oracle.assert_right_per_sample(cfopt.script(subject.program.plain()), [])
+    script = cfopt.script(subject.program.plain())
+    for row in subject.oracle.rows:
+        sample = take(subject.oracle.batch, [row])
+        try:
+            Oracle(subject.program, sample).assert_right_per_sample(script, [])
+        except Difference as difference:
+            if difference.aspect not in ("results", "inputs"):
+                raise
+            # The interpreter rounds floats that cfopt.script keeps. Errors have been compared in its words.
+            Oracle(subject.program.as_python(), sample).assert_right_per_sample(script, [], own_messages_only=True)
 
 
 @form("lowering")

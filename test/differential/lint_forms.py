@@ -14,7 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 import cfopt
 
 from .oracle import Difference, NotApplicable, buffers_of, message_of, oracle_for, run
-from .program import IN_DIMS, EagerProgram, take
+from .program import IN_DIMS, take
 
 FALSE_FINDING, LOUD_MISS, NOT_REACHED = "false finding", "loud miss", "not reached"
 # A size from data may by chance be the same for a few samples, so a finding is only false once many have not shown it.
@@ -32,10 +32,6 @@ class Calling(torch.nn.Module):
 
     def forward(self, *args):
         return self.model(*args)
-
-
-def _as_python(program):
-    return EagerProgram(*dataclasses.astuple(program))
 
 
 def _batch_for(program, count):
@@ -87,7 +83,7 @@ def _failure_of(transform, examples, oracle):
 
 
 def _lines_that_run(program, batch):
-    lines, model, before = set(), _as_python(program).script(), sys.gettrace()
+    lines, model, before = set(), program.as_python().script(), sys.gettrace()
 
     def note(frame, event, _):
         if frame.f_code.co_filename.startswith("<random program"):
@@ -105,7 +101,7 @@ def _lines_that_run(program, batch):
 
 def _oracle(program, target, batches):
     """torch.export follows the Python source of a script, so it is given that."""
-    oracle = oracle_for(_as_python(program) if target == "export" else program, _batch_for(program, batches))
+    oracle = oracle_for(program.as_python() if target == "export" else program, _batch_for(program, batches))
     if not oracle.good_rows or not oracle.is_sound:
         raise NotApplicable
     return oracle

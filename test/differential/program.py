@@ -5,7 +5,7 @@ import math
 import re
 import typing
 import zlib
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from functools import cached_property
 
 import torch
@@ -81,6 +81,9 @@ class Program:
         return _defined(re.sub(r": (Tensor|int)([,)])", r"\2", self.source), "<random program>", dict(_GLOBALS))[
             "forward"
         ]
+
+    def as_python(self):
+        return EagerProgram(*astuple(self))
 
     def _with_state(self, module, inner):
         values = torch.linspace(-1.1, 0.8, LENGTH, dtype=getattr(torch, self.real)) * (1 if inner is None else -1.3)

@@ -332,7 +332,7 @@ def squares_a_flag(x):
 
 def scales_or_gives_zero(x):
     if x[0] > 0:
-        return x * bool(x[1] > 0)
+        return x * bool(x[1] > 0) * torch.tensor(0.1, dtype=x.dtype)
     return 0
 
 
@@ -388,16 +388,27 @@ def test_it_computes_what_python_does(model, batched):
     torch.testing.assert_close(batched(model)(BATCH), want, rtol=1e-14, atol=0)
 
 
-def test_a_number_takes_its_shape_from_a_product_with_a_flag():
-    want = torch.stack([BATCH[0], torch.zeros_like(BATCH[1])])
+def test_a_number_takes_its_shape_from_a_product_with_converted_numbers():
+    want = torch.stack([BATCH[0] * 0.1, torch.zeros_like(BATCH[1])])
     torch.testing.assert_close(torch.vmap(cfopt.lower(scales_or_gives_zero))(BATCH), want)
 
 
+def test_a_flag_is_formatted_as_one():
+    assert cfopt.script(lambda flag: "flag=%s" % flag, (True,))(True) == "flag=True"  # noqa: UP031
+
+
+def test_an_error_underlines_only_its_expression():
+    with pytest.raises(RuntimeError, match=r"return x \+ y\n +~{5} <--- HERE"):
+        cfopt.script(adds)(torch.ones(2), torch.ones(3))
+
+
+def adds(x, y):
+    return x + y
+
+
 def keeps_digits_of_a_list(x):
-    values = [0.5]
-    while values[-1] < x.abs().sum():
-        values.append(values[-1] * 1.1)
-    return torch.tensor(values, dtype=x.dtype) * torch.tensor(0.1, dtype=x.dtype, requires_grad=True)
+    values = [0.1, 0.2, 0.3]
+    return len(values) * torch.tensor(values, dtype=x.dtype) * torch.tensor(0.1, dtype=x.dtype, requires_grad=True)
 
 
 @pytest.mark.parametrize("model", [keeps_digits, keeps_digits_of_a_list, lambda x: x**True * (True * x)])

@@ -28,8 +28,8 @@ _SAFE_FOR_ANY_VALUES = {
     for name in """sum mean prod max min amax amin argmax argmin any all norm linalg_norm linalg_vector_norm std var
     logsumexp cumsum softmax log_softmax layer_norm dot mv mm bmm matmul outer linear einsum conv1d conv2d conv3d cat
     stack view reshape flatten squeeze unsqueeze t transpose permute expand slice flip roll unbind chunk split clone
-    contiguous detach to type_as where zeros ones full eye arange tensor as_tensor zeros_like ones_like full_like
-    gelu""".split()
+    contiguous detach to type_as where zeros ones full eye arange tensor as_tensor scalar_tensor zeros_like
+    ones_like full_like gelu""".split()
 }
 
 

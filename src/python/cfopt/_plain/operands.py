@@ -42,7 +42,9 @@ class Operands(Names):
                     at(left, ast.BinOp(left, ast.Mult(), call(self._global(torch.ones_like, "ones"), first))),
                     again,
                 ]
-        return [self._marked_if_bool(each, convert, type_) for each, type_ in zip([left, right], types, strict=True)]
+        may_be_formatted = isinstance(op, ast.Mod) and types[0] not in NUMBERS
+        right = right if may_be_formatted else self._marked_if_bool(right, convert, types[1])
+        return [self._marked_if_bool(left, convert, types[0]), right]
 
     def _twice(self, value: ast.expr, type_: str) -> tuple[ast.expr, ast.expr]:
         """Two expressions for one evaluation of `value`."""
@@ -79,7 +81,7 @@ class Operands(Names):
             case ast.Name(name) if name in self.locals:
                 test: ast.expr = call(load("isinstance"), load(name), load("bool"))
             case ast.Compare(left, _, [right]) if names := _names_if_plain([left, right]):
-                tensors = [call(load("isinstance"), load(name), load("Tensor")) for name in names]
+                tensors: list[ast.expr] = [call(load("isinstance"), load(name), load("Tensor")) for name in names]
                 test = ast.UnaryOp(ast.Not(), ast.BoolOp(ast.Or(), tensors) if tensors[1:] else tensors[0])
             case _:
                 return self._marked(value, convert) if probed == "bool" else value

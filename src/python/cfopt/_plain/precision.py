@@ -19,7 +19,7 @@ def keep_digits(graph: Any) -> None:
     for node in graph.findAllNodes("aten::tensor") + graph.findAllNodes("aten::as_tensor"):
         data, dtype, _, *requires_grad = node.inputs()
         may_be_finer = dtype.node().kind() != "prim::Constant" or dtype.toIValue() in _FINER_THAN_FLOAT32
-        if not (may_be_finer and _has_digits_to_lose(data)):
+        if not (may_be_finer and _has_digits_to_lose(data)) or _is_computed(data):
             continue
         with graph.insert_point_guard(node):
             last_old = node.prev()
@@ -36,15 +36,19 @@ def keep_digits(graph: Any) -> None:
 
 
 def _has_digits_to_lose(data: Any) -> bool:
-    if data.node().kind() == "prim::ListConstruct" and not _is_changed(data):
+    if data.node().kind() == "prim::ListConstruct" and len(data.uses()) == 1:
         return any(map(_has_digits_to_lose, data.node().inputs()))
     if isinstance(constant := data.toIValue(), float):
         return torch.tensor(constant, dtype=torch.float32, device="cpu").item() != constant
     return data.type().annotation_str.replace("List[", "").rstrip("]") == "float"
 
 
-def _is_changed(items: Any) -> bool:
-    return len(items.uses()) > 1
+def _is_computed(data: Any) -> bool:
+    """Whether it is a list whose length may follow tensor data: lint would report a loop over it."""
+    if data.type().kind() != "ListType":
+        return False
+    is_given = data.node().kind() in ("prim::ListConstruct", "prim::GetAttr", "prim::Param")
+    return not is_given or any("!" in use.user.schema() for use in data.uses())
 
 
 @functools.cache

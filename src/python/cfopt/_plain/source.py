@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import linecache
+import re
 import types
 import weakref
 from dataclasses import dataclass, field
@@ -20,6 +21,7 @@ from .._capture.source import body_of, first_line, own_nodes
 from .._errors import Error, Refused
 from . import scopes
 
+_NAME = re.compile(rb"[A-Za-z_\x80-\xff][\w\x80-\xff]*")
 _serial = itertools.count()
 _lines_read: weakref.WeakKeyDictionary[Any, list[str]] = weakref.WeakKeyDictionary()
 
@@ -76,7 +78,8 @@ class Context(SourceContext):
     def __init__(self, function: Function) -> None:
         self.first_line = function.node.lineno
         self.text = "".join(function.lines[self.first_line - 1 : function.node.end_lineno])
-        self.size = len(self.text.encode())
+        self.encoded = self.text.encode()
+        self.size = len(self.encoded)
         super().__init__(self.text, function.file, self.first_line, 0, True, function.node.name)
 
     @property
@@ -85,7 +88,8 @@ class Context(SourceContext):
 
     def make_range(self, line: int, start: int, end: int) -> Any:
         found = super().make_range(line - self.first_line + 1, start, end)
-        return self.make_raw_range(found.start, found.end)
+        name = _NAME.match(self.encoded, found.start)
+        return self.make_raw_range(found.start, min(found.end, name.end()) if name else found.end)
 
     def make_raw_range(self, start: int, end: int) -> Any:
         start = min(start, self.size - 1)
