@@ -70,8 +70,10 @@ class Results:
 
     def _table(self) -> list[str]:
         def gain(row: dict[str, Any], rival: str) -> str:
-            are_right = all(row.get(each, {}).get("is_right") for each in ("cfopt", rival))
-            return f"{row[rival]['ms'] / row['cfopt']['ms']:.1f}" if are_right else "-"
+            if not all(row.get(each, {}).get("is_right") for each in ("cfopt", rival)):
+                return "-"
+            ratio = row[rival]["ms"] / row["cfopt"]["ms"]
+            return f"{ratio:.1f}" if ratio >= 1 else f"{ratio:.2g}"
 
         header = ["ms", *SYSTEMS.values(), *(f"times {SYSTEMS[each]}" for each in RIVALS)]
         lines = [header, ["---", *["--:"] * (len(header) - 1)]]
