@@ -128,6 +128,8 @@ class Graphs(list):
 
 @pytest.fixture
 def graphs():
+    # PyTorch 2.10 leaves a hook behind when an export fails, and Dynamo cannot trace it.
+    torch.nn.modules.module._global_buffer_registration_hooks.clear()
     torch.compiler.reset()
     torch.manual_seed(0)
     return Graphs()
